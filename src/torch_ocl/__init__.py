@@ -1,0 +1,11 @@
+"""Gives PyTorch the device "ocl", which runs on anything with an OpenCL driver."""
+
+from torch_ocl import dispatch
+from torch_ocl.dispatch import registration
+from torch_ocl.frontend import device_module
+from torch_ocl.runtime import environment
+
+__all__ = ["dispatch"]
+
+environment.configure_logging()
+registration.register(device_module)

@@ -1,0 +1,47 @@
+"""The BACKEND_SELECT key: refuses mixed devices, and uploads the CPU tensors that an op may be given."""
+
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from torch_ocl.dispatch.call import Call, look_up
+from torch_ocl.plan.table import KERNELS, Planner
+
+# As on CUDA, these arguments may be on the CPU.
+_HOST_ARGUMENTS = {
+    "aten::index": "indices",
+    "aten::index_put": "indices",
+    "aten::index_put_": "indices",
+    "aten::_index_put_impl_": "indices",
+}
+
+
+def route(call: Call) -> Any:
+    op, device = call.op, torch.device("ocl", call.device.index)
+    if any(isinstance(value, torch.device) for value in call.values):
+        return None
+    found = look_up(KERNELS, op)
+    uploads_scalars = bool(found and isinstance(found[1], Planner) and not found[1].host_scalars)
+    uploaded = set()
+    for index, (argument, value) in enumerate(zip(op.arguments, call.values, strict=True)):
+        for tensor in tree_leaves(value):
+            if not isinstance(tensor, torch.Tensor) or tensor.device == device:
+                continue
+            is_scalar = tensor.is_cpu and tensor.ndim == 0 and index not in op.written
+            if tensor.is_cpu and _HOST_ARGUMENTS.get(op.base_name) == argument.name or is_scalar and uploads_scalars:
+                uploaded.add(index)
+            elif not is_scalar:
+                raise RuntimeError(
+                    f"Expected all tensors to be on the same device, but found at least two devices, {device} and "
+                    f"{tensor.device}! (when checking argument {argument.name} of {op.base_name})"
+                )
+    if not uploaded:
+        return None
+
+    def upload(value: Any) -> Any:
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), value)
+
+    return call.handled_by(
+        lambda values: op.call([upload(value) if index in uploaded else value for index, value in enumerate(values)])
+    )

@@ -1,0 +1,78 @@
+"""An op's schema, and how its in-place and out= forms relate to its functional one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_ocl.runtime.native import core
+
+TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+
+
+class Op:
+    def __init__(self, schema: torch.FunctionSchema) -> None:
+        self.schema = schema
+        self.base_name = schema.name  # "aten::add"
+        self.name = f"{schema.name}.{schema.overload_name}".removesuffix(".")  # "aten::add.Tensor"
+        self.arguments = schema.arguments
+        self.written = [
+            index for index, each in enumerate(self.arguments) if each.alias_info and each.alias_info.is_write
+        ]
+        self.outs = [index for index in self.written if self.arguments[index].kwarg_only]
+        self.is_in_place = schema.name.endswith("_") and not schema.name.endswith("__") and 0 in self.written
+
+    @property
+    def destinations(self) -> list[int]:
+        """The arguments that receive what the functional form returns."""
+        return self.outs or ([0] if self.is_in_place else [])
+
+    @functools.cached_property
+    def functional(self) -> Op | None:
+        """The overload that takes the same inputs and returns new tensors, if this one has destinations."""
+        if not self.destinations:
+            return None
+        name = self.base_name.removesuffix("_") if self.is_in_place else self.base_name
+        for candidate in map(Op, torch._C._jit_get_schemas_for_operator(name)):
+            options = set(TENSOR_OPTIONS) - {each.name for each in self.arguments} if self.outs else set()
+            returns_enough = len(candidate.schema.returns) == len(self.destinations)
+            if not candidate.destinations and returns_enough and candidate._inputs(options) == self._inputs(set()):
+                return candidate
+        return None
+
+    def call(self, values: Sequence[Any]) -> Any:
+        """Calls the op through PyTorch's dispatcher, with every argument in the schema's order."""
+        return core.call_op(self.base_name, self.schema.overload_name, values)
+
+    def bind(self, values: Sequence[Any], form: Op) -> tuple[list[Any], dict[str, Any]]:
+        """Positional and keyword arguments for this op, from the values of a call to `form`: itself or its form."""
+        given = [(each, value) for each, value in zip(form.arguments, values, strict=True)]
+        if form is not self:
+            given = [pair for index, pair in enumerate(given) if index not in form.outs]
+        own = {each.name for each in form.arguments}
+        absent = {each.name for each in self.arguments if each.name in TENSOR_OPTIONS and each.name not in own}
+        declared = [each for each in self.arguments if each.name not in absent]
+        pairs = list(zip(declared, (value for _, value in given), strict=True))
+        keywords = {each.name: value for each, value in pairs if each.kwarg_only}
+        if "dtype" in absent:
+            keywords["dtype"] = values[form.outs[0]].dtype
+        return [value for each, value in pairs if not each.kwarg_only], keywords
+
+    def _inputs(self, ignored: set[str]) -> list[str]:
+        inputs = (each for index, each in enumerate(self.arguments) if index not in self.outs)
+        return [str(each.type) for each in inputs if each.name not in ignored]
+
+
+@functools.cache
+def find_op(name: str) -> Op:
+    base_name, _, overload = name.partition(".")
+    return Op(torch._C._get_schema(base_name, overload))
+
+
+def holds_scalars(argument: torch.Argument) -> bool:
+    """Whether a Python number here is a launch argument, as the core's signature.h decides it."""
+    kind = str(argument.type)
+    return "Tensor" in kind or "number" in kind or kind in ("float", "Optional[float]")

@@ -1,0 +1,30 @@
+"""Copies and fills."""
+
+import torch
+
+from torch_ocl.kernels.copy import copy, fill
+from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+
+
+@planner("copy_")
+def copy_(p: Builder, self: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
+    if not all(p.aliases.values()):
+        source = copy(p, p.empty_like(source), source)
+    return copy(p, self, source)
+
+
+@planner("fill_.Scalar", "fill_.Tensor", host_scalars=True, writes_expanded=True)
+def fill_(p: Builder, self: Tensor, value: Scalar | Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        require(value.ndim == 0, "the value must have no dimensions")
+        return copy(p, self, copy(p, p.empty_like(value), value) if p.aliases else value)
+    if self.dtype.is_complex and not value.dtype.is_complex:
+        return copy(p, self, fill_(p, p.empty((), self.dtype.to_real()), value))
+    if self.dtype != torch.bool:
+        p.check_fits(value, self.dtype)
+    return fill(p, self, value)
+
+
+@planner("zero_", writes_expanded=True)
+def zero_(p: Builder, self: Tensor) -> Tensor:
+    return fill(p, self, 0)

@@ -1,0 +1,30 @@
+"""Plain data that planners read and write. Nothing here needs a device."""
+
+from torch_ocl.plan.arguments import Divisor, Failure, Number, Philox
+from torch_ocl.plan.builder import Builder, Kernel, Launch, Plan
+from torch_ocl.plan.capabilities import Capabilities
+from torch_ocl.plan.errors import Declined, Invalid, require
+from torch_ocl.plan.settings import Settings
+from torch_ocl.plan.specs import Scalar, Tensor
+from torch_ocl.plan.table import decomposition, planner, routine
+
+__all__ = [
+    "Builder",
+    "Capabilities",
+    "Declined",
+    "Divisor",
+    "Failure",
+    "Invalid",
+    "Kernel",
+    "Launch",
+    "Number",
+    "Philox",
+    "Plan",
+    "Scalar",
+    "Settings",
+    "Tensor",
+    "decomposition",
+    "planner",
+    "require",
+    "routine",
+]

@@ -1,0 +1,37 @@
+"""Kernel arguments other than tensors, integers and tuples of integers."""
+
+from dataclasses import dataclass
+
+import torch
+
+from torch_ocl.plan.specs import Scalar
+
+
+@dataclass(frozen=True)
+class Number:
+    """A scalar argument or a constant, as the type that `dtype` is computed in. A bare one is a float."""
+
+    source: Scalar | float
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Divisor:
+    """For DIVIDE and DIVMOD, which multiply instead: a GPU takes some twenty instructions to divide."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Philox:
+    """The generator's `.seed` and `.offset`. The generator then moves on by `counters`."""
+
+    counters: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    """For RAISE. The next synchronisation raises the message, after the op's name."""
+
+    message: str
+    is_index_error: bool = True

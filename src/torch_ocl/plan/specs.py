@@ -1,0 +1,205 @@
+"""What a planner sees of its arguments: layouts without data, and scalars without values unless it asks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from torch_ocl.plan import layout
+from torch_ocl.plan.errors import require
+from torch_ocl.plan.layout import Shape
+
+MAX_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A tensor argument of the call, or a temporary of the plan. Each kind is numbered from zero."""
+
+    slot: int
+    is_temporary: bool = False
+    alignment: int = MAX_ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A strided view. Its methods make other views, as torch.Tensor's do, and never copy."""
+
+    memory: Memory
+    dtype: torch.dtype
+    sizes: Shape
+    strides: Shape
+    byte_offset: int = 0  # from the argument's first element, or the temporary's start
+    is_conj: bool = False
+    is_neg: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last, gaps included."""
+        if self.numel == 0:
+            return 0
+        return 1 + sum((size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True))
+
+    @property
+    def alignment(self) -> int:
+        """Of the first element, in bytes, up to 16."""
+        return math.gcd(self.memory.alignment, self.byte_offset)
+
+    @property
+    def order(self) -> Shape:
+        """Dimensions from outermost to innermost in memory."""
+        return tuple(sorted(range(self.ndim), key=lambda dim: (-self.strides[dim], self.sizes[dim] == 1)))
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.has_strides(layout.dense_strides(self.sizes))
+
+    @property
+    def is_channels_last(self) -> bool:
+        return self.ndim in (4, 5) and self.permute(layout.channels_last_order(self.ndim)).is_contiguous
+
+    @property
+    def is_dense(self) -> bool:
+        """No gaps and no overlap, in any order of dimensions."""
+        return self.permute(self.order).is_contiguous
+
+    @property
+    def is_expanded(self) -> bool:
+        return any(size > 1 and stride == 0 for size, stride in zip(self.sizes, self.strides, strict=True))
+
+    def has_strides(self, strides: Sequence[int]) -> bool:
+        """Equal wherever a stride matters."""
+        dims = zip(self.sizes, self.strides, strides, strict=True)
+        return self.numel == 0 or all(size == 1 or mine == theirs for size, mine, theirs in dims)
+
+    def as_strided(self, sizes: Sequence[int], strides: Sequence[int], offset: int = 0) -> Tensor:
+        """`offset` counts elements from this view's first."""
+        byte_offset = self.byte_offset + offset * self.dtype.itemsize
+        return replace(self, sizes=tuple(sizes), strides=tuple(strides), byte_offset=byte_offset)
+
+    def permute(self, dims: Sequence[int]) -> Tensor:
+        return self.as_strided([self.sizes[dim] for dim in dims], [self.strides[dim] for dim in dims])
+
+    def transpose(self, first: int, second: int) -> Tensor:
+        dims = list(range(self.ndim))
+        dims[first], dims[second] = dims[second], dims[first]
+        return self.permute(dims)
+
+    def movedim(self, source: int, destination: int) -> Tensor:
+        dims = list(range(self.ndim))
+        dims.insert(destination % self.ndim, dims.pop(source))
+        return self.permute(dims)
+
+    def unsqueeze(self, dim: int) -> Tensor:
+        dim %= self.ndim + 1
+        stride = self.sizes[dim] * self.strides[dim] if dim < self.ndim else 1
+        return self.as_strided(
+            (*self.sizes[:dim], 1, *self.sizes[dim:]), (*self.strides[:dim], stride, *self.strides[dim:])
+        )
+
+    def narrow(self, dim: int, start: int, length: int, step: int = 1) -> Tensor:
+        sizes, strides = list(self.sizes), list(self.strides)
+        sizes[dim], strides[dim] = length, strides[dim] * step
+        return self.as_strided(sizes, strides, start * self.strides[dim])
+
+    def select(self, dim: int, index: int) -> Tensor:
+        return self.narrow(dim, index, 1).permute([each for each in range(self.ndim) if each != dim % self.ndim])
+
+    def expand(self, sizes: Sequence[int]) -> Tensor:
+        require(layout.broadcast_sizes(self.sizes, sizes) == tuple(sizes), "the shapes do not broadcast")
+        added = len(sizes) - self.ndim
+        dims = zip(self.sizes, self.strides, sizes[added:], strict=True)
+        return self.as_strided(sizes, [0] * added + [stride if old == new else 0 for old, stride, new in dims])
+
+    def try_view(self, sizes: Sequence[int]) -> Tensor | None:
+        assert math.prod(sizes) == self.numel
+        strides = layout.view_strides(self.sizes, self.strides, sizes)
+        return None if strides is None else self.as_strided(sizes, strides)
+
+    def view(self, sizes: Sequence[int]) -> Tensor:
+        viewed = self.try_view(sizes)
+        assert viewed is not None, f"{self} cannot be viewed as {sizes}"
+        return viewed
+
+    def reinterpret(self, dtype: torch.dtype) -> Tensor:
+        """The same bits as another dtype. A narrower dtype adds a last dimension for an element's parts."""
+        parts = self.dtype.itemsize // dtype.itemsize
+        bits = replace(self, dtype=dtype, is_conj=False, is_neg=False)
+        if parts == 1:
+            return bits
+        return bits.as_strided((*self.sizes, parts), (*(stride * parts for stride in self.strides), 1))
+
+
+Guard = tuple[int, Any, bool]  # a scalar's slot, a constant, and whether they were equal
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A Scalar or float argument, or a 0-dim CPU tensor. Passed to a launch, its value is bound on each call."""
+
+    slot: int
+    dtype: torch.dtype  # for a Python number: bool, int64, float64 or complex128
+    is_number: bool  # not a 0-dim tensor, which ranks higher in type promotion
+    _value: Any = field(compare=False, repr=False)
+    _guards: list[Guard] = field(compare=False, repr=False)
+
+    sizes = ()
+    strides = ()
+    ndim = 0
+    numel = 1
+
+    @property
+    def value(self) -> Any:
+        """Reading it makes a plan for each distinct value."""
+        self._guards.append((self.slot, self._value, True))
+        return self._value
+
+    def equals(self, constant: float) -> bool:
+        """Makes one plan for the constant and one for every other value."""
+        self._guards.append((self.slot, constant, self._value == constant))
+        return bool(self._value == constant)
+
+
+_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+
+class Slots:
+    """Turns a call's values into specs, numbering them in the order of the core's signature.h."""
+
+    def __init__(self) -> None:
+        self.tensors: list[torch.Tensor] = []
+        self.scalars: list[Any] = []
+        self.guards: list[Guard] = []
+
+    def describe(self, value: Any, numbers_are_scalars: bool = False) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.is_cpu and value.ndim == 0:
+                return self._scalar(value.item(), value.dtype, is_number=False)
+            return self._tensor(value)
+        if type(value) in (list, tuple):
+            return tuple(self.describe(item, numbers_are_scalars) for item in value)
+        if numbers_are_scalars and type(value) in _NUMBER_DTYPES:
+            return self._scalar(value, _NUMBER_DTYPES[type(value)], is_number=True)
+        return value
+
+    def _scalar(self, value: Any, dtype: torch.dtype, is_number: bool) -> Scalar:
+        self.scalars.append(value)
+        return Scalar(len(self.scalars) - 1, dtype, is_number, value, self.guards)
+
+    def _tensor(self, tensor: torch.Tensor) -> Tensor:
+        address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
+        memory = Memory(len(self.tensors), alignment=math.gcd(address, MAX_ALIGNMENT))
+        self.tensors.append(tensor)
+        return Tensor(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), 0, tensor.is_conj(), tensor.is_neg())

@@ -1,0 +1,1 @@
+"""Drivers, settings, programs and the native core: all that runs a plan."""

@@ -1,0 +1,54 @@
+"""Turns a Plan into the core's form, building its kernels."""
+
+from typing import Any
+
+import torch
+
+from torch_ocl.plan import Plan, Tensor
+from torch_ocl.runtime import programs
+from torch_ocl.runtime.devices import Device
+from torch_ocl.runtime.native import core
+from torch_ocl.runtime.parameters import Packer
+from torch_ocl.runtime.templates import ProgramSpec
+
+
+def compile_plan(plan: Plan, device: Device, op: str) -> Any:
+    """The result's `run(device index, tensors, scalars, generator)` replays it. `op` names it in failures."""
+    allocations: list[list[int]] = [[] for _ in plan.launches]
+    frees: list[list[int]] = [[] for _ in plan.launches]
+    kept = plan.kept
+    for slot, (first, last) in plan.lifetimes.items():
+        allocations[first].append(slot)
+        if slot not in kept:
+            frees[last].append(slot)
+
+    capabilities = device.capabilities
+    launches = []
+    for launch, allocated, freed in zip(plan.launches, allocations, frees, strict=True):
+        packer = Packer.pack(launch, op)
+        argument_bytes = len(packer.packed) + 8 * len(packer.bindings)
+        assert argument_bytes <= capabilities.argument_bytes, f"{launch.kernel} takes {argument_bytes} bytes"
+        spec = ProgramSpec(launch.kernel, tuple(packer.parameters), launch.local, packer.is_wide, capabilities)
+        items = [groups * local for groups, local in zip(launch.groups, launch.local, strict=True)]
+        kernel = programs.kernel_handle(device, spec)
+        packed = bytes(packer.packed)
+        launches.append(
+            core.Launch(kernel, items, launch.local, packer.bindings, packed, packer.patches, allocated, freed)
+        )
+
+    returned: set[int] = set()
+    results = [_result(result, returned) for result in plan.results]
+    return core.Plan(plan.temporary_bytes, plan.range_checks, launches, results)
+
+
+def _result(value: Any, returned: set[int]) -> Any:
+    kinds = core.ResultKind
+    if isinstance(value, Tensor):
+        if value.memory.is_temporary:
+            assert value.byte_offset == 0 and value.memory.slot not in returned, "a result must own its temporary"
+            returned.add(value.memory.slot)
+        kind = kinds.TEMPORARY if value.memory.is_temporary else kinds.ARGUMENT
+        return core.Result(kind, value.memory.slot, value.dtype, value.sizes, value.strides, [])
+    if isinstance(value, tuple):
+        return core.Result(kinds.LIST, 0, torch.uint8, (), (), [_result(item, returned) for item in value])
+    return core.Result(kinds.NONE if value is None else kinds.INTEGER, value or 0, torch.uint8, (), (), [])

@@ -1,0 +1,254 @@
+// The caching allocator. Each block is one OpenCL buffer with a virtual address, since buffers have none.
+#pragma once
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/util/llvmMathExtras.h>
+
+#include <bitset>
+#include <map>
+
+#include "device.h"
+
+namespace ocl {
+
+struct Block {
+  cl::Handle buffer;
+  uintptr_t address;
+  size_t size, requested;
+  c10::DeviceIndex device;
+  c10::StreamId stream;
+  std::bitset<kMaxStreams> other_streams;
+};
+
+struct Location {
+  cl::Handle buffer = nullptr;
+  size_t offset = 0;
+};
+
+// Sixteen sizes to each power of two: at most 6% is wasted, and changing shapes meet a bounded set of sizes.
+inline size_t size_class(size_t bytes) {
+  const size_t step = std::max<size_t>(512, c10::llvm::PowerOf2Floor(bytes) / 16);
+  return (bytes + step - 1) / step * step;
+}
+
+class Allocator final : public c10::DeviceAllocator {
+ public:
+  static Allocator& instance() {
+    static auto* allocator = new Allocator;
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override { return allocate_on(current_device, bytes); }
+
+  c10::DataPtr allocate_on(c10::DeviceIndex index, size_t bytes) {
+    Device& owner = device(index);
+    if (bytes == 0) return {nullptr, c10::Device(kOcl, index)};
+    Block* block = take_block(owner, index, bytes);
+    return {reinterpret_cast<void*>(block->address), block, &release, c10::Device(kOcl, index)};
+  }
+
+  Location locate(const c10::DataPtr& pointer) {
+    const Block* block = block_of(pointer);
+    return block ? Location{block->buffer, reinterpret_cast<uintptr_t>(pointer.get()) - block->address} : Location{};
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    if (bytes == 0) return;
+    const Block &target = *instance().block_at(to), &source = *instance().block_at(from);
+    cl::check(cl::clEnqueueCopyBuffer(current_queue(target.device).handle(), source.buffer, target.buffer,
+                                      reinterpret_cast<uintptr_t>(from) - source.address,
+                                      reinterpret_cast<uintptr_t>(to) - target.address, bytes, 0, nullptr, nullptr),
+              "copy a buffer");
+  }
+
+  // Drivers may give a buffer its memory only at first use, so any enqueue can be the one that runs out.
+  template <typename Enqueue>
+  int retry_if_out_of_memory(c10::DeviceIndex index, const Enqueue& enqueue) {
+    const int status = enqueue();
+    if (C10_LIKELY(!cl::is_out_of_memory(status))) return status;
+    free_cached_and_wait(index);
+    return enqueue();
+  }
+
+  void set_memory_fraction(c10::DeviceIndex index, double fraction) {
+    device(index);
+    std::lock_guard lock(mutex_);
+    pools_[index].fraction = fraction;
+  }
+
+  bool initialized() override { return true; }
+
+  void emptyCache(c10::MempoolId_t = {0, 0}) override {
+    for (c10::DeviceIndex index = 0; index < kMaxDevices; index++) {
+      if (is_started(index)) free_cached_and_wait(index);
+    }
+  }
+
+  void recordStream(const c10::DataPtr& pointer, c10::Stream stream) override {
+    Block* block = block_of(pointer);
+    std::lock_guard lock(mutex_);
+    if (block && stream.device_index() == block->device && stream.id() != block->stream) {
+      block->other_streams.set(stream.id());
+    }
+  }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    std::lock_guard lock(mutex_);
+    return pools_.at(index).stats;
+  }
+
+  void resetAccumulatedStats(c10::DeviceIndex index) override {
+    for_each_stat(index, [](auto& stat) { stat.reset_accumulated(); });
+  }
+
+  void resetPeakStats(c10::DeviceIndex index) override {
+    for_each_stat(index, [](auto& stat) { stat.reset_peak(); });
+  }
+
+  // OpenCL cannot tell free memory: it is the device's less what we hold.
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    const size_t total = device(index).memory;
+    std::lock_guard lock(mutex_);
+    return {total - pools_[index].reserved(), total};
+  }
+
+ private:
+  struct Pool {
+    std::multimap<std::pair<c10::StreamId, size_t>, Block*> cached;
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    double fraction = 1;
+    size_t reserved() const { return stats.reserved_bytes[0].current; }
+  };
+
+  Block* take_block(Device& owner, c10::DeviceIndex index, size_t bytes) {
+    Pool& pool = pools_[index];
+    const size_t size = bytes > owner.largest_buffer ? bytes : std::min(size_class(bytes), owner.largest_buffer);
+    for (const bool is_retry : {false, true}) {
+      if (is_retry) free_cached_and_wait(index);
+      std::lock_guard lock(mutex_);
+      pool.stats.num_alloc_retries += is_retry;
+      Block* block = reuse(pool, current_stream[index], size);
+      if (!block) block = create(pool, owner, index, size);
+      if (!block) continue;
+      block->requested = bytes;
+      count_use(pool, *block, +1);
+      return block;
+    }
+    std::lock_guard lock(mutex_);
+    pool.stats.num_ooms++;
+    using c10::CachingAllocator::format_size;
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "ocl out of memory. Tried to allocate ", format_size(bytes), " on ocl:",
+                     static_cast<int>(index), ", which allows ", format_size(owner.memory * pool.fraction),
+                     " in all and ", format_size(owner.largest_buffer), " in one tensor; ",
+                     format_size(pool.stats.allocated_bytes[0].current), " is allocated.");
+  }
+
+  static Block* reuse(Pool& pool, c10::StreamId stream, size_t size) {
+    const auto best = pool.cached.lower_bound({stream, size});
+    if (best == pool.cached.end() || best->first > std::pair(stream, size + size / 8)) return nullptr;
+    Block* block = best->second;
+    pool.cached.erase(best);
+    return block;
+  }
+
+  Block* create(Pool& pool, Device& owner, c10::DeviceIndex index, size_t size) {
+    if (size > owner.largest_buffer || pool.reserved() + size > owner.memory * pool.fraction) return nullptr;
+    int status = 0;
+    const cl::Handle buffer = cl::clCreateBuffer(owner.context, cl::kReadWrite, size, nullptr, &status);
+    if (cl::is_out_of_memory(status) || status == cl::kOutOfResources) return nullptr;
+    cl::check(status, "create a buffer");
+    auto* block = new Block{buffer, next_address_, size, 0, index, current_stream[index], {}};
+    next_address_ += size_class(size);
+    by_address_[block->address] = block;
+    pool.stats.reserved_bytes[0].increase(size);
+    pool.stats.segment[0].increase(1);
+    pool.stats.num_device_alloc++;
+    return block;
+  }
+
+  static void release(void* context) {
+    if (forked) return;
+    auto* block = static_cast<Block*>(context);
+    if (block->other_streams.any()) order_after_other_streams(*block);
+    Allocator& self = instance();
+    std::lock_guard lock(self.mutex_);
+    Pool& pool = self.pools_[block->device];
+    count_use(pool, *block, -1);
+    // Equal keys are taken from the front, so the block that was used last, and is likeliest in cache, goes first.
+    const std::pair key(block->stream, block->size);
+    pool.cached.emplace_hint(pool.cached.lower_bound(key), key, block);
+  }
+
+  // The block's next user is on its own stream, so that stream waits for the others that used it.
+  static void order_after_other_streams(Block& block) noexcept {
+    try {
+      Device& owner = device(block.device);
+      for (c10::StreamId stream = 0; stream < kMaxStreams; stream++) {
+        if (block.other_streams[stream]) owner.queue(block.stream).wait_on_device(owner.queue(stream).mark());
+      }
+    } catch (const c10::Error&) {
+      // A deleter may not throw. The device is lost, and its next use says so.
+    }
+    block.other_streams.reset();
+  }
+
+  // The driver frees a released buffer only once the work that uses it is over.
+  void free_cached_and_wait(c10::DeviceIndex index) {
+    Queue& queue = current_queue(index);
+    {
+      std::lock_guard lock(mutex_);
+      Pool& pool = pools_[index];
+      for (auto& [key, block] : std::exchange(pool.cached, {})) {
+        cl::clReleaseMemObject(block->buffer);
+        by_address_.erase(block->address);
+        pool.stats.reserved_bytes[0].decrease(block->size);
+        pool.stats.segment[0].decrease(1);
+        pool.stats.num_device_free++;
+        delete block;
+      }
+    }
+    queue.mark().wait();
+  }
+
+  static void count_use(Pool& pool, const Block& block, int sign) {
+    const auto count = [sign](auto& stats, size_t amount) {
+      sign > 0 ? stats[0].increase(amount) : stats[0].decrease(amount);
+    };
+    count(pool.stats.allocation, 1);
+    count(pool.stats.active, 1);
+    count(pool.stats.allocated_bytes, block.size);
+    count(pool.stats.active_bytes, block.size);
+    count(pool.stats.requested_bytes, block.requested);
+  }
+
+  template <typename Visit>
+  void for_each_stat(c10::DeviceIndex index, const Visit& visit) {
+    std::lock_guard lock(mutex_);
+    auto& all = pools_.at(index).stats;
+    for (auto* stats : {&all.allocation, &all.segment, &all.active, &all.allocated_bytes, &all.reserved_bytes,
+                        &all.active_bytes, &all.requested_bytes}) {
+      visit((*stats)[0]);
+    }
+  }
+
+  // A slice of a storage has another deleter and context, so only its address can be trusted.
+  Block* block_of(const c10::DataPtr& pointer) {
+    if (C10_LIKELY(pointer.get_deleter() == &release)) return static_cast<Block*>(pointer.get_context());
+    return pointer.get() ? block_at(pointer.get()) : nullptr;
+  }
+
+  Block* block_at(const void* pointer) {
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    std::lock_guard lock(mutex_);
+    const auto after = by_address_.upper_bound(address);
+    Block* block = after == by_address_.begin() ? nullptr : std::prev(after)->second;
+    TORCH_CHECK(block && address <= block->address + block->size, "This tensor's memory is not an ocl buffer");
+    return block;
+  }
+
+  std::mutex mutex_;
+  std::array<Pool, kMaxDevices> pools_;
+  std::map<uintptr_t, Block*> by_address_;
+  uintptr_t next_address_ = uintptr_t{1} << 56;  // no host mapping is here, so a stray access faults
+};
+
+}  // namespace ocl

@@ -1,0 +1,95 @@
+// Copies between the host and a device. A copy within a device is a plan like any other.
+#pragma once
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/empty_strided.h>
+
+#include "router.h"
+
+namespace ocl {
+
+// A host tensor whose bytes can be transferred to or from a dense device tensor as they are.
+inline bool is_mirror(const at::Tensor& host, const at::Tensor& on_device) {
+  if (host.dtype() != on_device.dtype() || host.sizes() != on_device.sizes()) return false;
+  if (host.is_conj() != on_device.is_conj() || host.is_neg() != on_device.is_neg()) return false;
+  return host.strides() == on_device.strides() || (host.is_contiguous() && on_device.is_contiguous());
+}
+
+inline at::Tensor new_mirror(const at::Tensor& on_device) {
+  at::Tensor host = at::empty_strided(on_device.sizes(), on_device.strides(), on_device.options().device(at::kCPU));
+  host._set_conj(on_device.is_conj());
+  host._set_neg(on_device.is_neg());
+  return host;
+}
+
+template <typename Enqueue>
+void transfer(const at::Tensor& on_device, const at::Tensor& host, bool wait, const Enqueue& enqueue, void* data) {
+  const auto index = on_device.device().index();
+  Queue& queue = current_queue(index);
+  const Location location = locate(on_device);
+  cl::Handle event = nullptr;
+  const int status = Allocator::instance().retry_if_out_of_memory(index, [&] {
+    return enqueue(queue.handle(), location.buffer, false, location.offset, host.nbytes(), data, 0, nullptr, &event);
+  });
+  cl::check(status, "transfer a tensor");
+  const Event done = queue.hold(event, host.storage());
+  wait ? queue.finish(done) : queue.pace();
+}
+
+inline bool is_pinned(const at::Tensor& host) { return PinnedAllocator::instance().owns(host.const_data_ptr()); }
+
+inline void upload(const at::Tensor& host, const at::Tensor& target, bool non_blocking) {
+  if (!target.is_non_overlapping_and_dense()) {
+    const at::Tensor dense = at::empty_like(target);
+    upload(host, dense, non_blocking);
+    target.copy_(dense);
+    return;
+  }
+  // The caller may change its memory once we return, so we wait or send a copy. A small copy is cheaper than a wait.
+  constexpr size_t kSmall = 1 << 16;
+  const bool may_read_later = non_blocking && is_pinned(host);
+  const bool is_small = target.nbytes() <= kSmall;
+  const bool sends_copy = !is_mirror(host, target) || (is_small && !may_read_later);
+  const at::Tensor source = sends_copy ? new_mirror(target).copy_(host) : host;
+  const bool wait = !may_read_later && !is_small;
+  transfer(target, source, wait, cl::clEnqueueWriteBuffer, const_cast<void*>(source.const_data_ptr()));
+}
+
+inline void download(const at::Tensor& source, const at::Tensor& host, bool non_blocking) {
+  if (!source.is_non_overlapping_and_dense()) return download(source.contiguous(), host, non_blocking);
+  if (is_mirror(host, source)) {
+    return transfer(source, host, !(non_blocking && is_pinned(host)), cl::clEnqueueReadBuffer, host.data_ptr());
+  }
+  const at::Tensor mirror = new_mirror(source);
+  download(source, mirror, false);
+  host.copy_(mirror);
+}
+
+inline at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
+  if (source.device() == target.device()) {
+    static const auto copy = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+    torch::jit::Stack stack{target, source, non_blocking};
+    route_call(copy, &stack);
+  } else if (target.numel() == 0 || source.numel() == 0) {
+    source.expand(target.sizes());  // only the shapes are left to check
+  } else if (source.is_cpu()) {
+    upload(source, target, non_blocking);
+  } else if (target.is_cpu()) {
+    download(source, target, non_blocking);
+  } else {
+    target.copy_(source.cpu());
+  }
+  return target;
+}
+
+inline at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& target) {
+  return copy_from(source, target.resize_(source.sizes()), false);
+}
+
+inline c10::Scalar local_scalar(const at::Tensor& self) {
+  TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
+  const at::Tensor first = self.as_strided({}, {}), host = new_mirror(first);
+  download(first, host, false);
+  return host.item();
+}
+
+}  // namespace ocl

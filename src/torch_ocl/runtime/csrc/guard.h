@@ -1,0 +1,96 @@
+// Devices, streams and events as PyTorch's device-generic code sees them.
+#pragma once
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include "allocator.h"
+
+namespace ocl {
+
+class Guard final : public c10::impl::DeviceGuardImplInterface {
+ public:
+  c10::DeviceType type() const override { return kOcl; }
+  c10::Device getDevice() const override { return {kOcl, current_device}; }
+
+  void setDevice(c10::Device target) const override {
+    const auto index = or_current(target.index());
+    if (index != current_device) device(index);
+    current_device = index;
+  }
+
+  void uncheckedSetDevice(c10::Device target) const noexcept override { current_device = or_current(target.index()); }
+
+  c10::Device exchangeDevice(c10::Device target) const override {
+    const auto previous = getDevice();
+    setDevice(target);
+    return previous;
+  }
+
+  c10::DeviceIndex deviceCount() const noexcept override {
+    try {
+      return device_count();
+    } catch (const std::exception&) {
+      return 0;  // the first use of a device raises the cause
+    }
+  }
+
+  c10::Stream getStream(c10::Device on) const override { return stream(on, current_stream.at(or_current(on.index()))); }
+  c10::Stream getDefaultStream(c10::Device on) const override { return stream(on, 0); }
+  c10::Stream getStreamFromGlobalPool(c10::Device on, bool) const override { return getNewStream(on, 0); }
+
+  c10::Stream getNewStream(c10::Device on, int) const override {
+    return stream(on, 1 + device(or_current(on.index())).streams_made++ % kPooledStreams);
+  }
+
+  c10::Stream exchangeStream(c10::Stream next) const override {
+    return stream(next.device(), std::exchange(current_stream.at(next.device_index()), next.id()));
+  }
+
+  bool queryStream(const c10::Stream& which) const override { return queue_of(which).is_idle(); }
+  void synchronizeStream(const c10::Stream& which) const override { queue_of(which).synchronize(); }
+  void synchronizeDevice(c10::DeviceIndex index) const override { device(or_current(index)).synchronize(); }
+
+  void record(void** event, const c10::Stream& on, c10::DeviceIndex, c10::EventFlag) const override {
+    Record record{queue_of(on).mark(), on.device_index()};
+    delete static_cast<Record*>(*event);
+    *event = new Record(std::move(record));
+  }
+
+  // Each device has its own context, and a queue cannot wait for another context's event.
+  void block(void* event, const c10::Stream& on) const override {
+    if (!event) return;
+    const Record& record = *static_cast<Record*>(event);
+    record.device == on.device_index() ? queue_of(on).wait_on_device(record.event) : record.event.wait();
+  }
+
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Record*>(event); }
+  bool queryEvent(void* event) const override { return !event || event_of(event).done(); }
+
+  void synchronizeEvent(void* event) const override {
+    if (event) event_of(event).wait();
+  }
+
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    TORCH_CHECK(start && end, "Both events must be recorded before calculating elapsed time.");
+    event_of(start).wait();
+    event_of(end).wait();
+    return static_cast<int64_t>(event_of(end).end_nanoseconds() - event_of(start).end_nanoseconds()) / 1e6;
+  }
+
+  void recordDataPtrOnStream(const c10::DataPtr& pointer, const c10::Stream& on) const override {
+    Allocator::instance().recordStream(pointer, on);
+  }
+
+ private:
+  struct Record {
+    Event event;
+    c10::DeviceIndex device;
+  };
+
+  static const Event& event_of(void* record) { return static_cast<Record*>(record)->event; }
+
+  static c10::Stream stream(c10::Device on, c10::StreamId id) {
+    return c10::Stream(c10::Stream::UNSAFE, c10::Device(kOcl, or_current(on.index())), id);
+  }
+};
+
+}  // namespace ocl

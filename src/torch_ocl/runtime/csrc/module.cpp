@@ -1,0 +1,142 @@
+// The Python module. It is the core's one translation unit, since parsing PyTorch's headers is most of the build.
+#include <pybind11/functional.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+
+#include "registration.h"
+
+namespace ocl {
+namespace {
+
+// Raises PyTorch's errors and warnings as it does itself.
+#define OCL_GUARDED(function) torch::wrap_pybind_function(function)
+
+c10::OperatorHandle find_op(const std::string& name, const std::string& overload) {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str());
+}
+
+py::object call_named_op(const std::string& name, const std::string& overload, const py::sequence& arguments) {
+  return call_op(find_op(name, overload), arguments);
+}
+
+py::list run_plan(const Plan& plan, int device, const std::vector<at::Tensor>& tensors,
+                  const std::vector<c10::Scalar>& scalars, const std::optional<at::Generator>& generator) {
+  Call call{static_cast<c10::DeviceIndex>(device), {}, {scalars.begin(), scalars.end()}, generator};
+  for (const auto& tensor : tensors) call.tensors.push_back(&tensor);
+  py::list results;
+  for (auto& result : plan.replay(call)) results.append(torch::jit::toPyObject(std::move(result)));
+  return results;
+}
+
+void set_memory_fraction(int index, double fraction) { Allocator::instance().set_memory_fraction(index, fraction); }
+
+std::pair<uintptr_t, size_t> buffer_of(const at::Tensor& tensor) {
+  const Location location = locate(tensor);
+  return {reinterpret_cast<uintptr_t>(location.buffer), location.offset};
+}
+
+uintptr_t queue_handle(int index) { return reinterpret_cast<uintptr_t>(current_queue(index).handle()); }
+
+size_t add_failure(bool is_index_error, std::string message) {
+  std::lock_guard lock(failures.mutex);
+  failures.known.push_back({is_index_error, std::move(message)});
+  return failures.known.size();
+}
+
+void bind_plans(py::module_& module) {
+  py::enum_<Memory>(module, "Memory")
+      .value("ARGUMENT", Memory::kArgument)
+      .value("TEMPORARY", Memory::kTemporary)
+      .value("FAILURE_FLAG", Memory::kFailureFlag);
+  py::enum_<Field>(module, "Field")
+      .value("OFFSET", Field::kOffset)
+      .value("FLOAT", Field::kFloat)
+      .value("DOUBLE", Field::kDouble)
+      .value("LONG", Field::kLong)
+      .value("BOOL", Field::kBool)
+      .value("PHILOX", Field::kPhilox);
+  py::enum_<Result::Kind>(module, "ResultKind")
+      .value("NONE", Result::Kind::kNone)
+      .value("ARGUMENT", Result::Kind::kArgument)
+      .value("TEMPORARY", Result::Kind::kTemporary)
+      .value("LIST", Result::Kind::kList)
+      .value("INTEGER", Result::Kind::kInteger);
+  using Indices = std::vector<size_t>;
+  using Integers = std::vector<int64_t>;
+  using Extent = std::array<size_t, 3>;
+  py::class_<Binding>(module, "Binding").def(py::init<Memory, size_t>());
+  py::class_<Patch>(module, "Patch").def(py::init<Field, size_t, size_t>());
+  py::class_<Launch>(module, "Launch")
+      .def(py::init([](uintptr_t kernel, Extent global, Extent local, std::vector<Binding> bindings,
+                       std::string arguments, std::vector<Patch> patches, Indices allocate, Indices free) {
+        return Launch{reinterpret_cast<cl::Handle>(kernel), global, local, bindings, arguments, patches, allocate, free};
+      }));
+  py::class_<Result>(module, "Result")
+      .def(py::init<Result::Kind, int64_t, at::ScalarType, Integers, Integers, std::vector<Result>>());
+  py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
+      .def(py::init<Indices, decltype(Plan::range_checks), std::vector<Launch>, std::vector<Result>>())
+      .def("run", OCL_GUARDED(run_plan));
+  module.def("add_failure", add_failure);
+  module.def("begin_trace", [] { trace.emplace(); });
+  module.def("end_trace", [] { return std::exchange(trace, std::nullopt); });
+}
+
+template <typename Action>
+std::shared_ptr<Route> make_route(Action action, std::vector<ScalarGuard> guards) {
+  return std::make_shared<Route>(Route{std::move(action), std::move(guards)});
+}
+
+void bind_routes(py::module_& module) {
+  py::enum_<Overlap>(module, "Overlap")
+      .value("SAME", Overlap::kSame)
+      .value("PARTIAL", Overlap::kPartial)
+      .value("POSSIBLE", Overlap::kPossible);
+  py::class_<ScalarGuard>(module, "ScalarGuard").def(py::init<size_t, c10::Scalar, bool>());
+  py::class_<Route, std::shared_ptr<Route>>(module, "Route")
+      .def_static("plan", make_route<std::shared_ptr<Plan>>)
+      .def_static("resize", make_route<Resizes>)
+      .def_static("composite", make_route<c10::DispatchKey>)
+      .def_static("handler", [](py::object function, std::vector<ScalarGuard> guards) {
+        return make_route(make_handler(std::move(function)), std::move(guards));
+      });
+  module.def("call_op", OCL_GUARDED(call_named_op));
+  module.def("clear_routes", [] { routes.clear(); });
+  module.def("route_count", [] { return routes.size(); });
+  module.def("current_scope", Scope::current);
+  module.def("enter_scope", Scope::enter);
+  module.def("set_settings_number", [](int64_t number) { settings_number = number; });
+}
+
+void bind_devices(py::module_& module) {
+  module.attr("MAX_DEVICES") = kMaxDevices;
+  module.def("bind_entry_points", cl::bind_entry_points);
+  module.def("mark_forked", [] { forked = true; });
+  module.def("is_forked", [] { return forked; });
+  module.def("is_started", [](int index) { return is_started(index); });
+  module.def("current_device", [] { return static_cast<int>(current_device); });
+  module.def("default_generator", [](int index) { return default_generator(index); });
+  module.def("empty_pinned_cache", [] { PinnedAllocator::instance().empty_cache(); });
+  module.def("set_memory_fraction", OCL_GUARDED(set_memory_fraction));
+  module.def("buffer_of", OCL_GUARDED(buffer_of));
+  module.def("queue_handle", OCL_GUARDED(queue_handle));
+}
+
+void bind_registration(py::module_& module) {
+  module.def("register_device", [](py::object count_devices, py::object start_device, py::object resolve) {
+    python = {std::move(count_devices), std::move(start_device), std::move(resolve)};
+    register_device();
+  });
+  module.def("register_native_ops", register_native_ops);
+  module.def("register_routed_ops", register_routed_ops);
+  module.def("register_attention_choice", register_attention_choice);
+}
+
+}  // namespace
+}  // namespace ocl
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
+  ocl::bind_plans(module);
+  ocl::bind_routes(module);
+  ocl::bind_devices(module);
+  ocl::bind_registration(module);
+}

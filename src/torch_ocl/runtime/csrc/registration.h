@@ -1,0 +1,78 @@
+// What dispatch/registration.py calls to hand the device and its ops to PyTorch.
+#pragma once
+#include <ATen/native/DispatchStub.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/is_set_to_native.h>
+#include <ATen/ops/set_native.h>
+#include <ATen/ops/unfold_native.h>
+#include <ATen/ops/view_as_complex_native.h>
+#include <ATen/ops/view_as_real_native.h>
+#include <ATen/ops/view_native.h>
+#include <ATen/ops/_fused_sdp_choice.h>
+#include <torch/library.h>
+
+#include "copies.h"
+
+namespace ocl {
+
+// A Library undoes its registrations when it is destroyed, so these never are.
+inline torch::Library& library(const std::string& name_space, c10::DispatchKey key = c10::DispatchKey::PrivateUse1) {
+  return *new torch::Library(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
+}
+
+inline void register_device() {
+  c10::SetAllocator(kOcl, &Allocator::instance());
+  c10::impl::registerDeviceGuard(kOcl, new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+}
+
+// Views, allocation and copies: the ops outside the key set.
+inline void register_native_ops() {
+  auto& aten = library("aten");
+  aten.impl("empty.memory_format", TORCH_FN(empty));
+  aten.impl("empty_strided", TORCH_FN(empty_strided));
+  aten.impl("resize_", TORCH_FN(resize_));
+  aten.impl("set_", TORCH_FN(set_empty));
+  aten.impl("set_.source_Storage", TORCH_FN(static_cast<at::Tensor& (*)(at::Tensor&, at::Storage)>(at::native::set_)));
+  aten.impl("set_.source_Storage_storage_offset", TORCH_FN(set_storage));
+  aten.impl("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
+  aten.impl("is_set_to", TORCH_FN(at::native::is_set_to));
+  aten.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
+  aten.impl("view", TORCH_FN(at::native::view));
+  aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
+  aten.impl("unfold", TORCH_FN(at::native::unfold));
+  aten.impl("view_as_real", TORCH_FN(at::native::view_as_real));
+  aten.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
+  aten.impl("_copy_from", TORCH_FN(copy_from));
+  aten.impl("_copy_from_and_resize", TORCH_FN(copy_from_and_resize));
+  aten.impl("_local_scalar_dense", TORCH_FN(local_scalar));
+  aten.impl("record_stream", TORCH_FN(record_stream));
+  aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
+  // These keys resolve their bit with a copy, which would call the copy again without end.
+  for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+    auto& lazy_bit = library("aten", key);
+    lazy_bit.impl("_copy_from", torch::CppFunction::makeFallthrough());
+    lazy_bit.impl("_copy_from_and_resize", torch::CppFunction::makeFallthrough());
+  }
+}
+
+inline void register_routed_ops(const std::vector<std::string>& aten_names) {
+  auto& aten = library("aten");
+  for (const auto& name : aten_names) aten.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<route_call>());
+  library("_").fallback(torch::CppFunction::makeFromBoxedFunction<route_call>());
+}
+
+// Attention asks a dispatch stub which implementation to use, and ignores the op of the same name.
+inline int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                                const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                                std::optional<double> scale, bool enable_gqa) {
+  return at::_fused_sdp_choice(query, key, value, mask, dropout, is_causal, scale, enable_gqa);
+}
+
+inline void register_attention_choice() {
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
+}
+
+}  // namespace ocl

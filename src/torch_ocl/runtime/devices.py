@@ -1,0 +1,84 @@
+"""The devices of this process. No driver is loaded until one is asked for."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.runtime import drivers, limits, native, settings, system
+from torch_ocl.runtime.native import core
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+NO_DRIVER = "No OpenCL device was found. Install your GPU's OpenCL driver; `torch-ocl devices` says how."
+
+_lock = threading.RLock()
+_devices: list[Device] | None = None
+
+
+class Device:
+    def __init__(self, index: int, handle: cl.Device) -> None:
+        self.index = index
+        self.handle = handle
+        self.hardware = drivers.describe(handle)
+        self._capabilities = limits.apply(self.hardware, limits.from_environment())
+        self._context: cl.Context | None = None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """As masked by the limits in force."""
+        return limits.apply(self._capabilities, settings.current().limits)
+
+    @property
+    def context(self) -> cl.Context:
+        import pyopencl as cl
+
+        with _lock:
+            if self._context is None:
+                self._context = cl.Context([self.handle])
+                if self.index == 0 and not self.hardware.is_gpu:
+                    notice = f"torch-ocl: ocl:0 is a CPU ({self.hardware.name}); `torch-ocl devices` tells more"
+                    print(notice, file=sys.stderr)
+            return self._context
+
+    def builder(self) -> Builder:
+        return Builder(self.capabilities, settings.current())
+
+
+def all_devices() -> list[Device]:
+    global _devices
+    with _lock:
+        if _devices is None:
+            native.drivers_loaded = True
+            _devices = [Device(index, handle) for index, handle in enumerate(drivers.find_devices())]
+            _bind_entry_points()
+        return _devices
+
+
+def device(index: int | None = None) -> Device:
+    """The device with this index, or the current one."""
+    index = core.current_device() if index is None else index
+    found = all_devices()
+    if not found:
+        raise RuntimeError(NO_DRIVER)
+    if not 0 <= index < len(found):
+        raise RuntimeError(f"Invalid device ordinal: there is no ocl:{index}, only {len(found)} device(s).")
+    return found[index]
+
+
+def start(index: int) -> tuple[int, int, int, int]:
+    """What the core needs to use a device."""
+    started = device(index)
+    capabilities = started.capabilities
+    return started.context.int_ptr, started.handle.int_ptr, capabilities.memory, capabilities.largest_buffer
+
+
+def _bind_entry_points() -> None:
+    from pyopencl import _cl
+
+    loader = system.opencl_loader(_cl.__file__)
+    core.bind_entry_points(lambda name: ctypes.cast(loader[name], ctypes.c_void_p).value)

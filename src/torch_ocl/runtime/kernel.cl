@@ -1,0 +1,54 @@
+{# Declares a kernel from its launch's arguments, in the layout of parameters.py, and brings each into scope. #}
+{% macro kernel() %}
+typedef struct {
+{% for p in program.parameters %}
+  {% if p.kind == "tensor" %}
+  long {{ p }};
+  {% elif p.kind in ("index", "divisor", "philox") %}
+  {{ p.kind }}_t {{ p }};
+  {% elif p.kind in ("indices", "divisors") %}
+  {{ "index_t" if p.kind == "indices" else "divisor_t" }} {{ p }}[{{ p.length or 1 }}];
+  {% elif p.kind == "number" %}
+  {{ p.dtype.value if p.dtype.value in ("float", "double") else "long" }} {{ p }};
+  {% elif p.kind == "failure" %}
+  int {{ p }};
+  {% endif %}
+{% endfor %}
+  long end_of_arguments;
+} arguments_t;
+
+__kernel __attribute__((reqd_work_group_size({{ local_size | join(", ") }})))
+void {{ program.name }}(
+{% for p in program.parameters %}
+  {% if p.kind == "tensor" %}
+    __global char* {{ p }}_buffer,
+  {% elif p.kind == "failure" %}
+    __global int* {{ p }}_flag,
+  {% endif %}
+{% endfor %}
+    const arguments_t arguments) {
+{% for p in program.parameters %}
+  {% if p.kind == "tensor" %}
+  __global {{ p }}_stored* const {{ p }} = (__global {{ p }}_stored*)({{ p }}_buffer + arguments.{{ p }});
+  {% elif p.kind in ("index", "divisor", "philox") %}
+  const {{ p.kind }}_t {{ p }} = arguments.{{ p }};
+  {% elif p.kind in ("indices", "divisors") %}
+  const {{ "index_t" if p.kind == "indices" else "divisor_t" }} {{ p }}[] = {
+    {%- for i in range(p.length or 1) %}arguments.{{ p }}[{{ i }}], {% endfor -%} };
+  {% elif p.kind == "number" %}
+  const {{ p.dtype.value }} {{ p }} = arguments.{{ p }};
+  {% elif p.kind == "failure" %}
+  const int {{ p }} = arguments.{{ p }};
+  {% endif %}
+{% endfor %}
+{{ caller() }}}
+{% endmacro %}
+
+{% macro kernel_for_each(index) %}
+{% set body = caller() %}
+{% call kernel() %}
+  if (get_global_id(0) >= count) return;
+  const index_t {{ index }} = get_global_id(0);
+{{ body }}
+{% endcall %}
+{% endmacro %}

@@ -1,0 +1,45 @@
+"""Masks a device's capabilities, to stand in for a lesser one."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+from torch_ocl.plan import Capabilities
+from torch_ocl.runtime import environment, settings
+
+VARIABLE = "PYTORCH_OCL_LIMITS"
+_MATRIX_UNITS = ("none", "mma", "wgmma")
+_AMOUNTS = ("work_group", "local_memory", "argument_bytes", "memory", "largest_buffer", "ptx")
+
+
+def limited(**limits: Any) -> AbstractContextManager[None]:
+    """Plans this thread's ops as if for a lesser device. Memory can only be limited through the variable."""
+    return settings.scoped(limits=(*settings.current().limits, *limits.items()))
+
+
+def apply(device: Capabilities, limits: Iterable[tuple[str, Any]]) -> Capabilities:
+    """A limit never grants what the device lacks, though either kind of kernel runs on any device."""
+    for name, value in limits:
+        if name == "matrix_units":
+            value = min(value, device.matrix_units, key=_MATRIX_UNITS.index)
+        elif name != "kind":
+            value = min(value, getattr(device, name))
+        device = replace(device, **{name: value})
+    return device
+
+
+def from_environment() -> list[tuple[str, Any]]:
+    return [_parse(*(part.strip() for part in item.partition("=")[::2])) for item in environment.items(VARIABLE)]
+
+
+def _parse(name: str, value: str) -> tuple[str, Any]:
+    name = environment.match(f"A name in {VARIABLE}", name, ("kind", "fp64", "matrix_units", *_AMOUNTS))
+    what = f"{name} in {VARIABLE}"
+    if name == "fp64":
+        return name, environment.parse_boolean(what, value)
+    if name not in _AMOUNTS:
+        return name, environment.match(what, value, ("gpu", "cpu") if name == "kind" else _MATRIX_UNITS)
+    if not value.isdecimal():
+        raise ValueError(f"{what} is {value!r}; it must be a whole number")
+    return name, int(value)

@@ -1,0 +1,63 @@
+{# What every kernel may use. docs/kernels.md describes it. #}
+{% if device.fp64 %}
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+{% endif %}
+typedef {{ "long" if program.is_wide else "int" }} index_t;
+typedef struct { index_t value; uint multiplier, shift; } divisor_t;
+typedef struct { ulong seed, offset; } philox_t;
+
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+#define UNROLL _Pragma("unroll")
+#define INLINE static inline __attribute__((always_inline))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define RAISE(failure) (*failure##_flag = failure)
+
+{% if program.is_wide %}
+#define DIVIDE(n, divisor) ((n) / (divisor).value)
+{% else %}
+#define DIVIDE(n, divisor) ((int)((mul_hi((uint)(n), (divisor).multiplier) + (uint)(n)) >> (divisor).shift))
+{% endif %}
+
+// Divides *n in place and returns the remainder.
+INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
+  const index_t whole = *n;
+  *n = DIVIDE(whole, divisor);
+  return whole - *n * divisor.value;
+}
+#define DIVMOD(n, divisor) divide_in_place(&(n), divisor)
+
+// VECTOR(float, 4) is float4, and VECTOR(float, 1) is float.
+#define VECTOR(type, n) JOIN(WIDEN_, n)(type)
+#define WIDEN_1(type) type
+{% for n in (2, 4, 8, 16) %}
+#define WIDEN_{{ n }}(type) type##{{ n }}
+{% endfor %}
+#define CONVERT(type, n) JOIN(convert_, VECTOR(type, n))
+#define LANE(type, vector, lane) (((type*)&(vector))[lane])
+
+// A GPU wants one aligned access. A CPU takes any alignment.
+{% if device.is_gpu %}
+#define READ(n, type, pointer) (*(__global const VECTOR(type, n)*)(pointer))
+#define WRITE(n, type, pointer, bits) (*(__global VECTOR(type, n)*)(pointer) = (bits))
+{% else %}
+#define UNALIGNED(n, type) struct __attribute__((packed)) { VECTOR(type, n) vector; }
+#define READ(n, type, pointer) (((__global const UNALIGNED(n, type)*)(pointer))->vector)
+#define WRITE(n, type, pointer, bits) (((__global UNALIGNED(n, type)*)(pointer))->vector = (bits))
+{% endif %}
+#define DECODE(n, tensor) JOIN(tensor##_decode, n)
+#define ENCODE(n, tensor) JOIN(tensor##_encode, n)
+#define LOADN(n, tensor, i) DECODE(n, tensor)(READ(n, tensor##_stored, tensor + (i)))
+#define STOREN(n, tensor, i, value) WRITE(n, tensor##_stored, tensor + (i), ENCODE(n, tensor)(value))
+#define LOAD(tensor, i) DECODE(1, tensor)(tensor[i])
+#define STORE(tensor, i, value) (tensor[i] = ENCODE(1, tensor)(value))
+
+{% set tensors = program.parameters | selectattr("kind", "eq", "tensor") | list %}
+{% set coded = tensors | map(attribute="dtype.name") | select("in", ("float16", "bfloat16", "bool8")) | list %}
+{% include "runtime/codecs.cl" %}
+{% for tensor in tensors %}
+#define {{ tensor }}_stored {{ tensor.dtype.stored }}
+#define {{ tensor }}_t {{ tensor.dtype.value }}
+#define {{ tensor }}_decode decode_{{ tensor.dtype.name if tensor.dtype.name in coded else "plain" }}_
+#define {{ tensor }}_encode encode_{{ tensor.dtype.name if tensor.dtype.name in coded else "plain" }}_
+{% endfor %}

@@ -1,0 +1,110 @@
+"""Builds kernels, and keeps them in memory and on disk."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torch_ocl.runtime import ptx
+from torch_ocl.runtime.devices import Device
+from torch_ocl.runtime.environment import cache_folder, log
+from torch_ocl.runtime.templates import ProgramSpec, render
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+
+class BuildError(RuntimeError):
+    """The driver could not build one of our kernels, or cannot run it with the work-group that it needs."""
+
+
+# Never evicted: the core's plans hold these kernels' handles.
+_kernels: dict[tuple[int, ProgramSpec], cl.Kernel] = {}
+kernel_specs: dict[int, ProgramSpec] = {}  # by handle, for profiles
+
+
+def kernel_handle(device: Device, spec: ProgramSpec) -> int:
+    key = (device.index, spec)
+    if key not in _kernels:
+        start = time.perf_counter()
+        kernel_specs[_kernels.setdefault(key, _make_kernel(device, spec)).int_ptr] = spec
+        log.debug("loaded %s %s in %.2f s", spec.name, dict(spec.kernel.constants), time.perf_counter() - start)
+    return _kernels[key].int_ptr
+
+
+def _make_kernel(device: Device, spec: ProgramSpec) -> cl.Kernel:
+    import pyopencl as cl
+
+    source = render(spec)
+    try:
+        kernel = cl.Kernel(_program(device, source), spec.name)
+    except (cl.Error, ValueError) as error:
+        raise BuildError(_explain(device, spec, source, str(error))) from None
+    allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
+    needed = spec.local[0] * spec.local[1] * spec.local[2]
+    if allowed < needed and not device.hardware.ptx:  # NVIDIA answers 256 whatever the kernel allows
+        raise BuildError(_explain(device, spec, source, f"it allows {allowed} work-items, not {needed}"))
+    return kernel
+
+
+def _program(device: Device, source: str) -> cl.Program:
+    import pyopencl as cl
+
+    options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * device.hardware.exact_divide
+
+    def from_source() -> cl.Program:
+        return cl.Program(device.context, source).build(options, cache_dir=False)
+
+    def from_binary(binary: bytes) -> cl.Program:
+        return cl.Program(device.context, [device.handle], [binary]).build(options, cache_dir=False)
+
+    # PoCL keeps its own cache, and asking it for a binary compiles the kernel a second time.
+    if device.hardware.driver.startswith("Portable Computing Language"):
+        return from_source()
+    identity = repr((device.hardware.name, device.hardware.driver, options, source))
+    file = cache_folder() / "programs" / hashlib.sha256(identity.encode()).hexdigest()
+    if binary := _read(file):
+        try:
+            return from_binary(binary)
+        except cl.Error:
+            log.info("the driver refused the cached program %s", file)
+    program = from_source()
+    binary = bytes(program.binaries[0])
+    if ptx.needs_retargeting(source):
+        binary = ptx.retarget(binary.decode()).encode()
+        program = from_binary(binary)
+    _write(file, binary)
+    return program
+
+
+def _read(file: Path) -> bytes | None:
+    """A file starts with its binary's hash, since a driver may crash on a damaged one."""
+    try:
+        stored = file.read_bytes()
+    except OSError:
+        return None
+    return stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
+
+
+def _write(file: Path, binary: bytes) -> None:
+    partial = file.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial.write_bytes(hashlib.sha256(binary).digest() + binary)
+        partial.replace(file)
+    except OSError as error:
+        log.info("could not cache a program: %s", error)
+
+
+def _explain(device: Device, spec: ProgramSpec, source: str, driver_log: str) -> str:
+    log.debug("failed to build:\n%s\n%s", source, driver_log)
+    causes = [line for line in driver_log.splitlines() if "error" in line.lower()][:3] or [driver_log[:300]]
+    return (
+        f"The driver of {device.hardware.name} could not build {spec.kernel.template}: {' '.join(causes)}\n"
+        "Update the driver, or name the op in PYTORCH_OCL_FALLBACK_OP to run it on the CPU. "
+        "PYTORCH_OCL_LOG=debug shows the source and the whole log, for a bug report."
+    )

@@ -1,0 +1,22 @@
+"""Unlocks Hopper's own instructions, which NVIDIA's OpenCL compiler does not offer.
+
+It builds for sm_90, which lacks wgmma and stops at 48 KB of local memory. So a template writes those instructions
+as PTX comments, and asks for more memory in another; the edited PTX is then loaded as a binary.
+"""
+
+import re
+
+HIDDEN = "//sm_90a "
+_GROW = re.compile(r"//sm_90a grow (\w+) to (\d+)")
+
+
+def needs_retargeting(source: str) -> bool:
+    return HIDDEN in source
+
+
+def retarget(ptx: str) -> str:
+    for array, size in set(_GROW.findall(ptx)):
+        ptx, grown = re.subn(rf"(\.shared .*\.b8 \S*{array}\S*)\[\d+\]", rf"\1[{size}]", ptx)
+        if grown != 1:
+            raise ValueError(f"the PTX declares the local array {array!r} {grown} times")
+    return re.sub(r"\.target sm_90\b", ".target sm_90a", _GROW.sub("", ptx).replace(HIDDEN, ""))

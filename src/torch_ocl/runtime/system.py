@@ -1,0 +1,32 @@
+"""All that differs between operating systems."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+IS_WINDOWS = sys.platform == "win32"
+LIBRARY_SUFFIX = ".pyd" if IS_WINDOWS else ".so"
+COMPILER = "cl" if IS_WINDOWS else "c++"
+COMPILER_FLAGS = ["/O2", "/std:c++20"] if IS_WINDOWS else ["-O2", "-std=c++20", "-fvisibility=hidden", "-w"]
+NVIDIA_DRIVER = "libnvidia-opencl.so.1"
+SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
+
+if IS_WINDOWS:
+    GET_COMPILER = "Install Visual Studio Build Tools with the C++ workload, and use its x64 Native Tools prompt."
+elif sys.platform == "darwin":
+    GET_COMPILER = "Run `xcode-select --install`."
+else:
+    GET_COMPILER = "Install g++ and Python's headers (Debian, Ubuntu: `apt install g++ python3-dev`)."
+
+
+def can_load(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def opencl_loader(pyopencl_extension: str) -> ctypes.CDLL:
+    """The loader that PyOpenCL uses. Elsewhere than on Windows, a library also answers for what it links."""
+    return ctypes.CDLL("OpenCL.dll" if IS_WINDOWS else pyopencl_extension)

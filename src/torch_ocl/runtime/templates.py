@@ -1,0 +1,66 @@
+"""Renders a kernel's template to OpenCL C."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torch_ocl.plan import Capabilities, Kernel
+from torch_ocl.plan.dtypes import c_type
+from torch_ocl.plan.layout import Shape
+from torch_ocl.runtime.parameters import Parameter
+
+if TYPE_CHECKING:
+    import jinja2
+
+PACKAGE = Path(__file__).parent.parent
+_PRELUDE = (
+    '{% include "runtime/prelude.cl" %}{% from "runtime/kernel.cl" import kernel, kernel_for_each with context %}'
+)
+
+
+@dataclass(frozen=True)
+class ProgramSpec:
+    """All that a program's source depends on."""
+
+    kernel: Kernel
+    parameters: tuple[Parameter, ...]
+    local: Shape
+    is_wide: bool
+    device: Capabilities
+
+    @property
+    def name(self) -> str:
+        return f"ocl_{Path(self.kernel.template).stem}"
+
+
+def render(spec: ProgramSpec) -> str:
+    return _template(spec.kernel.template).render(
+        {parameter.name: parameter for parameter in spec.parameters} | dict(spec.kernel.constants),
+        program=spec,
+        device=spec.device,
+        local_size=spec.local,
+    )
+
+
+@functools.cache
+def _template(path: str) -> jinja2.Template:
+    return _environment().from_string(_PRELUDE + (PACKAGE / path).read_text(encoding="utf-8"))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PACKAGE),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters["c_type"] = lambda dtype: c_type(dtype).value
+    return environment

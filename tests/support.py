@@ -1,0 +1,65 @@
+"""Compares a function on the device with the same function on the CPU."""
+
+import subprocess
+import sys
+import warnings
+from contextlib import contextmanager
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from torch_ocl.dispatch.cpu import FallbackWarning
+
+
+@contextmanager
+def on_device_only():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", FallbackWarning)
+        yield
+
+
+def moved(tensor, device):
+    """A copy with the same strides and offset, which `.to()` keeps only for dense tensors."""
+    whole = tensor.detach().as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0)
+    copy = whole.to(device, copy=True).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def relative_error(actual, exact):
+    return ((actual.detach().cpu().double() - exact.double()).norm() / exact.double().norm()).item()
+
+
+def assert_matches_cpu(function, *args, rtol=None, atol=None, **kwargs):
+    """Checks results, strides, mutated arguments and, for inputs that require them, gradients. Forbids fallback."""
+    expected = _outcome(function, args, kwargs, "cpu")
+    with on_device_only():
+        actual = _outcome(function, args, kwargs, "ocl")
+    on_host = tree_map_only(torch.Tensor, torch.Tensor.cpu, actual)
+    torch.testing.assert_close(on_host, expected, rtol=rtol, atol=atol, equal_nan=True)
+    for ours, theirs in zip(_tensors(actual["results"]), _tensors(expected["results"]), strict=True):
+        assert ours.is_ocl
+        assert _significant_strides(ours) == _significant_strides(theirs)
+
+
+def run_python(script, *arguments, **options):
+    return subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, **options)
+
+
+def _outcome(function, args, kwargs, device):
+    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: moved(tensor, device), (args, kwargs))
+    inputs = _tensors((args, kwargs))
+    results = function(*args, **kwargs)
+    differentiable = [result for result in _tensors(results) if result.requires_grad]
+    if differentiable:
+        generator = torch.Generator().manual_seed(0)
+        seeds = [torch.randn(each.shape, generator=generator).to(device, each.dtype) for each in differentiable]
+        torch.autograd.backward(differentiable, seeds)
+    return {"results": results, "inputs": inputs, "gradients": [each.grad for each in inputs if each.is_leaf]}
+
+
+def _tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _significant_strides(tensor):
+    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1 and tensor.numel()]
