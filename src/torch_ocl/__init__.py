@@ -3,9 +3,10 @@
 from torch_ocl import dispatch
 from torch_ocl.dispatch import registration
 from torch_ocl.frontend import device_module
+from torch_ocl.frontend.backend_module import backend_module
 from torch_ocl.runtime import environment
 
 __all__ = ["dispatch"]
 
 environment.configure_logging()
-registration.register(device_module)
+registration.register(device_module, backend_module)

@@ -1,0 +1,59 @@
+"""The `torch-ocl` command.
+
+Each module here that has `add_parser(subparsers)` is a command. Its parser sets the default `run`, a function of the
+parsed arguments that returns the exit status. Every module is imported on every run, so slow imports wait for `run`.
+"""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+PROGRAM = "torch-ocl"
+
+
+class UsageError(Exception):
+    """The user asked for something that cannot be done. The command prints this as one line and exits with 2."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {' '.join(message.split())}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command is None:
+        parser.print_help()
+        return 0
+    try:
+        return arguments.run(arguments)
+    except UsageError as error:
+        print(f"{PROGRAM} {arguments.command}: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has gone. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _parser() -> argparse.ArgumentParser:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        release = version(PROGRAM)
+    except PackageNotFoundError:
+        release = "(not installed)"
+    parser = _Parser(prog=PROGRAM, description="PyTorch on anything with an OpenCL driver.")
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {release}")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for found in pkgutil.iter_modules(__path__, f"{__name__}."):
+        if add_parser := getattr(importlib.import_module(found.name), "add_parser", None):
+            add_parser(subparsers)
+    return parser

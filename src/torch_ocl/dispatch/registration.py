@@ -1,5 +1,6 @@
 """Every registration with PyTorch."""
 
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -21,10 +22,11 @@ _OUTSIDE_KEY_SET = frozenset(
 )
 
 
-def register(device_module: ModuleType) -> None:
+def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("ocl")
     core.register_device(lambda: len(devices.all_devices()), devices.start, _resolve)
     torch._register_device_module("ocl", device_module)
+    sys.modules["torch.backends.ocl"] = vars(torch.backends)["ocl"] = backend_module
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     core.register_native_ops()
     core.register_routed_ops([name.removeprefix("aten::") for name in routed_ops()])
