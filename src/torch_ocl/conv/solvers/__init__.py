@@ -1,0 +1,9 @@
+"""One module for each way to compute a convolution. Solvers see two or three spatial dimensions."""
+
+from torch_ocl.conv.geometry import Geometry
+from torch_ocl.conv.solvers.direct import Direct
+from torch_ocl.tuning.solver import Solver
+
+SOLVERS: list[Solver[Geometry]] = [
+    Direct(),
+]

@@ -1,0 +1,66 @@
+"""The definition, with one work-item for each element written. It serves every dtype and needs no workspace."""
+
+import math
+
+import torch
+
+from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel
+from torch_ocl.tuning.solver import Config, Solver
+
+LAUNCH_SECONDS = 0.1  # well inside a display watchdog's patience, even where the estimate is poor
+GPU_ITEMS_FOR_EACH_UNIT = 512
+
+
+class Direct(Solver[Geometry]):
+    name = "direct"
+
+    def applies(self, p: Builder, problem: Geometry) -> bool:
+        is_emulated = p.settings.emulate_passes and problem.dtype == torch.float32
+        return not is_emulated
+
+    def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
+        return 5e-6 + _seconds(p.device, problem)
+
+    def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
+        problem = problem.with_rank(3)
+        operands = operands.viewed_as(problem)
+        written = operands.written(problem.direction)
+        bias = operands.bias
+        seconds_at_full_width = problem.flops / _flops_per_second(p.device)
+        step = max(_parallel_items(p.device), int(written.numel * LAUNCH_SECONDS / seconds_at_full_width))
+        for first in range(0, written.numel, step):
+            p.launch_each(
+                Kernel("conv/solvers/direct.cl", direction=problem.direction, order=problem.order),
+                min(step, written.numel - first),
+                first=first,
+                input=operands.input,
+                weight=operands.weight,
+                output=operands.output,
+                bias=bias,
+                bias_stride=bias.strides[0] if bias else 0,
+                written_sizes=tuple(map(Divisor, written.sizes)),
+                input_sizes=problem.input,
+                weight_sizes=problem.weight,
+                output_sizes=problem.output,
+                input_strides=operands.input.strides,
+                weight_strides=operands.weight.strides,
+                output_strides=operands.output.strides,
+                filters_in_group=problem.weight[0] // problem.groups,
+                stride=tuple(map(Divisor, problem.stride)),
+                padding=problem.padding,
+                dilation=problem.dilation,
+            )
+
+
+def _flops_per_second(device: Capabilities) -> float:
+    return device.compute_units * device.clock_mhz * 1e6 * (6 if device.is_gpu else 0.3)
+
+
+def _parallel_items(device: Capabilities) -> int:
+    return device.compute_units * (GPU_ITEMS_FOR_EACH_UNIT if device.is_gpu else device.group_size)
+
+
+def _seconds(device: Capabilities, problem: Geometry) -> float:
+    occupancy = min(1, math.prod(problem.written_sizes) / _parallel_items(device))
+    return problem.flops / (_flops_per_second(device) * occupancy)

@@ -1,0 +1,129 @@
+"""Convolution and its gradients. conv/ has the solvers."""
+
+import torch
+
+from torch_ocl.conv.geometry import Direction, Geometry, Operands
+from torch_ocl.conv.planning import convolve
+from torch_ocl.conv.shapes import directed, forward_geometry
+from torch_ocl.kernels.copy import contiguous, zeros
+from torch_ocl.plan import Builder, Declined, Tensor, planner, require
+from torch_ocl.plan.layout import Shape, channels_last_order
+
+_SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
+
+
+@planner("convolution")
+def convolution(
+    p: Builder,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    transposed: bool,
+    output_padding: Shape,
+    groups: int,
+) -> Tensor:
+    geometry = _geometry(p, input, weight, stride, padding, dilation, transposed, output_padding, groups)
+    sizes = geometry.written_sizes
+    require(bias is None or (bias.sizes, bias.dtype) == (sizes[1:2], input.dtype), "the bias does not match")
+    if input.sizes[1] == 0:  # as on the CPU, no channels in gives no channels out
+        return p.empty((sizes[0], 0, *sizes[2:]), input.dtype)
+    if 0 in sizes:
+        return p.empty(sizes, input.dtype)
+    result = p.empty(sizes, input.dtype, geometry.order)
+    input, weight = contiguous(p, input, geometry.order), contiguous(p, weight, geometry.order)
+    _compute(p, geometry, "forward", input, weight, result, bias and contiguous(p, bias))
+    return result
+
+
+@planner("convolution_backward")
+def convolution_backward(
+    p: Builder,
+    grad_output: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    bias_sizes: Shape | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    transposed: bool,
+    output_padding: Shape,
+    groups: int,
+    output_mask: tuple[bool, bool, bool],
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    geometry = _geometry(p, input, weight, stride, padding, dilation, transposed, output_padding, groups)
+    channels = geometry.written_sizes[1]
+    require(grad_output.dtype == input.dtype, "grad_output has another dtype")
+    if input.numel == 0 or weight.numel == 0:
+        shapes = zip(output_mask, (input.sizes, weight.sizes, (channels,)), strict=True)
+        grad_input, grad_weight, grad_bias = (zeros(p, sizes, input.dtype) if want else None for want, sizes in shapes)
+        return grad_input, grad_weight, grad_bias
+    require(grad_output.sizes == geometry.written_sizes, "grad_output has the wrong shape")
+
+    order = geometry.order
+    grad_output = contiguous(p, grad_output, order)
+    grad_input = grad_weight = grad_bias = None
+    if output_mask[0]:
+        grad_input = p.empty(input.sizes, input.dtype, order)
+        _compute(p, geometry, "backward_data", grad_input, contiguous(p, weight, order), grad_output)
+    if output_mask[1]:
+        grad_weight = p.empty(weight.sizes, input.dtype, order)
+        _compute(p, geometry, "backward_weights", contiguous(p, input, order), grad_weight, grad_output)
+    if output_mask[2]:
+        grad_bias = p.empty((channels,), input.dtype)
+        raise Declined("the bias gradient has no kernel")  # SUM
+    return grad_input, grad_weight, grad_bias
+
+
+def _compute(
+    p: Builder,
+    forward: Geometry,
+    direction: Direction,
+    input: Tensor,
+    weight: Tensor,
+    output: Tensor,
+    bias: Tensor | None = None,
+) -> None:
+    """The direction and tensors are named as the caller sees them, transposed or not."""
+    if forward.direction == "backward_data":
+        input, output = output, input
+    convolve(p, directed(forward, direction), Operands(input, weight, output, bias))
+
+
+def _geometry(
+    p: Builder,
+    input: Tensor,
+    weight: Tensor,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    transposed: bool,
+    output_padding: Shape,
+    groups: int,
+) -> Geometry:
+    dtype = input.dtype
+    require(weight.dtype == dtype, "the input and the weight have different dtypes")
+    p.check_dtype(dtype)
+    is_plain = not transposed and set(dilation) == {1}
+    takes_integers = dtype == torch.int64 or (is_plain and dtype in _SMALL_INTEGERS)
+    require(dtype.is_floating_point or takes_integers, "the CPU has no convolution for this dtype")
+    # The CPU has no channels-last kernel for volumes of float64 or integers.
+    has_layouts = input.ndim == 4 or (input.ndim == 5 and dtype.is_floating_point and dtype != torch.float64)
+    channels_last = has_layouts and (_suggests_channels_last(input) or _suggests_channels_last(weight))
+    return forward_geometry(
+        input.sizes, weight.sizes, stride, padding, dilation, transposed, output_padding, groups, dtype, channels_last
+    )
+
+
+def _suggests_channels_last(tensor: Tensor) -> bool:
+    """PyTorch's suggest_memory_format: strides rise in channels-last order, and ambiguous ones count as contiguous."""
+    if tensor.ndim not in (4, 5) or tensor.strides[1] == 0:
+        return False
+    least = 0
+    for dim in reversed(channels_last_order(tensor.ndim)):
+        if tensor.sizes[dim] == 0 or tensor.strides[dim] < least or (dim == 0 and least == tensor.strides[1]):
+            return False
+        least = tensor.strides[dim] * tensor.sizes[dim]
+    return True
