@@ -1,7 +1,8 @@
 """Streams and events. A stream is an in-order OpenCL queue."""
 
+from abc import ABC
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -10,13 +11,16 @@ from torch_ocl.frontend.selection import DeviceLike, current_device, index_of, s
 Stream = torch.Stream
 
 
-class Event(torch.Event):
-    """`torch.Event`, with the arguments of CUDA's."""
+class Event(ABC):  # noqa: B024
+    """Makes a `torch.Event` from the arguments of CUDA's. No subclass would do: `elapsed_time` refuses them."""
 
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Self:
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
         if interprocess:
             raise RuntimeError("ocl events cannot be shared between processes")
-        return super().__new__(cls, "ocl", enable_timing=enable_timing, blocking=blocking)
+        return torch.Event("ocl", enable_timing=enable_timing, blocking=blocking)
+
+
+Event.register(torch.Event)
 
 
 class StreamContext(AbstractContextManager[None]):
