@@ -2,20 +2,13 @@
 
 import subprocess
 import sys
-import warnings
-from contextlib import contextmanager
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_ocl.dispatch.cpu import FallbackWarning
+from torch_ocl import fallback
 
-
-@contextmanager
-def on_device_only():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", FallbackWarning)
-        yield
+on_device_only = fallback.forbid
 
 
 def moved(tensor, device):

@@ -1,12 +1,14 @@
 """Gives PyTorch the device "ocl", which runs on anything with an OpenCL driver."""
 
-from torch_ocl import dispatch
+from torch_ocl import dispatch, fallback
 from torch_ocl.dispatch import registration
+from torch_ocl.fallback import FallbackWarning
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.backend_module import backend_module
 from torch_ocl.runtime import environment
 
-__all__ = ["dispatch"]
+__all__ = ["FallbackWarning", "dispatch", "fallback"]
 
 environment.configure_logging()
 registration.register(device_module, backend_module)
+fallback._read_environment()

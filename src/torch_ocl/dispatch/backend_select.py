@@ -9,11 +9,21 @@ from torch_ocl.dispatch.call import Call, look_up
 from torch_ocl.plan.table import KERNELS, Planner
 
 # As on CUDA, these arguments may be on the CPU.
+_UPLOADED_ARGUMENTS = dict.fromkeys(
+    (
+        f"aten::{name}"
+        for name in (
+            *("index", "_unsafe_index", "index_put", "index_put_", "_unsafe_index_put"),
+            *("_index_put_impl", "_index_put_impl_"),
+        )
+    ),
+    "indices",
+)
+# And these are read there.
 _HOST_ARGUMENTS = {
-    "aten::index": "indices",
-    "aten::index_put": "indices",
-    "aten::index_put_": "indices",
-    "aten::_index_put_impl_": "indices",
+    "aten::_pack_padded_sequence": ("lengths",),
+    "aten::_ctc_loss": ("input_lengths", "target_lengths"),
+    "aten::_ctc_loss_backward": ("input_lengths", "target_lengths"),
 }
 
 
@@ -21,6 +31,8 @@ def route(call: Call) -> Any:
     op, device = call.op, torch.device("ocl", call.device.index)
     if any(isinstance(value, torch.device) for value in call.values):
         return None
+    # Each position of a foreach op's lists is a call of its own, and a copy may cross devices.
+    may_mix = op.base_name.startswith("aten::_foreach_") or op.base_name == "aten::copy"
     found = look_up(KERNELS, op)
     uploads_scalars = bool(found and isinstance(found[1], Planner) and not found[1].host_scalars)
     uploaded = set()
@@ -28,10 +40,13 @@ def route(call: Call) -> Any:
         for tensor in tree_leaves(value):
             if not isinstance(tensor, torch.Tensor) or tensor.device == device:
                 continue
+            if tensor.is_cpu and argument.name in _HOST_ARGUMENTS.get(op.base_name, ()):
+                continue
             is_scalar = tensor.is_cpu and tensor.ndim == 0 and index not in op.written
-            if tensor.is_cpu and _HOST_ARGUMENTS.get(op.base_name) == argument.name or is_scalar and uploads_scalars:
+            is_index = tensor.is_cpu and _UPLOADED_ARGUMENTS.get(op.base_name) == argument.name
+            if is_index or is_scalar and uploads_scalars:
                 uploaded.add(index)
-            elif not is_scalar:
+            elif not is_scalar and not may_mix:
                 raise RuntimeError(
                     f"Expected all tensors to be on the same device, but found at least two devices, {device} and "
                     f"{tensor.device}! (when checking argument {argument.name} of {op.base_name})"

@@ -26,6 +26,8 @@ class Call:
     slots: Slots = field(default_factory=Slots)
     declined: str | None = None  # why a higher key passed the call down
     invalid: str | None = None  # why a planner thinks that the CPU will raise
+    forced: str | None = None  # how the user turned off a key that has an entry for the op
+    build_failed: bool = False
 
     def handled_by(self, handler: Handler) -> Any:
         """The route to a Python function of the op's arguments."""
@@ -34,6 +36,11 @@ class Call:
     @property
     def guards(self) -> list[Any]:
         return [core.ScalarGuard(*guard) for guard in self.slots.guards]
+
+
+def describe_entry(kind: str, function: Callable[..., Any]) -> str:
+    plain = getattr(function, "func", function)  # through a functools.partial
+    return f"{kind} in {plain.__module__}"
 
 
 def look_up(table: Mapping[str, Entry], op: Op) -> tuple[Op, Entry] | None:

@@ -1,25 +1,44 @@
 """The COMPOUND key: an op written in other ops, by us or by PyTorch."""
 
+import threading
 from typing import Any
 
 import torch
 
-from torch_ocl.dispatch.call import Call, look_up
+from torch_ocl.dispatch import cpu
+from torch_ocl.dispatch.call import Call, Handler, describe_entry, look_up
 from torch_ocl.dispatch.routines import routine_handler
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.plan.table import COMPOUNDS
+from torch_ocl.plan.table import COMPOUNDS, Routine
 from torch_ocl.runtime.native import core
 
 _TorchKey = torch._C.DispatchKey
 
+# Their composites end in a placeholder that only raises, so the CPU must get the whole op.
+_DEAD_ENDS = ("aten::convolution", "aten::_convolution", "aten::convolution_backward")
+
+
+class _Decomposing(threading.local):
+    def __init__(self) -> None:
+        self.ops: set[str] = set()
+
+
+_decomposing = _Decomposing()
+
 
 def route(call: Call) -> Any:
-    if call.invalid:
+    if call.invalid is not None or call.build_failed:  # a decomposition would hide a driver's fault
         return None
     if found := look_up(COMPOUNDS, call.op):
-        return call.handled_by(routine_handler(call.op, *found))
+        return call.handled_by(_decomposer(call, *found))
     key = torch_composite(call.op)
     return core.Route.composite(key, call.guards) if key else None
+
+
+def entry(op: Op) -> str | None:
+    if found := look_up(COMPOUNDS, op):
+        return describe_entry("decomposition", found[1].function)
+    return "PyTorch's composite" if torch_composite(op) else None
 
 
 def torch_composite(op: Op) -> Any:
@@ -28,8 +47,28 @@ def torch_composite(op: Op) -> Any:
     def has(key: Any) -> bool:
         return torch._C._dispatch_has_kernel_for_dispatch_key(op.name, key)
 
-    if has(_TorchKey.CompositeExplicitAutograd):
-        return _TorchKey.CompositeExplicitAutograd
+    if op.name in _DEAD_ENDS or op.base_name.endswith("_overrideable"):
+        return None
+    for key in (_TorchKey.CompositeExplicitAutograd, _TorchKey.CompositeImplicitAutograd):
+        if has(key):
+            return key
     if has(_TorchKey.CompositeExplicitAutogradNonFunctional) and not has(_TorchKey.CPU):
         return _TorchKey.CompositeExplicitAutogradNonFunctional
     return None
+
+
+def _decomposer(call: Call, form: Op, decomposition: Routine) -> Handler:
+    op, decompose, cause = call.op, routine_handler(call.op, form, decomposition), cpu.cause_of(call)
+    if cause.kind == "implicit":
+        cause = cause._replace(reason="it has no kernel, and its decomposition leads back to it")
+
+    def run(values: list[Any]) -> Any:
+        if form.name in _decomposing.ops:
+            return cpu.fall_back(op, values, cause)
+        _decomposing.ops.add(form.name)
+        try:
+            return decompose(values)
+        finally:
+            _decomposing.ops.remove(form.name)
+
+    return run

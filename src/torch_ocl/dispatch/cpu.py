@@ -1,36 +1,125 @@
-"""The FALLBACK key: runs an op on the CPU."""
+"""The FALLBACK key: runs an op on the CPU, and says so."""
 
-import warnings
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
+from torch_ocl.dispatch import generators, reports
 from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch.causes import EXPLICIT, Cause
+from torch_ocl.dispatch.keys import Key, active_keys
+from torch_ocl.dispatch.registration import keep_on_cpu
+from torch_ocl.dispatch.reports import FallbackWarning
+from torch_ocl.dispatch.schemas import Op
+from torch_ocl.dispatch.staging import Staging, tensors_in
+from torch_ocl.dispatch.text import describe_tensors
+from torch_ocl.runtime import settings
 
+__all__ = ["FallbackWarning"]
 
-class FallbackWarning(UserWarning):
-    """An op ran on the CPU."""
+_READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
+_RESULTS_KEPT_ON_HOST = {"aten::_pack_padded_sequence": 1}  # as on CUDA
+_CPU = torch.device("cpu")
+_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 
 
 def route(call: Call) -> Any:
-    op, device = call.op, torch.device("ocl", call.device.index)
-    reason = call.declined or call.invalid or "it has no kernel"
+    op, cause, is_invalid = call.op, cause_of(call), call.invalid is not None
+    return call.handled_by(lambda values: fall_back(op, values, cause, is_invalid))
 
-    def to_host(value: Any) -> Any:
-        if isinstance(value, torch.device):
-            return torch.device("cpu")
-        return value.cpu() if isinstance(value, torch.Tensor) else value
 
-    def run(values: list[Any]) -> Any:
-        host_values = tree_map(to_host, values)
-        result = op.call(host_values)
-        warnings.warn(f"{op.name} ran on the CPU: {reason}", FallbackWarning, stacklevel=2)
-        originals = {}
-        for index in op.written:
-            for original, host in zip(tree_leaves(values[index]), tree_leaves(host_values[index]), strict=True):
-                if original is not None:
-                    originals[id(host)] = original.resize_(host.shape).copy_(host)
-        return tree_map_only(torch.Tensor, lambda host: originals.get(id(host), host).to(device), result)
+def cause_of(call: Call) -> Cause:
+    if reason := call.invalid or call.declined:
+        return Cause("explicit", reason)
+    return Cause("forced", call.forced) if call.forced else standing_cause(call.op)
 
-    return call.handled_by(run)
+
+def standing_cause(op: Op) -> Cause:
+    """The cause where no higher key has an entry."""
+    if op.base_name in EXPLICIT:
+        return Cause("explicit", EXPLICIT[op.base_name])
+    return Cause("implicit", "it has no kernel or decomposition")
+
+
+def has_cpu_kernel(op: Op) -> bool:
+    # The composite of an op that is meant for other devices to override only raises.
+    is_placeholder = op.base_name.endswith("_overrideable")
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name, "CPU") and not is_placeholder
+
+
+def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False) -> Any:
+    """Runs a call of the current device on the CPU. One that `is_invalid` is a fallback only if the CPU accepts it."""
+    if not has_cpu_kernel(op):
+        if is_invalid:
+            raise RuntimeError(f"{op.name}: {cause.reason}")
+        raise NotImplementedError(f"{op.name} cannot run on ocl ({cause.reason}) and has no CPU kernel to fall back to")
+    if not is_invalid:
+        _admit(op, values, cause)
+    with plain_ops():
+        torch.accelerator.current_stream().synchronize()  # earlier ops' time is not this one's
+        start = time.perf_counter()
+        device = next((each for each in values if isinstance(each, torch.device)), torch.device("ocl"))
+        staging = stage(op, values)
+        result, changed = _run(op, staging.values, device)
+        if is_invalid:
+            _admit(op, values, cause)
+        _refuse_other_layouts(op, result)
+        for copy in changed:
+            staging.write_back(copy)
+        if device.type == "ocl":
+            result = _upload(op, result, staging, device)
+    reports.record(op.name, cause, time.perf_counter() - start, staging.bytes_moved)
+    return result
+
+
+@contextmanager
+def plain_ops() -> Iterator[None]:
+    """Keeps the user's CPU autocast, function modes and autograd out of our work on the host."""
+    with (
+        torch._C._ExcludeDispatchKeyGuard(_AUTOCAST),
+        torch._C.DisableTorchFunction(),
+        torch._C._AutoDispatchBelowADInplaceOrView(),
+    ):
+        yield
+
+
+def stage(op: Op, values: list[Any]) -> Staging:
+    values = [_CPU if isinstance(each, torch.device) and each.type == "ocl" else each for each in values]
+    return Staging(values, whole_storages=op.base_name in _READ_WHOLE_STORAGES, use_kernels=op.name != "aten::copy_")
+
+
+def _admit(op: Op, values: list[Any], cause: Cause) -> None:
+    if Key.FALLBACK not in active_keys(settings.current()):
+        raise NotImplementedError(f"{op.name} needs the CPU ({cause.reason}), but Key.FALLBACK is excluded")
+    reports.admit(op.name, cause, describe_tensors(values))
+
+
+def _run(op: Op, values: list[Any], device: torch.device) -> tuple[Any, list[torch.Tensor]]:
+    """The op's result, and the arguments that it changed."""
+    changed = tensors_in([values[index] for index in op.mutated])
+    # Another library's schema may leave a mutation out, and we have no list of those.
+    watched = [] if op.name.startswith("aten::") else [(each, _contents(each)) for each in tensors_in(values)]
+    with generators.stand_in(op, values) if device.type == "ocl" else nullcontext(values) as arguments:
+        result = op.call(arguments)
+    changed += [each for each, before in watched if _contents(each) != before]
+    return result, list({id(each): each for each in changed}.values())
+
+
+def _contents(tensor: torch.Tensor) -> bytes:
+    return tensor.resolve_conj().resolve_neg().flatten().contiguous().unsqueeze(1).view(torch.uint8).numpy().tobytes()
+
+
+def _refuse_other_layouts(op: Op, result: Any) -> None:
+    for tensor in tensors_in(result):
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else "sparse"
+            raise keep_on_cpu(op.name, "MKL-DNN" if tensor.is_mkldnn else kind)
+
+
+def _upload(op: Op, result: Any, staging: Staging, device: torch.device) -> Any:
+    kept = result[_RESULTS_KEPT_ON_HOST[op.name]] if op.name in _RESULTS_KEPT_ON_HOST else None
+    return tree_map_only(torch.Tensor, lambda each: each if each is kept else staging.upload(each, device), result)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch.call import Call, look_up
+from torch_ocl.dispatch.call import Call, describe_entry, look_up
 from torch_ocl.dispatch.routines import routine_handler
 from torch_ocl.dispatch.schemas import Op, holds_scalars
 from torch_ocl.kernels.copy import copy
@@ -15,6 +15,7 @@ from torch_ocl.plan.table import KERNELS, Planner, Routine
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.native import core
+from torch_ocl.runtime.programs import BuildError
 
 _NOT_FOR_PLANNERS = ("layout", "device", "pin_memory", "generator")
 
@@ -23,16 +24,26 @@ def route(call: Call) -> Any:
     found = look_up(KERNELS, call.op)
     if not found:
         return None
-    form, entry = found
-    if isinstance(entry, Routine):
-        return call.handled_by(routine_handler(call.op, form, entry))
+    if any(isinstance(value, torch.device) and value.type != "ocl" for value in call.values):
+        call.declined = "its result belongs on another device"
+        return None
+    form, implementation = found
+    if isinstance(implementation, Routine):
+        return call.handled_by(routine_handler(call.op, form, implementation))
     try:
-        return _plan(call, form, entry)
+        return _plan(call, form, implementation)
     except Declined as reason:
         call.declined = str(reason)
     except Invalid as cause:
         call.invalid = str(cause)
+    except BuildError as error:
+        call.declined, call.build_failed = str(error), True
     return None
+
+
+def entry(op: Op) -> str | None:
+    found = look_up(KERNELS, op)
+    return found and describe_entry("routine" if isinstance(found[1], Routine) else "planner", found[1].function)
 
 
 def _plan(call: Call, form: Op, planner: Planner) -> Any:
@@ -40,6 +51,8 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
     specs = [
         call.slots.describe(value, holds_scalars(each)) for each, value in zip(op.arguments, call.values, strict=True)
     ]
+    if any(tensor.device != torch.device("ocl", call.device.index) for tensor in call.slots.tensors):
+        raise Declined("an argument is on another device")
     p = call.device.builder()
     p.destinations = _flatten([specs[index] for index in op.destinations])
     require(not any(isinstance(each, Scalar) for each in p.destinations), "a destination is on the CPU")

@@ -1,5 +1,6 @@
 """Every registration with PyTorch."""
 
+import functools
 import sys
 from types import ModuleType
 from typing import Any
@@ -18,8 +19,12 @@ _OUTSIDE_KEY_SET = frozenset(
         *("unsafe_split", "unsafe_split_with_sizes", "lift", "_lazy_clone", "is_same_size"),
         *("copy_", "_to_copy", "clone", "_copy_from", "_copy_from_and_resize", "_local_scalar_dense"),
         *("is_pinned", "_pin_memory", "record_stream", "_has_same_storage_numel", "_new_zeros_with_same_feature_meta"),
+        *("dense_dim", "sparse_dim", "is_coalesced", "_assert_tensor_metadata"),
     )
 )
+_OTHER_LAYOUTS = {"SparsePrivateUse1": "sparse", "SparseCsrPrivateUse1": "sparse", "QuantizedPrivateUse1": "quantized"}
+
+_catch_alls = torch.library.Library("_", "IMPL")  # its registrations last as long as it does
 
 
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
@@ -30,18 +35,35 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     core.register_native_ops()
     core.register_routed_ops([name.removeprefix("aten::") for name in routed_ops()])
+    for key, kind in _OTHER_LAYOUTS.items():
+        _catch_alls.fallback(functools.partial(_refuse_layout, kind), key)
+    _print_from_the_host()
 
 
 def routed_ops() -> list[str]:
     """The aten overloads that get our kernel by name.
 
     A catch-all alone would lose to PyTorch's explicit composites. An implicit composite is left alone, because
-    overriding it loses its gradient.
+    overriding it loses its gradient, unless the CPU overrides it too: then it has a derivative formula of its own.
     """
     having = torch._C._dispatch_get_registrations_for_dispatch_key
-    names = {*having("CPU"), *having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
-    names -= set(having("CompositeImplicitAutograd"))
+    composites = {*having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
+    names = composites - set(having("CompositeImplicitAutograd")) | set(having("CPU"))
     return sorted(name for name in names if name.startswith("aten::") and not is_outside_key_set(name))
+
+
+def is_routed(name: str) -> bool:
+    """Whether calls of an overload reach the key set, by name or through the catch-all."""
+
+    def has(*keys: str) -> bool:
+        return any(torch._C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
+
+    is_composite = has("CompositeImplicitAutograd")
+    if name.startswith("aten::"):
+        return not is_outside_key_set(name) and (has("CPU") or not is_composite)
+    return not is_composite and not has(
+        "PrivateUse1", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"
+    )
 
 
 def is_outside_key_set(name: str) -> bool:
@@ -52,6 +74,24 @@ def is_outside_key_set(name: str) -> bool:
         return torch.Tag.inplace_view in torch._C._get_operation_overload(base_name, overload)[2]
     returns = torch._C._get_schema(base_name, overload).returns
     return any(each.alias_info and not each.alias_info.is_write for each in returns)
+
+
+def keep_on_cpu(op: str, kind: str) -> NotImplementedError:
+    return NotImplementedError(f"{op} needs a {kind} tensor on ocl, which holds only dense ones. Keep it on the CPU.")
+
+
+def _refuse_layout(kind: str, op: torch._ops.OpOverload, /, *_: Any, **__: Any) -> None:
+    raise keep_on_cpu(op.name(), kind)
+
+
+def _print_from_the_host() -> None:
+    """PyTorch picks a number format with a dozen ops in float64, which would build kernels or fall back."""
+    choose_format = torch._tensor_str._Formatter.__init__
+
+    def choose_on_host(formatter: Any, shown: torch.Tensor) -> None:
+        choose_format(formatter, shown.cpu() if shown.device.type == "ocl" else shown)
+
+    torch._tensor_str._Formatter.__init__ = choose_on_host  # type: ignore[method-assign, assignment]
 
 
 def _resolve(*call: Any) -> Any:

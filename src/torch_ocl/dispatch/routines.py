@@ -1,18 +1,33 @@
 """Runs a Python function of real tensors as an op, in any of the op's forms."""
 
+import warnings
 from typing import Any
 
 import torch
 
+from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Handler
+from torch_ocl.dispatch.causes import Cause
 from torch_ocl.dispatch.schemas import Op
+from torch_ocl.plan import Declined, Invalid
 from torch_ocl.plan.table import Routine
+from torch_ocl.runtime.programs import BuildError
 
 
 def routine_handler(op: Op, form: Op, routine: Routine) -> Handler:
+    """A routine that raises what a planner may raise, before it changes an argument, goes to the CPU."""
+
     def run(values: list[Any]) -> Any:
         positional, keywords = form.bind(values, op)
-        returned = routine.function(*positional, **keywords)
+        try:
+            returned = routine.function(*positional, **keywords)
+        except (Declined, Invalid, BuildError) as refusal:
+            cause, is_invalid = Cause("explicit", str(refusal)), isinstance(refusal, Invalid)
+        else:
+            return deliver(values, returned)
+        return cpu.fall_back(op, values, cause, is_invalid)
+
+    def deliver(values: list[Any], returned: Any) -> Any:
         if form is op:
             return returned
         destinations = [values[index] for index in op.destinations]
@@ -24,6 +39,8 @@ def routine_handler(op: Op, form: Op, routine: Routine) -> Handler:
 
 
 def _deliver(op: Op, destination: Any, result: Any) -> None:
+    if result is None or result is destination:
+        return
     if isinstance(destination, list):
         for each, item in zip(destination, result, strict=True):
             _deliver(op, each, item)
@@ -34,6 +51,12 @@ def _deliver(op: Op, destination: Any, result: Any) -> None:
         if op.is_in_place:
             raise RuntimeError(
                 f"output with shape {list(destination.shape)} doesn't match the broadcast shape {list(result.shape)}"
+            )
+        if destination.numel():
+            warnings.warn(
+                f"An output with one or more elements was resized since it had shape {list(destination.shape)}, "
+                f"which does not match the required output shape {list(result.shape)}.",
+                stacklevel=1,
             )
         destination.resize_(result.shape)
     destination.copy_(result)

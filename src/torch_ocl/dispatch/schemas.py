@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,11 @@ import torch
 from torch_ocl.runtime.native import core
 
 TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+
+# Arguments that an op changes though its schema does not say so.
+_UNDECLARED_MUTATIONS = dict.fromkeys(
+    ("aten::native_batch_norm", "aten::batch_norm_update_stats"), ("running_mean", "running_var")
+)
 
 
 class Op:
@@ -24,6 +29,24 @@ class Op:
         ]
         self.outs = [index for index in self.written if self.arguments[index].kwarg_only]
         self.is_in_place = schema.name.endswith("_") and not schema.name.endswith("__") and 0 in self.written
+
+    @functools.cached_property
+    def mutated(self) -> list[int]:
+        undeclared = _UNDECLARED_MUTATIONS.get(self.base_name, ())
+        return self.written + [index for index, each in enumerate(self.arguments) if each.name in undeclared]
+
+    @functools.cached_property
+    def generator(self) -> int | None:
+        return next((index for index, each in enumerate(self.arguments) if "Generator" in str(each.type)), None)
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        tags = torch._C._get_operation_overload(self.base_name, self.schema.overload_name)[2]
+        return self.generator is not None or torch.Tag.nondeterministic_seeded in tags
+
+    def is_named_in(self, names: Collection[str]) -> bool:
+        """By its own name or its functional form's, with or without the overload."""
+        return any(form and (form.name in names or form.base_name in names) for form in (self, self.functional))
 
     @property
     def destinations(self) -> list[int]:

@@ -1,0 +1,32 @@
+"""Why an op runs on the CPU, with the one list of ops that we chose to leave there."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["explicit", "implicit", "forced"]
+
+MEANINGS: dict[Kind, str] = {
+    "explicit": "torch-ocl chose the CPU",
+    "implicit": "nothing implements it for ocl",
+    "forced": "you asked for the CPU",
+}
+
+
+class Cause(NamedTuple):
+    kind: Kind
+    reason: str
+
+
+_CHOSEN = {
+    "dense factorisations and their solvers use the CPU's LAPACK": """
+        _linalg_det _linalg_eigh _linalg_eigvals _linalg_slogdet _linalg_solve_ex _linalg_svd _cholesky_solve_helper
+        cholesky cholesky_inverse geqrf linalg_cholesky_ex linalg_eig linalg_eigvals linalg_householder_product
+        linalg_inv_ex linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_lu linalg_lu_factor_ex linalg_lu_solve
+        linalg_matrix_exp linalg_qr linalg_solve_triangular lu_unpack ormqr triangular_solve
+    """,
+    "Fourier transforms work on complex numbers, which have no kernels": "_fft_c2c _fft_c2r _fft_r2c",
+    "PyTorch has it only for the CPU, on CUDA too": """
+        histogram _histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors
+    """,
+}
+
+EXPLICIT = {f"aten::{name}": reason for reason, names in _CHOSEN.items() for name in names.split()}

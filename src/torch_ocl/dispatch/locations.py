@@ -1,0 +1,59 @@
+"""Finds the line of the user's program that an op was called from."""
+
+import functools
+import site
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+
+_OUR_FOLDERS = (Path(torch.__file__).parent, Path(__file__).parents[1])
+_USER, _LIBRARY, _FRAMEWORK = range(3)
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+    module: str
+    node: str | None = None  # in a backward pass, whose call `file` and `line` then name
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f" ({self.node})" if self.node else "")
+
+
+def user_location() -> Location:
+    """The innermost frame outside installed packages, or else the innermost outside PyTorch."""
+    node = torch._C._current_autograd_node()
+    frames = list(_stack(sys._getframe()))
+    if node is not None:
+        frames += _backward_caller()
+    frame = min(frames, key=lambda each: _distance(each.f_code.co_filename))
+    module = frame.f_globals.get("__name__", "")
+    return Location(frame.f_code.co_filename, frame.f_lineno, module, None if node is None else node.name())
+
+
+def _backward_caller() -> list[FrameType]:
+    """Backward runs on autograd's thread, while the thread that called it waits in the engine."""
+    for frame in sys._current_frames().values():
+        if frame.f_code.co_name == "_engine_run_backward":
+            return list(_stack(frame))
+    return []
+
+
+def _stack(innermost: FrameType) -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(innermost))
+
+
+@functools.lru_cache(maxsize=1024)
+def _distance(file: str) -> int:
+    path = Path(file)
+    if file.startswith("<frozen") or any(map(path.is_relative_to, _OUR_FOLDERS)):
+        return _FRAMEWORK
+    if any(map(path.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()])):
+        return _LIBRARY
+    return _FRAMEWORK if any(path.is_relative_to(sysconfig.get_path(each)) for each in ("stdlib", "scripts")) else _USER

@@ -1,0 +1,45 @@
+"""Op names as users write them: "add", "aten::add" or "aten::add.Tensor"."""
+
+import difflib
+
+import torch
+
+from torch_ocl.dispatch.registration import is_routed
+
+OpName = str | torch._ops.OpOverload | torch._ops.OpOverloadPacket
+
+
+def qualify(op: OpName) -> str:
+    if isinstance(op, torch._ops.OpOverload):
+        return op.name()
+    if isinstance(op, torch._ops.OpOverloadPacket):
+        return op._qualified_op_name
+    if not isinstance(op, str):
+        raise TypeError(f"Expected an op's name, such as 'aten::addmm', or one of torch.ops, but got {op!r}")
+    name = op.strip().removesuffix(".default")
+    return name if "::" in name else f"aten::{name.removeprefix('aten.')}"
+
+
+def overloads(op: OpName) -> list[str]:
+    """The overloads that a name stands for. An unknown name is refused with its near matches."""
+    name, known = qualify(op), torch._C._dispatch_get_all_op_names()
+    if found := sorted(each for each in known if name in (each, each.partition(".")[0])):
+        return found
+    candidates = {each if "." in name else each.partition(".")[0] for each in known}
+    by_short_name = {each.removeprefix("aten::"): each for each in candidates}
+    near = [by_short_name[each] for each in difflib.get_close_matches(name.removeprefix("aten::"), by_short_name)]
+    hint = f"Did you mean {' or '.join(near)}?" if near else "`torch-ocl ops` lists them."
+    raise ValueError(f"There is no op named {name!r}. {hint}")
+
+
+def forcible(op: OpName) -> str:
+    """The qualified name, if forcing it can have any effect."""
+    # An op that PyTorch splits up may still have a routed out= form, which ordinary calls never reach.
+    found = overloads(op)
+    ordinary = [each for each in found if not each.endswith("out")] or found
+    if not any(map(is_routed, ordinary)):
+        raise ValueError(
+            f"{qualify(op)} cannot be forced onto the CPU: it is a view or a copy, or PyTorch splits it into other "
+            "ops before it reaches the device. `torch-ocl run --profile` names the ops that do."
+        )
+    return qualify(op)
