@@ -1,4 +1,7 @@
-{# A GPU's work-item takes one vector. A CPU's takes a chunk, row by row. #}
+{# A GPU's work-item takes `width` elements. A CPU's takes a chunk, row by row, `lanes` elements at a time. #}
+{% from "kernels/batch.cl" import batchable_kernel with context %}
+typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
+#define REAL(literal) literal{{ "##f" if compute | c_type != "double" else "" }}
 {% for file in includes %}{% include file %}{% endfor %}
 {% set tensors = accesses | rejectattr("inner", "eq", "number") | list %}
 
@@ -9,20 +12,39 @@
 {%- else %}({{ target }})({{ value }}){% endif %}
 {%- endmacro %}
 
-{% macro stored(access) %}{{ (program.parameters | selectattr("name", "eq", access.name ~ "_data") | first).dtype[varargs[0]] }}{% endmacro %}
+{% macro stored(access, field) -%}
+{{ (program.parameters | selectattr("name", "eq", access.name ~ "_data") | first).dtype[field] }}
+{%- endmacro %}
+
+{% macro rounded(access, value, n=1) -%}
+{{ "decode_{0}_{1}(encode_{0}_{1}({2}))".format(access.rounding, n, value) if access.rounding else value }}
+{%- endmacro %}
 
 {% macro offset(access, column) -%}
-{{ access.name }}_row{% if access.inner == "dense" %} + {{ column }}{% elif access.inner == "strided" %} + ({{ column }}) * {{ access.name }}_strides[{{ sizes.length - 1 }}]{% endif %}
+{{ access.name }}_row
+{%- if access.inner == "dense" %} + {{ column }}
+{%- elif access.inner == "strided" %} + ({{ column }}) * {{ access.name }}_strides[{{ ndim - 1 }}]{% endif %}
+{%- endmacro %}
+
+{# An input's value at one column, or in one lane of the vector that holds it. #}
+{% macro input(access, column, lane=none) -%}
+{% if access.inner == "number" %}
+{{ rounded(access, access.name ~ "_number") }}
+{%- else %}
+{% set in_vector = "LANE({0}_data_t, {0}_vector, {1})".format(access.name, lane) %}
+{% set value = in_vector if lane and access.inner == "dense" else "LOAD(%s_data, %s)" % (access.name, offset(access, column)) %}
+{{ rounded(access, cast(value, stored(access, "value"), access.dtype | c_type, access.dtype | string == "torch.bool")) }}
+{%- endif %}
 {%- endmacro %}
 
 {# Finds `column`, and where each tensor's row starts. #}
 {% macro locate(element) %}
   index_t rest = {{ element }};
-  const index_t column = {{ "DIVMOD(rest, sizes[%d])" % (sizes.length - 1) if sizes.length > 1 else "rest" }};
+  const index_t column = {{ "DIVMOD(rest, inner_sizes[%d])" % (ndim - 2) if ndim > 1 else "rest" }};
   index_t {% for access in tensors %}{{ access.name }}_row = 0{{ ";" if loop.last else "," }} {% endfor +%}
-  {% for dim in range(sizes.length - 1) | reverse %}
+  {% for dim in range(ndim - 1) | reverse %}
   {
-    const index_t coordinate = {{ "DIVMOD(rest, sizes[%d])" % dim if dim else "rest" }};
+    const index_t coordinate = {{ "DIVMOD(rest, inner_sizes[%d])" % (dim - 1) if dim else "rest" }};
     {% for access in tensors %}
     {{ access.name }}_row += coordinate * {{ access.name }}_strides[{{ dim }}];
     {% endfor %}
@@ -33,22 +55,17 @@
 {# One element. With `lane`, dense operands live in vectors that the caller loads and stores. #}
 {% macro element(column, lane=none) %}
   {
-    typedef {{ compute | c_type }} T;
     {% for access in accesses %}
-    {% set type = access.dtype | c_type %}
     {% if access.is_output %}
-    {{ type }} {{ access.name }};
-    {% elif access.inner == "number" %}
-    const {{ type }} {{ access.name }} = {{ access.name }}_number;
+    {{ access.dtype | c_type }} {{ access.name }};
     {% else %}
-    {% set value = "LANE(%s_data_t, %s_vector, %s)" % (access.name, access.name, lane) if lane and access.inner == "dense" else "LOAD(%s_data, %s)" % (access.name, offset(access, column)) %}
-    const {{ type }} {{ access.name }} = {{ cast(value, stored(access, "value"), type, access.dtype | string == "torch.bool") }};
+    const {{ access.dtype | c_type }} {{ access.name }} = {{ input(access, column, lane) }};
     {% endif %}
     {% endfor %}
     {{ code }}
     {% for access in accesses if access.is_output %}
     {% set value = cast(access.name, access.dtype | c_type, stored(access, "value"), stored(access, "name") == "bool8") %}
-    {% if lane and access.inner == "dense" %}
+    {% if lane %}
     LANE({{ access.name }}_data_t, {{ access.name }}_vector, {{ lane }}) = {{ value }};
     {% else %}
     STORE({{ access.name }}_data, {{ offset(access, column) }}, {{ value }});
@@ -57,53 +74,84 @@
   }
 {% endmacro %}
 
-{% call kernel() %}
-  const long first = (long)get_global_id(0) * {{ chunk }};
-  if (first >= count) return;
-{% if not device.is_gpu %}
-  const index_t end = min((long)count, first + {{ chunk }});
-  for (index_t next = first; next < end;) {
-    {{ locate("next") }}
-    const index_t row_end = min(sizes[{{ sizes.length - 1 }}].value, column + (end - next));
-    long at = column;
-    {% if width > 1 %}
-    for (; at + {{ width }} <= row_end; at += {{ width }}) {
-      typedef float{{ width }} T;
-      {% for access in accesses %}
-      {% if access.is_output %}
-      T {{ access.name }};
-      {% elif access.inner == "dense" %}
-      const T {{ access.name }} = LOADN({{ width }}, {{ access.name }}_data, {{ offset(access, "at") }});
-      {% else %}
-      const T {{ access.name }} = {{ access.name ~ "_number" if access.inner == "number" else "LOAD(%s_data, %s_row)" % (access.name, access.name) }};
-      {% endif %}
-      {% endfor %}
-      {{ code }}
-      {% for access in accesses if access.is_output %}
-      STOREN({{ width }}, {{ access.name }}_data, {{ offset(access, "at") }}, {{ access.name }});
+{# The rest of a row on a CPU. In its last vector, spare lanes repeat the last element and are not stored. #}
+{% macro row_of_vectors() %}
+  {% for access in accesses if not access.is_output and access.inner in ("number", "broadcast") %}
+  const T {{ access.name }} = {{ input(access, "0") }};
+  {% endfor %}
+  for (long at = column; at < row_end; at += {{ lanes }}) {
+    const bool is_full = at + {{ lanes }} <= row_end;
+    {% for access in tensors %}
+    {% set data = access.name ~ "_data" %}
+    {% if access.is_output %}
+    T {{ access.name }};
+    {% elif access.inner != "broadcast" %}
+    VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_bits;
+    if (is_full && {{ (access.inner == "dense") | int }}) {
+      {{ access.name }}_bits = READ({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }});
+    } else {
+      {% for lane in range(lanes) %}
+      {{ access.name }}_bits.s{{ lane }} = {{ data }}[{{ offset(access, "(at + %d < row_end ? at + %d : row_end - 1)" % (lane, lane)) }}];
       {% endfor %}
     }
+    const T {{ access.name }} = {{ rounded(access, "convert_float{0}(DECODE({0}, {1})({2}_bits))".format(lanes, data, access.name), lanes) }};
     {% endif %}
-    for (; at < row_end; at++) {{ element("at") }}
+    {% endfor %}
+    {{ code }}
+    {% for access in accesses if access.is_output %}
+    {% set data = access.name ~ "_data" %}
+    {% set value = "-(%s != 0)" % access.name if stored(access, "name") == "bool8" else access.name %}
+    const VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_bits = ENCODE({{ lanes }}, {{ data }})(CONVERT({{ data }}_t, {{ lanes }})({{ value }}));
+    if (is_full && {{ (access.inner == "dense") | int }}) {
+      WRITE({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }}, {{ access.name }}_bits);
+    } else {
+      {% for lane in range(lanes) %}
+      if (at + {{ lane }} < row_end) {{ data }}[{{ offset(access, "at + %d" % lane) }}] = {{ access.name }}_bits.s{{ lane }};
+      {% endfor %}
+    }
+    {% endfor %}
+  }
+{% endmacro %}
+
+{% call batchable_kernel() %}
+  const long first = ((long)group * {{ local_size[0] }} + get_local_id(0)) * {{ chunk }};
+  if (first >= count) return;
+  {{ setup }}
+{% if not device.is_gpu %}
+  const index_t chunk_end = first + {{ chunk }} < count ? first + {{ chunk }} : count;
+  for (index_t next = first; next < chunk_end;) {
+    {{ locate("next") }}
+    const index_t row_end = {{ "min(inner_sizes[%d].value, column + (chunk_end - next))" % (ndim - 2) if ndim > 1 else "chunk_end" }};
     next += row_end - column;
+    {% if lanes > 1 %}
+    {{ row_of_vectors() }}
+    {% else %}
+    for (long at = column; at < row_end; at++) {{ element("at") }}
+    {% endif %}
   }
 {% elif width == 1 %}
   {{ locate("first") }}
   {{ element("column") }}
 {% else %}
-  {{ locate("first") }}
-  {% if sizes.length == 1 %}
+  {% if ndim == 1 or straddles %}
   if (first + {{ width }} > count) {
-    for (index_t at = column; at < count; at++) {{ element("at") }}
+    _Pragma("unroll 1") for (index_t next = first; next < count; next++) {
+      {{ locate("next") }}
+      {{ element("column") }}
+    }
     return;
   }
   {% endif %}
+  {{ locate("first") }}
   {% for access in tensors if access.inner == "dense" %}
   VECTOR({{ access.name }}_data_t, {{ width }}) {{ access.name }}_vector
     {%- if not access.is_output %} = LOADN({{ width }}, {{ access.name }}_data, {{ offset(access, "column") }}){% endif %};
   {% endfor %}
-  UNROLL for (int lane = 0; lane < {{ width }}; lane++) {{ element("column + lane", "lane") }}
-  {% for access in tensors if access.inner == "dense" and access.is_output %}
+  UNROLL for (int lane = 0; lane < {{ width }}; lane++) {
+    {{ locate("first + lane") if straddles else "" }}
+    {{ element("column" if straddles else "column + lane", "lane") }}
+  }
+  {% for access in tensors if access.is_output %}
   STOREN({{ width }}, {{ access.name }}_data, {{ offset(access, "column") }}, {{ access.name }}_vector);
   {% endfor %}
 {% endif %}

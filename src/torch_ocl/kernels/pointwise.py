@@ -1,19 +1,20 @@
 """The pointwise skeleton: C statements applied to each element, for any strides and broadcasting."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from torch_ocl.plan import Builder, Divisor, Kernel, Number, Scalar, Tensor
-from torch_ocl.plan.dtypes import compute_dtype
-from torch_ocl.plan.layout import Shape, ceil_div, coalesce, round_up
+from torch_ocl.plan.dtypes import c_type, compute_dtype
+from torch_ocl.plan.layout import Shape, ceil_div, coalesce, dense_strides, round_up
 
 Operand = Tensor | Scalar | float
+Inner = Literal["dense", "broadcast", "strided", "number"]
 
-CPU_CHUNK = 8192  # elements for each work-item
+CPU_CHUNK = 16384  # elements for each work-item
+CPU_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Access:
     name: str
     is_output: bool
     dtype: torch.dtype  # as the statements see it
-    inner: str  # along the innermost dimension: dense, broadcast or strided; or a number, the same everywhere
+    inner: Inner  # along the innermost dimension; a number is the same everywhere
+    rounding: str  # the 16-bit format that an input passes through, if any
 
 
 def map_elements(
@@ -36,13 +38,20 @@ def map_elements(
     own_type: Collection[str] = (),
     includes: tuple[str, ...] = (),
     vectors: bool = False,
+    rounds_inputs: bool = False,
+    setup: str = "",
     **arguments: Any,
 ) -> None:
     """Runs `code`, such as "out = a + b;", with each operand as a variable of type T: `compute`'s value type.
 
-    Inputs broadcast to the outputs' sizes. Operands named in `own_type` keep their own value type. `includes` are
-    templates of helper functions. `vectors` promises that the code is also right where T is a float vector, as a
-    CPU wants it. `arguments` reach the kernel as they are, such as a Failure.
+    Inputs broadcast to the outputs' sizes. REAL(0.5) is a literal of T's precision.
+
+    own_type: operands that keep their own value type.
+    includes: templates of helper functions, which may use T.
+    vectors: promises that the code is also right where T is a float vector, as a CPU wants it.
+    rounds_inputs: where `compute` has 16 bits, inputs of other dtypes are rounded to it first.
+    setup: statements that each work-item runs once, before its elements.
+    arguments: reach the kernel as they are, such as a Failure.
     """
     p.check_dtype(compute)
     first = next(iter(outputs.values()))
@@ -51,57 +60,86 @@ def map_elements(
     operands = {**outputs, **inputs}
     tensors = {name: value.expand(first.sizes) for name, value in operands.items() if isinstance(value, Tensor)}
     sizes, strides = _iteration_space(first, tensors)
+    inners: dict[str, Inner] = {name: _inner(steps[-1]) for name, steps in strides.items()}
 
+    if p.device.is_gpu:
+        width, inners = _gpu_vectors(sizes, strides, tensors, inners, outputs)
+        chunk, local, lanes = width, p.device.group_size, 1
+    else:
+        stores_floats = all(each.dtype.is_floating_point or each.dtype == torch.bool for each in outputs.values())
+        is_vector = vectors and not own_type and stores_floats and compute_dtype(compute) == torch.float32
+        width = lanes = CPU_LANES if is_vector else 1
+        chunk, local = CPU_CHUNK, 1
+
+    may_round = (
+        rounds_inputs and compute != compute_dtype(compute) and any(t.dtype == compute for t in tensors.values())
+    )
     accesses = []
     for name, value in operands.items():
         dtype = compute_dtype(value.dtype if name in own_type and isinstance(value, Tensor | Scalar) else compute)
-        if name in tensors:
-            inner = {1: "dense", 0: "broadcast"}.get(strides[name][-1], "strided")
-            arguments |= {f"{name}_data": tensors[name], f"{name}_strides": strides[name]}
+        if isinstance(value, Tensor):
+            arguments[f"{name}_data"] = tensors[name]
+            if len(sizes) > 1 or inners[name] == "strided":
+                arguments[f"{name}_strides"] = strides[name]
         else:
-            assert not isinstance(value, Tensor)
-            inner = "number"
             arguments[f"{name}_number"] = Number(value, dtype)
-        accesses.append(Access(name, name in outputs, dtype, inner))
+        rounds = may_round and not (isinstance(value, Tensor) and value.dtype == compute)
+        rounding = c_type(compute).name if rounds else ""
+        accesses.append(Access(name, name in outputs, dtype, inners.get(name, "number"), rounding))
 
-    if p.device.is_gpu:
-        width = _gpu_width(sizes, strides, tensors)
-        chunk, local = width, p.device.group_size
-    else:
-        is_plain = not own_type and all(access.inner != "strided" for access in accesses)
-        all_floats = all(compute_dtype(tensor.dtype) == torch.float32 for tensor in tensors.values())
-        width = 8 if vectors and is_plain and all_floats and compute_dtype(compute) == torch.float32 else 1
-        chunk, local = CPU_CHUNK, 1
-    # A CPU's chunks run on across rows. A GPU's vectors never straddle one.
-    count = math.prod(sizes)
     kernel = Kernel(
         "kernels/pointwise.cl",
         code=code,
+        setup=setup,
         compute=compute_dtype(compute),
         accesses=tuple(accesses),
         includes=includes,
+        ndim=len(sizes),
         width=width,
+        lanes=lanes,
         chunk=chunk,
+        straddles=p.device.is_gpu and len(sizes) > 1 and sizes[-1] % width != 0,
     )
-    groups = ceil_div(count, chunk * local)
-    p.launch(kernel, [groups], [local], count=count, sizes=tuple(map(Divisor, sizes)), **arguments)
+    inner_sizes = tuple(map(Divisor, sizes[1:])) or None
+    groups = ceil_div(first.numel, chunk * local)
+    p.launch(kernel, [groups], [local], count=first.numel, inner_sizes=inner_sizes, **arguments)
 
 
 def _iteration_space(first: Tensor, tensors: Mapping[str, Tensor]) -> tuple[Shape, dict[str, Shape]]:
     """The fewest dimensions, in the first output's memory order. Beyond two they come in pairs, for fewer programs."""
-    ordered = [tensor.permute(first.order) for tensor in tensors.values()]
-    sizes, strides = coalesce(ordered[0].sizes, *(tensor.strides for tensor in ordered))
+    order = first.order
+    layouts = ([tensor.strides[dim] for dim in order] for tensor in tensors.values())
+    sizes, strides = coalesce([first.sizes[dim] for dim in order], *layouts)
     padding = round_up(len(sizes), 2) - len(sizes) if len(sizes) > 1 else 0
     return (1,) * padding + sizes, {name: (0,) * padding + each for name, each in zip(tensors, strides, strict=True)}
 
 
-def _gpu_width(sizes: Shape, strides: Mapping[str, Shape], tensors: Mapping[str, Tensor]) -> int:
-    """Elements for each work-item: 16 bytes of the widest operand, if every dense operand's vectors are aligned."""
-    width = min(8, 16 // max(tensor.dtype.itemsize for tensor in tensors.values()))
-    if len(sizes) > 1 and sizes[-1] % width:
-        return 1
-    for name, tensor in tensors.items():
-        is_aligned = tensor.alignment % (width * tensor.dtype.itemsize) == 0
-        if strides[name][-1] == 1 and not (is_aligned and all(step % width == 0 for step in strides[name][:-1])):
-            return 1
-    return width
+def _inner(stride: int) -> Inner:
+    return "dense" if stride == 1 else "strided" if stride else "broadcast"
+
+
+def _gpu_vectors(
+    sizes: Shape,
+    strides: Mapping[str, Shape],
+    tensors: Mapping[str, Tensor],
+    inners: dict[str, Inner],
+    outputs: Collection[str],
+) -> tuple[int, dict[str, Inner]]:
+    """Elements for each work-item, 16 bytes of the widest operand. Only operands with aligned vectors stay dense."""
+    widest = max((tensors[name].dtype.itemsize for name, inner in inners.items() if inner == "dense"), default=16)
+    width = min(8, 16 // widest)
+
+    def has_vectors(name: str) -> bool:
+        if tensors[name].alignment % (width * tensors[name].dtype.itemsize):
+            return False
+        if sizes[-1] % width == 0:
+            return all(step % width == 0 for step in strides[name][:-1])
+        # Vectors straddle rows, so the rows must follow each other.
+        steps = zip(sizes, strides[name], dense_strides(sizes), strict=True)
+        return all(size == 1 or step == dense for size, step, dense in steps)
+
+    if not all(inners[name] == "dense" and has_vectors(name) for name in outputs):
+        return 1, inners
+    return width, {
+        name: "strided" if inner == "dense" and not has_vectors(name) else inner for name, inner in inners.items()
+    }

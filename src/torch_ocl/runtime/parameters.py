@@ -46,7 +46,7 @@ class Packer:
 
     @classmethod
     def pack(cls, launch: Launch, op: str) -> "Packer":
-        packer = cls(op, max(map(_magnitude, launch.arguments.values()), default=0) >= NARROW_INDEX_LIMIT)
+        packer = cls(op, max(map(magnitude, launch.arguments.values()), default=0) >= NARROW_INDEX_LIMIT)
         for name, value in launch.arguments.items():
             packer.parameters.append(packer._add(name, value))
         packer._put("q", 0)  # so that the struct is never empty, and its size needs no rounding
@@ -122,7 +122,7 @@ class Packer:
         self._put("I", 0 if self.is_wide else (((1 << shift) - value) << 32) // value + 1, shift)
 
 
-def _magnitude(value: Any) -> int:
+def magnitude(value: Any) -> int:
     match value:
         case Tensor():
             return max(value.span, value.numel)
@@ -131,7 +131,7 @@ def _magnitude(value: Any) -> int:
         case int():
             return abs(value)
         case tuple() | list():
-            return max(map(_magnitude, value), default=0)
+            return max(map(magnitude, value), default=0)
     return 0
 
 

@@ -1,0 +1,81 @@
+"""Joins many launches of one program into a few, as `cat` and the multi-tensor ops need."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch_ocl.plan import Builder, Divisor, Kernel, Launch, Number, Scalar, Tensor
+from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT, magnitude
+
+# A program takes a fixed number of jobs, and spare ones get no work. Each costs the host the binding of its buffers.
+FEW_JOBS, MOST_JOBS = 4, 32
+
+
+@contextmanager
+def batched(p: Builder) -> Iterator[None]:
+    """Joins the block's launches, which must be `batchable_kernel`s and must not depend on each other."""
+    start = len(p.launches)
+    yield
+    alike = defaultdict(list)
+    for launch in p.launches[start:]:
+        alike[_program(launch)].append(launch)
+    p.launches[start:] = [joined for jobs in alike.values() for joined in _join_all(jobs, p.device.argument_bytes)]
+
+
+def _program(launch: Launch) -> Hashable:
+    def form(value: Any) -> Hashable:
+        if isinstance(value, Tensor | Number):
+            return type(value), value.dtype
+        return len(value) if isinstance(value, tuple) else type(value)
+
+    return launch.kernel, launch.local, tuple((name, form(value)) for name, value in launch.arguments.items())
+
+
+def _join_all(jobs: Sequence[Launch], argument_bytes: int) -> Sequence[Launch]:
+    if len(jobs) == 1:
+        return jobs
+    # Sizes always count as varying, so that equal shapes do not make another program.
+    arguments = jobs[0].arguments
+    varying = tuple(
+        name
+        for name, value in arguments.items()
+        if isinstance(value, int | tuple | Divisor) or any(job.arguments[name] != value for job in jobs)
+    )
+    is_wide = any(magnitude(value) >= NARROW_INDEX_LIMIT for job in jobs for value in job.arguments.values())
+    index_bytes = 8 if is_wide else 4
+    job_bytes = index_bytes + sum(_bytes(arguments[name], index_bytes) for name in varying)
+    shared_bytes = 16 + sum(8 + _bytes(value, index_bytes) for name, value in arguments.items() if name not in varying)
+    padding = 8  # at most, since each job's fields come from the widest to the narrowest
+    capacity = min((argument_bytes - shared_bytes) // (job_bytes + padding), MOST_JOBS)
+    if len(jobs) <= FEW_JOBS:
+        capacity = min(capacity, FEW_JOBS)
+    if capacity < 2:
+        return jobs
+    return [_join(jobs[start : start + capacity], varying, capacity) for start in range(0, len(jobs), capacity)]
+
+
+def _join(jobs: Sequence[Launch], varying: tuple[str, ...], capacity: int) -> Launch:
+    leader, spare = jobs[0], capacity - len(jobs)
+    *first_groups, groups = itertools.accumulate([job.groups[0] for job in jobs] + [0] * spare, initial=0)
+    widest_first = sorted(varying, key=lambda name: not isinstance(leader.arguments[name], Tensor | Number))
+    arguments = {name: value for name, value in leader.arguments.items() if name not in varying}
+    for index, job in enumerate([*jobs, *[leader] * spare]):
+        arguments |= {f"{name}__{index}" if index else name: job.arguments[name] for name in widest_first}
+    kernel = Kernel(leader.kernel.template, **dict(leader.kernel.constants), varying=varying)
+    return Launch(kernel, (groups, 1, 1), leader.local, arguments | {"first_groups": tuple(first_groups)})
+
+
+def _bytes(value: Any, index_bytes: int) -> int:
+    """At most what an argument takes, as runtime/parameters.py lays it out."""
+    match value:
+        case tuple():
+            return sum(_bytes(item, index_bytes) for item in value)
+        case int():
+            return index_bytes
+        case Divisor():
+            return index_bytes + 8
+        case Number() | Scalar() | float():
+            return 8
+    return 0 if value is None else 16

@@ -1,0 +1,1 @@
+"""Pointwise ops. Most are one entry, a `Formula`, in one of these modules."""

@@ -1,0 +1,109 @@
+"""Arithmetic of two or more operands."""
+
+from typing import Any
+
+import torch
+
+from torch_ocl.kernels.promotion import result_type
+from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
+from torch_ocl.plan import Builder, Scalar, Tensor, require
+
+
+def _check_alpha(dtype: torch.dtype, a: Any, b: Any, alpha: Scalar) -> None:
+    require(alpha.dtype != torch.bool or dtype == torch.bool, "a bool alpha needs a bool result")
+    require(dtype.is_floating_point or not alpha.dtype.is_floating_point, "integers need an integer alpha")
+
+
+def _check_subtraction(dtype: torch.dtype, a: Tensor | Scalar, b: Tensor | Scalar, alpha: Scalar) -> None:
+    require(torch.bool not in (a.dtype, b.dtype), "bool cannot be subtracted")
+    _check_alpha(dtype, a, b, alpha)
+
+
+def _check_addcdiv(dtype: torch.dtype, a: Any, b: Tensor, c: Tensor, value: Any) -> None:
+    require(b.dtype.is_floating_point or c.dtype.is_floating_point, "addcdiv does not divide integers")
+
+
+pointwise("add.Tensor add.Scalar", "a, b, *alpha", "a + alpha * b", Takes.ALL, check=_check_alpha)
+pointwise("sub.Tensor sub.Scalar", "a, b, *alpha", "a - alpha * b", Takes.NUMBERS, check=_check_subtraction)
+pointwise("rsub.Tensor rsub.Scalar", "b, a, *alpha", "a - alpha * b", Takes.NUMBERS, check=_check_subtraction)
+pointwise("_add_relu.Tensor _add_relu.Scalar", "a, b, *alpha", "maximum(a + alpha * b, 0)", Takes.NUMBERS)
+pointwise("mul.Tensor mul.Scalar", "a, b", "a * b", Takes.ALL)
+pointwise("addcmul", "a, b, c, *value", "a + value * b * c", Takes.NUMBERS)
+pointwise("addcdiv", "a, b, c, *value", "a + value * b / c", Takes.FLOATS, check=_check_addcdiv)
+pointwise("lerp.Scalar", "a, b, *weight", "lerp(a, b, weight)", Takes.FLOATS, same_dtype=True, casts_output=True)
+
+_DIVISIONS = {
+    None: pointwise("div.Tensor div.Scalar", "a, b", "a / b"),
+    "floor": pointwise("floor_divide floor_divide.Scalar", "a, b", "floor_divide(a, b)", Takes.NUMBERS, divides=True),
+    "trunc": Formula("a, b", "trunc(a / b)", Takes.NUMBERS, integer="quotient(a, b)", divides=True),
+}
+pointwise(
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor",
+    "a, b",
+    "modulo(a, b)",
+    Takes.NUMBERS,
+    divides=True,
+    rounds_inputs=True,
+)
+pointwise(
+    "fmod.Tensor fmod.Scalar",
+    "a, b",
+    "fmod(a, b)",
+    Takes.NUMBERS,
+    integer="truncated_rest(a, b)",
+    divides=True,
+    rounds_inputs=True,
+)
+pointwise("gcd", "a, b", "common_divisor(a, b)", Takes.INTEGERS)
+pointwise("lcm", "a, b", "abs(quotient(a, common_divisor(a, b)) * b)", Takes.INTEGERS)
+
+pointwise("atan2", "a, b", "atan2(a, b)")
+pointwise("hypot", "a, b", "hypot(a, b)", Takes.FLOATS)
+pointwise("copysign.Tensor copysign.Scalar", "a, b", "copysign(a, b)")
+pointwise("logaddexp", "a, b", "isinf(a) && a == b ? a : maximum(a, b) + log1p(exp(-fabs(a - b)))", Takes.FLOATS)
+pointwise(
+    "logaddexp2", "a, b", "isinf(a) && a == b ? a : maximum(a, b) + LOG2_E * log1p(exp2(-fabs(a - b)))", Takes.FLOATS
+)
+pointwise("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", "a, b", "a == 0 && b == b ? (T)0 : a * log(b)")
+pointwise(
+    "special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar",
+    "a, b",
+    "a == 0 && b == b ? (T)0 : a * log1p(b)",
+)
+
+_POWER = pointwise("pow.Tensor_Tensor pow.Scalar", "a, b", "pow(a, b)", Takes.NUMBERS, integer="integer_power(a, b)")
+_COMMON_POWERS = {
+    2: "a * a",
+    3: "a * a * a",
+    1: "a",
+    0.5: "sqrt(a)",
+    -0.5: "1 / sqrt(a)",
+    -1: "1 / a",
+    -2: "1 / (a * a)",
+}
+_LERP = Formula("a, b, weight", "lerp(a, b, weight)", Takes.FLOATS)
+
+
+@pointwise_planner("div.Tensor_mode div.Scalar_mode")
+def divide(p: Builder, self: Tensor | Scalar, other: Tensor | Scalar, *, rounding_mode: str | None) -> Tensor:
+    require(rounding_mode in _DIVISIONS, "the rounding mode is unknown")
+    return _DIVISIONS[rounding_mode](p, self, other)
+
+
+@pointwise_planner("pow.Tensor_Scalar")
+def power(p: Builder, self: Tensor, exponent: Scalar) -> Tensor:
+    dtype = result_type(self, exponent)
+    if not self.dtype.is_floating_point and not exponent.dtype.is_floating_point:
+        require(exponent.value >= 0, "an integer has no negative power")
+    if dtype == torch.bool:
+        return Formula("a, b", "a || !b", Takes.BOOL)(p, self, exponent)
+    for constant, code in _COMMON_POWERS.items():
+        if exponent.equals(constant):
+            return Formula("a, b", code, Takes.NUMBERS)(p, self, exponent)
+    return _POWER(p, self, exponent)
+
+
+@pointwise_planner("lerp.Tensor")
+def lerp(p: Builder, self: Tensor, end: Tensor, weight: Tensor | Scalar) -> Tensor:
+    require(self.dtype == end.dtype and (weight.ndim == 0 or weight.dtype == self.dtype), "the dtypes differ")
+    return _LERP(p, self, end, weight)

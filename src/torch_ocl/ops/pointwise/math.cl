@@ -1,0 +1,75 @@
+{# Helper functions of the pointwise formulas, for any T. #}
+// These keep a NaN, unlike max and fmax.
+INLINE T maximum(const T a, const T b) { return a > b || a != a ? a : b; }
+INLINE T minimum(const T a, const T b) { return a < b || a != a ? a : b; }
+
+{% if compute.is_floating_point %}
+#define SQRT_HALF REAL(0.70710678118654752440)
+#define LN2 REAL(0.69314718055994530942)
+#define LOG2_E REAL(1.44269504088896340736)
+#define PI REAL(3.14159265358979323846)
+#define INVERSE_SQRT_2PI REAL(0.39894228040143267794)
+
+INLINE T sigmoid(const T a) { return 1 / (1 + exp(-a)); }
+INLINE T softplus(const T a) { return maximum(a, 0) + log1p(exp(-fabs(a))); }
+INLINE T normal_cdf(const T a) { return REAL(0.5) * (1 + erf(a * SQRT_HALF)); }
+
+// gelu's approximation is a * (1 + tanh(u)) / 2, which equals a * sigmoid(2u). This is 2u, and its derivative.
+INLINE T gelu_argument(const T a) { return a * (REAL(1.5957691216057308) + REAL(0.07135481627260025) * a * a); }
+INLINE T gelu_argument_slope(const T a) { return REAL(1.5957691216057308) + REAL(0.21406444881780073) * a * a; }
+
+// Exact at both ends.
+INLINE T lerp(const T a, const T b, const T weight) {
+  return fabs(weight) < REAL(0.5) ? a + weight * (b - a) : b - (b - a) * (1 - weight);
+}
+
+// The result has the divisor's sign.
+INLINE T modulo(const T a, const T b) {
+  const T rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Consistent with modulo, which floor(a / b) is not where the quotient rounds up to an integer.
+INLINE T floor_divide(const T a, const T b) {
+  const T rest = fmod(a, b);
+  const T whole = rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? (T)1 : (T)0);
+  return b == 0 ? a / b : whole == 0 ? copysign((T)0, a / b) : whole;
+}
+{% else %}
+// A CPU traps on a zero divisor, and on the lowest integer over -1.
+{% set is_minus_one = "b == -1" if compute.is_signed else "false" %}
+INLINE T quotient(const T a, const T b) { return b == 0 ? 0 : {{ is_minus_one }} ? 0ul - a : a / b; }
+INLINE T truncated_rest(const T a, const T b) { return b == 0 || {{ is_minus_one }} ? 0 : a % b; }
+
+INLINE T modulo(const T a, const T b) {
+  const T rest = truncated_rest(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+INLINE T floor_divide(const T a, const T b) {
+  return quotient(a, b) - (truncated_rest(a, b) != 0 && (a < 0) != (b < 0));
+}
+
+INLINE T integer_power(const T base, T exponent) {
+  if (exponent < 0) return base == 1 ? 1 : base == -1 ? (exponent & 1 ? -1 : 1) : 0;
+  ulong result = 1;
+  for (ulong square = base; exponent; exponent >>= 1) {
+    if (exponent & 1) result *= square;
+    square *= square;
+  }
+  return result;
+}
+
+INLINE T common_divisor(const T a, const T b) {
+  ulong larger = abs(a);
+  ulong smaller = abs(b);
+  while (smaller) {
+    const ulong rest = larger % smaller;
+    larger = smaller;
+    smaller = rest;
+  }
+  return larger;
+}
+
+#define IS_WHOLE_SHIFT(b) ((ulong)(b) >= 8 * sizeof(T))
+{% endif %}

@@ -1,0 +1,67 @@
+"""Elementary functions of one operand."""
+
+import torch
+
+from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
+from torch_ocl.plan import Builder, Scalar, Tensor
+
+for _name in (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erf", "erfc"),
+):
+    pointwise(_name, "a", f"{_name}(a)")
+pointwise("rsqrt", "a", "1 / sqrt(a)")
+pointwise("reciprocal", "a", "1 / a")
+pointwise("deg2rad", "a", "a * REAL(0.017453292519943295769)")
+pointwise("rad2deg", "a", "a * REAL(57.295779513082320877)")
+pointwise("sinc", "a", "a == 0 ? (T)1 : sin(PI * a) / (PI * a)")
+pointwise("angle", "a", "a != a ? a : a < 0 ? (T)PI : (T)0")
+pointwise("special_entr", "a", "a == 0 ? (T)0 : a < 0 ? (T)(-INFINITY) : -a * log(a)")
+
+pointwise("neg", "a", "-a", Takes.NUMBERS)
+pointwise("abs", "a", "fabs(a)", Takes.NUMBERS, integer="abs(a)")
+pointwise("sign sgn", "a", "a > 0 ? (T)1 : a < 0 ? (T)(-1) : (T)0", Takes.ALL)
+pointwise("ceil", "a", "ceil(a)", Takes.NUMBERS, integer="a")
+pointwise("floor", "a", "floor(a)", Takes.NUMBERS, integer="a")
+pointwise("trunc", "a", "trunc(a)", Takes.NUMBERS, integer="a")
+pointwise("frac", "a", "a - trunc(a)", Takes.FLOATS)
+_ROUND = pointwise("round", "a", "rint(a)", Takes.NUMBERS, integer="a")
+
+_ROUND_FINER = Formula("a, *scale", "rint(a * scale) / scale", Takes.FLOATS)
+_ROUND_COARSER = Formula("a, *scale", "rint(a / scale) * scale", Takes.FLOATS)
+_NAN_TO_NUM = Formula(
+    "a, *for_nan, *highest, *lowest",
+    "a != a ? for_nan : a == INFINITY ? highest : a == -INFINITY ? lowest : a",
+    Takes.ALL,
+    integer="a",
+)
+_LOGIT = Formula("a", "log(a / (1 - a))")
+_CLAMPED_LOGIT = Formula("a, *eps", "const T b = a < eps ? eps : a > 1 - eps ? 1 - eps : a; out = log(b / (1 - b));")
+_LOGIT_BACKWARD = Formula("grad, a", "a < 0 || a > 1 ? (T)NAN : grad / (a * (1 - a))", Takes.FLOATS)
+_CLAMPED_LOGIT_BACKWARD = Formula("grad, a, *eps", "a < eps || a > 1 - eps ? (T)0 : grad / (a * (1 - a))", Takes.FLOATS)
+
+
+@pointwise_planner("round.decimals", casts_output=False)
+def round_decimals(p: Builder, self: Tensor, *, decimals: int) -> Tensor:
+    if decimals == 0:
+        return _ROUND(p, self)
+    scale = 10.0 ** abs(decimals) if abs(decimals) <= 308 else torch.inf
+    return (_ROUND_FINER if decimals > 0 else _ROUND_COARSER)(p, self, scale)
+
+
+@pointwise_planner("nan_to_num", casts_output=False)
+def nan_to_num(p: Builder, self: Tensor, nan: Scalar | None, posinf: Scalar | None, neginf: Scalar | None) -> Tensor:
+    if not self.dtype.is_floating_point:
+        return _NAN_TO_NUM(p, self, 0, 0, 0)
+    limits = torch.finfo(self.dtype)
+    return _NAN_TO_NUM(p, self, nan or 0.0, posinf or limits.max, neginf or limits.min)
+
+
+@pointwise_planner("logit")
+def logit(p: Builder, self: Tensor, eps: Scalar | None) -> Tensor:
+    return _CLAMPED_LOGIT(p, self, eps) if eps and eps.value >= 0 else _LOGIT(p, self)
+
+
+@pointwise_planner("logit_backward")
+def logit_backward(p: Builder, grad: Tensor, self: Tensor, eps: Scalar | None) -> Tensor:
+    return _CLAMPED_LOGIT_BACKWARD(p, grad, self, eps) if eps and eps.value >= 0 else _LOGIT_BACKWARD(p, grad, self)
