@@ -1,0 +1,228 @@
+{# A work-group is `slots` results by `lanes` work-items that share one. Along a row, neighbouring work-items are
+   lanes. Down columns they are slots, each with a vector of results. A lane loads a batch of steps at once, and the
+   sweep runs backwards from the batch that is still in registers, through those likeliest to be in the cache. #}
+{% import "kernels/reduction/parts.cl" as parts with context %}
+{% set width, batch, group_size = vectors.width, vectors.batch, local_size[0] %}
+{% set owned = width if is_columns else 1 %}
+{% set k = "k" if is_columns else "0" %}
+{% set shuffles = device.ptx and not is_columns and group_size >= 32 %}
+{% set batched = parts.sweep_inputs | rejectattr("is_cached") | list %}
+typedef {{ compute | c_type }} T;
+{% if reducer %}
+{{ parts.declare_state() }}
+{% endif %}
+
+{% if reducer and shuffles %}
+INLINE uint shuffled_word(const uint word, const int source) {
+  uint received;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, 0xffffffff;" : "=r"(received) : "r"(word), "r"(source));
+  return received;
+}
+
+// The state of the warp's work-item `source`, counted modulo 32.
+INLINE state_t shuffled(state_t a, const int source) {
+  {% for field in reducer.fields %}
+  {% set dtype = field.dtype or compute %}
+  {% if dtype.itemsize == 8 %}
+  const uint2 {{ field.name }} = as_uint2(a.{{ field.name }});
+  a.{{ field.name }} = as_{{ dtype | c_type }}((uint2)(shuffled_word({{ field.name }}.x, source), shuffled_word({{ field.name }}.y, source)));
+  {% elif dtype.is_floating_point %}
+  a.{{ field.name }} = as_float(shuffled_word(as_uint(a.{{ field.name }}), source));
+  {% else %}
+  a.{{ field.name }} = shuffled_word(a.{{ field.name }}, source);
+  {% endif %}
+  {% endfor %}
+  return a;
+}
+
+// Gives each run of `count` work-items of a warp the merger of their states.
+INLINE state_t merged_in_warp(state_t a, const int item, const int count) {
+  for (int distance = count >> 1; distance > 0; distance >>= 1) a = merged(a, shuffled(a, item ^ distance));
+  return shuffled(a, item & -count);
+}
+{% endif %}
+
+{% macro lanes_of(access) %}{{ 1 if access.is_broadcast else width }}{% endmacro %}
+
+{% macro read(access) -%}
+{% set name = access.name %}
+{% if access.itemsize * width > 16 and not access.is_broadcast %}
+(VECTOR({{ name }}_data_stored, {{ width }}))(
+  READ({{ width // 2 }}, {{ name }}_data_stored, {{ name }}_data + {{ name }}_at),
+  READ({{ width // 2 }}, {{ name }}_data_stored, {{ name }}_data + {{ name }}_at + {{ width // 2 }}))
+{%- else %}
+READ({{ lanes_of(access) }}, {{ name }}_data_stored, {{ name }}_data + {{ name }}_at)
+{%- endif %}
+{%- endmacro %}
+
+{% macro for_each_step() %}
+  UNROLL for (int u = 0; u < {{ batch }}; u++) {
+    const index_t step = base + (u << lane_bits);
+    const index_t first = {{ "step" if is_columns else "head + step * %d" % width }};
+    if (step < end) {
+      {{ caller() }}
+    }
+  }
+{% endmacro %}
+
+{% macro load_batch(tensors) %}
+  {% call for_each_step() %}
+  {{ parts.locate_element("first", tensors) }}
+  {% for access in tensors %}
+  {{ access.name }}_bits[u] = {{ read(access) }};
+  {% endfor %}
+  {% endcall %}
+{% endmacro %}
+
+{# Runs the caller's statements on each element of the step's vectors. #}
+{% macro for_each_element(tensors) %}
+  {% for access in tensors %}
+  const VECTOR({{ access.name }}_data_t, {{ lanes_of(access) }}) {{ access.name }}_vector =
+    DECODE({{ lanes_of(access) }}, {{ access.name }}_data)({{ read(access) if access.is_cached else access.name ~ "_bits[u]" }});
+  {% endfor %}
+  UNROLL for (int k = 0; k < {{ width }}; k++) {
+    {% for access in tensors %}
+    const {{ parts.input_type(access) }} {{ access.name }} = LANE({{ access.name }}_data_t, {{ access.name }}_vector, {{ 0 if access.is_broadcast else "k" }});
+    {% endfor %}
+    {{ caller() }}
+  }
+{% endmacro %}
+
+{# Runs the caller's statements on the elements before a row's first vector and after its last. #}
+{% macro for_each_edge(tensors) %}
+  {% if vectors.is_ragged %}
+  const index_t edges = is_live && split == 0 ? row_length - steps * {{ width }} : 0;
+  for (index_t edge = lane; edge < edges; edge += lanes) {
+    const index_t position = edge < head ? edge : edge + steps * {{ width }};
+    {{ parts.locate_element("position", parts.streams) }}
+    {% for access in tensors %}
+    const T {{ access.name }} = LOAD({{ access.name }}_data, {{ access.name }}_at);
+    {% endfor %}
+    {{ caller() }}
+  }
+  {% endif %}
+{% endmacro %}
+
+{% macro take() %}
+  {{ parts.bind(parts.parameter_names, k) }}
+  state_t a = states[{{ k }}];
+  {{ reducer.take }}
+  states[{{ k }}] = a;
+{% endmacro %}
+
+{% macro map() %}
+  {{ parts.bind(parts.parameter_names + parts.shared_names, k) }}
+  {% for access in parts.outputs %}
+  T {{ access.name }};
+  {% endfor %}
+  {{ sweep_code }}
+{% endmacro %}
+
+{% call kernel() %}
+  const int item = get_local_id(0);
+  const int lanes = 1 << lane_bits;
+  const int slot_bits = {{ group_size.bit_length() - 1 }} - lane_bits;
+  const int lane = {{ "item >> slot_bits" if is_columns else "item & (lanes - 1)" }};
+  const int slot = {{ "item & ((1 << slot_bits) - 1)" if is_columns else "item >> lane_bits" }};
+  // A sweep on its own starts where the launch before it ended.
+  index_t split = {{ "get_group_id(0)" if reducer else "get_num_groups(0) - 1 - get_group_id(0)" }};
+  const index_t result = ((DIVMOD(split, tiles) << slot_bits) + slot) * {{ owned }};
+  const bool is_live = result < result_count;
+  {{ parts.locate_result("is_live ? result : 0") }}
+  const index_t head = {{ "-%s_start & %d" % (parts.inputs[0].name, width - 1) if vectors.is_ragged else 0 }};
+  const index_t steps = {{ "row_length" if is_columns else "(row_length - head) / %d" % width }};
+  const index_t begin = split * chunk;
+  const index_t end = is_live ? min(steps, begin + chunk) : 0;
+  const int stride = {{ batch }} << lane_bits;
+  index_t base = begin + lane;
+
+  {% for access in parts.inputs + batched %}
+  VECTOR({{ access.name }}_data_stored, {{ lanes_of(access) }}) {{ access.name }}_bits[{{ batch }}];
+  {% endfor %}
+  {{ parts.declare_values(owned) }}
+  UNROLL for (int k = 0; k < {{ owned }}; k++) {
+    {{ parts.load_parameters("k") }}
+  }
+
+{% if reducer %}
+  state_t states[{{ owned }}];
+  UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = empty_state();
+  for (;; base += stride) {
+    {{ load_batch(parts.inputs) }}
+    {% call for_each_step() %}
+    {% call for_each_element(parts.inputs) %}
+    const index_t position = first{{ "" if is_columns else " + k" }};
+    {{ take() }}
+    {% endcall %}
+    {% endcall %}
+    if (base + stride >= end) break;
+  }
+  {
+    {% call for_each_edge(parts.inputs) %}{{ take() }}{% endcall %}
+  }
+  UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = closed(states[k]);
+
+  {% if shuffles %}
+  __local state_t exchange[{{ group_size // 32 }}];
+  states[0] = merged_in_warp(states[0], item, min(lanes, 32));
+  if (lanes > 32) {
+    const int warps = lanes >> 5;
+    if ((item & 31) == 0) exchange[item >> 5] = states[0];
+    BARRIER();
+    states[0] = merged_in_warp(exchange[slot * warps + (item & (warps - 1))], item, warps);
+  }
+  {% else %}
+  __local state_t exchange[{{ owned }}][{{ group_size }}];
+  const int lane_shift = {{ "slot_bits" if is_columns else 0 }};
+  UNROLL for (int k = 0; k < {{ owned }}; k++) exchange[k][item] = states[k];
+  BARRIER();
+  for (int distance = lanes >> 1; distance > 0; distance >>= 1) {
+    if (lane < distance) {
+      UNROLL for (int k = 0; k < {{ owned }}; k++) {
+        exchange[k][item] = merged(exchange[k][item], exchange[k][item + (distance << lane_shift)]);
+      }
+    }
+    BARRIER();
+  }
+  UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = exchange[k][item - (lane << lane_shift)];
+  {% endif %}
+{% else %}
+  base += max(end - base - 1, (index_t)0) & -stride;
+  {{ load_batch(parts.inputs) }}
+{% endif %}
+
+  UNROLL for (int k = 0; k < {{ owned }}; k++) {
+    {{ "const state_t a = states[k];" if reducer }}
+    {{ parts.finish("k", "is_live && lane == 0" if reducer else "is_live && lane == 0 && split == 0") }}
+  }
+
+{% if sweep_code %}
+  for (;;) {
+    {{ load_batch(batched) if batched }}
+    {% call for_each_step() %}
+    {{ parts.locate_element("first", parts.streams) }}
+    {% for access in parts.outputs %}
+    VECTOR({{ access.name }}_data_t, {{ width }}) {{ access.name }}_vector;
+    {% endfor %}
+    {% call for_each_element(parts.inputs + parts.sweep_inputs) %}
+    {{ map() }}
+    {% for access in parts.outputs %}
+    LANE({{ access.name }}_data_t, {{ access.name }}_vector, k) = {{ access.name }};
+    {% endfor %}
+    {% endcall %}
+    {% for access in parts.outputs %}
+    STOREN({{ width }}, {{ access.name }}_data, {{ access.name }}_at, {{ access.name }}_vector);
+    {% endfor %}
+    {% endcall %}
+    base -= stride;
+    if (base < begin) break;
+    {{ load_batch(parts.inputs) }}
+  }
+  {% call for_each_edge(parts.inputs + parts.sweep_inputs) %}
+  {{ map() }}
+  {% for access in parts.outputs %}
+  STORE({{ access.name }}_data, {{ access.name }}_at, {{ access.name }});
+  {% endfor %}
+  {% endcall %}
+{% endif %}
+{% endcall %}

@@ -1,0 +1,109 @@
+"""Ways to fold elements into a state, as C statements."""
+
+from dataclasses import dataclass
+
+import torch
+
+from torch_ocl.plan.dtypes import compute_dtype
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    identity: str
+    dtype: torch.dtype | None = None  # None is T, the type computed in
+
+
+@dataclass(frozen=True)
+class Reducer:
+    fields: tuple[Field, ...]
+    take: str  # adds one element of the inputs to the state `a`
+    merge: str  # adds the state `b` to `a`
+    close: str = ""  # readies `a` for merging, once it has taken its last element
+    vectors: bool = True  # the statements are also right where T is a float vector
+    is_positional: bool = False  # `take` reads `position`, the element's row-major index among those reduced
+
+
+def sums(*, vectors: bool = True, **terms: str) -> Reducer:
+    """One sum for each named expression."""
+    return Reducer(
+        tuple(Field(name, "0") for name in terms),
+        take=" ".join(f"a.{name} += {term};" for name, term in terms.items()),
+        merge=" ".join(f"a.{name} += b.{name};" for name in terms),
+        vectors=vectors,
+    )
+
+
+def extremes(dtype: torch.dtype, **terms: str) -> Reducer:
+    """The `largest` or `smallest` of an expression, or both. NaN wins."""
+
+    def keep(name: str, value: str) -> str:
+        return f"{{ const T v = {value}; a.{name} = v {_BEATS[name]} a.{name} || v != v ? v : a.{name}; }}"
+
+    return Reducer(
+        tuple(Field(name, _worst(name, dtype)) for name in terms),
+        take=" ".join(keep(name, term) for name, term in terms.items()),
+        merge=" ".join(keep(name, f"b.{name}") for name in terms),
+    )
+
+
+def located_extreme(dtype: torch.dtype, which: str) -> Reducer:
+    """The `largest` or `smallest` x as `value`, and its first `index`. NaN wins."""
+    merge = f"""
+        const bool is_tie = b.value == a.value || (b.value != b.value && a.value != a.value);
+        const bool wins = is_tie ? b.index < a.index : b.value {_BEATS[which]} a.value || b.value != b.value;
+        a.value = wins ? b.value : a.value;
+        a.index = wins ? b.index : a.index;"""
+    fields = (Field("value", _worst(which, dtype)), Field("index", "LONG_MAX", torch.int64))
+    return Reducer(fields, "const state_t b = {x, position};" + merge, merge, vectors=False, is_positional=True)
+
+
+def exponentials(dtype: torch.dtype) -> Reducer:
+    """The largest x as `peak`, and the `sum` of exp(x - peak), in one pass."""
+
+    def add(peak: str, weight: str) -> str:
+        return f"""
+            const T rise = {peak} - a.peak;
+            const T factor = exp(-fabs(rise));
+            a.sum = rise > 0 ? a.sum * factor + {weight} : a.sum + {weight} * factor;
+            a.peak = rise > 0 ? {peak} : a.peak;"""
+
+    # A finite start keeps -inf, which masks use, from meeting itself in a subtraction.
+    lowest = "-DBL_MAX" if dtype == torch.float64 else "-FLT_MAX"
+    return Reducer((Field("peak", lowest), Field("sum", "0")), add("x", "1"), add("b.peak", "b.sum"))
+
+
+PRODUCT = Reducer((Field("product", "1"),), "a.product *= x;", "a.product *= b.product;")
+
+# The `mean` of x, and the sum of `squares` about it. Each run of elements is summed about its own first one, which
+# needs no division and loses nothing to a large mean. Runs merge by the formula of Chan, Golub and LeVeque.
+MOMENTS = Reducer(
+    (Field("count", "0"), Field("mean", "0"), Field("squares", "0"), Field("drift", "0")),
+    take="""
+        a.mean = a.count == 0 ? x : a.mean;
+        a.count += 1;
+        a.drift += x - a.mean;
+        a.squares += (x - a.mean) * (x - a.mean);""",
+    close="""
+        const T shift = a.drift / fmax(a.count, (T)1);
+        a.mean += shift;
+        a.squares -= a.drift * shift;
+        a.squares = a.squares < 0 ? (T)0 : a.squares;
+        a.drift = 0;""",
+    merge="""
+        const T gap = b.mean - a.mean;
+        const T step = gap * (b.count / fmax(a.count + b.count, (T)1));
+        a.mean += step;
+        a.squares += b.squares + (a.count * step) * gap;
+        a.count += b.count;
+        a.drift = 0;""",
+)
+
+_BEATS = {"largest": ">", "smallest": "<"}
+
+
+def _worst(which: str, dtype: torch.dtype) -> str:
+    if dtype.is_floating_point:
+        return "-INFINITY" if which == "largest" else "INFINITY"
+    limits = torch.iinfo(torch.uint8 if dtype == torch.bool else compute_dtype(dtype))
+    return f"({limits.min + 1}L - 1)" if which == "largest" else f"{limits.max}UL"

@@ -1,0 +1,264 @@
+"""Plans a reduction: one launch, or two where work-groups share a result, and a third for its sweep."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from torch_ocl.kernels.reduction.reducers import Reducer, sums
+from torch_ocl.kernels.reduction.space import (
+    Axes,
+    Schedule,
+    Space,
+    Vectors,
+    cpu_schedule,
+    cpu_vectors,
+    gpu_schedule,
+    gpu_vectors,
+)
+from torch_ocl.plan import Builder, Divisor, Kernel, Number, Scalar, Tensor
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import Shape, broadcast_sizes
+
+Operand = Tensor | Scalar | float
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A second pass over the elements, as a normalisation makes."""
+
+    code: str  # assigns `outputs` from both sets of inputs, the parameters and the shared values
+    outputs: Mapping[str, Tensor]
+    shared: Mapping[str, str] = field(default_factory=dict)  # expressions of `a`, parameters and earlier ones
+    inputs: Mapping[str, Operand] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Access:
+    """How the templates reach one tensor."""
+
+    name: str
+    role: str  # for each element: input, sweep_input or output; for each result: parameter, result or updated
+    itemsize: int
+    is_broadcast: bool = False  # one element serves a whole vector
+    is_cached: bool = False  # every result reads the same elements
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """What one launch does. Without a reducer it only sweeps."""
+
+    reducer: Reducer | None
+    compute: torch.dtype
+    dims: Collection[int]
+    inputs: Mapping[str, Operand]
+    results: Mapping[str, Tensor | None]
+    report: str
+    parameters: Mapping[str, Operand]
+    updated: Collection[str]
+    shared: Mapping[str, str]
+    sweep: Sweep | None
+    arguments: Mapping[str, Any]
+    reads_partials: bool = False
+
+    @property
+    def streams(self) -> dict[str, Tensor]:
+        """The tensors that hold a value for each element."""
+        return _tensors({**self.inputs, **({**self.sweep.inputs, **self.sweep.outputs} if self.sweep else {})})
+
+    @property
+    def sizes(self) -> Shape:
+        return broadcast_sizes(*(tensor.sizes for tensor in self.streams.values()))
+
+    def role(self, name: str) -> str:
+        roles = {"input": self.inputs, "parameter": self.parameters, "updated": self.updated, "result": self.results}
+        if self.sweep:
+            roles |= {"sweep_input": self.sweep.inputs, "output": self.sweep.outputs}
+        return next(role for role, names in roles.items() if name in names)
+
+
+def reduce_elements(
+    p: Builder,
+    reducer: Reducer | None,
+    compute: torch.dtype,
+    dims: Collection[int],
+    inputs: Mapping[str, Operand],
+    results: Mapping[str, Tensor | None],
+    report: str = "",
+    *,
+    parameters: Mapping[str, Operand] | None = None,
+    updated: Collection[str] = (),
+    sweep: Sweep | None = None,
+    **arguments: Any,
+) -> None:
+    """Folds `inputs` along `dims` into a state `a`. Then `report`, such as "out = a.sum / n;", assigns `results`.
+
+    Inputs broadcast together, and the first one's layout sets the order of work. Results and `parameters` have one
+    value for each state: size 1 along `dims`. A result that is None is dropped, and those named in `updated` start
+    with their present values. Statements see inputs and parameters as type T, `compute`'s value type, and the
+    number of reduced elements as `n`. `arguments` reach the kernels as they are. The order of sums is fixed.
+    """
+    p.check_dtype(compute)
+    compute, shared = compute_dtype(compute), sweep.shared if sweep else {}
+    stage = _Stage(reducer, compute, dims, inputs, results, report, parameters or {}, updated, shared, sweep, arguments)
+    length = math.prod(stage.sizes[dim] for dim in dims)
+    _plan(p, replace(stage, arguments={**arguments, "n": Number(length, compute)}))
+
+
+def sum_into(p: Builder, out: Tensor, x: Tensor, dims: Collection[int]) -> Tensor:
+    """Sums `x` along `dims` into `out`, which has those dimensions with size 1 or not at all."""
+    dims = sorted(dim % x.ndim for dim in dims)
+    compute = torch.promote_types(x.dtype, out.dtype)
+    compute = compute if compute.is_floating_point else torch.int64
+    reduce_elements(p, sums(sum="x"), compute, dims, {"x": x}, {"out": with_reduced_dims(out, x, dims)}, "out = a.sum;")
+    return out
+
+
+def with_reduced_dims(result: Tensor, source: Tensor, dims: Collection[int]) -> Tensor:
+    """A view of `result` with size 1 along `source`'s `dims`."""
+    if result.ndim < source.ndim:
+        for dim in sorted(dims):
+            result = result.unsqueeze(dim)
+    return result
+
+
+def _plan(p: Builder, stage: _Stage) -> None:
+    kept_sizes = [1 if dim in stage.dims else size for dim, size in enumerate(stage.sizes)]
+    if 0 in kept_sizes:
+        return
+    space = _space(p, stage)
+    vectors = _vectors(p, stage, space)
+    if p.device.is_gpu:
+        schedule = gpu_schedule(p.device, space, vectors, sweeps=bool(stage.sweep and stage.reducer))
+    else:
+        schedule = cpu_schedule(p.device, space, sweeps=bool(stage.sweep))
+    if schedule.splits == 1 or not stage.reducer:
+        _launch(p, stage, vectors, schedule)
+        return
+
+    # Each split reports its state. The partial states lie side by side, along a new last dimension.
+    fields = stage.reducer.fields
+    order = next(iter(stage.streams.values())).expand(stage.sizes).order
+    partials = {
+        f"partial_{each.name}": p.empty(
+            (*kept_sizes, schedule.splits), each.dtype or stage.compute, (*order, len(order))
+        )
+        for each in fields
+    }
+    firsts = {name: tensor.select(-1, 0) for name, tensor in partials.items()}
+    report = " ".join(f"partial_{each.name} = a.{each.name};" for each in fields)
+    _launch(p, replace(stage, results=firsts, report=report, updated=(), shared={}, sweep=None), vectors, schedule)
+
+    shared = {name: p.empty(kept_sizes, stage.compute, order) for name in stage.shared}
+    take = f"const state_t b = {{{', '.join(partials)}}}; a = merged(a, b);"
+    results = {**stage.results, **{f"shared_{name}": tensor for name, tensor in shared.items()}}
+    merging = replace(
+        stage,
+        reducer=Reducer(fields, take, stage.reducer.merge, vectors=False),
+        dims=[len(kept_sizes)],
+        inputs=partials,
+        results={name: tensor and tensor.expand(kept_sizes).unsqueeze(-1) for name, tensor in results.items()},
+        report=stage.report + "".join(f" shared_{name} = {name};" for name in shared),
+        parameters={
+            name: value.expand(kept_sizes).unsqueeze(-1) if isinstance(value, Tensor) else value
+            for name, value in stage.parameters.items()
+        },
+        sweep=None,
+        reads_partials=True,
+    )
+    _plan(p, merging)
+    if stage.sweep:
+        parameters = {**stage.parameters, **shared}
+        _plan(p, replace(stage, reducer=None, results={}, report="", parameters=parameters, updated=(), shared={}))
+
+
+def _space(p: Builder, stage: _Stage) -> Space:
+    sizes = stage.sizes
+    named = {**stage.streams, **_tensors(stage.parameters), **_tensors(stage.results)}
+    tensors = {name: tensor.expand(sizes) for name, tensor in named.items()}
+    first = next(iter(tensors.values()))
+    order = sorted(first.order, key=lambda dim: first.strides[dim] != 0)
+    reduced = sorted(stage.dims) if stage.reducer and stage.reducer.is_positional else order
+    moving = [dim for dim in order if sizes[dim] > 1]
+    return Space(
+        Axes.of(tensors, [dim for dim in order if dim not in stage.dims], keeps_one=False),
+        Axes.of(tensors, [dim for dim in reduced if dim in stage.dims], keeps_one=p.device.is_gpu),
+        is_columns=bool(moving) and moving[-1] not in stage.dims and 0 not in sizes,
+    )
+
+
+def _vectors(p: Builder, stage: _Stage, space: Space) -> Vectors:
+    streams = stage.streams
+    if stage.reads_partials:
+        return Vectors()
+    if not p.device.is_gpu:
+        dtypes = {stage.compute, *(compute_dtype(tensor.dtype) for tensor in streams.values())}
+        allowed = dtypes == {torch.float32} and (not stage.reducer or stage.reducer.vectors)
+        return cpu_vectors(space, streams) if allowed else Vectors()
+    # 16 bytes of the widest tensor that comes from memory, and at most 32 of one that stays in the cache.
+    widest = min(
+        (32 if _is_cached(stage, space, name) else 16) // each.dtype.itemsize for name, each in streams.items()
+    )
+    if space.is_columns and stage.reducer:
+        fields = stage.reducer.fields
+        state_bytes = len(fields) * max((each.dtype or stage.compute).itemsize for each in fields)
+        widest = min(widest, min(p.device.local_memory, 32 << 10) // (state_bytes * p.device.group_size))
+    return gpu_vectors(space, streams, widest)
+
+
+def _is_cached(stage: _Stage, space: Space, name: str) -> bool:
+    return stage.role(name) == "sweep_input" and not any(space.kept.strides[name])
+
+
+def _launch(p: Builder, stage: _Stage, vectors: Vectors, schedule: Schedule) -> None:
+    space, streams, sweep = _space(p, stage), stage.streams, stage.sweep
+    arguments, accesses = dict(stage.arguments), []
+    operands = {**stage.inputs, **({**sweep.inputs, **sweep.outputs} if sweep else {})}
+    for name, value in {**operands, **stage.parameters, **stage.results}.items():
+        if isinstance(value, Tensor):
+            arguments |= {f"{name}_data": value, f"{name}_kept": space.kept.strides[name]}
+            if name in streams:
+                arguments[f"{name}_reduced"] = space.reduced.strides[name]
+            is_broadcast = name in streams and vectors.width > 1 and space.inner.strides[name][-1] == 0
+            is_cached = _is_cached(stage, space, name)
+            accesses.append(Access(name, stage.role(name), value.dtype.itemsize, is_broadcast, is_cached))
+        elif value is not None:
+            arguments[name] = Number(value, stage.compute)
+    kernel = Kernel(
+        f"kernels/reduction/reduce_{p.device.kind}.cl",
+        reducer=stage.reducer,
+        compute=stage.compute,
+        accesses=tuple(accesses),
+        dropped=tuple(name for name, tensor in stage.results.items() if tensor is None),
+        report_code=stage.report,
+        shared=tuple(stage.shared.items()),
+        sweep_code=sweep.code if sweep else "",
+        reads_partials=stage.reads_partials,
+        is_columns=space.is_columns,
+        vectors=vectors,
+        strip=schedule.tile if space.is_columns else 1,
+    )
+    p.launch(
+        kernel,
+        [schedule.tiles * schedule.splits],
+        [schedule.local],
+        kept_sizes=_divisors(space.kept.sizes),
+        reduced_sizes=_divisors(space.reduced.sizes),
+        result_count=space.kept.count,
+        row_length=space.reduced.count,
+        tiles=Divisor(schedule.tiles),
+        tile_size=schedule.tile,
+        chunk=schedule.chunk,
+        lane_bits=schedule.lanes.bit_length() - 1,
+        **arguments,
+    )
+
+
+def _divisors(sizes: Sequence[int]) -> tuple[Divisor, ...]:
+    return tuple(map(Divisor, sizes))
+
+
+def _tensors(operands: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {name: value for name, value in operands.items() if isinstance(value, Tensor)}
