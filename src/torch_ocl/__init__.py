@@ -2,12 +2,14 @@
 
 from torch_ocl import dispatch, fallback
 from torch_ocl.dispatch import registration
+from torch_ocl.dispatch.mismatches import MismatchError, replay_mismatch, verify
+from torch_ocl.dispatch.profiles import profile
 from torch_ocl.fallback import FallbackWarning
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.backend_module import backend_module
 from torch_ocl.runtime import environment
 
-__all__ = ["FallbackWarning", "dispatch", "fallback"]
+__all__ = ["FallbackWarning", "MismatchError", "dispatch", "fallback", "profile", "replay_mismatch", "verify"]
 
 environment.configure_logging()
 registration.register(device_module, backend_module)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from torch_ocl.dispatch.keys import Key
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.plan import Settings
 from torch_ocl.plan.specs import Slots
@@ -23,10 +24,11 @@ class Call:
     device: Device
     overlaps: list[tuple[int, int, Any]]  # a written tensor's slot, another's, and a core.Overlap
     settings: Settings
+    keys: Key  # those that may serve it
+    forced: str | None  # how the user turned off a key that has an entry for the op
     slots: Slots = field(default_factory=Slots)
     declined: str | None = None  # why a higher key passed the call down
     invalid: str | None = None  # why a planner thinks that the CPU will raise
-    forced: str | None = None  # how the user turned off a key that has an entry for the op
     build_failed: bool = False
 
     def handled_by(self, handler: Handler) -> Any:

@@ -13,13 +13,10 @@ from torch_ocl.dispatch.call import Call
 from torch_ocl.dispatch.causes import EXPLICIT, Cause
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.registration import keep_on_cpu
-from torch_ocl.dispatch.reports import FallbackWarning
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.staging import Staging, tensors_in
 from torch_ocl.dispatch.text import describe_tensors
 from torch_ocl.runtime import settings
-
-__all__ = ["FallbackWarning"]
 
 _READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
 _RESULTS_KEPT_ON_HOST = {"aten::_pack_padded_sequence": 1}  # as on CUDA
@@ -30,6 +27,10 @@ _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 def route(call: Call) -> Any:
     op, cause, is_invalid = call.op, cause_of(call), call.invalid is not None
     return call.handled_by(lambda values: fall_back(op, values, cause, is_invalid))
+
+
+def entry(op: Op) -> str | None:
+    return "the CPU" if has_cpu_kernel(op) else None
 
 
 def cause_of(call: Call) -> Cause:

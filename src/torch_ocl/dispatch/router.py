@@ -1,30 +1,39 @@
 """Finds the route of a call whose signature the core has not seen."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from torch_ocl import ops
-from torch_ocl.dispatch import backend_select, compound, cpu, kernel
+from torch_ocl.dispatch import backend_select, compound, cpu, kernel, timing, verification
 from torch_ocl.dispatch.call import Call
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.schemas import Op, find_op
 from torch_ocl.plan import Settings
 from torch_ocl.runtime import devices, settings
 
-# Each gives a route, or None to pass the call down.
+
+class CatchAll(NamedTuple):
+    route: Callable[[Call], Any]  # a route, or None to pass the call down
+    entry: Callable[[Op], str | None]  # what the key has for an op, in words
+
+
 CATCH_ALLS = {
-    Key.BACKEND_SELECT: backend_select.route,
-    Key.KERNEL: kernel.route,
-    Key.COMPOUND: compound.route,
-    Key.FALLBACK: cpu.route,
+    Key.BACKEND_SELECT: CatchAll(backend_select.route, lambda _: "checks the arguments' devices"),
+    Key.VERIFY: CatchAll(verification.route, verification.entry),
+    Key.PROFILE: CatchAll(timing.route, lambda _: "records device time"),
+    Key.KERNEL: CatchAll(kernel.route, kernel.entry),
+    Key.COMPOUND: CatchAll(compound.route, compound.entry),
+    Key.FALLBACK: CatchAll(cpu.route, cpu.entry),
 }
+COMPUTING = Key.KERNEL | Key.COMPOUND | Key.FALLBACK  # the others pass every call down in the end
 
 
 def resolve(name: str, overload: str, values: list[Any], index: int, overlaps: list[tuple[int, int, Any]]) -> Any:
     ops.load()
-    call = Call(find_op(f"{name}.{overload}"), values, devices.device(index), overlaps, settings.current())
-    keys, call.forced = keys_for(call.op, call.settings)
-    for key in keys:
-        if route := CATCH_ALLS[key](call):
+    op, state = find_op(f"{name}.{overload}"), settings.current()
+    call = Call(op, values, devices.device(index), overlaps, state, *keys_for(op, state))
+    for key in call.keys:
+        if route := CATCH_ALLS[key].route(call):
             return route
     return cpu.route(call)  # being excluded, it raises
 
@@ -36,6 +45,5 @@ def keys_for(op: Op, state: Settings) -> tuple[Key, str | None]:
         return keys & ~Key.BACKEND_SELECT | Key.KERNEL, None
     if op.is_named_in(state.forced_ops):
         return keys & ~(Key.KERNEL | Key.COMPOUND), "it is named in fallback.force() or PYTORCH_OCL_FALLBACK_OP"
-    entries = {Key.KERNEL: kernel.entry, Key.COMPOUND: compound.entry}
-    excluded = [f"Key.{key.name}" for key, entry in entries.items() if key not in keys and entry(op)]
+    excluded = [f"Key.{key.name}" for key in (Key.KERNEL | Key.COMPOUND) & ~keys if CATCH_ALLS[key].entry(op)]
     return keys, f"dispatch.exclude() turned off {' and '.join(excluded)}" if excluded else None

@@ -1,0 +1,64 @@
+"""`torch-ocl run`: runs a script, then prints what fell back to the CPU."""
+
+import argparse
+import json
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch_ocl.cli import UsageError, output
+from torch_ocl.cli.scripts import run_script
+from torch_ocl.dispatch import Key
+from torch_ocl.dispatch.profiles import Profile, profile
+from torch_ocl.dispatch.reports import Report, report
+from torch_ocl.runtime import settings
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("run", help="run a script, then print its fallback report", allow_abbrev=False)
+    parser.add_argument("--verify", action="store_true", help="check each op against the CPU")
+    parser.add_argument("--profile", action="store_true", help="rank ops and kernels by device time")
+    parser.add_argument("--shapes", action="store_true", help="profile, with a row for each set of input shapes")
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="profile, and write a Chrome trace")
+    parser.add_argument("--as-cuda", action="store_true", help='run a script written for "cuda" on ocl')
+    output.add_json_flag(parser)
+    parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script and its arguments")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.trace and (arguments.trace.is_dir() or not arguments.trace.parent.is_dir()):
+        raise UsageError(f"cannot write a trace to {arguments.trace}")
+    trace = arguments.trace and arguments.trace.absolute()  # the script may change directory
+    profiles = arguments.profile or arguments.shapes or trace
+    keys = (Key.VERIFY if arguments.verify else Key.UNDEFINED) | (Key.PROFILE if profiles else Key.UNDEFINED)
+    with ExitStack() as stack:
+        # For the whole process, so that the script's own threads are covered.
+        outer_keys = settings.current().included_keys
+        settings.change(included_keys=outer_keys | keys.value)
+        stack.callback(settings.change, included_keys=outer_keys)
+        if arguments.as_cuda:
+            from torch_ocl.frontend.as_cuda import as_cuda
+
+            stack.enter_context(as_cuda())
+        fallbacks = stack.enter_context(report())
+        times = stack.enter_context(profile()) if profiles else None
+        status = run_script(arguments.script[0], arguments.script[1:])
+
+    if arguments.json:
+        # On one line, the last, which a reader can tell from the script's own output.
+        print("\n" + json.dumps(_as_json(status, fallbacks, times, arguments.shapes)))
+    else:
+        print(*([times.table(arguments.shapes)] if times else []), fallbacks, sep="\n\n")
+    if times and trace:
+        times.export_chrome_trace(trace)
+    return status
+
+
+def _as_json(status: int, fallbacks: Report, times: Profile | None, shapes: bool) -> dict[str, Any]:
+    summary = {"status": status, "fallbacks": [vars(row) | {"location": row.location} for row in fallbacks.rows]}
+    if times:
+        summary["ops"] = [asdict(row) for row in times.by_op(shapes)]
+        summary["kernels"] = [asdict(row) for row in times.by_kernel()]
+    return summary

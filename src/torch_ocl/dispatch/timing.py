@@ -1,0 +1,29 @@
+"""The PROFILE key: collects the events of the kernels that a call launches."""
+
+import time
+from typing import Any
+
+from torch_ocl.dispatch import profiles
+from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch.keys import Key, exclude
+from torch_ocl.runtime.native import core
+from torch_ocl.runtime.programs import kernel_specs
+
+
+def route(call: Call) -> Any:
+    import pyopencl as cl
+
+    op = call.op
+
+    def run(values: list[Any]) -> Any:
+        with exclude(Key.PROFILE):
+            core.begin_trace()
+            start = time.perf_counter()
+            try:
+                return op.call(values)
+            finally:
+                traced = core.end_trace() or ()
+                launches = [(kernel_specs[each], cl.Event.from_int_ptr(event, retain=False)) for each, event in traced]
+                profiles.record(op.name, values, start, launches)
+
+    return call.handled_by(run)

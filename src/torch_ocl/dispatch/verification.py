@@ -1,0 +1,100 @@
+"""The VERIFY key: runs a call on the CPU too, and compares what it returns and changes."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from torch_ocl.dispatch import compound, cpu, kernel, mismatches, tolerances
+from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch.keys import Key, exclude
+from torch_ocl.dispatch.locations import user_location
+from torch_ocl.dispatch.outcomes import Outcome, outcome
+from torch_ocl.dispatch.schemas import Op
+from torch_ocl.dispatch.staging import Staging, tensors_in
+from torch_ocl.dispatch.text import describe_tensors
+from torch_ocl.plan import Settings
+from torch_ocl.runtime.environment import log
+
+_DISTURBED_RUNS = 3
+
+
+def route(call: Call) -> Any:
+    """An op that the CPU cannot check passes down, and any ops that it is written in are checked instead."""
+    op, state = call.op, call.settings
+    runs_on_device = Key.KERNEL in call.keys and kernel.entry(op) or Key.COMPOUND in call.keys and compound.entry(op)
+    return call.handled_by(lambda values: _verify(op, values, state)) if runs_on_device and entry(op) else None
+
+
+def entry(op: Op) -> str | None:
+    is_checkable = cpu.has_cpu_kernel(op) and not op.is_random and (op.schema.returns or op.mutated)
+    return "compares with the CPU" if is_checkable else None
+
+
+def _verify(op: Op, values: list[Any], state: Settings) -> Any:
+    with exclude(Key.VERIFY):
+        with exclude(Key.PROFILE), cpu.plain_ops():
+            inputs = cpu.stage(op, values).values
+        result = op.call(values)
+        with exclude(Key.PROFILE), cpu.plain_ops():
+            host_values, host_result = Staging([values, result]).values
+            if problem := _compare(op, inputs, outcome(op, host_values, host_result), state):
+                raise _mismatch(op, values, inputs, problem)
+    return result
+
+
+def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str | None:
+    try:
+        expected = _on_cpu(op, inputs)
+    except (RuntimeError, IndexError, ValueError, TypeError) as error:
+        if isinstance(error, NotImplementedError) or "not implemented for" in str(error):
+            log.info("cannot verify %s: %s", op.name, error)
+            return None
+        return f"the device accepts it, but the CPU raises {type(error).__name__}: {error}"
+    tolerance = tolerances.relative_tolerance(op, [each.dtype for each in tensors_in([inputs, expected])], state)
+
+    @functools.cache
+    def disturbed_outcomes() -> list[Outcome]:
+        disturb = functools.partial(tolerances.disturbed, tolerance=tolerance, generator=torch.Generator())
+        try:
+            return [_on_cpu(op, inputs, disturb) for _ in range(_DISTURBED_RUNS)]
+        except RuntimeError:  # the disturbance took an input out of the op's domain
+            return []
+
+    def variants(name: str) -> list[torch.Tensor]:
+        return [each[name] for each in disturbed_outcomes() if name in each]
+
+    for name, theirs in expected.items():
+        if name not in actual:
+            return f"{name} is missing"
+        if problem := tolerances.difference(actual[name], theirs, tolerance, functools.partial(variants, name)):
+            return f"{name} {problem}"
+    return None
+
+
+def _on_cpu(op: Op, inputs: list[Any], change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Outcome:
+    """Leaves `inputs` as they are."""
+    originals = tensors_in(inputs)
+    copies = copy.deepcopy([each.detach() for each in originals]) if op.mutated else originals
+    by_id = {id(old): change(new) if change else new for old, new in zip(originals, copies, strict=True)}
+    values = tree_map_only(torch.Tensor, lambda each: by_id[id(each)], inputs)
+    return outcome(op, values, op.call(values))
+
+
+def _mismatch(op: Op, values: list[Any], inputs: list[Any], problem: str) -> mismatches.MismatchError:
+    location = str(user_location())
+    try:
+        path = mismatches.save(op, values, inputs)
+        advice = f"torch_ocl.replay_mismatch({str(path)!r}) reproduces it."
+    except (OSError, RuntimeError) as error:
+        path, advice = None, f"Its inputs could not be saved: {error}."
+    return mismatches.MismatchError(
+        f"{op.name}({describe_tensors(inputs)}) at {location}: {problem}.\n"
+        f"{advice} PYTORCH_OCL_FALLBACK_OP={op.name} runs the op on the CPU.",
+        op.name,
+        location,
+        path,
+    )
