@@ -54,19 +54,23 @@ class Allocator final : public c10::DeviceAllocator {
   void copy_data(void* to, const void* from, size_t bytes) const override {
     if (bytes == 0) return;
     const Block &target = *instance().block_at(to), &source = *instance().block_at(from);
-    cl::check(cl::clEnqueueCopyBuffer(current_queue(target.device).handle(), source.buffer, target.buffer,
-                                      reinterpret_cast<uintptr_t>(from) - source.address,
-                                      reinterpret_cast<uintptr_t>(to) - target.address, bytes, 0, nullptr, nullptr),
-              "copy a buffer");
+    const int status = instance().retry_if_out_of_memory(target.device, [&] {
+      return cl::clEnqueueCopyBuffer(current_queue(target.device).handle(), source.buffer, target.buffer,
+                                     reinterpret_cast<uintptr_t>(from) - source.address,
+                                     reinterpret_cast<uintptr_t>(to) - target.address, bytes, 0, nullptr, nullptr);
+    });
+    cl::check(status, "copy a buffer");
   }
 
   // Drivers may give a buffer its memory only at first use, so any enqueue can be the one that runs out.
   template <typename Enqueue>
   int retry_if_out_of_memory(c10::DeviceIndex index, const Enqueue& enqueue) {
-    const int status = enqueue();
+    int status = enqueue();
     if (C10_LIKELY(!cl::is_out_of_memory(status))) return status;
-    free_cached_and_wait(index);
-    return enqueue();
+    prepare_retry(index);
+    status = enqueue();
+    if (cl::is_out_of_memory(status)) raise_out_of_memory(index, "The driver could not provide an op's buffers");
+    return status;
   }
 
   void set_memory_fraction(c10::DeviceIndex index, double fraction) {
@@ -78,6 +82,7 @@ class Allocator final : public c10::DeviceAllocator {
   bool initialized() override { return true; }
 
   void emptyCache(c10::MempoolId_t = {0, 0}) override {
+    if (forked) return;
     for (c10::DeviceIndex index = 0; index < kMaxDevices; index++) {
       if (is_started(index)) free_cached_and_wait(index);
     }
@@ -98,6 +103,9 @@ class Allocator final : public c10::DeviceAllocator {
 
   void resetAccumulatedStats(c10::DeviceIndex index) override {
     for_each_stat(index, [](auto& stat) { stat.reset_accumulated(); });
+    std::lock_guard lock(mutex_);
+    auto& stats = pools_.at(index).stats;
+    stats.num_alloc_retries = stats.num_ooms = stats.num_device_alloc = stats.num_device_free = 0;
   }
 
   void resetPeakStats(c10::DeviceIndex index) override {
@@ -116,6 +124,7 @@ class Allocator final : public c10::DeviceAllocator {
     std::multimap<std::pair<c10::StreamId, size_t>, Block*> cached;
     c10::CachingDeviceAllocator::DeviceStats stats;
     double fraction = 1;
+    size_t most_in_use = 0;  // unlike the peak among the statistics, never reset
     size_t reserved() const { return stats.reserved_bytes[0].current; }
   };
 
@@ -123,9 +132,8 @@ class Allocator final : public c10::DeviceAllocator {
     Pool& pool = pools_[index];
     const size_t size = bytes > owner.largest_buffer ? bytes : std::min(size_class(bytes), owner.largest_buffer);
     for (const bool is_retry : {false, true}) {
-      if (is_retry) free_cached_and_wait(index);
+      if (is_retry) prepare_retry(index);
       std::lock_guard lock(mutex_);
-      pool.stats.num_alloc_retries += is_retry;
       Block* block = reuse(pool, current_stream[index], size);
       if (!block) block = create(pool, owner, index, size);
       if (!block) continue;
@@ -133,13 +141,26 @@ class Allocator final : public c10::DeviceAllocator {
       count_use(pool, *block, +1);
       return block;
     }
+    raise_out_of_memory(index, "Tried to allocate " + c10::CachingAllocator::format_size(bytes));
+  }
+
+  void prepare_retry(c10::DeviceIndex index) {
+    free_cached_and_wait(index);
     std::lock_guard lock(mutex_);
-    pool.stats.num_ooms++;
+    pools_[index].stats.num_alloc_retries++;
+  }
+
+  [[noreturn]] void raise_out_of_memory(c10::DeviceIndex index, const std::string& attempt) {
     using c10::CachingAllocator::format_size;
-    TORCH_CHECK_WITH(OutOfMemoryError, false, "ocl out of memory. Tried to allocate ", format_size(bytes), " on ocl:",
-                     static_cast<int>(index), ", which allows ", format_size(owner.memory * pool.fraction),
-                     " in all and ", format_size(owner.largest_buffer), " in one tensor; ",
-                     format_size(pool.stats.allocated_bytes[0].current), " is allocated.");
+    const Device& owner = device(index);
+    std::lock_guard lock(mutex_);
+    Pool& pool = pools_[index];
+    pool.stats.num_ooms++;
+    C10_THROW_ERROR(OutOfMemoryError,
+                    c10::str("ocl out of memory. ", attempt, " on ocl:", static_cast<int>(index), ", which allows ",
+                             format_size(owner.memory * pool.fraction), " in all and ",
+                             format_size(owner.largest_buffer), " in one tensor; ",
+                             format_size(pool.stats.allocated_bytes[0].current), " is allocated."));
   }
 
   static Block* reuse(Pool& pool, c10::StreamId stream, size_t size) {
@@ -152,6 +173,7 @@ class Allocator final : public c10::DeviceAllocator {
 
   Block* create(Pool& pool, Device& owner, c10::DeviceIndex index, size_t size) {
     if (size > owner.largest_buffer || pool.reserved() + size > owner.memory * pool.fraction) return nullptr;
+    drop_stale_sizes(pool, size);
     int status = 0;
     const cl::Handle buffer = cl::clCreateBuffer(owner.context, cl::kReadWrite, size, nullptr, &status);
     if (cl::is_out_of_memory(status) || status == cl::kOutOfResources) return nullptr;
@@ -163,6 +185,14 @@ class Allocator final : public c10::DeviceAllocator {
     pool.stats.segment[0].increase(1);
     pool.stats.num_device_alloc++;
     return block;
+  }
+
+  // Blocks are never split or joined, so tensors that keep growing would leave one behind in every size class.
+  void drop_stale_sizes(Pool& pool, size_t wanted) {
+    constexpr size_t kTimesMostInUse = 3, kSlack = 256 << 20;
+    const auto& in_use = pool.stats.allocated_bytes[0];
+    pool.most_in_use = std::max<size_t>({pool.most_in_use, static_cast<size_t>(in_use.peak), in_use.current + wanted});
+    if (pool.reserved() + wanted > kTimesMostInUse * pool.most_in_use + kSlack) free_cached(pool);
   }
 
   static void release(void* context) {
@@ -193,20 +223,23 @@ class Allocator final : public c10::DeviceAllocator {
 
   // The driver frees a released buffer only once the work that uses it is over.
   void free_cached_and_wait(c10::DeviceIndex index) {
-    Queue& queue = current_queue(index);
+    Device& owner = device(index);
     {
       std::lock_guard lock(mutex_);
-      Pool& pool = pools_[index];
-      for (auto& [key, block] : std::exchange(pool.cached, {})) {
-        cl::clReleaseMemObject(block->buffer);
-        by_address_.erase(block->address);
-        pool.stats.reserved_bytes[0].decrease(block->size);
-        pool.stats.segment[0].decrease(1);
-        pool.stats.num_device_free++;
-        delete block;
-      }
+      free_cached(pools_[index]);
     }
-    queue.mark().wait();
+    owner.wait_for_queued_work();
+  }
+
+  void free_cached(Pool& pool) {
+    for (auto& [key, block] : std::exchange(pool.cached, {})) {
+      cl::clReleaseMemObject(block->buffer);
+      by_address_.erase(block->address);
+      pool.stats.reserved_bytes[0].decrease(block->size);
+      pool.stats.segment[0].decrease(1);
+      pool.stats.num_device_free++;
+      delete block;
+    }
   }
 
   static void count_use(Pool& pool, const Block& block, int sign) {

@@ -43,6 +43,13 @@ struct Device {
     }
   }
 
+  // Leaves what kernels reported for the next synchronisation.
+  void wait_for_queued_work() {
+    for (auto& slot : queues_) {
+      if (Queue* existing = slot) existing->mark().wait();
+    }
+  }
+
  private:
   std::array<std::atomic<Queue*>, kMaxStreams> queues_{};
 };

@@ -25,23 +25,33 @@ class Event {
 
   cl::Handle handle() const { return handle_.get(); }
 
-  bool done() const {
-    if (!handle_) return true;
+  // Positive while the command is to come, zero once it is done, and negative if it failed.
+  int status() const {
     int status = 0;
-    cl::check(cl::clGetEventInfo(handle(), cl::kEventStatus, sizeof status, &status, nullptr), "query its work");
-    cl::check(status, "finish its work");
-    return status == 0;
+    const int error = handle_ ? cl::clGetEventInfo(handle(), cl::kEventStatus, sizeof status, &status, nullptr) : 0;
+    return error < 0 ? error : status;
+  }
+
+  bool done() const {
+    const int now = status();
+    cl::check(now, "finish its work");
+    return now == 0;
+  }
+
+  void wait() const {
+    wait_until_over();
+    done();
   }
 
   // Polls, because a wait inside the driver would not see Ctrl-C. The queue must have been flushed.
-  void wait() const {
+  void wait_until_over() const {
     using namespace std::chrono_literals;
-    if (done()) return;
+    if (status() <= 0) return;
     std::optional<py::gil_scoped_release> without_gil;
     if (Py_IsInitialized() && PyGILState_Check()) without_gil.emplace();
     const auto start = Clock::now();
     auto next_signal_check = start + 100ms;
-    while (!done()) {
+    while (status() > 0) {
       const auto now = Clock::now();
       if (now - start < 200us) {
         std::this_thread::yield();
@@ -56,13 +66,19 @@ class Event {
     }
   }
 
+  int64_t nanoseconds_since(const Event& start) const {
+    start.wait();
+    wait();
+    return static_cast<int64_t>(end_nanoseconds() - start.end_nanoseconds());
+  }
+
+ private:
   uint64_t end_nanoseconds() const {
     uint64_t time = 0;
     cl::check(cl::clGetEventProfilingInfo(handle(), cl::kProfilingEnd, sizeof time, &time, nullptr), "time an event");
     return time;
   }
 
- private:
   using Clock = std::chrono::steady_clock;
   std::shared_ptr<void> handle_;
 };

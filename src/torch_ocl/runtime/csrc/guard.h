@@ -33,6 +33,14 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     }
   }
 
+  // What a tensor can hold, which is all but the quantized types. An op that has no kernel for one falls back.
+  c10::DeviceCapability getDeviceCapability(c10::Device) const override {
+    c10::DeviceCapability capability;
+    auto& types = capability.capability_data.supported_scalar_types;
+    types.has_QInt8 = types.has_QUInt8 = types.has_QInt32 = types.has_QUInt4x2 = types.has_QUInt2x4 = 0;
+    return capability;
+  }
+
   c10::Stream getStream(c10::Device on) const override { return stream(on, current_stream.at(or_current(on.index()))); }
   c10::Stream getDefaultStream(c10::Device on) const override { return stream(on, 0); }
   c10::Stream getStreamFromGlobalPool(c10::Device on, bool) const override { return getNewStream(on, 0); }
@@ -45,6 +53,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return stream(next.device(), std::exchange(current_stream.at(next.device_index()), next.id()));
   }
 
+  void* getStreamNativeHandle(const c10::Stream which) const override { return queue_of(which).handle(); }
   bool queryStream(const c10::Stream& which) const override { return queue_of(which).is_idle(); }
   void synchronizeStream(const c10::Stream& which) const override { queue_of(which).synchronize(); }
   void synchronizeDevice(c10::DeviceIndex index) const override { device(or_current(index)).synchronize(); }
@@ -71,9 +80,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     TORCH_CHECK(start && end, "Both events must be recorded before calculating elapsed time.");
-    event_of(start).wait();
-    event_of(end).wait();
-    return static_cast<int64_t>(event_of(end).end_nanoseconds() - event_of(start).end_nanoseconds()) / 1e6;
+    return event_of(end).nanoseconds_since(event_of(start)) / 1e6;
   }
 
   void recordDataPtrOnStream(const c10::DataPtr& pointer, const c10::Stream& on) const override {

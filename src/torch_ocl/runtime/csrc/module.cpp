@@ -30,6 +30,8 @@ py::list run_plan(const Plan& plan, int device, const std::vector<at::Tensor>& t
 
 void set_memory_fraction(int index, double fraction) { Allocator::instance().set_memory_fraction(index, fraction); }
 
+void synchronize(int index) { device(index).synchronize(); }
+
 std::pair<uintptr_t, size_t> buffer_of(const at::Tensor& tensor) {
   const Location location = locate(tensor);
   return {reinterpret_cast<uintptr_t>(location.buffer), location.offset};
@@ -117,6 +119,7 @@ void bind_devices(py::module_& module) {
   module.def("default_generator", [](int index) { return default_generator(index); });
   module.def("empty_pinned_cache", [] { PinnedAllocator::instance().empty_cache(); });
   module.def("set_memory_fraction", OCL_GUARDED(set_memory_fraction));
+  module.def("synchronize", OCL_GUARDED(synchronize));
   module.def("buffer_of", OCL_GUARDED(buffer_of));
   module.def("queue_handle", OCL_GUARDED(queue_handle));
 }
@@ -128,6 +131,7 @@ void bind_registration(py::module_& module) {
   });
   module.def("register_native_ops", register_native_ops);
   module.def("register_routed_ops", register_routed_ops);
+  module.def("register_autocast", register_autocast);
   module.def("register_attention_choice", register_attention_choice);
 }
 

@@ -1,12 +1,14 @@
 // Pinned host memory: mapped OpenCL buffers, which drivers transfer without a staging copy.
 #pragma once
+#include <ATen/core/CachingHostAllocator.h>
+
 #include <cstring>
 
 #include "allocator.h"
 
 namespace ocl {
 
-class PinnedAllocator final : public c10::Allocator {
+class PinnedAllocator final : public at::HostAllocator {
  public:
   static PinnedAllocator& instance() {
     static auto* allocator = new PinnedAllocator;
@@ -31,11 +33,20 @@ class PinnedAllocator final : public c10::Allocator {
     return pointer < mapping.host + mapping.size;
   }
 
-  void empty_cache() {
+  // A queue holds each transfer's storage until the transfer is over, so there is nothing to record.
+  bool record_event(void* pointer, void*, c10::Stream) override { return owns(pointer); }
+
+  // No statistics are kept.
+  at::HostStats get_stats() override { return {}; }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
+
+  void empty_cache() override {
     if (forked) return;
     std::lock_guard lock(mutex_);
     for (auto& [size, mapping] : std::exchange(cached_, {})) {
       cl::clEnqueueUnmapMemObject(mapping->queue, mapping->buffer, mapping->host, 0, nullptr, nullptr);
+      cl::clFlush(mapping->queue);
       cl::clReleaseMemObject(mapping->buffer);
       by_address_.erase(mapping->host);
       delete mapping;

@@ -86,10 +86,12 @@ struct Plan {
   static void enqueue(const Launch& launch, const Call& call, const Temporaries& temporaries) {
     Queue& queue = current_queue(call.device);
     c10::SmallVector<Location, 8> locations;
+    bool is_fallible = false;
     for (const auto& [memory, index] : launch.bindings) {
+      is_fallible |= memory == Memory::kFailureFlag;
       locations.push_back(memory == Memory::kArgument    ? locate(*call.tensors[index])
                           : memory == Memory::kTemporary ? Allocator::instance().locate(temporaries[index])
-                                                         : Location{queue.arm_failure_flag()});
+                                                         : Location{queue.failure_flag()});
     }
     c10::SmallVector<char, 512> arguments(launch.arguments.begin(), launch.arguments.end());
     for (const Patch& patch : launch.patches) apply(patch, call, locations, &arguments[patch.position]);
@@ -106,6 +108,7 @@ struct Plan {
                                         launch.local.data(), 0, nullptr, trace ? &event : nullptr);
     });
     cl::check(status, "launch a kernel");
+    if (is_fallible) queue.note_fallible_launch();
     if (event) trace->emplace_back(reinterpret_cast<uintptr_t>(launch.kernel), reinterpret_cast<uintptr_t>(event));
     queue.pace();
   }

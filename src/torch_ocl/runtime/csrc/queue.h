@@ -35,10 +35,10 @@ class Queue {
 
   cl::Handle handle() const { return handle_; }
 
-  cl::Handle arm_failure_flag() {
-    may_have_failed_ = true;
-    return failure_flag_;
-  }
+  cl::Handle failure_flag() const { return failure_flag_; }
+
+  // Comes after the launch, or another thread could read the flag in between and leave the failure unseen.
+  void note_fallible_launch() { may_have_failed_ = true; }
 
   Event mark() {
     cl::Handle event = nullptr;
@@ -70,16 +70,19 @@ class Queue {
   // Keeps a transfer's host memory alive until the driver has finished with it.
   Event hold(cl::Handle transfer, c10::Storage host_memory) {
     Event event = flushed(transfer);
+    {
+      std::lock_guard lock(mutex_);
+      held_.emplace_back(event, std::move(host_memory));
+    }
     release_finished();
-    std::lock_guard lock(mutex_);
-    held_.emplace_back(event, std::move(host_memory));
     return event;
   }
 
   // Waits for `last`, the newest command of this queue, and raises what a kernel before it reported.
   void finish(const Event& last) {
-    last.wait();
+    last.wait_until_over();
     release_finished();
+    last.done();
     if (may_have_failed_.exchange(false)) raise_reported_failure();
   }
 
@@ -105,9 +108,12 @@ class Queue {
   void release_finished() {
     std::vector<c10::Storage> finished;  // freed after the lock, since that can take the GIL
     std::lock_guard lock(mutex_);
-    for (; !held_.empty() && held_.front().first.done(); held_.pop_front()) {
+    int worst = 0;  // a failed transfer is dropped like the rest, so that it is reported only once
+    for (int status; !held_.empty() && (status = held_.front().first.status()) <= 0; held_.pop_front()) {
       finished.push_back(std::move(held_.front().second));
+      worst = std::min(worst, status);
     }
+    cl::check(worst, "transfer a tensor");
   }
 
   void raise_reported_failure() {

@@ -2,6 +2,7 @@
 #pragma once
 #include <ATen/native/DispatchStub.h>
 #include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_efficientzerotensor_native.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/is_set_to_native.h>
@@ -13,7 +14,9 @@
 #include <ATen/ops/_fused_sdp_choice.h>
 #include <torch/library.h>
 
+#include "autocast.h"
 #include "copies.h"
+#include "profiler.h"
 
 namespace ocl {
 
@@ -26,6 +29,8 @@ inline void register_device() {
   c10::SetAllocator(kOcl, &Allocator::instance());
   c10::impl::registerDeviceGuard(kOcl, new Guard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
+  at::setHostAllocator(kOcl, &PinnedAllocator::instance());
+  torch::profiler::impl::registerPrivateUse1Methods(new ProfilerHooks);
 }
 
 // Views, allocation and copies: the ops outside the key set.
@@ -33,6 +38,7 @@ inline void register_native_ops() {
   auto& aten = library("aten");
   aten.impl("empty.memory_format", TORCH_FN(empty));
   aten.impl("empty_strided", TORCH_FN(empty_strided));
+  aten.impl("_efficientzerotensor", TORCH_FN(at::native::_efficientzerotensor));
   aten.impl("resize_", TORCH_FN(resize_));
   aten.impl("set_", TORCH_FN(set_empty));
   aten.impl("set_.source_Storage", TORCH_FN(static_cast<at::Tensor& (*)(at::Tensor&, at::Storage)>(at::native::set_)));
@@ -62,6 +68,11 @@ inline void register_routed_ops(const std::vector<std::string>& aten_names) {
   auto& aten = library("aten");
   for (const auto& name : aten_names) aten.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<route_call>());
   library("_").fallback(torch::CppFunction::makeFromBoxedFunction<route_call>());
+}
+
+inline void register_autocast() {
+  library("_", autocast::kKey).fallback(torch::CppFunction::makeFallthrough());
+  autocast::register_ops(library("aten", autocast::kKey));
 }
 
 // Attention asks a dispatch stub which implementation to use, and ignores the op of the same name.
