@@ -1,0 +1,106 @@
+"""What CUDA's names for devices, classes and tensor types mean under `as_cuda`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from torch_ocl.frontend import device_module
+from torch_ocl.frontend.selection import DeviceLike, DeviceProperties, unchecked_index
+
+_TENSOR_TYPES = {
+    "FloatTensor": torch.float32,
+    "DoubleTensor": torch.float64,
+    "HalfTensor": torch.float16,
+    "BFloat16Tensor": torch.bfloat16,
+    "LongTensor": torch.int64,
+    "IntTensor": torch.int32,
+    "ShortTensor": torch.int16,
+    "CharTensor": torch.int8,
+    "ByteTensor": torch.uint8,
+    "BoolTensor": torch.bool,
+}
+
+
+def translate(value: Any) -> Any:
+    """A CUDA device becomes the ocl device with its index. Any other value stays."""
+    if isinstance(value, str):
+        return "ocl" + value[4:] if value == "cuda" or value.startswith("cuda:") else value
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("ocl", value.index)
+    return value
+
+
+def target(device: DeviceLike) -> torch.device:
+    return torch.device("ocl", unchecked_index(translate(device)))
+
+
+def translating(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def translated(*arguments: Any, **keywords: Any) -> Any:
+        return function(*map(translate, arguments), **{name: translate(value) for name, value in keywords.items()})
+
+    return translated
+
+
+def translating_class(original: type) -> type:
+    """Stands in for a class whose constructor takes a device. What it makes is an instance of the original."""
+    members = {
+        "__call__": staticmethod(translating(original)),
+        "__instancecheck__": lambda _, instance: isinstance(instance, original),
+    }
+    metaclass = type("Translating", (type(original),), members)
+    return metaclass(original.__name__, (original,), {"__module__": original.__module__})
+
+
+class _TensorType(type):
+    """A constructor such as `torch.cuda.FloatTensor`."""
+
+    dtype: torch.dtype
+
+    def __call__(cls, *arguments: Any, device: DeviceLike = None) -> torch.Tensor:
+        return torch.empty(0, dtype=cls.dtype, device=target(device)).new(*arguments)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, torch.Tensor) and (instance.device.type, instance.dtype) == ("ocl", cls.dtype)
+
+
+def translate_tensor_type(kind: Any) -> Any:
+    if isinstance(kind, _TensorType):
+        return f"torch.ocl.{kind.__name__}"
+    return kind.replace("torch.cuda.", "torch.ocl.") if isinstance(kind, str) else kind
+
+
+class _CudaProperties(DeviceProperties):
+    """The compute capability is 0.0 unless the device is NVIDIA's."""
+
+    @property
+    def major(self) -> int:
+        return self.ptx // 10
+
+    @property
+    def minor(self) -> int:
+        return self.ptx % 10
+
+
+def _properties(device: DeviceLike = None) -> _CudaProperties:
+    return _CudaProperties(**asdict(device_module.get_device_properties(translate(device))))
+
+
+def _reset_peaks(device: DeviceLike = None) -> None:
+    device_module.reset_peak_memory_stats(translate(device))
+
+
+CUDA_OVERRIDES: dict[str, Any] = {
+    "device": translating_class(device_module.device),
+    "Stream": translating_class(torch.Stream),
+    "get_device_properties": _properties,
+    "get_device_capability": lambda device=None: divmod(_properties(device).ptx, 10),
+    "is_current_stream_capturing": lambda: False,
+    "ipc_collect": lambda: None,
+    "reset_max_memory_allocated": _reset_peaks,
+    "reset_max_memory_cached": _reset_peaks,
+    **{name: _TensorType(name, (), {"dtype": dtype}) for name, dtype in _TENSOR_TYPES.items()},
+}

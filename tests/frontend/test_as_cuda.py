@@ -1,0 +1,149 @@
+import copy
+import io
+import threading
+import zipfile
+
+import pytest
+import torch
+from torch import nn
+
+from torch_ocl.frontend.as_cuda import as_cuda
+
+
+@pytest.fixture
+def cuda():
+    with as_cuda():
+        yield
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.ones(2).cuda(),
+        lambda: torch.ones(2).cuda(0, non_blocking=True),
+        lambda: torch.ones(2).cuda("cuda:0"),
+        lambda: torch.ones(2).to("cuda"),
+        lambda: torch.ones(2).to(device=torch.device("cuda", 0), dtype=torch.float32),
+        lambda: torch.ones(2, device="cuda:0"),
+        lambda: torch.tensor([1.0, 1.0], device=torch.device("cuda")),
+        lambda: torch.as_tensor([1.0, 1.0], device="cuda"),
+        lambda: torch.ones_like(torch.zeros(2), device="cuda"),
+        lambda: torch.zeros(1).new_ones(2, device="cuda"),
+        lambda: torch.cuda.FloatTensor([1, 1]),
+        lambda: torch.ones(2).type(torch.cuda.FloatTensor),
+        lambda: torch.ones(2).type("torch.cuda.FloatTensor"),
+        lambda: nn.LayerNorm(2).cuda().weight,
+        lambda: nn.LayerNorm(2).to("cuda").weight,
+        lambda: nn.LayerNorm(2, device="cuda").weight,
+    ],
+)
+def test_tensors_meant_for_cuda_land_on_the_device(cuda, make):
+    tensor = make()
+    assert tensor.device == torch.device("ocl:0")
+    assert tensor.is_cuda and isinstance(tensor, torch.cuda.FloatTensor)
+    assert tensor.tolist() == [1, 1]
+
+
+def test_other_devices_are_left_alone(cuda):
+    assert not torch.ones(2).is_cuda
+    assert torch.ones(2, device="meta").is_meta
+
+
+def test_default_device(cuda):
+    with torch.device("cuda"):
+        assert torch.empty(2).is_ocl
+
+
+def test_lazy_modules_move(cuda):
+    assert nn.LazyLinear(2).cuda().to("cuda").weight.device.type == "ocl"
+
+
+def test_other_threads_see_it(cuda):
+    made = []
+    thread = threading.Thread(target=lambda: made.append(torch.empty(1, device="cuda")))
+    thread.start()
+    thread.join()
+    assert made[0].is_ocl
+
+
+def test_cuda_module_answers_for_the_device(cuda):
+    assert torch.cuda.is_available() and torch.cuda.device_count() == torch.ocl.device_count()
+    assert torch.cuda.get_device_name("cuda:0") == torch.ocl.get_device_name(0)
+    properties = torch.cuda.get_device_properties(0)
+    assert torch.cuda.get_device_capability() == (properties.major, properties.minor)
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    side = torch.cuda.Stream(device="cuda")
+    with torch.cuda.device("cuda:0"), torch.cuda.stream(side), torch.cuda.nvtx.range("work"):
+        assert torch.ocl.current_stream() == side and isinstance(side, torch.cuda.Stream)
+        start.record()
+        kept = torch.ones(1000, device="cuda")
+        end.record()
+    torch.cuda.synchronize(torch.device("cuda"))
+    assert start.elapsed_time(end) >= 0
+    assert torch.cuda.memory_allocated() == torch.ocl.memory_allocated() >= kept.nbytes
+    torch.cuda.manual_seed(7)
+    assert torch.ocl.initial_seed() == 7
+
+
+def test_generator(cuda):
+    generator = torch.Generator(device="cuda").manual_seed(3)
+    assert generator.device.type == "ocl" and isinstance(generator, torch.Generator)
+    assert isinstance(torch.default_generator, torch.Generator)
+    assert copy.deepcopy(generator).initial_seed() == 3
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("autocast", [lambda: torch.autocast(device_type="cuda"), lambda: torch.cuda.amp.autocast()])
+def test_autocast(cuda, autocast):
+    x = torch.ones(2, 2).cuda()
+    with autocast():
+        assert torch.is_autocast_enabled() and (x @ x).dtype == torch.float16
+    assert not torch.is_autocast_enabled("cuda")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("scaler", [torch.amp.GradScaler, torch.cuda.amp.GradScaler])
+def test_grad_scaler(cuda, scaler):
+    assert scaler(init_scale=4.0).scale(torch.ones(()).cuda()).item() == 4
+
+
+def saved(tensor):
+    file = io.BytesIO()
+    torch.save(tensor, file)
+    return io.BytesIO(file.getvalue())
+
+
+@pytest.mark.parametrize(
+    "location", ["cuda", torch.device("cuda:0"), {"cpu": "cuda:0"}, lambda storage, _: storage.cuda(0)]
+)
+def test_map_location(cuda, location):
+    loaded = torch.load(saved(torch.arange(3)), map_location=location)
+    assert loaded.is_ocl and loaded.tolist() == [0, 1, 2]
+
+
+def test_a_checkpoint_saved_from_cuda_opens(cuda):
+    from_cuda = io.BytesIO()
+    with zipfile.ZipFile(saved(torch.arange(3))) as source, zipfile.ZipFile(from_cuda, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:0"))
+    loaded = torch.load(io.BytesIO(from_cuda.getvalue()))
+    assert loaded.is_ocl and loaded.tolist() == [0, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_still_knows_the_factories(cuda):
+    def padded(x):
+        return torch.cat([x, torch.zeros(1)])
+
+    assert torch.jit.script(padded)(torch.ones(1)).tolist() == [1, 0]
+
+
+def test_everything_is_put_back():
+    def state():
+        return [dict(vars(owner)) for owner in (torch, torch.Tensor, torch.cuda, torch.amp, torch.serialization)]
+
+    before = state()
+    with pytest.raises(KeyError), as_cuda():
+        raise KeyError
+    for old, new in zip(before, state(), strict=True):
+        assert old.keys() == new.keys() and all(old[name] is new[name] for name in old)
