@@ -1,0 +1,163 @@
+"""A convolution as matrix products over windows that exist only as addresses."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch_ocl.conv.geometry import Geometry
+from torch_ocl.gemm.matrix import Axis, Dim, Matrix, axis
+from torch_ocl.gemm.product import Product
+from torch_ocl.plan import Tensor
+from torch_ocl.plan.layout import Shape, ceil_div
+
+_CHANNEL_BOUND = 0  # the coordinate that guards padded channels, in a matrix that has no window
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """An operand of sizes (groups, batch or output channels, *spatial, channels in a group).
+
+    The channels of one that is read may be padded with zeros.
+    """
+
+    tensor: Tensor
+    plane_stride: int = 0
+
+    @classmethod
+    def activations(cls, tensor: Tensor, groups: int) -> "Grouped":
+        batch, channels, *spatial = tensor.sizes
+        return cls(tensor.view((batch, groups, channels // groups, *spatial)).movedim(2, -1).transpose(0, 1))
+
+    @classmethod
+    def weights(cls, tensor: Tensor, groups: int) -> "Grouped":
+        return cls(tensor.view((groups, tensor.sizes[0] // groups, *tensor.sizes[1:])).movedim(2, -1))
+
+    @property
+    def first(self) -> Dim:
+        return axis(self.tensor, [1])[0]
+
+    @property
+    def spatial(self) -> Axis:
+        return axis(self.tensor, range(2, self.tensor.ndim - 1))
+
+    @property
+    def channels(self) -> Dim:
+        return axis(self.tensor, [-1])[0]
+
+    @property
+    def has_channels_inside(self) -> bool:
+        return self.channels.stride == 1 and self.channels.size > 1
+
+    def matrix(self, rows: Axis, columns: Axis, offset: int = 0, origin: Shape = (), bounds: Shape = ()) -> Matrix:
+        batch = axis(self.tensor, [0])
+        return Matrix(self.tensor, batch, rows, columns, offset, origin, bounds, self.plane_stride).simplified()
+
+    def window(
+        self, positions: list[tuple[int, int]], taps: list[tuple[int, int]], origin: list[int], inside: bool
+    ) -> Matrix:
+        """A row for each position and a column for each tap and channel. Both are (count, step) in each dimension."""
+
+        def moving(moves: list[tuple[int, int]]) -> Axis:
+            dims = enumerate(zip(moves, self.spatial, strict=True))
+            return tuple(Dim(count, step * dim.stride, index, step) for index, ((count, step), dim) in dims)
+
+        offset = sum(start * dim.stride for start, dim in zip(origin, self.spatial, strict=True))
+        rows, columns = (self.first, *moving(positions)), _depth(moving(taps), self.channels, inside)
+        return self.matrix(rows, columns, offset, tuple(origin), tuple(dim.size for dim in self.spatial))
+
+
+def products(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> list[Product]:
+    """They write every element of the result, unless `leaves_gaps`."""
+    if geometry.direction == "backward_data":
+        found = list(_backward_data(geometry, x, w, y, bias))
+    else:
+        found = [(_forward if geometry.direction == "forward" else _backward_weights)(geometry, x, w, y, bias)]
+    return [product.transposed() if product.out.along_rows else product for product in found]
+
+
+def leaves_gaps(geometry: Geometry) -> bool:
+    """Whether some input positions lie under no tap, as with a 1 x 1 filter and a stride of 2."""
+    counts = (
+        (len(_phases(geometry, dim)), geometry.stride[dim], geometry.input[2 + dim]) for dim in range(geometry.rank)
+    )
+    return geometry.direction == "backward_data" and any(count < min(stride, size) for count, stride, size in counts)
+
+
+def _input_window(geometry: Geometry, x: Grouped, inside: bool) -> Matrix:
+    positions = list(zip(geometry.output[2:], geometry.stride, strict=True))
+    taps = list(zip(geometry.weight[2:], geometry.dilation, strict=True))
+    return x.window(positions, taps, [-padding for padding in geometry.padding], inside)
+
+
+def _forward(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Product:
+    inside = x.has_channels_inside
+    filters = w.matrix((w.first,), _depth(w.spatial, w.channels, inside))
+    out = y.matrix((y.first, *y.spatial), (y.channels,))
+    return Product(_input_window(geometry, x, inside), filters, out, _bias(bias, geometry, out))
+
+
+def _backward_weights(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Product:
+    inside = x.has_channels_inside
+    gradients = y.matrix((y.channels,), (y.first, *y.spatial))
+    channels = Dim(x.channels.size, w.channels.stride, _CHANNEL_BOUND, 1)
+    out = w.matrix((w.first,), _depth(w.spatial, channels, inside), origin=(0,), bounds=(w.channels.size,))
+    return Product(gradients, _input_window(geometry, x, inside).transposed(), out)
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """In one dimension, the input positions `start`, `start + stride`, ... and the taps that reach them."""
+
+    start: int
+    positions: int
+    first_tap: int
+    taps: int
+    tap_step: int
+    first_output: int  # that the first tap reads for the first position
+    output_step: int  # from tap to tap
+
+
+def _phases(geometry: Geometry, dim: int) -> list[_Phase]:
+    stride, padding, dilation = geometry.stride[dim], geometry.padding[dim], geometry.dilation[dim]
+    size, taps = geometry.input[2 + dim], geometry.weight[2 + dim]
+    tap_step = stride // math.gcd(stride, dilation)
+    phases = []
+    for tap in range(min(taps, tap_step)):
+        shift, start = divmod(tap * dilation - padding, stride)
+        if start < size:
+            counts = ceil_div(size - start, stride), tap, ceil_div(taps - tap, tap_step)
+            phases.append(_Phase(start, *counts, tap_step, -shift, -tap_step * dilation // stride))
+    return phases
+
+
+def _backward_data(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Iterator[Product]:
+    """One unstrided convolution for each phase of the stride, so that nothing is multiplied by inserted zeros."""
+    inside = y.has_channels_inside
+    filters = Dim(y.channels.size, w.first.stride, _CHANNEL_BOUND, 1)
+    for phases in itertools.product(*(_phases(geometry, dim) for dim in range(geometry.rank))):
+        moves = [(each.taps, each.output_step) for each in phases]
+        window = y.window(
+            [(each.positions, 1) for each in phases], moves, [each.first_output for each in phases], inside
+        )
+
+        in_weights = list(zip(phases, w.spatial, strict=True))
+        taps = tuple(Dim(each.taps, each.tap_step * dim.stride) for each, dim in in_weights)
+        first_tap = sum(each.first_tap * dim.stride for each, dim in in_weights)
+        weights = w.matrix((w.channels,), _depth(taps, filters, inside), first_tap, (0,), (w.first.size,))
+
+        in_input = list(zip(phases, x.spatial, geometry.stride, strict=True))
+        positions = tuple(Dim(each.positions, stride * dim.stride) for each, dim, stride in in_input)
+        out = x.matrix((x.first, *positions), (x.channels,), sum(each.start * dim.stride for each, dim, _ in in_input))
+        yield Product(window, weights, out, _bias(bias, geometry, out))
+
+
+def _depth(taps: Axis, channels: Dim, inside: bool) -> Axis:
+    return (*taps, channels) if inside else (channels, *taps)
+
+
+def _bias(bias: Tensor | None, geometry: Geometry, out: Matrix) -> Matrix | None:
+    if bias is None:
+        return None
+    by_group = bias.view((geometry.groups, 1, bias.numel // geometry.groups))
+    return Matrix.of(by_group.expand((geometry.groups, math.prod(dim.size for dim in out.rows), by_group.sizes[2])))

@@ -1,0 +1,79 @@
+"""Implicit GEMM: a core reads the windows straight from the operands. Only splitting k takes workspace."""
+
+import functools
+from dataclasses import replace
+
+from torch_ocl.conv import products
+from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.products import Grouped
+from torch_ocl.gemm import cores, precision
+from torch_ocl.gemm.cores.core import Core
+from torch_ocl.gemm.product import Extent
+from torch_ocl.gemm.split import CHUNK
+from torch_ocl.kernels.copy import copy, fill
+from torch_ocl.plan import Builder
+from torch_ocl.plan.layout import round_up
+from torch_ocl.tuning.solver import Config, Solver
+
+
+class ImplicitGemm(Solver[Geometry]):
+    name = "implicit_gemm"
+
+    def core(self, p: Builder, problem: Geometry) -> Core | None:
+        return None if precision.must_split(p.settings, problem.dtype) else cores.general_core(p, problem.dtype)
+
+    def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
+        return product_extents(problem, padded=False)
+
+    def applies(self, p: Builder, problem: Geometry) -> bool:
+        return self.core(p, problem) is not None and bool(self.extents(p, problem))
+
+    def configs(self, p: Builder, problem: Geometry) -> list[Config]:
+        return self._core(p, problem).configs(p, max(self.extents(p, problem), key=lambda extent: extent.flops))
+
+    def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
+        core = self._core(p, problem)
+        return sum(core.estimate(p, extent, config) for extent in self.extents(p, problem))
+
+    def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
+        fill_gaps(p, problem, operands)
+        for product in products.products(problem, *grouped(problem, operands), operands.bias):
+            self._core(p, problem).multiply(p, product, config)
+
+    def _core(self, p: Builder, problem: Geometry) -> Core:
+        core = self.core(p, problem)
+        assert core
+        return core
+
+
+def grouped(problem: Geometry, operands: Operands) -> tuple[Grouped, Grouped, Grouped]:
+    x, y = (Grouped.activations(each, problem.groups) for each in (operands.input, operands.output))
+    return x, Grouped.weights(operands.weight, problem.groups), y
+
+
+def fill_gaps(p: Builder, problem: Geometry, operands: Operands) -> None:
+    if not products.leaves_gaps(problem):
+        return
+    if operands.bias:
+        copy(p, operands.input, operands.bias.view((operands.bias.numel, *[1] * problem.rank)))
+    else:
+        fill(p, operands.input, 0)
+
+
+@functools.lru_cache(maxsize=256)
+def product_extents(problem: Geometry, padded: bool) -> tuple[Extent, ...]:
+    """Those of the problem's products. With `padded`, of the products on split operands."""
+    p = Builder()
+    shapes = (problem.input, problem.weight, problem.output)
+    operands = Operands(*(p.empty(sizes, problem.dtype, problem.order) for sizes in shapes))
+    views = list(grouped(problem, operands))
+    for index in read_operands(problem) if padded else ():
+        *outer, channels = views[index].tensor.sizes
+        views[index] = replace(views[index], tensor=p.empty((*outer, round_up(channels, CHUNK)), problem.dtype))
+    x, w, y = views
+    return tuple(product.extent for product in products.products(problem, x, w, y, None))
+
+
+def read_operands(problem: Geometry) -> tuple[int, int]:
+    """Their places among input, weight and output."""
+    return {"forward": (0, 1), "backward_data": (1, 2), "backward_weights": (0, 2)}[problem.direction]

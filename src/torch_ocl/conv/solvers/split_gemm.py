@@ -1,0 +1,63 @@
+"""Implicit GEMM on matrix units. The operands are first split into 16-bit planes with their channels innermost."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from torch_ocl.conv import products
+from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.products import Grouped
+from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped, product_extents, read_operands
+from torch_ocl.gemm import cores, precision
+from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.product import Extent
+from torch_ocl.gemm.split import CHUNK, split, workspace_bound
+from torch_ocl.plan import Builder
+from torch_ocl.plan.layout import ceil_div, round_up
+from torch_ocl.tuning.solver import Config
+
+
+class SplitGemm(ImplicitGemm):
+    name = "split_gemm"
+
+    def core(self, p: Builder, problem: Geometry) -> Core | None:
+        return cores.split_core(p, problem.dtype)
+
+    def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
+        planes = precision.planes(p.settings, problem.dtype)
+        return tuple(replace(extent, planes=planes) for extent in product_extents(problem, padded=True))
+
+    def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
+        is_ready = problem.channels_last and problem.dtype.itemsize == 2 and problem.weight[1] % CHUNK == 0
+        traffic = _plane_bytes(p, problem) * (
+            1 + problem.dtype.itemsize / 2 / precision.planes(p.settings, problem.dtype)
+        )
+        splitting = 0 if is_ready else 2 * LAUNCH_SECONDS + memory_seconds(p.device, traffic)
+        return splitting + super().estimate(p, problem, config)
+
+    def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
+        """Takes as many images at a time as the bound on planes allows."""
+        fill_gaps(p, problem, operands)
+        planes = precision.planes(p.settings, problem.dtype)
+        adds_panels = problem.direction == "backward_weights"
+        is_lossless = not adds_panels or problem.dtype == torch.float32
+        batch = problem.input[0]
+        step = ceil_div(batch, ceil_div(_plane_bytes(p, problem), workspace_bound(p.device))) if is_lossless else batch
+        for start in range(0, batch, step):
+            x, y = (each.narrow(0, start, min(step, batch - start)) for each in (operands.input, operands.output))
+            views = list(grouped(problem, Operands(x, operands.weight, y)))
+            for index in read_operands(problem):
+                views[index] = Grouped(*split(p, views[index].tensor, planes))
+            for product in products.products(problem, views[0], views[1], views[2], operands.bias):
+                addend = product.out if adds_panels and start else product.addend
+                self._core(p, problem).multiply(p, replace(product, addend=addend, planes=planes), config)
+
+
+def _plane_bytes(p: Builder, problem: Geometry) -> int:
+    def padded(sizes: tuple[int, ...], channels: int) -> int:
+        return math.prod(sizes) // channels * round_up(channels, CHUNK)
+
+    inputs, filters = problem.weight[1], problem.weight[0] // problem.groups
+    elements = (padded(problem.input, inputs), padded(problem.weight, inputs), padded(problem.output, filters))
+    return 2 * precision.planes(p.settings, problem.dtype) * sum(elements[index] for index in read_operands(problem))

@@ -1,0 +1,26 @@
+"""One core for each kind of device. Each multiplies any Product, so matmul and convolution share them."""
+
+import torch
+
+from torch_ocl.gemm.cores.core import Core
+from torch_ocl.gemm.cores.emulated import Emulated
+from torch_ocl.gemm.cores.mma import Mma
+from torch_ocl.gemm.cores.thin import Thin
+from torch_ocl.gemm.cores.tiles import Tiles
+from torch_ocl.gemm.cores.vectors import Vectors
+from torch_ocl.gemm.cores.wgmma import Wgmma
+from torch_ocl.plan import Builder
+
+GENERAL: tuple[Core, ...] = (Tiles(), Vectors())
+PLAIN = (*GENERAL, Thin())
+
+# These read split operands, and the first that applies is the best. Intel's and AMD's matrix units belong here.
+SPLIT: tuple[Core, ...] = (Wgmma(), Mma(), Emulated(GENERAL))
+
+
+def split_core(p: Builder, dtype: torch.dtype) -> Core | None:
+    return next((core for core in SPLIT if core.applies(p, dtype)), None)
+
+
+def general_core(p: Builder, dtype: torch.dtype) -> Core | None:
+    return next((core for core in GENERAL if core.applies(p, dtype)), None)

@@ -1,0 +1,34 @@
+"""What every core offers."""
+
+from abc import ABC, abstractmethod
+
+import torch
+
+from torch_ocl.gemm.product import Extent, Product
+from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.tuning.solver import Config
+
+LAUNCH_SECONDS = 3e-6
+
+
+class Core(ABC):
+    name: str
+
+    @abstractmethod
+    def applies(self, p: Builder, dtype: torch.dtype) -> bool: ...
+
+    @abstractmethod
+    def configs(self, p: Builder, extent: Extent) -> list[Config]:
+        """Empty if the core does not take this extent."""
+
+    @abstractmethod
+    def estimate(self, p: Builder, extent: Extent, config: Config) -> float: ...
+
+    @abstractmethod
+    def multiply(self, p: Builder, product: Product, config: Config) -> None:
+        """Fastest where neighbouring columns of the result are neighbours in memory."""
+
+
+def memory_seconds(device: Capabilities, byte_count: float) -> float:
+    """OpenCL does not tell bandwidth, but it grows with the compute units."""
+    return byte_count / (device.compute_units * (20e9 if device.is_gpu else 8e9))

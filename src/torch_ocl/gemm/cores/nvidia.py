@@ -1,0 +1,32 @@
+"""What NVIDIA's two matrix-unit cores share."""
+
+from typing import Any
+
+import torch
+
+from torch_ocl.gemm import precision
+from torch_ocl.gemm.cores.self_test import passes_self_test
+from torch_ocl.gemm.cores.tiled import Tile, TiledCore
+from torch_ocl.gemm.product import Product
+from torch_ocl.gemm.split import CHUNK
+from torch_ocl.plan import Builder
+
+
+class NvidiaCore(TiledCore):
+    load_width = CHUNK
+    runs_on: tuple[str, ...]  # values of Capabilities.matrix_units
+
+    def applies(self, p: Builder, dtype: torch.dtype) -> bool:
+        device = p.device
+        has_units = device.is_gpu and device.matrix_units in self.runs_on and device.ptx >= 80
+        fits = device.work_group >= self.work_items and device.local_memory >= 48 << 10
+        return has_units and fits and dtype.is_floating_point and dtype.itemsize <= 4 and passes_self_test(self, device)
+
+    def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
+        assert product.a.allows_vectors(CHUNK) and product.b.allows_vectors(CHUNK)
+        element = "f16" if product.a.tensor.dtype == torch.float16 else "bf16"
+        return {"PLANES": product.planes, "PASSES": precision.passes(product.planes), "ELEMENT": element}
+
+
+def stage_bytes(planes: int, m: int, n: int, k: int) -> int:
+    return 2 * planes * (m + n) * k

@@ -1,0 +1,45 @@
+"""A GPU core for a few rows times a large matrix, where only reading that matrix takes time."""
+
+import torch
+
+from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.product import Extent, Product
+from torch_ocl.plan import Builder, Kernel
+from torch_ocl.plan.layout import ceil_div
+from torch_ocl.tuning.solver import Config
+
+_ROWS = 4  # of the thin operand, for each work-group
+
+
+class Thin(Core):
+    name = "thin"
+
+    def applies(self, p: Builder, dtype: torch.dtype) -> bool:
+        return p.device.is_gpu and p.device.work_group >= 256 and dtype.is_floating_point and dtype.itemsize <= 4
+
+    def configs(self, p: Builder, extent: Extent) -> list[Config]:
+        return [{}] if min(extent.m, extent.n) <= 4 * _ROWS else []
+
+    def estimate(self, p: Builder, extent: Extent, config: Config) -> float:
+        thin, wide = sorted((extent.m, extent.n))
+        repeats = extent.batch * ceil_div(thin, _ROWS)
+        groups = repeats * ceil_div(wide, 8)
+        rounds = ceil_div(groups, 4 * p.device.compute_units)
+        latency = rounds * (1e-6 + extent.k * 1e-9)
+        reading = memory_seconds(p.device, repeats * wide * extent.k * extent.dtype.itemsize)
+        return LAUNCH_SECONDS + max(latency, reading * (1 if thin == 1 else 1.5))
+
+    def multiply(self, p: Builder, product: Product, config: Config) -> None:
+        if product.extent.m > product.extent.n:
+            product = product.transposed()
+        extent = product.extent
+        b = product.b.layout("b", 4 if product.b.along_rows else 16 // product.b.tensor.dtype.itemsize)
+        rows = 1 if extent.m == 1 else _ROWS
+        # Of 256 work-items, this many lie along b's rows, and the rest share each row's k.
+        across = 8 if b.width == 1 or not b.along_rows else 4
+        columns = across * (b.width if b.along_rows else 1)
+        constants, arguments = product.epilogue(1)
+        kernel = Kernel("gemm/cores/thin.cl", A=product.a.layout("a", 1), B=b, ROWS=rows, ACROSS=across, **constants)
+        tiles_m, tiles_n = ceil_div(extent.m, rows), ceil_div(extent.n, columns)
+        arguments |= product.a.arguments("a") | product.b.arguments("b")
+        p.launch(kernel, [extent.batch * tiles_m * tiles_n], [256], tiles_m=tiles_m, tiles_n=tiles_n, **arguments)

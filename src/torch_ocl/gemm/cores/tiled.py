@@ -1,0 +1,115 @@
+"""What the GPU cores share: a grid of tiles, split along k when there are too few, and launched in short runs."""
+
+import functools
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.matrix import Matrix
+from torch_ocl.gemm.product import Extent, Product
+from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel
+from torch_ocl.plan.layout import ceil_div
+from torch_ocl.tuning.solver import Config
+
+LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display watchdog is safe with, since the estimate is rough
+LONGEST_SUM = 16384  # terms that one accumulator adds within the error bound of `highest`
+_SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
+
+
+@dataclass(frozen=True)
+class Tile:
+    m: int
+    n: int
+    k: int
+    step_cycles: float  # a compute unit's time for one step along k, when it is kept busy
+    fixed_cycles: float  # to start the tile and to store it
+    latency_cycles: float  # the least that a step can take
+    resident: int = 1  # tiles that a compute unit works on at once
+
+
+class TiledCore(Core):
+    template: str
+    work_items: int
+    load_width: int
+    is_persistent = False  # one work-group for each compute unit, which loops over the tiles
+
+    @abstractmethod
+    def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]: ...
+
+    @abstractmethod
+    def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile: ...
+
+    def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
+        return {}
+
+    def configs(self, p: Builder, extent: Extent) -> list[Config]:
+        configs: list[Config] = []
+        for m, n in self.shapes(p, extent):
+            may_split = _best_splits(p.device, extent, self.tile(p, extent, m, n)) > 1
+            configs += [{"tile_m": m, "tile_n": n, "split_k": split} for split in range(1 + may_split)]
+        return configs
+
+    def estimate(self, p: Builder, extent: Extent, config: Config) -> float:
+        return _seconds(p.device, extent, *self._choices(p, extent, config))
+
+    def multiply(self, p: Builder, product: Product, config: Config) -> None:
+        extent = product.extent
+        tile, splits = self._choices(p, extent, config)
+        if splits == 1:
+            self._launch(p, product, tile, 1)
+            return
+        sums = p.empty((extent.batch, splits, extent.m, extent.n), product.accumulator)
+        self._launch(p, replace(product, out=Matrix.of(sums), addend=None, alpha=None, beta=None), tile, splits)
+        constants, arguments = product.epilogue(1)
+        kernel = Kernel("gemm/cores/add_splits.cl", **constants)
+        sizes = {"m": Divisor(extent.m), "n": Divisor(extent.n), "splits": splits}
+        p.launch_each(kernel, sums.numel // splits, sums=sums, **sizes, **arguments)
+
+    def _choices(self, p: Builder, extent: Extent, config: Config) -> tuple[Tile, int]:
+        tile = self.tile(p, extent, config["tile_m"], config["tile_n"])
+        return tile, _best_splits(p.device, extent, tile) if config["split_k"] else 1
+
+    def _launch(self, p: Builder, product: Product, tile: Tile, splits: int) -> None:
+        extent = product.extent  # its batch counts each split
+        constants, arguments = product.epilogue(4)
+        for name, operand in (("a", product.a), ("b", product.b)):
+            constants[name.upper()] = operand.layout(name, self.load_width)
+            arguments |= operand.arguments(name) | {f"{name}_plane_stride": operand.plane_stride}
+        kernel = Kernel(
+            self.template, TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, **constants, **self.constants(p, product, tile)
+        )
+        tiles_m, tiles_n, steps = ceil_div(extent.m, tile.m), ceil_div(extent.n, tile.n), ceil_div(extent.k, tile.k)
+        arguments |= {"tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "steps": steps}
+        arguments["steps_per_split"] = ceil_div(steps, splits)
+        total = extent.batch * tiles_m * tiles_n
+        seconds = _seconds(p.device, replace(extent, batch=extent.batch // splits), tile, splits)
+        run = max(p.device.compute_units, ceil_div(total, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
+        for first in range(0, total, run):
+            count = min(run, total - first)
+            groups = min(count, p.device.compute_units) if self.is_persistent else count
+            p.launch(kernel, [groups], [self.work_items], first_tile=first, end_tile=first + count, **arguments)
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
+    tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n)
+    steps, slots = ceil_div(extent.k, tile.k), device.compute_units * tile.resident
+    if tiles >= 4 * slots:
+        return 1
+    filling = [waves * slots // tiles for waves in (1, 2, 3)]
+    fewest = ceil_div(extent.k, LONGEST_SUM) if extent.planes == 1 else 1
+    candidates = [count for count in (*_SPLITS, *filling) if fewest <= count <= steps // 2] or [max(fewest, 1)]
+    return min(candidates, key=lambda count: _seconds(device, extent, tile, count))
+
+
+def _seconds(device: Capabilities, extent: Extent, tile: Tile, splits: int) -> float:
+    tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n) * splits
+    steps = ceil_div(ceil_div(extent.k, tile.k), splits)
+    each_unit = ceil_div(tiles, device.compute_units)
+    rounds = ceil_div(each_unit, tile.resident)
+    cycles = steps * max(each_unit * tile.step_cycles, rounds * tile.latency_cycles) + rounds * tile.fixed_cycles
+    results = extent.batch * extent.m * extent.n
+    seconds = max(cycles / (device.clock_mhz * 1e6), memory_seconds(device, results * extent.dtype.itemsize))
+    adding = LAUNCH_SECONDS + memory_seconds(device, 4 * results * (splits + 1)) + splits * 4e-8 if splits > 1 else 0
+    return LAUNCH_SECONDS + seconds + adding

@@ -1,0 +1,124 @@
+{# Two warp groups multiply 64 rows each, or half the columns each of a 64-row tile. A third keeps a ring of stages
+   filled, running ahead into the next tile while they store. Each stage has a `full` and an `empty` barrier.
+   Instructions that only sm_90a has are written as comments, for runtime/ptx.py. #}
+{% from "gemm/matrix.cl" import declare_place %}
+{% from "gemm/cores/tiled.cl" import find_tile with context %}
+{% import "gemm/cores/nvidia.cl" as nvidia with context %}
+{% import "gemm/epilogue.cl" as epilogue with context %}
+{% set COLUMNS = TILE_N if TILE_M == 128 else TILE_N // 2 %}
+{% set SUMS = COLUMNS // 2 %}
+{% set PROMOTES = PLANES > 1 %}
+{{ declare_place() }}
+{{ nvidia.declare(128) }}
+#define HOPPER(instruction) asm volatile("//sm_90a " instruction "\n" ::: "memory")
+#define REGISTERS(c) {% for i in range(SUMS) %}"+f"(c[{{ i }}]){{ ", " if not loop.last }}{% endfor +%}
+// The compiler must not move or copy the accumulators while the units own them.
+#define PIN(c) asm volatile("" : REGISTERS(c) :: "memory")
+#define MULTIPLY(c, a, b, accumulates) asm volatile( \
+    "//sm_90a {.reg .pred p; setp.ne.b32 p, %{{ SUMS + 2 }}, 0; " \
+    "wgmma.mma_async.sync.aligned.m64n{{ COLUMNS }}k16.f32.{{ ELEMENT }}.{{ ELEMENT }} " \
+    "{ {%- for i in range(SUMS) %}%{{ i }}{{ "," if not loop.last }}{% endfor -%} }, %{{ SUMS }}, %{{ SUMS + 1 }}, " \
+    "p, 1, 1, {{ A.along_rows | int }}, {{ B.along_rows | int }};}\n" \
+    : REGISTERS(c) : "l"(a), "l"(b), "r"(accumulates))
+
+// A descriptor holds, in units of 16 bytes, the address and the strides between blocks of 64 rows and of 8 lines.
+{% for M in (A, B) %}
+{% set line = 128 if M.along_rows else 2 * TILE_K %}
+#define {{ M.name }}_DESCRIPTOR(address) ((ulong)({{ 1 if line == 128 else 2 }}u << 30 | {{ line // 2 }}u) << 32 | \
+    ({{ 8 * TILE_K if M.along_rows else 1 }}u << 16 | ((address) & 0x3ffff) >> 4))
+#define {{ M.name }}_ADVANCE(plane, k) (({{ M.name }}_PLANE(plane) + (k) * {{ 128 if M.along_rows else 2 }}) >> 4)
+{% endfor %}
+
+INLINE void wait_for(const uint barrier, const uint phase) {
+  uint is_done;
+  do {
+    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(is_done) : "r"(barrier), "r"(phase) : "memory");
+  } while (!is_done);
+}
+
+INLINE void arrive(const uint barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+}
+
+#define NEXT_STAGE() if (++stage == {{ STAGES }}) { stage = 0; phase ^= 1; }
+
+{% call kernel() %}
+  __local uchar stage_ring[1024] __attribute__((aligned(128)));
+  __local ulong barriers[2 * {{ STAGES }}];
+  HOPPER("grow stage_ring to {{ STAGES * 2 * PLANES * (TILE_M + TILE_N) * TILE_K + 1024 }}");
+  const uint ring = ((uint)(ulong)stage_ring + 1023) & ~1023u;  // swizzling works on absolute addresses
+  const uint full = (uint)(ulong)barriers;
+  const uint empty = full + 8 * {{ STAGES }};
+  const uint item = get_local_id(0);
+  uint group;  // through a shuffle, which tells the assembler that a warp agrees on it
+  asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, 0xffffffff;" : "=r"(group) : "r"(item / 128));
+  if (item < {{ STAGES }}) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 128;" :: "r"(full + 8 * item) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 8;" :: "r"(empty + 8 * item) : "memory");
+  }
+  BARRIER();
+  uint stage = 0, phase = 0;
+
+  if (group == 2) {
+    const int loader = item % 128;
+    for (index_t tile = first_tile + get_group_id(0); tile < end_tile; tile += get_num_groups(0)) {
+      {{ find_tile("tile") }}
+      {{ nvidia.locate_rows() }}
+      for (index_t step = first_step; step < end_step; step++) {
+        wait_for(empty + 8 * stage, phase ^ 1);
+        {{ nvidia.load_stage("ring + stage * STAGE_BYTES", "step") }}
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(full + 8 * stage) : "memory");
+        NEXT_STAGE();
+      }
+    }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    return;
+  }
+
+  const int lane = item % 32;
+  const int own_row = {{ "group * 64" if TILE_M == 128 else 0 }};
+  const int own_column = {{ 0 if TILE_M == 128 else "group * %d" % COLUMNS }};
+  for (index_t tile = first_tile + get_group_id(0); tile < end_tile; tile += get_num_groups(0)) {
+    {{ find_tile("tile") }}
+    float sums[{{ SUMS }}]{{ ", partial[%d]" % SUMS if PROMOTES }};
+    UNROLL for (int i = 0; i < {{ SUMS }}; i++) sums[i] = {{ "partial[i] = " if PROMOTES }}0;
+    {% set c = "partial" if PROMOTES else "sums" %}
+    uint in_use = 0;  // the barrier of the stage that the units still read
+    for (index_t step = first_step; step < end_step; step++) {
+      const uint address = ring + stage * STAGE_BYTES;
+      const ulong a_tile = a_DESCRIPTOR(address + own_row * {{ 2 * TILE_K }});
+      const ulong b_tile = b_DESCRIPTOR(address + own_column * {{ 2 * TILE_K }});
+      wait_for(full + 8 * stage, phase);
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      PIN({{ c }});
+      HOPPER("wgmma.fence.sync.aligned;");
+      {% for a_plane, b_plane in PASSES %}
+      {% set is_first_pass = loop.first %}
+      {% for k in range(0, TILE_K, 16) %}
+      MULTIPLY({{ c }}, a_tile + a_ADVANCE({{ a_plane }}, {{ k }}), b_tile + b_ADVANCE({{ b_plane }}, {{ k }}), {{ 0 if PROMOTES and is_first_pass and loop.first else 1 }});
+      {% endfor %}
+      {% endfor %}
+      HOPPER("wgmma.commit_group.sync.aligned;");
+      {% if PROMOTES %}
+      // The units truncate as they accumulate, so each step's sums move on to ordinary additions.
+      HOPPER("wgmma.wait_group.sync.aligned 0;");
+      PIN(partial);
+      if (lane == 0) arrive(empty + 8 * stage);
+      UNROLL for (int i = 0; i < {{ SUMS }}; i++) sums[i] += partial[i];
+      {% else %}
+      HOPPER("wgmma.wait_group.sync.aligned 1;");
+      if (lane == 0 && step > first_step) arrive(in_use);
+      in_use = empty + 8 * stage;
+      {% endif %}
+      NEXT_STAGE();
+    }
+    {% if not PROMOTES %}
+    HOPPER("wgmma.wait_group.sync.aligned 0;");
+    PIN(sums);
+    if (lane == 0 && end_step > first_step) arrive(in_use);
+    {% endif %}
+    {{ epilogue.prepare("slice") }}
+    {{ nvidia.store_rows("sums", COLUMNS, "a_first + own_row + (int)(item / 32 % 4 * 16)", "b_first + own_column") }}
+  }
+{% endcall %}

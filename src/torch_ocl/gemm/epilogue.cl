@@ -1,0 +1,35 @@
+{# out = alpha * sum + beta * addend. Scaling has no stores and no branches, so that its loads can all be in flight. #}
+{% from "gemm/matrix.cl" import locate, locate_batch, exists, offset %}
+
+{% macro prepare(slice) %}
+  {{ locate_batch(OUT, slice) }}
+  {% if ADDEND %}
+  {{ locate_batch(ADDEND, slice) }}
+  {% endif %}
+{% endmacro %}
+
+{% macro scale(sum, row, column) %}
+  {% if alpha %}
+  {{ sum }} *= alpha;
+  {% endif %}
+  {% if ADDEND %}
+  {
+    place_t row_place, column_place;
+    {{ locate("row_place", ADDEND, "rows", 0 if addend_is == "row" else "min(%s, addend_rows - 1)" % row) }}
+    {{ locate("column_place", ADDEND, "columns", 0 if addend_is == "column" else "min(%s, addend_columns - 1)" % column) }}
+    const index_t at = {{ offset(ADDEND, "row_place", "column_place") }};
+    {{ sum }} += {{ "beta * " if beta }}LOAD(addend, {{ exists(ADDEND, "row_place", "column_place") ~ " ? at : 0" if ADDEND.coordinates else "at" }});
+  }
+  {% endif %}
+{% endmacro %}
+
+{# Stores a vector of `width` neighbouring columns. #}
+{% macro store(value, row_place, column, width) %}
+  {
+    place_t column_place;
+    {{ locate("column_place", OUT, "columns", column) }}
+    if {{ exists(OUT, row_place, "column_place") }} {
+      STOREN({{ width }}, out, {{ offset(OUT, row_place, "column_place") }}, CONVERT(out_t, {{ width }})({{ value }}));
+    }
+  }
+{% endmacro %}

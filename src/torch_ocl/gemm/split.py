@@ -1,0 +1,61 @@
+"""Prepares an operand for matrix units: 16-bit planes, in rows of whole, aligned 16-byte chunks."""
+
+import torch
+
+from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, Tensor
+from torch_ocl.plan.layout import ceil_div, coalesce, round_up
+
+CHUNK = 8  # 16-bit elements in one access
+
+
+def workspace_bound(device: Capabilities) -> int:
+    """Larger operands are split a panel at a time."""
+    return min(1 << 30, device.memory // 16, device.largest_buffer // 2)
+
+
+def is_ready(tensor: Tensor) -> bool:
+    """Whether matrix units can read it as it is, along its last dimension."""
+    outer = (stride for size, stride in zip(tensor.sizes[:-1], tensor.strides[:-1], strict=True) if size > 1)
+    is_chunked = tensor.strides[-1] == 1 and all(step % CHUNK == 0 for step in (tensor.sizes[-1], *outer))
+    return is_chunked and tensor.dtype.itemsize == 2 and tensor.alignment == 16
+
+
+def split(p: Builder, tensor: Tensor, planes: int) -> tuple[Tensor, int]:
+    """The first plane, whose last dimension is innermost and padded with zeros, and the stride to the next.
+
+    The planes of an fp32 tensor are bf16 and add up to it. A 16-bit tensor is only rearranged, if need be.
+    """
+    if is_ready(tensor):
+        return tensor, 0
+    key = ("planes", tensor, planes)
+    if key not in p.derived:
+        p.derived[key] = _split(p, tensor, planes)
+    return p.derived[key].select(0, 0), p.derived[key].strides[0]
+
+
+def _split(p: Builder, tensor: Tensor, planes: int) -> Tensor:
+    *outer, length = tensor.sizes
+    dtype = torch.bfloat16 if tensor.dtype == torch.float32 else tensor.dtype
+    out = p.empty((planes, *outer, round_up(length, CHUNK)), dtype)
+    sizes, (strides,) = coalesce(outer, tensor.strides[:-1])
+    rows, chunks = tensor.numel // length, ceil_div(length, CHUNK)
+    step = tensor.strides[-1]
+    is_whole = step == 1 and tensor.alignment == 16 and length % CHUNK == 0
+    is_whole &= rows == 1 or all(stride * tensor.dtype.itemsize % 16 == 0 for stride in strides)
+    # Where rows are the source's neighbours, work-items take them in blocks, so that both sides move whole sectors.
+    block = 16 if strides[-1] < step else 1
+    kernel = Kernel("gemm/split.cl", planes=planes, is_whole=is_whole, block=block)
+    p.launch_each(
+        kernel,
+        round_up(rows, block) * chunks,
+        source=tensor,
+        out=out,
+        rows=rows,
+        length=length,
+        chunks=Divisor(chunks),
+        sizes=tuple(map(Divisor, sizes)),
+        strides=strides,
+        step=step,
+        plane_stride=out.strides[0],
+    )
+    return out

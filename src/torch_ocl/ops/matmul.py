@@ -1,0 +1,98 @@
+"""Matrix and vector products."""
+
+import torch
+
+from torch_ocl import gemm
+from torch_ocl.kernels.copy import fill, reshape
+from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+
+
+@planner("mm")
+def mm(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+    return addmm(p, None, a, b)
+
+
+@planner("addmm")
+def addmm(
+    p: Builder, addend: Tensor | None, a: Tensor, b: Tensor, *, beta: Scalar | None = None, alpha: Scalar | None = None
+) -> Tensor:
+    require(a.ndim == b.ndim == 2, "expected two matrices")
+    return _multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta)
+
+
+@planner("bmm")
+def bmm(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+    return baddbmm(p, None, a, b)
+
+
+@planner("baddbmm")
+def baddbmm(
+    p: Builder, addend: Tensor | None, a: Tensor, b: Tensor, *, beta: Scalar | None = None, alpha: Scalar | None = None
+) -> Tensor:
+    _require_batches(a, b)
+    return _multiply(p, p.empty((*a.sizes[:2], b.sizes[2]), a.dtype), a, b, addend, alpha, beta)
+
+
+@planner("addbmm")
+def addbmm(p: Builder, addend: Tensor, a: Tensor, b: Tensor, *, beta: Scalar, alpha: Scalar) -> Tensor:
+    _require_batches(a, b)
+    (batch, m, k), n = a.sizes, b.sizes[2]
+    a, b = reshape(p, a.transpose(0, 1), (m, batch * k)), reshape(p, b, (batch * k, n))
+    return addmm(p, addend, a, b, beta=beta, alpha=alpha)
+
+
+@planner("mv")
+def mv(p: Builder, matrix: Tensor, vector: Tensor) -> Tensor:
+    return addmv(p, None, matrix, vector)
+
+
+@planner("addmv")
+def addmv(
+    p: Builder,
+    addend: Tensor | None,
+    matrix: Tensor,
+    vector: Tensor,
+    *,
+    beta: Scalar | None = None,
+    alpha: Scalar | None = None,
+) -> Tensor:
+    require(matrix.ndim == 2 and vector.ndim == 1, "expected a matrix and a vector")
+    out = p.empty(matrix.sizes[:1], matrix.dtype)
+    addend = addend and addend.expand(out.sizes)
+    _multiply(p, out.unsqueeze(0), vector.unsqueeze(0), matrix.transpose(0, 1), addend, alpha, beta)
+    return out
+
+
+@planner("dot", "vdot")
+def dot(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+    require(a.ndim == b.ndim == 1, "expected two vectors")
+    out = p.empty((), a.dtype)
+    _multiply(p, out.view((1, 1)), a.unsqueeze(0), b.unsqueeze(1), None, None, None)
+    return out
+
+
+def _require_batches(a: Tensor, b: Tensor) -> None:
+    require(a.ndim == b.ndim == 3 and a.sizes[0] == b.sizes[0], "expected two equal batches of matrices")
+    require(a.sizes[2] == b.sizes[1], "the inner sizes differ")
+
+
+def _multiply(
+    p: Builder, out: Tensor, a: Tensor, b: Tensor, addend: Tensor | None, alpha: Scalar | None, beta: Scalar | None
+) -> Tensor:
+    require(a.sizes[-1] == b.sizes[-2], "the inner sizes differ")
+    require(a.dtype == b.dtype == (addend or a).dtype != torch.bool, "the dtypes differ, or are bool")
+    p.check_dtype(a.dtype)
+    addend = addend and addend.expand(out.sizes)
+    if beta and beta.equals(0):  # the addend is not read, so its NaNs do not spread
+        addend = beta = None
+    if a.sizes[-1] and not (alpha and alpha.equals(0)):
+        return gemm.matmul(p, out, a, b, addend, _unless_one(alpha), _unless_one(beta))
+    if addend and beta:
+        map_elements(p, "out = beta * addend;", out.dtype, {"out": out}, {"addend": addend, "beta": beta})
+        return out
+    return fill(p, out, 0)
+
+
+def _unless_one(factor: Scalar | None) -> Scalar | None:
+    return None if factor is None or factor.equals(1) else factor

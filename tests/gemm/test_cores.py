@@ -1,0 +1,98 @@
+"""Every core and tile that the device has, against float64."""
+
+import itertools
+import random
+
+import pytest
+import torch
+from support import relative_error
+
+from torch_ocl import gemm
+from torch_ocl.gemm import solvers
+from torch_ocl.runtime import devices, launcher, settings
+from torch_ocl.runtime.limits import limited
+
+BOUNDS = {torch.float32: 3e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
+CORES = {
+    "vectors": {"kind": "cpu"},
+    "tiles": {"kind": "gpu"},
+    "thin": {"kind": "gpu"},
+    "mma": {"matrix_units": "mma"},
+    "wgmma": {},
+}
+
+
+@pytest.fixture(params=CORES)
+def solver(request):
+    chosen = next(each for each in gemm.SOLVERS if each.name == request.param)
+    with limited(**CORES[request.param]):
+        if not chosen.core.applies(devices.device().builder(), torch.float32):
+            pytest.skip(f"this device has no {request.param} units")
+        yield chosen
+
+
+def operand(rows, columns, along_k, dtype, batch=2):
+    return torch.randn(batch, rows, columns).to(dtype) if along_k else torch.randn(batch, columns, rows).to(dtype).mT
+
+
+def configs(solver, a, b):
+    problem = gemm.Problem(len(a), a.shape[1], b.shape[1], a.shape[2], a.dtype, True, True, False)
+    return solver.configs(devices.device().builder(), problem)
+
+
+def error_of(solver, config, a, b, addend=None):
+    def multiply(p, a, b, addend):
+        out = p.empty((*a.sizes[:2], b.sizes[1]), a.dtype)
+        operands = gemm.Operands(out, a, b, addend and addend.expand(out.sizes))
+        solver.plan(p, gemm.Problem.of(operands), config, operands)
+        return out
+
+    result = launcher.run(multiply, a.ocl(), b.ocl(), None if addend is None else addend.ocl())
+    return relative_error(result, a.double() @ b.double().mT + (0 if addend is None else addend.double()))
+
+
+@pytest.mark.parametrize("layouts", list(itertools.product([True, False], repeat=2)), ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)], ids=str)
+def test_each_layout_aligned_or_not(solver, layouts, dtype):
+    for m, n, k in [(8, 136, 200), (13, 75, 203)] if solver.name == "thin" else [(136, 264, 200), (131, 275, 203)]:
+        a, b = operand(m, k, layouts[0], dtype), operand(n, k, layouts[1], dtype)
+        assert error_of(solver, configs(solver, a, b)[-1], a, b) < BOUNDS[dtype]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "along_k"),
+    [(torch.float16, True), *(pytest.param(torch.float32, each, marks=pytest.mark.slow) for each in (True, False))],
+    ids=str,
+)
+def test_each_tile_with_a_bias(solver, dtype, along_k):
+    m = 3 if solver.name == "thin" else 136
+    a, b = operand(m, 2048, along_k, dtype, batch=1), operand(72, 2048, not along_k, dtype, batch=1)
+    for config in configs(solver, a, b):
+        assert error_of(solver, config, a, b, torch.randn(72).to(dtype)) < BOUNDS[dtype], config
+
+
+def test_random_sizes(solver):
+    sizes = random.Random(0)
+    for _ in range(10):
+        m, n, k = (2 * sizes.randint(1, most) + 1 for most in (7 if solver.name == "thin" else 200, 200, 300))
+        a, b = operand(m, k, True, torch.float32), operand(n, k, False, torch.float32)
+        assert error_of(solver, configs(solver, a, b)[0], a, b) < BOUNDS[torch.float32], (m, n, k)
+
+
+@pytest.mark.parametrize("sizes", [(4, 40, 40, 40), (1, 700, 9, 20), (1, 9, 700, 20), (1, 9, 20, 700)], ids=str)
+def test_large_operands_are_split_in_panels(sizes, monkeypatch):
+    batch, m, n, k = sizes
+    whole = 6 * batch * (m + n) * k
+    monkeypatch.setattr(solvers, "workspace_bound", lambda device: whole // 3)
+    a, b, bias = torch.randn(batch, m, k), torch.randn(batch, k, n), torch.randn(n)
+    workspaces = []
+
+    def multiply(p, a, b, bias):
+        out = gemm.matmul(p, p.empty((batch, m, n), a.dtype), a, b, bias)
+        workspaces.append(p.finish(out).workspace)
+        return out
+
+    with settings.scoped(emulate_passes=True):
+        result = launcher.run(multiply, a.ocl(), b.ocl(), bias.ocl())
+    assert relative_error(result, a.double() @ b.double() + bias) < BOUNDS[torch.float32]
+    assert workspaces[0] < 0.75 * whole
