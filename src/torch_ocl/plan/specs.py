@@ -71,6 +71,19 @@ class Tensor:
         return self.ndim in (4, 5) and self.permute(layout.channels_last_order(self.ndim)).is_contiguous
 
     @property
+    def suggested_order(self) -> Shape:
+        """PyTorch's suggest_memory_format: channels-last where strides rise that way, and contiguous if ambiguous."""
+        contiguous, channels_last = tuple(range(self.ndim)), layout.channels_last_order(self.ndim)
+        if self.ndim not in (4, 5) or self.strides[1] == 0:
+            return contiguous
+        least = 0
+        for dim in reversed(channels_last):
+            if self.sizes[dim] == 0 or self.strides[dim] < least or (dim == 0 and least == self.strides[1]):
+                return contiguous
+            least = self.strides[dim] * self.sizes[dim]
+        return channels_last
+
+    @property
     def is_dense(self) -> bool:
         """No gaps and no overlap, in any order of dimensions."""
         return self.permute(self.order).is_contiguous
