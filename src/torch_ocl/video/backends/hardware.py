@@ -1,0 +1,110 @@
+"""Hardware decode through FFmpeg. Frames come back to host memory and go on as software frames do."""
+
+import os
+import sys
+from abc import abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+import av
+import torch
+from av.codec.hwaccel import HWAccel, hwdevices_available
+from av.video.codeccontext import VideoCodecContext
+from av.video.stream import VideoStream
+
+from torch_ocl.video.backends.adapter import AMD, INTEL, Adapter, adapter_of
+from torch_ocl.video.backends.ocl import OclInterface
+from torch_ocl.video.errors import UnsupportedStreamError
+from torch_ocl.video.options import OutputOptions
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+RENDER_NODES = Path("/dev/dri")
+
+_STREAM_FIELDS = ("extradata", "width", "height", "reorder_depth", "colorspace", "color_range")
+
+
+class HardwareInterface(OclInterface):
+    fallback_backend = "software"
+    ffmpeg_name: ClassVar[str]
+    label: ClassVar[str]
+
+    def __init__(self, device: torch.device, options: OutputOptions) -> None:
+        super().__init__(device, options)
+        self.ffmpeg_device = self.locate(adapter_of(device))
+
+    @classmethod
+    @abstractmethod
+    def locate(cls, adapter: Adapter) -> str | None:
+        """FFmpeg's name for the adapter's decoder, or None for its default. Raises `UnsupportedStreamError`."""
+
+    @classmethod
+    def unavailable_reason(cls, device: torch.device) -> str | None:
+        adapter = adapter_of(device)
+        if not adapter.is_gpu:
+            return f"{adapter.name} is not a GPU"
+        try:
+            cls.locate(adapter)
+        except UnsupportedStreamError as refusal:
+            return str(refusal)
+        if cls.ffmpeg_name not in hwdevices_available():
+            advice = "; conda-forge's `av` has it" if cls.ffmpeg_name == "vaapi" else ""
+            return f"this PyAV was built without {cls.label}{advice}"
+        return None
+
+    def acceleration(self) -> HWAccel:
+        # FFmpeg's own fallback to software would go unreported.
+        return HWAccel(self.ffmpeg_name, self.ffmpeg_device, allow_software_fallback=False)
+
+    def open_codec(self, stream: VideoStream) -> VideoCodecContext:
+        stored = stream.codec_context
+        name = stored.codec.canonical_name  # Not the library, such as dav1d, that FFmpeg prefers in software.
+        try:
+            codec = av.CodecContext.create(name, "r", self.acceleration())
+        except (av.FFmpegError, ValueError) as error:
+            raise UnsupportedStreamError(f"{self.label} did not start for {name} ({error})") from error
+        if not (isinstance(codec, VideoCodecContext) and codec.is_hwaccel):
+            raise UnsupportedStreamError(f"{self.label} does not decode {name}")
+        for field in _STREAM_FIELDS:
+            setattr(codec, field, getattr(stored, field))
+        codec.thread_count = 1
+        return codec
+
+    def describe(self) -> str:
+        return f"decoded by {self.label}; the planes pass through host memory and are converted on the device"
+
+
+class VaapiInterface(HardwareInterface):
+    priority = 10
+    ffmpeg_name = "vaapi"
+    label = "VAAPI"
+
+    @classmethod
+    def locate(cls, adapter: Adapter) -> str:
+        if sys.platform != "linux":
+            raise UnsupportedStreamError("VAAPI needs Linux")
+        if adapter.vendor_id not in (INTEL, AMD):
+            raise UnsupportedStreamError(f"{adapter.name} is not an Intel or AMD GPU")
+        nodes = [
+            RENDER_NODES / node.name
+            for node in PCI_DEVICES.glob(f"{adapter.pci_address or '*'}/drm/renderD*")
+            if int((node.parent.parent / "vendor").read_text(), 16) == adapter.vendor_id
+        ]
+        if not nodes:
+            raise UnsupportedStreamError(f"{adapter.name} has no render node")
+        if len(nodes) > 1:
+            raise UnsupportedStreamError(f"the driver of {adapter.name} does not say which render node is its own")
+        if not os.access(nodes[0], os.R_OK | os.W_OK):
+            raise UnsupportedStreamError(f"{nodes[0]} cannot be opened; join its group, or pass it into the container")
+        return str(nodes[0])
+
+
+class D3d12vaInterface(HardwareInterface):
+    priority = 5
+    ffmpeg_name = "d3d12va"
+    label = "Direct3D 12"
+
+    @classmethod
+    def locate(cls, adapter: Adapter) -> None:
+        """Windows' default adapter. Frames pass through host memory, so it need not be the OpenCL device."""
+        if sys.platform != "win32":
+            raise UnsupportedStreamError("Direct3D 12 needs Windows")

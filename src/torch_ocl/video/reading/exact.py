@@ -1,0 +1,153 @@
+"""Reading frames by their place in the exact index. No seek is believed until a known packet confirms it."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import av
+
+from torch_ocl.video.errors import VideoError
+from torch_ocl.video.reading.packets import UNSET, landmark
+from torch_ocl.video.reading.timeline import Decoded
+from torch_ocl.video.reading.track import Track
+
+if TYPE_CHECKING:
+    from torch_ocl.video.reading.index import FrameIndex
+
+# Some keyframes only start a gradual refresh, and give no frame until it is complete.
+_GROUPS_BACK = (0, 1, 4)
+
+
+def numbered(packet: av.Packet, number: int) -> av.Packet:
+    """Stamp the packet with its number, which its frame will carry as `pts`."""
+    packet.pts, packet.dts = number, None
+    return packet
+
+
+class ExactReader:
+    def __init__(self, track: Track, index: "FrameIndex") -> None:
+        self.track = track
+        self._index = index
+        self._packets = index.packets
+        self._wanted: set[int] = set()
+        self._last_wanted = -1
+        self._latest: tuple[int, av.VideoFrame] | None = None
+        self._begin(packet=0, group=0)
+
+    def _begin(self, packet: int, group: int) -> None:
+        self._next_packet = packet
+        self._next_index = int(self._index.group_first_index[group])
+        self._first_counted_packet = int(self._packets.keyframes[group])
+        self._ready: deque[av.VideoFrame] = deque()
+        self._drained = False
+        self.track.last_error = None
+
+    def _lead_in(self, group: int) -> int:
+        # Counting must see a group's leading pictures, which refer to the group before.
+        return max(0, group - 1) if self._index.counted else group
+
+    def continues_to(self, position: int) -> bool:
+        if self._latest and self._latest[0] == position:
+            return True
+        entry = self._packets.keyframes[self._lead_in(self._index.group_of(position))]
+        return self._next_index <= position and entry <= self._next_packet
+
+    def read(self, positions: list[int]) -> Iterator[Decoded]:
+        self._wanted, self._last_wanted = set(positions), positions[-1]
+        for index in positions:
+            if not self._latest or self._latest[0] != index:
+                self._latest = index, self._find(index)
+            yield Decoded(self._latest[1], float(self._index.boundaries[index]), float(self._index.durations[index]))
+
+    def _find(self, index: int) -> av.VideoFrame:
+        if self.continues_to(index) and (frame := self._decode_until(index)):
+            return frame
+        group = self._index.group_of(index)
+        for entry in sorted({max(0, self._lead_in(group) - back) for back in _GROUPS_BACK}, reverse=True):
+            self._seek(entry)
+            self._begin(int(self._packets.keyframes[entry]), group)
+            if frame := self._decode_until(index):
+                return frame
+        raise VideoError(
+            f"{self.track.source.name}: frame {index} is damaged and does not decode "
+            f'({self.track.last_error or "its packet gives no picture"}); seek_mode="decoded" leaves such frames out'
+        )
+
+    def _decode_until(self, index: int) -> av.VideoFrame | None:
+        while self._next_index <= index:
+            if self._ready:
+                frame = self._ready.popleft()
+                found = self._index_of(frame)
+                self._next_index = max(self._next_index, found + 1)
+                if found == index:
+                    return frame
+            elif self._drained:
+                break
+            else:
+                self._feed()
+        return None
+
+    def _index_of(self, frame: av.VideoFrame) -> int:
+        number = frame.pts
+        if number is None or not 0 <= number < len(self._packets):
+            return -1
+        if not self._index.counted:
+            return int(self._index.index_of_packet[number])
+        if number < self._first_counted_packet:
+            return -1
+        group = int(self._packets.keyframes.searchsorted(number, side="right")) - 1
+        return max(self._next_index, int(self._index.group_first_index[group]))
+
+    def _feed(self) -> None:
+        number = self._next_packet
+        if number == len(self._packets):
+            self._drained = True
+            self._ready.extend(self.track.decode(None))
+            return
+        packet = next(self.track.packets, None)
+        if packet is None or packet.size != self._packets.size[number]:
+            self._next_index = self._index.num_frames  # Nothing follows on from here.
+            raise VideoError(f"{self.track.source.name}: packet {number} has changed since the file was opened")
+        self._next_packet += 1
+        index = self._index.index_of_packet[number]
+        # Frames after the last one wanted are kept for the next request.
+        needed = not self._index.skippable or index in self._wanted or index > self._last_wanted
+        self._ready.extend(self.track.decode(numbered(self._with_parameter_sets(packet, number), number), needed))
+
+    def _with_parameter_sets(self, packet: av.Packet, number: int) -> av.Packet:
+        parameter_sets = self._packets.parameter_sets.get(number)
+        if not parameter_sets or packet.is_discard:
+            return packet
+        self.track.pass_over(packet)
+        return av.Packet(parameter_sets + bytes(packet))
+
+    def _seek(self, group: int) -> None:
+        """Make the group's keyframe the next packet."""
+        keyframes = self._packets.keyframes
+        target = int(keyframes[group])
+        if self._packets.parameter_sets.get(target) == b"":
+            self.track.reopen()  # Only a new codec goes back to the header's parameter sets.
+        for number in sorted({int(keyframes[max(0, group - back)]) for back in _GROUPS_BACK}, reverse=True):
+            # Containers index by pts, by dts or not at all.
+            for column in (self._packets.pts, self._packets.dts, self._packets.position):
+                offset, in_bytes = int(column[number]), column is self._packets.position
+                if offset != UNSET and self.track.seek(offset, in_bytes=in_bytes) and self._advance(None, target):
+                    return
+        self.track.reopen()
+        self._advance(0, target)
+
+    def _advance(self, number: int | None, target: int) -> bool:
+        """Pass over packets up to `target`, from packet `number` or an unknown place. False if already beyond it."""
+        for packet in self.track.packets:
+            if number is None:
+                number = self._packets.landmarks.get(landmark(packet))
+            if number == target:
+                self.track.packets = chain([packet], self.track.packets)
+                return True
+            self.track.pass_over(packet)
+            if number is not None:
+                if number > target:
+                    break
+                number += 1
+        return False

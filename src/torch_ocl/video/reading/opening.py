@@ -1,0 +1,83 @@
+"""What is learnt about a stream when it is opened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import av
+
+from torch_ocl.video.errors import VideoError
+from torch_ocl.video.reading import approximate
+from torch_ocl.video.reading.exact import numbered
+from torch_ocl.video.reading.index import FrameIndex
+from torch_ocl.video.reading.packets import scan
+from torch_ocl.video.reading.timeline import Timeline
+from torch_ocl.video.reading.track import Track
+
+_MOST_PACKETS_BEFORE_A_FRAME = 2000
+
+
+@dataclass
+class Survey:
+    timeline: Timeline
+    first_frame: av.VideoFrame
+    """Only a frame tells the rotation, and headers are often wrong about size and colour."""
+    open_track: Callable[..., Track]
+
+
+def survey(track: Track, seek_mode: str, mappings: Any) -> Survey:
+    track.codec.thread_count = 1
+    first_frame, opening_packets = _first_frame(track)
+    first_shown = first_frame.pts or 0
+    timeline: Timeline | None = None
+    if mappings is not None:
+        timeline = approximate.from_mappings(track, mappings)
+    elif seek_mode == "approximate":
+        timeline = approximate.from_header(track, opening_packets[first_shown].pts)
+    if timeline is None:
+        packets = scan(track, chain(opening_packets, track.packets))
+        timeline = FrameIndex(track, packets, first_shown, decode_all=seek_mode == "decoded")
+    return Survey(timeline, first_frame, track.opener())
+
+
+def _first_frame(track: Track) -> tuple[av.VideoFrame, list[av.Packet]]:
+    """The first frame, whose `pts` is its packet's number, and the packets that were read to get it."""
+    packets: list[av.Packet] = []
+    if frames := _lone_keyframe(track, opening := list(islice(track.packets, 2))):
+        return frames[0], opening
+    track.packets = chain(opening, track.packets)
+    while not frames and len(packets) < _MOST_PACKETS_BEFORE_A_FRAME and (packet := next(track.packets, None)):
+        frames = _decode_numbered(track, packet, len(packets))
+        packets.append(packet)
+    frames = frames or (track.decode(None) if packets else [])
+    if frames:
+        return frames[0], packets
+    codec = track.codec
+    if not packets or packets[-1].is_corrupt:
+        cause = "the file is cut short before its first whole frame"
+    else:
+        cause = (
+            f"no frame of its {codec.name} stream ({codec.width}x{codec.height}) decodes: it is damaged, "
+            f"or its frames are too large ({track.last_error or 'no keyframe found'})"
+        )
+    raise VideoError(f"{track.source.name}: {cause}")
+
+
+def _lone_keyframe(track: Track, opening: list[av.Packet]) -> list[av.VideoFrame]:
+    """If the first packet is also shown first, its frame need not wait for the packets that reordering holds back."""
+    if len(opening) < 2:
+        return []
+    first, second = opening
+    if first.is_discard or not first.is_keyframe or first.pts is None or second.pts is None or second.pts < first.pts:
+        return []
+    frames = _decode_numbered(track, first, 0) or track.decode(None)
+    track.codec.flush_buffers()
+    return frames
+
+
+def _decode_numbered(track: Track, packet: av.Packet, number: int) -> list[av.VideoFrame]:
+    times = packet.pts, packet.dts
+    frames = track.decode(numbered(packet, number))
+    packet.pts, packet.dts = times
+    return frames
