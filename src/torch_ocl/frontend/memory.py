@@ -5,9 +5,8 @@ from typing import Any
 import torch
 
 from torch_ocl.frontend.selection import DeviceLike, index_of
+from torch_ocl.runtime import devices
 from torch_ocl.runtime.native import core
-
-_fractions: dict[int, float] = {}
 
 
 def memory_stats(device: DeviceLike = None) -> dict[str, Any]:
@@ -66,8 +65,8 @@ def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) 
     if not 0 <= fraction <= 1:
         raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
     core.set_memory_fraction(index_of(device), fraction)
-    _fractions[index_of(device)] = float(fraction)
+    devices.device(index_of(device)).memory_fraction = float(fraction)
 
 
 def get_per_process_memory_fraction(device: DeviceLike = None) -> float:
-    return _fractions.get(index_of(device), 1.0)
+    return devices.device(index_of(device)).memory_fraction

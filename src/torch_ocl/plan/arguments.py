@@ -21,6 +21,13 @@ class Divisor:
 
     value: int
 
+    @property
+    def multiplier_and_shift(self) -> tuple[int, int]:
+        """For 0 <= n < 2^31, n / value is (mul_hi(n, multiplier) + n) >> shift. Wide indices simply divide."""
+        value = max(self.value, 1)
+        shift = (value - 1).bit_length()
+        return (((1 << shift) - value) << 32) // value + 1, shift
+
 
 @dataclass(frozen=True)
 class Philox:

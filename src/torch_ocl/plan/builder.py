@@ -82,6 +82,7 @@ class Builder:
     launches: list[Launch] = field(default_factory=list)
     range_checks: list[tuple[int, torch.dtype]] = field(default_factory=list)
     derived: dict[Hashable, Tensor] = field(default_factory=dict)  # copies of arguments that several steps share
+    device_index: int | None = None  # where Find may time plans; None when planning without a device
 
     def empty(self, sizes: Sequence[int], dtype: torch.dtype, order: Iterable[int] | None = None) -> Tensor:
         """A new tensor, for a result or for workspace. `order` lists dimensions from outermost to innermost."""

@@ -17,6 +17,7 @@ class Settings:
     benchmark: bool = False
     workspace_limit: int | None = None
     limits: tuple[tuple[str, Any], ...] = ()  # capabilities to mask, as (field, value)
+    within_solver: bool = False  # planning one step of a solver, whose own choice covers Find and workspace
     # These mirror PyTorch's own settings.
     deterministic: bool = False
     cudnn_benchmark: bool = False

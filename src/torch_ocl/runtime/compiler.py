@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.plan import Plan, Tensor
+from torch_ocl.plan import Capabilities, Plan, Tensor
 from torch_ocl.runtime import programs
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.native import core
@@ -12,7 +12,7 @@ from torch_ocl.runtime.parameters import Packer
 from torch_ocl.runtime.templates import ProgramSpec
 
 
-def compile_plan(plan: Plan, device: Device, op: str) -> Any:
+def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities | None = None) -> Any:
     """The result's `run(device index, tensors, scalars, generator)` replays it. `op` names it in failures."""
     allocations: list[list[int]] = [[] for _ in plan.launches]
     frees: list[list[int]] = [[] for _ in plan.launches]
@@ -22,7 +22,7 @@ def compile_plan(plan: Plan, device: Device, op: str) -> Any:
         if slot not in kept:
             frees[last].append(slot)
 
-    capabilities = device.capabilities
+    capabilities = capabilities or device.capabilities
     launches = []
     for launch, allocated, freed in zip(plan.launches, allocations, frees, strict=True):
         packer = Packer.pack(launch, op)

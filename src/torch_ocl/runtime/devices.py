@@ -7,6 +7,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
+import torch
+
 from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.runtime import drivers, limits, native, settings, system
 from torch_ocl.runtime.native import core
@@ -27,6 +29,7 @@ class Device:
         self.hardware = drivers.describe(handle)
         self._capabilities = limits.apply(self.hardware, limits.from_environment())
         self._context: cl.Context | None = None
+        self.memory_fraction = 1.0
 
     @property
     def capabilities(self) -> Capabilities:
@@ -46,7 +49,7 @@ class Device:
             return self._context
 
     def builder(self) -> Builder:
-        return Builder(self.capabilities, settings.current())
+        return Builder(self.capabilities, settings.current(), device_index=self.index)
 
 
 def all_devices() -> list[Device]:
@@ -68,6 +71,14 @@ def device(index: int | None = None) -> Device:
     if not 0 <= index < len(found):
         raise RuntimeError(f"Invalid device ordinal: there is no ocl:{index}, only {len(found)} device(s).")
     return found[index]
+
+
+def free_memory(index: int) -> int:
+    """The bytes that new tensors may take. Cached blocks count as free."""
+    budget = int(device(index).capabilities.memory * device(index).memory_fraction)
+    if not core.is_started(index):
+        return budget
+    return budget - torch._C._accelerator_getDeviceStats(index)["allocated_bytes"]["all"]["current"]
 
 
 def start(index: int) -> tuple[int, int, int, int]:

@@ -27,8 +27,11 @@ void {{ program.name }}(
   {% endif %}
 {% endfor %}
     const arguments_t arguments) {
+{% set fixed = dict(fixed_arguments | default(())) %}
 {% for p in program.parameters %}
-  {% if p.kind == "tensor" %}
+  {% if p.name in fixed %}
+  {{ fixed[p.name] }};
+  {% elif p.kind == "tensor" %}
   __global {{ p }}_stored* const {{ p }} = (__global {{ p }}_stored*)({{ p }}_buffer + arguments.{{ p }});
   {% elif p.kind in ("index", "divisor", "philox") %}
   const {{ p.kind }}_t {{ p }} = arguments.{{ p }};

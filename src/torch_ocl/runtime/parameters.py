@@ -115,11 +115,8 @@ class Packer:
             self._put("Q", int(bool(source) if dtype == torch.bool else source) % (1 << 64))
 
     def _put_divisor(self, value: int) -> None:
-        """For 0 <= n < 2^31, n / value is (mul_hi(n, multiplier) + n) >> shift. Wide indices simply divide."""
-        value = max(value, 1)
-        shift = (value - 1).bit_length()
-        self._put(self._index_code, value)
-        self._put("I", 0 if self.is_wide else (((1 << shift) - value) << 32) // value + 1, shift)
+        self._put(self._index_code, max(value, 1))
+        self._put("I", *Divisor(value).multiplier_and_shift)
 
 
 def magnitude(value: Any) -> int:
