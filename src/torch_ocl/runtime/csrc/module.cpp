@@ -20,8 +20,9 @@ py::object call_named_op(const std::string& name, const std::string& overload, c
 }
 
 py::list run_plan(const Plan& plan, int device, const std::vector<at::Tensor>& tensors,
-                  const std::vector<c10::Scalar>& scalars, const std::optional<at::Generator>& generator) {
-  Call call{static_cast<c10::DeviceIndex>(device), {}, {scalars.begin(), scalars.end()}, generator};
+                  const py::sequence& scalars, const std::optional<at::Generator>& generator) {
+  Call call{static_cast<c10::DeviceIndex>(device), {}, {}, generator};
+  for (const py::handle scalar : scalars) call.scalars.push_back(scalar_from_python(scalar));
   for (const auto& tensor : tensors) call.tensors.push_back(&tensor);
   py::list results;
   for (auto& result : plan.replay(call)) results.append(torch::jit::toPyObject(std::move(result)));
@@ -93,7 +94,9 @@ void bind_routes(py::module_& module) {
       .value("SAME", Overlap::kSame)
       .value("PARTIAL", Overlap::kPartial)
       .value("POSSIBLE", Overlap::kPossible);
-  py::class_<ScalarGuard>(module, "ScalarGuard").def(py::init<size_t, c10::Scalar, bool>());
+  py::class_<ScalarGuard>(module, "ScalarGuard").def(py::init([](size_t slot, py::handle constant, bool is_equal) {
+    return ScalarGuard{slot, scalar_from_python(constant), is_equal};
+  }));
   py::class_<Route, std::shared_ptr<Route>>(module, "Route")
       .def_static("plan", make_route<std::shared_ptr<Plan>>)
       .def_static("resize", make_route<Resizes>)

@@ -31,6 +31,10 @@ inline py::list to_python(c10::ArrayRef<c10::IValue> values, const std::vector<c
   return list;
 }
 
+inline c10::Scalar scalar_from_python(py::handle number) {
+  return torch::jit::toIValue(number, c10::NumberType::get()).toScalar();
+}
+
 // A wrapped number reaches Python as a number, and must be wrapped again to keep its place in type promotion.
 inline void push_from_python(torch::jit::Stack& stack, const py::sequence& values,
                              const std::vector<c10::Argument>& declared) {
