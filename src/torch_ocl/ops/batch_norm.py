@@ -1,0 +1,162 @@
+"""Batch normalisation."""
+
+from collections.abc import Sequence
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous
+from torch_ocl.kernels.reduction import Sweep, reduce_elements
+from torch_ocl.kernels.reduction.reducers import MOMENTS, sums
+from torch_ocl.ops.norms import parameter_dtype
+from torch_ocl.plan import Builder, Number, Scalar, Tensor, planner, require
+
+_NORMALISE = "y = (x - mean) * scale + bias;"
+_UPDATE = """
+    running_mean = momentum * a.mean + (1 - momentum) * running_mean;
+    running_var = momentum * (a.squares / (n - 1)) + (1 - momentum) * running_var;"""
+
+
+@planner("native_batch_norm", "_native_batch_norm_legit")
+def batch_norm(
+    p: Builder,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: Scalar,
+    eps: Scalar,
+) -> tuple[Tensor, Tensor, Tensor]:
+    dtype = _checked_dtype(p, x, weight, bias, running_mean, running_var)
+    require((running_mean is None) == (running_var is None), "only one running statistic is given")
+    require(x.numel if training else running_mean, "there is nothing to take statistics from")
+    y = p.empty(x.sizes, x.dtype, None if x.is_contiguous else x.suggested_order)
+    saved_mean, saved_rstd = (p.empty([x.sizes[1] if training else 0], dtype) for _ in range(2))
+    parameters = {"weight": _along_channels(weight, x) or 1.0, "bias": _along_channels(bias, x) or 0.0, "eps": eps}
+    running = {"running_mean": _along_channels(running_mean, x), "running_var": _along_channels(running_var, x)}
+    if not training:
+        sweep = Sweep(_NORMALISE, {"y": y}, {"mean": "running_mean", "scale": "weight / sqrt(running_var + eps)"})
+        parameters |= {name: tensor for name, tensor in running.items() if tensor}
+        reduce_elements(p, None, x.dtype, _batch_dims(x), {"x": x}, {}, parameters=parameters, sweep=sweep)
+        return y, saved_mean, saved_rstd
+    reduce_elements(
+        p,
+        MOMENTS,
+        x.dtype,
+        _batch_dims(x),
+        {"x": x},
+        {"saved_mean": _along_channels(saved_mean, x), "saved_rstd": _along_channels(saved_rstd, x), **running},
+        "saved_mean = a.mean; saved_rstd = rstd;" + _UPDATE,
+        parameters={**parameters, "momentum": momentum},
+        updated=running,
+        sweep=Sweep(
+            _NORMALISE,
+            {"y": y},
+            {
+                "mean": "a.mean",
+                "rstd": "a.squares + eps == 0 ? 0 : 1 / sqrt(a.squares / n + eps)",
+                "scale": "weight * rstd",
+            },
+        ),
+    )
+    return y, saved_mean, saved_rstd
+
+
+@planner("_native_batch_norm_legit.no_stats")
+def batch_norm_without_statistics(
+    p: Builder, x: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, momentum: Scalar, eps: Scalar
+) -> tuple[Tensor, Tensor, Tensor]:
+    return batch_norm(p, x, weight, bias, None, None, training, momentum, eps)
+
+
+@planner("_batch_norm_with_update")
+def batch_norm_with_update(
+    p: Builder,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: Scalar,
+    eps: Scalar,
+) -> tuple[Tensor, ...]:
+    return *batch_norm(p, x, weight, bias, running_mean, running_var, True, momentum, eps), p.empty([0], torch.uint8)
+
+
+@planner("batch_norm_update_stats")
+def update_statistics(
+    p: Builder, x: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: Scalar
+) -> tuple[Tensor, Tensor]:
+    dtype = _checked_dtype(p, x, running_mean, running_var)
+    require(x.numel, "there is nothing to take statistics from")
+    mean, variance = (p.empty([x.sizes[1]], dtype) for _ in range(2))
+    results = {"mean": mean, "variance": variance, "running_mean": running_mean, "running_var": running_var}
+    reduce_elements(
+        p,
+        MOMENTS,
+        x.dtype,
+        _batch_dims(x),
+        {"x": x},
+        {name: _along_channels(tensor, x) for name, tensor in results.items()},
+        "mean = a.mean; variance = a.squares / n;" + _UPDATE,
+        updated=("running_mean", "running_var"),
+        momentum=Number(momentum, x.dtype),
+    )
+    return mean, variance
+
+
+@planner("native_batch_norm_backward", "batch_norm_backward")
+def batch_norm_backward(
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    saved_mean: Tensor | None,
+    saved_rstd: Tensor | None,
+    training: bool,
+    eps: Scalar,
+    wanted: Sequence[bool],
+    reserve: Tensor | None = None,
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    mean, spread = (saved_mean, saved_rstd) if training else (running_mean, running_var)
+    require(mean and spread, "the statistics are missing")
+    require((grad.sizes, grad.dtype) == (x.sizes, x.dtype), "the gradient does not match the input")
+    dtype = _checked_dtype(p, x, weight, mean, spread)
+    order = x.suggested_order
+    grad_x = p.empty(x.sizes, x.dtype, order) if wanted[0] else None
+    grad_weight, grad_bias = (p.empty([x.sizes[1]], dtype) if each else None for each in wanted[1:])
+    rstd = "spread" if training else "(1 / sqrt(spread + eps))"
+    shared = {"scale": f"weight * {rstd}"}
+    if training:
+        shared |= {"grad_mean": "a.sum / n", "slope": "a.dot / n * spread * spread"}
+    code = "grad_x = (grad - grad_mean - (x - mean) * slope) * scale;" if training else "grad_x = grad * scale;"
+    parameters = {"mean": mean, "spread": spread, "weight": weight}
+    reduce_elements(
+        p,
+        sums(sum="grad", dot="grad * (x - mean)"),
+        x.dtype,
+        _batch_dims(x),
+        {"x": x, "grad": grad if grad.is_expanded else contiguous(p, grad, order)},
+        {"grad_weight": _along_channels(grad_weight, x), "grad_bias": _along_channels(grad_bias, x)},
+        f"grad_weight = a.dot * {rstd}; grad_bias = a.sum;",
+        parameters={"eps": eps, **{name: _along_channels(tensor, x) or 1.0 for name, tensor in parameters.items()}},
+        sweep=Sweep(code, {"grad_x": grad_x}, shared) if grad_x else None,
+    )
+    return grad_x, grad_weight, grad_bias
+
+
+def _checked_dtype(p: Builder, x: Tensor, *parameters: Tensor | None) -> torch.dtype:
+    require(x.ndim >= 2, "the input has no channels")
+    require(all(each.sizes == x.sizes[1:2] for each in parameters if each), "expected one value for each channel")
+    return parameter_dtype(p, x, *parameters)
+
+
+def _batch_dims(x: Tensor) -> list[int]:
+    return [0, *range(2, x.ndim)]
+
+
+def _along_channels(values: Tensor | None, x: Tensor) -> Tensor | None:
+    return values and values.view([1, x.sizes[1]] + [1] * (x.ndim - 2))

@@ -1,0 +1,96 @@
+"""The negative log-likelihood loss, for vectors, batches and images of scores."""
+
+import functools
+
+import torch
+
+from torch_ocl.kernels.copy import reshape, zeros
+from torch_ocl.kernels.reduction import reduce_elements
+from torch_ocl.kernels.reduction.reducers import sums
+from torch_ocl.ops.losses.reductions import MEAN, NONE
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Number, Tensor, planner, require
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import Shape
+
+
+def _forward(
+    ranks: Shape, p: Builder, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
+) -> tuple[Tensor, Tensor]:
+    sizes = _loss_sizes(p, ranks, x, target, weight)
+    if reduction == NONE and sizes:
+        losses = p.empty(sizes, x.dtype)
+        _launch(p, x, target, weight, ignored, losses=losses, weights=None, grad=None)
+        return losses, zeros(p, (), x.dtype)
+    losses, weights = (p.empty([target.numel], compute_dtype(x.dtype)) for _ in range(2))
+    _launch(p, x, target, weight, ignored, losses=losses, weights=weights, grad=None)
+    loss, total_weight = (p.empty((), x.dtype) for _ in range(2))
+    reduce_elements(
+        p,
+        sums(loss="losses", weight="weights"),
+        x.dtype,
+        [0],
+        {"losses": losses, "weights": weights},
+        {"loss": loss, "total_weight": total_weight},
+        f"loss = a.loss{' / a.weight' if reduction == MEAN else ''}; total_weight = a.weight;",
+    )
+    return loss, total_weight
+
+
+def _backward(
+    ranks: Shape,
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    total_weight: Tensor,
+) -> Tensor:
+    sizes = _loss_sizes(p, ranks, x, target, weight)
+    is_each = reduction == NONE and sizes
+    require(grad.sizes == sizes if is_each else grad.ndim <= 1 and grad.numel == 1, "the gradient has the wrong shape")
+    require(total_weight.numel == 1 and grad.dtype == total_weight.dtype == x.dtype, "the arguments do not match")
+    grad_x = zeros(p, x.sizes, x.dtype)
+    grad = reshape(p, grad, [target.numel]) if is_each else grad.as_strided([target.numel], [0])
+    divisor = total_weight if reduction == MEAN else None
+    _launch(p, grad_x, target, weight, ignored, grad=grad, grad_stride=grad.strides[0], total_weight=divisor)
+    return grad_x
+
+
+for _name, _ranks in (("nll_loss", (1, 2)), ("nll_loss2d", (4,))):
+    planner(f"{_name}_forward")(functools.partial(_forward, _ranks))
+    planner(f"{_name}_backward")(functools.partial(_backward, _ranks))
+
+
+def _loss_sizes(p: Builder, ranks: Shape, x: Tensor, target: Tensor, weight: Tensor | None) -> Shape:
+    p.check_dtype(x.dtype)
+    require(x.ndim in ranks and x.dtype.is_floating_point, "the input has the wrong rank or dtype")
+    require(target.dtype in (torch.int64, torch.uint8), "the target must be int64")
+    sizes = () if x.ndim == 1 else (x.sizes[0], *x.sizes[2:])
+    require(target.sizes == sizes or (x.ndim, target.sizes) == (1, (1,)), "the target does not match the input")
+    classes = x.sizes[min(1, x.ndim - 1)]
+    require(not weight or (weight.sizes, weight.dtype) == ((classes,), x.dtype), "expected one weight for each class")
+    return sizes
+
+
+def _launch(p: Builder, scores: Tensor, target: Tensor, weight: Tensor | None, ignored: int, **more: object) -> None:
+    scores = scores.unsqueeze(0) if scores.ndim == 1 else scores
+    scores = scores if scores.ndim == 4 else scores.unsqueeze(-1).unsqueeze(-1)
+    target = reshape(p, target, [target.numel])
+    p.launch_each(
+        Kernel("ops/losses/nll.cl"),
+        target.numel,
+        scores=scores,
+        strides=scores.strides,
+        classes=scores.sizes[1],
+        height=Divisor(scores.sizes[2]),
+        width=Divisor(scores.sizes[3]),
+        target=target,
+        target_stride=target.strides[0],
+        weight=weight,
+        weight_stride=weight.strides[0] if weight else 0,
+        ignored=Number(ignored, torch.int64),
+        out_of_bounds=Failure("a target is out of bounds"),
+        **more,
+    )

@@ -1,0 +1,3 @@
+"""The `reduction` argument of every loss."""
+
+NONE, MEAN, SUM = range(3)

@@ -1,0 +1,295 @@
+"""Layer, RMS, group and weight normalisation."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous, reshape
+from torch_ocl.kernels.reduction import Sweep, reduce_elements
+from torch_ocl.kernels.reduction.reducers import MOMENTS, sums
+from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import Shape, wrap_dim
+
+Gradients = tuple[Tensor | None, ...]
+
+
+def parameter_dtype(p: Builder, x: Tensor, *parameters: Tensor | None) -> torch.dtype:
+    """The one dtype of a norm's parameters and statistics: the input's, or float32 for a 16-bit input."""
+    p.check_dtype(x.dtype)
+    require(x.dtype.is_floating_point, "the input must be floating")
+    dtypes = {each.dtype for each in parameters if each} or {x.dtype}
+    require(dtypes in ({x.dtype}, {compute_dtype(x.dtype)}), "the parameters' dtypes do not suit the input")
+    return dtypes.pop()
+
+
+@planner("native_layer_norm")
+def layer_norm(
+    p: Builder, x: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: Scalar
+) -> tuple[Tensor, Tensor, Tensor]:
+    dims = _trailing_dims(x, shape, weight, bias)
+    dtype = parameter_dtype(p, x, weight, bias)
+    y = p.empty(x.sizes, x.dtype)
+    mean, rstd = (p.empty(_kept_sizes(x, dims), dtype) for _ in range(2))
+    _normalise(p, contiguous(p, x), dims, weight, bias, eps, y, mean, rstd)
+    return y, mean, rstd
+
+
+@planner("native_layer_norm_backward")
+def layer_norm_backward(
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    shape: Shape,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    wanted: Sequence[bool],
+) -> Gradients:
+    dims = _trailing_dims(x, shape, weight, bias)
+    dtype = parameter_dtype(p, x, weight, bias)
+    return _trailing_gradients(p, grad, x, dims, mean, rstd, weight, dtype, wanted)
+
+
+@planner("_fused_rms_norm")
+def rms_norm(p: Builder, x: Tensor, shape: Shape, weight: Tensor | None, eps: Scalar | None) -> tuple[Tensor, Tensor]:
+    dims = _trailing_dims(x, shape, weight)
+    parameter_dtype(p, x)
+    compute = compute_dtype(x.dtype)
+    y, rstd = p.empty(x.sizes, x.dtype, x.suggested_order), p.empty(_kept_sizes(x, dims), compute)
+    reduce_elements(
+        p,
+        sums(squares="x * x"),
+        compute,
+        dims,
+        {"x": x},
+        {"saved_rstd": rstd},
+        "saved_rstd = rstd;",
+        parameters={"eps": eps or torch.finfo(compute).eps},
+        sweep=Sweep(
+            "y = x * rstd * weight;", {"y": y}, {"rstd": "1 / sqrt(a.squares / n + eps)"}, {"weight": weight or 1.0}
+        ),
+    )
+    return y, rstd
+
+
+@planner("_fused_rms_norm_backward")
+def rms_norm_backward(
+    p: Builder, grad: Tensor, x: Tensor, shape: Shape, rstd: Tensor, weight: Tensor | None, wanted: Sequence[bool]
+) -> Gradients:
+    dims = _trailing_dims(x, shape, weight)
+    return _trailing_gradients(p, grad, x, dims, None, rstd, weight, (weight or x).dtype, (*wanted, False))[:2]
+
+
+@planner("native_group_norm")
+def group_norm(
+    p: Builder,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: int,
+    channels: int,
+    plane: int,
+    groups: int,
+    eps: Scalar,
+) -> tuple[Tensor, Tensor, Tensor]:
+    sizes = _grouped_sizes(x, batch, channels, plane, groups, weight, bias)
+    dtype = parameter_dtype(p, x, weight, bias)
+    order = x.suggested_order
+    y = p.empty(x.sizes, x.dtype, order)
+    mean, rstd = (p.empty([batch, groups], dtype) for _ in range(2))
+    weight, bias = (each and reshape(p, each, [1, *sizes[1:3], 1]) for each in (weight, bias))
+    statistics = (each.view([batch, groups, 1, 1]) for each in (mean, rstd))
+    _normalise(p, contiguous(p, x, order).view(sizes), (2, 3), weight, bias, eps, y.view(sizes), *statistics)
+    return y, mean, rstd
+
+
+@planner("native_group_norm_backward")
+def group_norm_backward(
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    batch: int,
+    channels: int,
+    plane: int,
+    groups: int,
+    wanted: Sequence[bool],
+) -> Gradients:
+    sizes = _grouped_sizes(x, batch, channels, plane, groups, weight)
+    dtype = parameter_dtype(p, x, mean, rstd)
+    require(grad.sizes == x.sizes and mean.numel == rstd.numel == batch * groups, "the shapes do not match")
+    order = x.suggested_order
+    grad_x = p.empty(x.sizes, x.dtype, order) if wanted[0] else None
+    grad_weight, grad_bias = (p.empty([channels], dtype) if each else None for each in wanted[1:])
+    grad, x = (contiguous(p, each, order).view(sizes) for each in (grad, x))
+    mean, rstd = (reshape(p, each, [batch, groups, 1, 1]) for each in (mean, rstd))
+    weight, *affine = (each and reshape(p, each, [1, *sizes[1:3], 1]) for each in (weight, grad_weight, grad_bias))
+    if grad_x:
+        _input_gradient(p, grad, x, (2, 3), mean, rstd, weight, grad_x.view(sizes))
+    _affine_gradients(p, grad, x, (0, 3), mean, rstd, *affine)
+    return grad_x, grad_weight, grad_bias
+
+
+@planner("_weight_norm_interface")
+def weight_norm(p: Builder, v: Tensor, g: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    dims = _dims_except(p, v, g, dim)
+    w, norms = p.empty(v.sizes, v.dtype), p.empty_like(g, compute_dtype(g.dtype))
+    kept = _kept_sizes(v, dims)
+    reduce_elements(
+        p,
+        sums(squares="v * v"),
+        v.dtype,
+        dims,
+        {"v": v},
+        {"norm": norms.view(kept)},
+        "norm = sqrt(a.squares);",
+        parameters={"g": reshape(p, g, kept)},
+        sweep=Sweep("w = v * scale;", {"w": w}, {"scale": "g / sqrt(a.squares)"}),
+    )
+    return w, norms
+
+
+@planner("_weight_norm_interface_backward")
+def weight_norm_backward(p: Builder, grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> Gradients:
+    dims = _dims_except(p, v, g, dim)
+    require(grad.sizes == v.sizes and norms.numel == g.numel, "the shapes do not match")
+    grad_v, grad_g = p.empty(v.sizes, v.dtype), p.empty(g.sizes, g.dtype)
+    kept = _kept_sizes(v, dims)
+    reduce_elements(
+        p,
+        sums(dot="grad * v"),
+        v.dtype,
+        dims,
+        {"v": v, "grad": grad},
+        {"grad_g": grad_g.view(kept)},
+        "grad_g = a.dot / norm;",
+        parameters={"g": reshape(p, g, kept), "norm": reshape(p, norms, kept)},
+        sweep=Sweep(
+            "grad_v = scale * (grad - v * slope);",
+            {"grad_v": grad_v},
+            {"scale": "g / norm", "slope": "a.dot / (norm * norm)"},
+        ),
+    )
+    return grad_v, grad_g
+
+
+def _normalise(
+    p: Builder,
+    x: Tensor,
+    dims: Shape,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: Scalar,
+    y: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+) -> None:
+    sweep = Sweep(
+        "y = (x - mean) * rstd * weight + bias;",
+        {"y": y},
+        {"mean": "a.mean", "rstd": "1 / sqrt(a.squares / n + eps)"},
+        {"weight": weight or 1.0, "bias": bias or 0.0},
+    )
+    results, report = {"saved_mean": mean, "saved_rstd": rstd}, "saved_mean = mean; saved_rstd = rstd;"
+    reduce_elements(p, MOMENTS, x.dtype, dims, {"x": x}, results, report, parameters={"eps": eps}, sweep=sweep)
+
+
+def _trailing_gradients(
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    dims: Shape,
+    mean: Tensor | None,
+    rstd: Tensor,
+    weight: Tensor | None,
+    dtype: torch.dtype,
+    wanted: Sequence[bool],
+) -> Gradients:
+    kept = _kept_sizes(x, dims)
+    require(grad.sizes == x.sizes, "the gradient does not match the input")
+    require(all(each.numel == math.prod(kept) for each in (mean, rstd) if each), "the statistics do not match")
+    grad, x = contiguous(p, grad), contiguous(p, x)
+    mean, rstd = mean and reshape(p, mean, kept), reshape(p, rstd, kept)
+    grad_x = p.empty(x.sizes, x.dtype) if wanted[0] else None
+    affine = [p.empty(x.sizes[dims[0] :], dtype) if each else None for each in wanted[1:]]
+    _affine_gradients(p, grad, x, tuple(range(dims[0])), mean, rstd, *affine)
+    if grad_x:
+        _input_gradient(p, grad, x, dims, mean, rstd, weight, grad_x)
+    return grad_x, *affine
+
+
+def _input_gradient(
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    dims: Shape,
+    mean: Tensor | None,
+    rstd: Tensor,
+    weight: Tensor | None,
+    grad_x: Tensor,
+) -> None:
+    """Without a mean, the norm does not centre its input."""
+    reduce_elements(
+        p,
+        sums(sum="grad * weight", dot="grad * weight * (x - mean)"),
+        x.dtype,
+        dims,
+        {"x": x, "grad": grad, "weight": weight or 1.0},
+        {},
+        parameters={"mean": mean or 0.0, "rstd": rstd},
+        sweep=Sweep(
+            "grad_x = (grad * weight - grad_mean - (x - mean) * slope) * rstd;",
+            {"grad_x": grad_x},
+            {"grad_mean": "a.sum / n" if mean else "0", "slope": "a.dot / n * rstd * rstd"},
+        ),
+    )
+
+
+def _affine_gradients(
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    dims: Shape,
+    mean: Tensor | None,
+    rstd: Tensor,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
+) -> None:
+    if grad_weight or grad_bias:
+        reduce_elements(
+            p,
+            sums(sum="grad", dot="grad * ((x - mean) * rstd)"),
+            x.dtype,
+            dims,
+            {"x": x, "grad": grad, "mean": mean or 0.0, "rstd": rstd},
+            {"grad_weight": grad_weight, "grad_bias": grad_bias},
+            "grad_weight = a.dot; grad_bias = a.sum;",
+        )
+
+
+def _kept_sizes(x: Tensor, dims: Shape) -> list[int]:
+    return [1 if dim in dims else size for dim, size in enumerate(x.sizes)]
+
+
+def _trailing_dims(x: Tensor, shape: Shape, *parameters: Tensor | None) -> Shape:
+    require(shape and x.sizes[-len(shape) :] == shape, "the input does not end in the normalised shape")
+    require(all(each.sizes == shape for each in parameters if each), "a parameter does not have the normalised shape")
+    return tuple(range(x.ndim - len(shape), x.ndim))
+
+
+def _grouped_sizes(x: Tensor, batch: int, channels: int, plane: int, groups: int, *parameters: Tensor | None) -> Shape:
+    require(groups > 0 and channels % groups == 0, "the groups do not divide the channels")
+    require(x.numel == batch * channels * plane, "the sizes do not match the input")
+    require(all(each.numel == channels for each in parameters if each), "expected one value for each channel")
+    return batch, groups, channels // groups, plane
+
+
+def _dims_except(p: Builder, v: Tensor, g: Tensor, dim: int) -> Shape:
+    parameter_dtype(p, v, g)
+    require(v.ndim and g.numel == v.sizes[wrap_dim(dim, v.ndim)], "expected one magnitude for each slice")
+    return tuple(each for each in range(v.ndim) if each != dim % v.ndim)

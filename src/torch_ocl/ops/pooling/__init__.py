@@ -1,0 +1,1 @@
+"""Max and average pooling in two and three dimensions."""

@@ -1,0 +1,65 @@
+{# Sums the gradients of the windows that cover a vector of inputs: neighbouring channels, or neighbours in a row. #}
+{% import "ops/pooling/windows.cl" as windows with context %}
+{% set last = rank - 1 %}
+{% set loaded = width if is_channels_last else 1 %}
+{% set lane, along_row = ("k", "") if is_channels_last else ("0", " + k") %}
+{% call kernel_for_each("item") %}
+{% call windows.for_each_vector("input_sizes", "output_sizes") %}
+  const index_t point = {{ windows.flat("point", "input_sizes") }};
+  VECTOR(target_t, {{ width }}) result = 0;
+
+  {% for d in range(rank) %}
+  {% set span = width if d == last and not is_channels_last else 1 %}
+  {% if unrolled %}
+  {% set slide = unrolled[d] %}
+  {# Where the stride divides the vector, every vector meets the windows in the same way. #}
+  {% set covering = (span - 1 + slide.padding) // slide.stride - (slide.padding - slide.size) // slide.stride if span % slide.stride == 0
+                    else (slide.size + span - 2) // slide.stride + 1 %}
+  const index_t top{{ d }} = (point{{ d }} + {{ span - 1 + slide.padding }}) / {{ slide.stride }};
+  UNROLL for (int back{{ d }} = {{ covering - 1 }}; back{{ d }} >= 0; back{{ d }}--) {
+    const index_t wanted{{ d }} = top{{ d }} - back{{ d }};
+  {% else %}
+  {% if window %}
+  const index_t before{{ d }} = point{{ d }} + padding[{{ d }}] - (window[{{ d }}] - 1) * dilation[{{ d }}] - 1;
+  const index_t bottom{{ d }} = before{{ d }} < 0 ? 0 : DIVIDE(before{{ d }}, step[{{ d }}]) + 1;
+  const index_t top{{ d }} = DIVIDE(point{{ d }} + {{ span - 1 }} + padding[{{ d }}], step[{{ d }}]);
+  {% else %}
+  const index_t bottom{{ d }} = DIVIDE(point{{ d }} * output_sizes[{{ d }}].value, input_sizes[{{ d }}]);
+  const index_t top{{ d }} = DIVIDE((point{{ d }} + {{ span }}) * output_sizes[{{ d }}].value - 1, input_sizes[{{ d }}]);
+  {% endif %}
+  for (index_t wanted{{ d }} = bottom{{ d }}; wanted{{ d }} <= top{{ d }}; wanted{{ d }}++) {
+  {% endif %}
+    // A window beyond the output reads the edge instead of branching, and is then left out.
+    const index_t at{{ d }} = min(max(wanted{{ d }}, (index_t)0), output_sizes[{{ d }}].value - 1);
+    const bool exists{{ d }} = (at{{ d }} == wanted{{ d }}){{ " & exists%d" % (d - 1) if d }};
+    {{ windows.bounds(d, "at%d" % d) if not indices }}
+  {% endfor %}
+    const index_t at = source_start + {{ windows.flat("at", "output_sizes") }} * pitch;
+    const VECTOR(source_t, {{ loaded }}) grads = LOADN({{ loaded }}, source, at){{ " / " ~ windows.window_divisor() if not indices }};
+    {% if indices %}
+    index_t chosen[{{ loaded }}];
+    {% if loaded == 1 %}
+    chosen[0] = indices[at];
+    {% else %}
+    UNROLL for (int k = 0; k < {{ loaded }}; k += 2) {
+      const long2 pair = LOADN(2, indices, at + k);
+      chosen[k] = pair.x;
+      chosen[k + 1] = pair.y;
+    }
+    {% endif %}
+    {% endif %}
+    UNROLL for (int k = 0; k < {{ width }}; k++) {
+      bool counts = exists{{ last }};
+      {% if indices %}
+      counts &= chosen[{{ lane }}] == point{{ along_row }};
+      {% else %}
+      {% for d in range(rank) %}
+      counts &= (start{{ d }} <= point{{ d }}{{ along_row if loop.last }}) & (point{{ d }}{{ along_row if loop.last }} < end{{ d }});
+      {% endfor %}
+      {% endif %}
+      LANE(target_t, result, k) += counts ? LANE(source_t, grads, {{ lane }}) : 0;
+    }
+  {{ "}" * rank }}
+  STOREN({{ width }}, target, offset, result);
+{% endcall %}
+{% endcall %}

@@ -1,0 +1,97 @@
+"""Pooling over sliding and adaptive windows."""
+
+import functools
+from typing import Any
+
+import torch
+
+from torch_ocl.ops.pooling.launch import Average, average_pool, max_pool, pool_backward
+from torch_ocl.ops.pooling.windows import Windows
+from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan.layout import Shape
+
+
+def _max(rank: int, p: Builder, x: Tensor, *geometry: Any) -> tuple[Tensor, Tensor]:
+    require(x.dtype != torch.bool, "bool cannot be pooled")
+    return max_pool(p, x, Windows.sliding(x, rank, *geometry), _order(x, rank))
+
+
+def _max_backward(rank: int, p: Builder, grad: Tensor, x: Tensor, *geometry_and_indices: Any) -> Tensor:
+    *geometry, indices = geometry_and_indices
+    _check_floating(p, x)
+    return pool_backward(p, grad, x, Windows.sliding(x, rank, *geometry), _order(x, rank), indices)
+
+
+def _average(rank: int, p: Builder, x: Tensor, *options: Any) -> Tensor:
+    return average_pool(p, x, *_average_options(rank, p, x, *options))
+
+
+def _average_backward(rank: int, p: Builder, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    return pool_backward(p, grad, x, *_average_options(rank, p, x, *options))
+
+
+def _adaptive_max(rank: int, p: Builder, x: Tensor, output_sizes: Shape) -> tuple[Tensor, Tensor]:
+    _check_floating(p, x)
+    require(all(x.sizes[1:]), "a dimension is empty")
+    return max_pool(p, x, Windows.adaptive(x, rank, output_sizes), _order(x, rank))
+
+
+def _adaptive_max_backward(rank: int, p: Builder, grad: Tensor, x: Tensor, indices: Tensor) -> Tensor:
+    return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), _order(x, rank), indices)
+
+
+def _adaptive_average(rank: int, p: Builder, x: Tensor, output_sizes: Shape) -> Tensor:
+    _check_floating(p, x)
+    return average_pool(p, x, Windows.adaptive(x, rank, output_sizes), _order(x, rank), Average())
+
+
+def _adaptive_average_backward(rank: int, p: Builder, grad: Tensor, x: Tensor) -> Tensor:
+    return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), _order(x, rank), Average())
+
+
+for _rank in (2, 3):
+    planner(f"max_pool{_rank}d_with_indices")(functools.partial(_max, _rank))
+    planner(f"max_pool{_rank}d_with_indices_backward")(functools.partial(_max_backward, _rank))
+    planner(f"avg_pool{_rank}d")(functools.partial(_average, _rank))
+    planner(f"avg_pool{_rank}d_backward")(functools.partial(_average_backward, _rank))
+    planner(f"adaptive_max_pool{_rank}d")(functools.partial(_adaptive_max, _rank))
+    planner(f"adaptive_max_pool{_rank}d_backward")(functools.partial(_adaptive_max_backward, _rank))
+    planner(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_average, _rank))
+    planner(f"_adaptive_avg_pool{_rank}d_backward")(functools.partial(_adaptive_average_backward, _rank))
+
+
+def _average_options(
+    rank: int,
+    p: Builder,
+    x: Tensor,
+    size: Shape,
+    stride: Shape,
+    padding: Shape,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> tuple[Windows, Shape, Average]:
+    p.check_dtype(x.dtype)
+    require(x.dtype.is_floating_point or x.dtype == torch.int64, "the input must be floating or int64")
+    require(divisor != 0, "the divisor is zero")
+    windows = Windows.sliding(x, rank, size, stride, padding, (1,), ceil_mode)
+    if rank == 2:
+        return windows, _order(x, rank), Average(counts_padding, divisor)
+    fits = all(each.size <= length for each, length in zip(windows.slides, windows.input_sizes, strict=True))
+    require(fits, "the input is smaller than the window")
+    return windows, tuple(range(x.ndim)), Average(counts_padding, divisor)
+
+
+def _adaptive_windows(rank: int, p: Builder, grad: Tensor, x: Tensor) -> Windows:
+    _check_floating(p, x)
+    require(all(grad.sizes[1:]), "a dimension of the gradient is empty")
+    return Windows.adaptive(x, rank, grad.sizes[-rank:])
+
+
+def _check_floating(p: Builder, x: Tensor) -> None:
+    p.check_dtype(x.dtype)
+    require(x.dtype.is_floating_point, "the input must be floating")
+
+
+def _order(x: Tensor, rank: int) -> Shape:
+    return x.suggested_order if x.ndim == rank + 2 else tuple(range(x.ndim))

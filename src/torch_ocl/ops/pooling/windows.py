@@ -1,0 +1,94 @@
+"""Where a pooling's windows lie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch_ocl.plan import Divisor, Tensor, require
+from torch_ocl.plan.layout import Shape, ceil_div
+
+LONGEST_UNROLLED = 3
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A sliding window along one dimension."""
+
+    size: int
+    stride: int
+    padding: int
+    dilation: int
+
+    @property
+    def extent(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, length: int, ceil_mode: bool) -> int:
+        room = length + 2 * self.padding - self.extent
+        count = (ceil_div(room, self.stride) if ceil_mode else room // self.stride) + 1
+        starts_in_padding = ceil_mode and (count - 1) * self.stride >= length + self.padding
+        return count - starts_in_padding
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Adaptive windows have no slides: they divide the input evenly."""
+
+    input_sizes: Shape
+    output_sizes: Shape
+    slides: tuple[Slide, ...] = ()
+
+    @classmethod
+    def sliding(
+        cls,
+        x: Tensor,
+        rank: int,
+        size: Sequence[int],
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+        ceil_mode: bool,
+    ) -> "Windows":
+        require(x.ndim in (rank + 1, rank + 2) and all(x.sizes[-rank - 1 :]), "the input has the wrong shape")
+        lists = [size, stride or size, padding, dilation]
+        require(all(len(each) in (1, rank) for each in lists), "expected one number, or one for each dimension")
+        slides = tuple(Slide(*(each[dim % len(each)] for each in lists)) for dim in range(rank))
+        require(all(min(each.size, each.stride, each.dilation) > 0 for each in slides), "a window is not positive")
+        require(all(0 <= each.padding <= each.size // 2 for each in slides), "padding must be at most half a window")
+        counts = tuple(each.count(length, ceil_mode) for each, length in zip(slides, x.sizes[-rank:], strict=True))
+        require(min(counts) > 0, "the output is too small")
+        return cls(x.sizes[-rank:], counts, slides)
+
+    @classmethod
+    def adaptive(cls, x: Tensor, rank: int, output_sizes: Sequence[int]) -> "Windows":
+        require(x.ndim in (rank + 1, rank + 2) and all(x.sizes[-rank:]), "the input has the wrong shape")
+        require(len(output_sizes) == rank and min(output_sizes) >= 0, "the output size is wrong")
+        return cls(x.sizes[-rank:], tuple(output_sizes))
+
+    @property
+    def rank(self) -> int:
+        return len(self.input_sizes)
+
+    def pooled_sizes(self, x: Tensor) -> Shape:
+        return x.sizes[: -self.rank] + self.output_sizes
+
+    @property
+    def unrolled(self) -> tuple[Slide, ...]:
+        """Small windows are constants of the program, so that all their loads are in flight at once."""
+        is_small = all(max(each.size, each.stride) <= LONGEST_UNROLLED and each.dilation == 1 for each in self.slides)
+        return self.slides if is_small else ()
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What windows.cl reads."""
+        pairs = zip(self.input_sizes, self.output_sizes, strict=True)
+        return {
+            "input_sizes": tuple(map(Divisor, self.input_sizes)),
+            "output_sizes": tuple(map(Divisor, self.output_sizes)),
+            "window": tuple(each.size for each in self.slides) or None,
+            "step": tuple(Divisor(each.stride) for each in self.slides) or None,
+            "padding": tuple(each.padding for each in self.slides) or None,
+            "dilation": tuple(each.dilation for each in self.slides) or None,
+            # Adaptive bounds multiply the sizes, so the product decides how wide index_t must be.
+            "reach": None if self.slides else max((before + 1) * (after + 1) for before, after in pairs),
+        }
