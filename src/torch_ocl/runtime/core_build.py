@@ -1,5 +1,6 @@
 """Builds the native core on first import, once for each torch build and version of its source."""
 
+import errno
 import hashlib
 import importlib.util
 import os
@@ -13,8 +14,7 @@ from types import ModuleType
 
 import torch
 
-from torch_ocl.runtime import system
-from torch_ocl.runtime.environment import cache_folder
+from torch_ocl.runtime import cache, system
 
 NAME = "torch_ocl_core"
 SOURCES = Path(__file__).parent / "csrc"
@@ -29,60 +29,101 @@ load(name, [source], extra_cflags=flags, build_directory=folder, with_cuda=False
 
 
 def load_core() -> ModuleType:
-    library = cache_folder() / "core" / f"{_fingerprint()}{system.LIBRARY_SUFFIX}"
-    if not library.exists():
-        _build_once(library)
-    return _import(library)
-
-
-def _fingerprint() -> str:
-    identity = (torch.__version__, torch.version.git_version, sysconfig.get_config_var("EXT_SUFFIX"))
-    digest = hashlib.sha256(repr((identity, system.COMPILER_FLAGS)).encode())
-    for source in sorted(SOURCES.iterdir()):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:24]
-
-
-def _import(library: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(NAME, library)
+    spec = importlib.util.spec_from_file_location(NAME, built_library())
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def _build_once(library: Path) -> None:
-    from filelock import FileLock  # slow to import, and needed only here
+def built_library() -> Path:
+    name = fingerprint() + system.LIBRARY_SUFFIX
+    for folder in cache.folders("core"):
+        try:
+            if not _is_intact(folder / name):
+                _build_once(folder / name)
+            return folder / name
+        except OSError as error:
+            cache.warn_unusable(folder, error)
+    raise ImportError(f"torch-ocl has nowhere to build its core. Set {cache.VARIABLE} to a folder with free space.")
 
-    library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    print(
-        "torch-ocl: building its core for this version of PyTorch, once (about a minute)", file=sys.stderr, flush=True
-    )
-    with FileLock(library.with_suffix(".lock")):
-        if library.exists():
-            return
-        with tempfile.TemporaryDirectory(dir=library.parent, ignore_cleanup_errors=True) as folder:
-            _compile(Path(folder), library.with_suffix(".log"))
-            (Path(folder) / f"{NAME}{system.LIBRARY_SUFFIX}").replace(library)
+
+def fingerprint() -> str:
+    # Two builds of PyTorch, such as pip's and conda's, can share a version but not their libraries' sizes.
+    libraries = sorted((Path(torch.__file__).parent / "lib").glob("*torch_*"))
+    pytorch = (torch.__version__, torch.version.git_version, [each.stat().st_size for each in libraries])
+    digest = hashlib.sha256(repr((pytorch, sysconfig.get_config_var("EXT_SUFFIX"), system.COMPILER_FLAGS)).encode())
+    for source in sorted(SOURCES.iterdir()):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:24]
+
+
+def _is_intact(library: Path) -> bool:
+    """Loading a truncated library would crash the process."""
+    try:
+        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+    except OSError:
+        return False
+
+
+def _checksum(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+
+
+def _build_once(library: Path) -> None:
+    from filelock import FileLock, Timeout  # slow to import, and needed only here
+
+    lock = FileLock(library.with_suffix(".lock"))  # the system releases it if its holder dies
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        _announce("waiting for another process to build its core")
+        lock.acquire()
+    try:
+        if not _is_intact(library):
+            _build(library)
+    finally:
+        lock.release()
+
+
+def _build(library: Path) -> None:
+    prefix = f"{library.stem}-"
+    for abandoned in library.parent.glob(f"{prefix}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=library.parent, ignore_cleanup_errors=True) as folder:
+        _compile(Path(folder), library.with_suffix(".log"))
+        built = Path(folder) / f"{NAME}{system.LIBRARY_SUFFIX}"
+        library.with_suffix(".sha256").write_bytes(_checksum(built))
+        built.replace(library)
 
 
 def _compile(folder: Path, log_file: Path) -> None:
-    compiler = os.environ.get("CXX", system.COMPILER)
-    if not shutil.which(compiler.split()[0]):
+    compiler = os.environ.get("CXX", "").strip() or system.COMPILER
+    if not shutil.which(compiler) and not shutil.which(compiler.split()[0]):
         raise ImportError(f"torch-ocl needs a C++ compiler once, and {compiler!r} is missing. {system.GET_COMPILER}")
+    _announce("building its core for this version of PyTorch, once (a minute or two)")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])  # for the venv's ninja
     command = [sys.executable, "-c", _BUILD_SCRIPT, NAME, str(SOURCES / "module.cpp"), str(folder)]
     built = subprocess.run(
         command + system.COMPILER_FLAGS,
-        env=os.environ | {"PATH": path},
+        env=os.environ | {"PATH": path, "CXX": compiler},
         capture_output=True,
         text=True,
         errors="replace",
     )
-    if built.returncode != 0:
-        output = built.stdout + built.stderr
-        log_file.write_text(output, encoding="utf-8")
-        cause = next((line for line in output.splitlines() if "error:" in line), "the compiler failed")
-        raise ImportError(
-            f"torch-ocl could not build its core: {cause[:300]}\n{system.GET_COMPILER} The whole log is {log_file}"
-        )
+    if built.returncode == 0:
+        return
+    output = built.stdout + built.stderr
+    for code in (errno.ENOSPC, errno.EDQUOT):
+        if os.strerror(code) in output:
+            raise OSError(code, os.strerror(code))
+    log_file.write_text(output, encoding="utf-8")
+    lines = output.splitlines() or ["the compiler failed"]
+    cause = next((line for line in lines if "error:" in line or "error C" in line), lines[-1])
+    raise ImportError(
+        f"torch-ocl could not build its core: {cause[-300:]}\n{system.GET_COMPILER} The whole log is {log_file}"
+    )
+
+
+def _announce(activity: str) -> None:
+    print(f"torch-ocl: {activity}", file=sys.stderr, flush=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import sys
 import threading
@@ -59,6 +60,7 @@ def all_devices() -> list[Device]:
             native.drivers_loaded = True
             _devices = [Device(index, handle) for index, handle in enumerate(drivers.find_devices())]
             _bind_entry_points()
+            atexit.register(_finish_queued_work)  # after PyOpenCL's own handlers, so that it runs before them
         return _devices
 
 
@@ -86,6 +88,16 @@ def start(index: int) -> tuple[int, int, int, int]:
     started = device(index)
     capabilities = started.capabilities
     return started.context.int_ptr, started.handle.int_ptr, capabilities.memory, capabilities.largest_buffer
+
+
+def _finish_queued_work() -> None:
+    """A driver that is unloaded while it works may crash, and a kernel's last failure would go unreported."""
+    for index in range(core.MAX_DEVICES):
+        if core.is_started(index) and not core.is_forked():
+            try:
+                core.synchronize(index)
+            except (RuntimeError, IndexError) as error:
+                print(f"torch-ocl: work that was queued on ocl:{index} failed: {error}", file=sys.stderr)
 
 
 def _bind_entry_points() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,22 +11,44 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import environment, system
+from torch_ocl.runtime import cache, environment, system
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
 VISIBLE = "PYTORCH_OCL_VISIBLE_DEVICES"
+POCL = "Portable Computing Language"
+_GENERAL_DRIVERS = (POCL, "rusticl", "clvk", "OpenCLOn12")
 
 
 def find_devices() -> list[cl.Device]:
-    import pyopencl as cl
+    return choose([device for _, offered in survey() for device in offered])
 
+
+def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
+    """Every driver, with all the devices that it offers."""
+    with _variable("PYOPENCL_NO_CACHE", "1"):  # we need none of its caches, which raise when damaged or read-only
+        import pyopencl as cl
+
+    _give_pocl_a_cache()
     with _nvidia_driver_listed():
         platforms = _or_none(cl.get_platforms) or []
-    found = [device for platform in platforms for device in _or_none(platform.get_devices) or []]
-    usable = [device for device in found if device.available and device.compiler_available]
+    return [(platform, _or_none(platform.get_devices) or []) for platform in platforms]
+
+
+def choose(offered: list[cl.Device]) -> list[cl.Device]:
+    usable = sorted((device for device in offered if not why_unusable(device)), key=_driver_rank)
     return _visible(sorted(distinct(usable), key=_rank))
+
+
+def why_unusable(device: cl.Device) -> str | None:
+    if not device.available:
+        return "its driver reports it unavailable"
+    if not device.compiler_available:
+        return "its driver has no compiler"
+    if re.match(r"OpenCL C 1\.[01]\b", device.opencl_c_version):  # such as Mesa's Clover
+        return f"its driver offers {device.opencl_c_version.strip()}, and 1.2 is needed"
+    return None
 
 
 def distinct(devices: list[cl.Device]) -> list[cl.Device]:
@@ -82,11 +105,19 @@ def _rank(device: cl.Device) -> tuple[bool, bool]:
     return _is_cpu(device), bool(_or_none(lambda: device.host_unified_memory))
 
 
+def _driver_rank(device: cl.Device) -> int:
+    """Where two drivers offer the same hardware, its maker's is preferred to a general one."""
+    return next((rank for rank, name in enumerate(_GENERAL_DRIVERS, 1) if name in device.platform.name), 0)
+
+
 def _hardware(device: cl.Device) -> object:
     if _is_cpu(device):
         return "the host"
-    bus = _or_none(lambda: device.pci_bus_info_khr) if "cl_khr_pci_bus_info" in device.extensions else None
-    return (bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function) if bus else (device.vendor_id, device.name)
+    if "cl_khr_pci_bus_info" in device.extensions and (bus := _or_none(lambda: device.pci_bus_info_khr)):
+        return bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function
+    if "cl_amd_device_attribute_query" in device.extensions and (bus := _or_none(lambda: device.topology_amd)):
+        return 0, bus.bus & 0xFF, bus.device, bus.function  # the bus is a signed byte
+    return device.vendor_id, device.name
 
 
 def _visible(devices: list[cl.Device]) -> list[cl.Device]:
@@ -104,6 +135,18 @@ def _visible(devices: list[cl.Device]) -> list[cl.Device]:
     return chosen
 
 
+def _give_pocl_a_cache() -> None:
+    """PoCL offers no device if it cannot write to its own cache, as under a read-only home."""
+    if system.IS_WINDOWS or "POCL_CACHE_DIR" in os.environ:
+        return
+    own = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()).absolute() / "pocl"
+    nearest = next(folder for folder in (own, *own.parents) if os.access(folder, os.F_OK))
+    if nearest.is_dir() and os.access(nearest, os.W_OK):
+        return
+    if spare := next((folder for folder in cache.folders("pocl") if os.access(folder, os.W_OK)), None):
+        os.environ["POCL_CACHE_DIR"] = str(spare)
+
+
 @contextmanager
 def _nvidia_driver_listed() -> Iterator[None]:
     """NVIDIA's containers often hold the driver but no ICD file for it. The loader reads its list only once."""
@@ -115,8 +158,18 @@ def _nvidia_driver_listed() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         for name, library in (listed | {"nvidia.icd": system.NVIDIA_DRIVER.encode()}).items():
             (Path(folder) / name).write_bytes(library)
-        os.environ["OCL_ICD_VENDORS"] = folder
-        try:
+        with _variable("OCL_ICD_VENDORS", folder):
             yield
-        finally:
-            del os.environ["OCL_ICD_VENDORS"]
+
+
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    """Sets an environment variable for a block, unless the user has."""
+    if name in os.environ:
+        yield
+        return
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        del os.environ[name]

@@ -3,9 +3,6 @@
 import logging
 import os
 from collections.abc import Collection
-from pathlib import Path
-
-import platformdirs
 
 _BOOLEANS = dict.fromkeys(["1", "true", "on", "yes"], True) | dict.fromkeys(["0", "false", "off", "no"], False)
 
@@ -38,10 +35,6 @@ def boolean(variable: str, default: bool = False) -> bool:
 
 def items(variable: str) -> list[str]:
     return [item.strip() for item in (text(variable) or "").split(",") if item.strip()]
-
-
-def cache_folder() -> Path:
-    return Path(text("PYTORCH_OCL_CACHE_DIR") or platformdirs.user_cache_dir("torch-ocl")).expanduser().absolute()
 
 
 def configure_logging() -> None:

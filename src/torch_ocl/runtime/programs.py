@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_ocl.runtime import ptx
+from torch_ocl.plan import Capabilities
+from torch_ocl.runtime import cache, drivers, ptx
 from torch_ocl.runtime.devices import Device
-from torch_ocl.runtime.environment import cache_folder, log
+from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.templates import ProgramSpec, render
 
 if TYPE_CHECKING:
@@ -63,41 +62,26 @@ def _program(device: Device, source: str) -> cl.Program:
         return cl.Program(device.context, [device.handle], [binary]).build(options, cache_dir=False)
 
     # PoCL keeps its own cache, and asking it for a binary compiles the kernel a second time.
-    if device.hardware.driver.startswith("Portable Computing Language"):
+    if device.hardware.driver.startswith(drivers.POCL):
         return from_source()
-    identity = repr((device.hardware.name, device.hardware.driver, options, source))
-    file = cache_folder() / "programs" / hashlib.sha256(identity.encode()).hexdigest()
-    if binary := _read(file):
+    key = _cache_key(device.hardware, options, source)
+    if binary := cache.read("programs", key):
         try:
             return from_binary(binary)
         except cl.Error:
-            log.info("the driver refused the cached program %s", file)
+            log.info("the driver refused the cached program %s", key)
     program = from_source()
     binary = bytes(program.binaries[0])
     if ptx.needs_retargeting(source):
         binary = ptx.retarget(binary.decode()).encode()
         program = from_binary(binary)
-    _write(file, binary)
+    cache.write("programs", key, binary)
     return program
 
 
-def _read(file: Path) -> bytes | None:
-    """A file starts with its binary's hash, since a driver may crash on a damaged one."""
-    try:
-        stored = file.read_bytes()
-    except OSError:
-        return None
-    return stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
-
-
-def _write(file: Path, binary: bytes) -> None:
-    partial = file.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-    try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial.write_bytes(hashlib.sha256(binary).digest() + binary)
-        partial.replace(file)
-    except OSError as error:
-        log.info("could not cache a program: %s", error)
+def _cache_key(hardware: Capabilities, options: list[str], source: str) -> str:
+    editor = Path(ptx.__file__).read_bytes() if ptx.needs_retargeting(source) else None  # it shapes the binary too
+    return hashlib.sha256(repr((hardware.name, hardware.driver, options, source, editor)).encode()).hexdigest()
 
 
 def _explain(device: Device, spec: ProgramSpec, source: str, driver_log: str) -> str:

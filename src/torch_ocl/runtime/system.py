@@ -1,6 +1,7 @@
 """All that differs between operating systems."""
 
 import ctypes
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ LIBRARY_SUFFIX = ".pyd" if IS_WINDOWS else ".so"
 COMPILER = "cl" if IS_WINDOWS else "c++"
 COMPILER_FLAGS = ["/O2", "/std:c++20"] if IS_WINDOWS else ["-O2", "-std=c++20", "-fvisibility=hidden", "-w"]
 NVIDIA_DRIVER = "libnvidia-opencl.so.1"
+SPARE_CACHE = "torch-ocl" if sys.platform == "win32" else f"torch-ocl-{os.getuid()}"  # among the temporary files
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 
 if IS_WINDOWS:
@@ -17,6 +19,14 @@ elif sys.platform == "darwin":
     GET_COMPILER = "Run `xcode-select --install`."
 else:
     GET_COMPILER = "Install g++ and Python's headers (Debian, Ubuntu: `apt install g++ python3-dev`)."
+
+
+def others_can_write(folder: Path) -> bool:
+    """Windows keeps both a user's cache and temporary files private by itself. Root is trusted."""
+    if sys.platform == "win32":
+        return False
+    owners = {folder.stat().st_uid, folder.lstat().st_uid}
+    return bool(owners - {0, os.getuid()} or folder.stat().st_mode & 0o022)
 
 
 def can_load(library: str) -> bool:
