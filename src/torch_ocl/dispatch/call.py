@@ -10,6 +10,7 @@ from torch_ocl.plan import Settings
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.native import core
+from torch_ocl.runtime.untraced import untraced
 
 Entry = TypeVar("Entry")
 Handler = Callable[[list[Any]], Any]
@@ -33,7 +34,7 @@ class Call:
 
     def handled_by(self, handler: Handler) -> Any:
         """The route to a Python function of the op's arguments."""
-        return core.Route.handler(handler, self.guards)
+        return core.Route.handler(untraced(handler), self.guards)
 
     @property
     def guards(self) -> list[Any]:

@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import warnings
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.native import core
+from torch_ocl.runtime.untraced import untraced
 
 # Allocation and copies, which the core or PyTorch's composites serve below the key set. Views are there too.
 _OUTSIDE_KEY_SET = frozenset(
@@ -22,14 +25,17 @@ _OUTSIDE_KEY_SET = frozenset(
         *("dense_dim", "sparse_dim", "is_coalesced", "_assert_tensor_metadata"),
     )
 )
+# Implicit composites that CUDA overrides, so that they have a derivative formula which a planner's result can use.
+_HAVE_OWN_DERIVATIVE = frozenset({"aten::_fused_rms_norm"})
 _OTHER_LAYOUTS = {"SparsePrivateUse1": "sparse", "SparseCsrPrivateUse1": "sparse", "QuantizedPrivateUse1": "quantized"}
 
 _catch_alls = torch.library.Library("_", "IMPL")  # its registrations last as long as it does
+_collectives = torch.library.Library("c10d", "IMPL")
 
 
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("ocl")
-    core.register_device(lambda: len(devices.all_devices()), devices.start, _resolve)
+    core.register_device(*map(untraced, (lambda: len(devices.all_devices()), devices.start, _resolve)))
     torch._register_device_module("ocl", device_module)
     sys.modules["torch.backends.ocl"] = vars(torch.backends)["ocl"] = backend_module
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
@@ -41,6 +47,15 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     _print_from_the_host()
 
 
+def wrap_collectives(kernels: Mapping[str, Callable[..., Any]]) -> None:
+    """Replaces c10d's kernels for the device. Each new one receives the old as its first argument."""
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns that a kernel is overridden
+        for name, kernel in kernels.items():
+            stock = torch.library.get_kernel(f"c10d::{name}", "PrivateUse1")
+            call_stock = functools.partial(stock.call_boxed, torch.DispatchKeySet(torch.DispatchKey.PrivateUse1))
+            _collectives.impl(name, functools.partial(kernel, call_stock), "PrivateUse1")
+
+
 def routed_ops() -> list[str]:
     """The aten overloads that get our kernel by name.
 
@@ -49,7 +64,7 @@ def routed_ops() -> list[str]:
     """
     having = torch._C._dispatch_get_registrations_for_dispatch_key
     composites = {*having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
-    names = composites - set(having("CompositeImplicitAutograd")) | set(having("CPU"))
+    names = composites - set(having("CompositeImplicitAutograd")) | set(having("CPU")) | _HAVE_OWN_DERIVATIVE
     return sorted(name for name in names if name.startswith("aten::") and not is_outside_key_set(name))
 
 
@@ -61,7 +76,7 @@ def is_routed(name: str) -> bool:
 
     is_composite = has("CompositeImplicitAutograd")
     if name.startswith("aten::"):
-        return not is_outside_key_set(name) and (has("CPU") or not is_composite)
+        return not is_outside_key_set(name) and (has("CPU") or name in _HAVE_OWN_DERIVATIVE or not is_composite)
     return not is_composite and not has(
         "PrivateUse1", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"
     )
