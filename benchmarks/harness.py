@@ -1,0 +1,193 @@
+"""Runs cases on `ocl` and on a peer, each in its own process, checks both against float64, and prints the ratios.
+
+The peer is CUDA where there is one, and otherwise torch's CPU. A script lists its cases and calls `main`.
+"""
+
+import argparse
+import contextlib
+import gc
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+SAMPLE = 1 << 18  # elements of a result that are compared
+BATCH_SECONDS = 0.02
+BATCHES = 5
+
+
+@dataclass
+class Workload:
+    run: Callable[[], Any]
+    result: Callable[[], torch.Tensor] | None = None  # what is checked, if not what `run` returns
+
+
+@dataclass
+class Case:
+    name: str
+    # Takes the device and `exact`, which asks for the same values computed in float64.
+    prepare: Callable[[str, bool], Workload]
+    group: str = ""  # the cases of a group are summed up together
+    tolerance: float = 1e-4  # on our relative error, unless the peer's is as large
+    flops: float = 0
+    precision: str = "highest"  # ours. Below `highest`, CUDA uses TF32 unless `peer_is_strict`
+    peer_is_strict: bool = False
+    limits: dict[str, Any] = field(default_factory=dict)  # capabilities to mask on our side
+
+
+def random(*sizes: int, device: str, dtype: torch.dtype = torch.float32, exact: bool = False) -> torch.Tensor:
+    """The same values on every side. A pool of prime length is repeated, since the CPU draws numbers slowly."""
+    count = math.prod(sizes)
+    pool = torch.randn(min(count, 1_000_003)).to(dtype).to(device)
+    values = pool.repeat(-(-count // len(pool)))[:count].view(sizes)
+    return values.double() if exact else values
+
+
+def main(cases: Sequence[Case]) -> None:
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("names", nargs="*", help="run only the cases whose group and name contain one of these")
+    parser.add_argument("--peer", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--json", type=Path, help="also write the rows here")
+    parser.add_argument("--profile", action="store_true", help="print where our time goes")
+    parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    chosen = [case for case in cases if any(name in f"{case.group} {case.name}" for name in options.names or [""])]
+    if options.side:
+        torch.save(_measure_side(options.side[0], chosen, options.profile), options.side[1])
+        return
+    peer, ours = _run_side(options.peer), _run_side("ocl")
+    rows = [_row(case, *sides) for case, *sides in zip(chosen, ours["cases"], peer["cases"], strict=True)]
+    report = {"ocl": ours["hardware"], "peer": peer["hardware"], "torch": torch.__version__, "rows": rows}
+    _print(report)
+    if options.json:
+        options.json.write_text(json.dumps(report, indent=1) + "\n")
+    if not all(row["is_right"] for row in rows):
+        sys.exit("Some results are wrong.")
+
+
+def seconds_per_call(run: Callable[[], Any], device: str) -> float:
+    """The median of several batches of calls, after a warm-up."""
+
+    def timed(calls: int) -> float:
+        synchronize(device)
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        synchronize(device)
+        return (time.perf_counter() - start) / calls
+
+    timed(2)
+    calls = math.ceil(BATCH_SECONDS / timed(1))
+    return statistics.median(timed(calls) for _ in range(BATCHES))
+
+
+def synchronize(device: str) -> None:
+    torch.get_device_module(device).synchronize()
+
+
+def _run_side(device: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "side.pt"
+        subprocess.run([sys.executable, *sys.argv, "--side", device, str(file)], check=True)
+        return torch.load(file)
+
+
+def _measure_side(device: str, cases: Sequence[Case], profiles: bool) -> dict[str, Any]:
+    if device == "ocl":
+        import torch_ocl  # noqa: F401  (never in the peer's process, where it would break CUDA's backward)
+    is_cpu = device == "cpu"
+    hardware = (
+        f"CPU, {torch.get_num_threads()} threads" if is_cpu else torch.get_device_module(device).get_device_name()
+    )
+    measurements = []
+    for case in cases:
+        with _settings(device, case):
+            measurements.append(_measure(device, case, profiles))
+        gc.collect()
+    return {"hardware": hardware, "cases": measurements}
+
+
+def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
+    measurement: dict[str, Any] = {"peak_bytes": 0}
+    if device != "ocl":
+        measurement["exact"] = _sample(_prepare(case, device, exact=True))
+    workload = _prepare(case, device, exact=False)
+    measurement["result"] = _sample(workload)
+    measurement["seconds"] = seconds_per_call(workload.run, device)
+    if device != "cpu":
+        torch.get_device_module(device).reset_peak_memory_stats()
+        workload.run()
+        measurement["peak_bytes"] = torch.get_device_module(device).max_memory_allocated()
+    if profiles and device == "ocl":
+        import torch_ocl
+
+        with torch_ocl.profile() as profile:
+            workload.run()
+        print(f"{case.group} {case.name}\n{profile}\n", flush=True)
+    return measurement
+
+
+def _prepare(case: Case, device: str, exact: bool) -> Workload:
+    torch.manual_seed(0)
+    return case.prepare(device, exact)
+
+
+def _sample(workload: Workload) -> torch.Tensor:
+    flat = (workload.result or workload.run)().detach().flatten()
+    return flat[:: len(flat) // SAMPLE | 1].cpu().double()
+
+
+@contextlib.contextmanager
+def _settings(device: str, case: Case) -> Iterator[None]:
+    if device != "ocl":
+        uses_tf32 = case.precision != "highest" and not case.peer_is_strict
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = uses_tf32
+        torch.backends.cudnn.benchmark = True
+        yield
+        return
+    from torch_ocl import fallback
+    from torch_ocl.runtime.limits import limited
+
+    with torch.backends.ocl.mat_mul_precision(case.precision), limited(**case.limits), fallback.forbid():
+        yield
+
+
+def _row(case: Case, ours: dict[str, Any], peer: dict[str, Any]) -> dict[str, Any]:
+    row: dict[str, Any] = {"group": case.group, "name": case.name, "flops": case.flops}
+    for label, side in (("ocl", ours), ("peer", peer)):
+        error = ((side["result"] - peer["exact"]).norm() / peer["exact"].norm()).item()
+        row[label] = {"seconds": side["seconds"], "error": error, "peak_bytes": side["peak_bytes"]}
+    row["ratio"] = peer["seconds"] / ours["seconds"]
+    row["is_right"] = row["ocl"]["error"] <= max(case.tolerance, 2 * row["peer"]["error"])
+    return row
+
+
+def _print(report: dict[str, Any]) -> None:
+    print(f"ocl: {report['ocl']}; peer: {report['peer']}; torch {report['torch']}. Pairs are ocl, peer.")
+    print(f"{'':52}{'ms':>20}{'speed ratio':>13}{'TFLOP/s':>16}{'error':>18}{'peak MB':>14}")
+    for group in dict.fromkeys(row["group"] for row in report["rows"]):
+        rows = [row for row in report["rows"] if row["group"] == group]
+        for row in rows:
+            sides = row["ocl"], row["peer"]
+            times = "".join(f"{side['seconds'] * 1e3:10.4g}" for side in sides)
+            rates = "".join(
+                f"{row['flops'] / side['seconds'] / 1e12:8.3g}" if row["flops"] else " " * 8 for side in sides
+            )
+            errors = "".join(f"{side['error']:9.1e}" for side in sides)
+            peaks = "".join(f"{side['peak_bytes'] / 1e6:7.0f}" for side in sides)
+            label = f"{group} {row['name']}".strip()
+            print(f"{label:52}{times}{row['ratio']:13.2f}{rates}{errors}{peaks}{'' if row['is_right'] else '  WRONG'}")
+        if group and len(rows) > 2:
+            ratios = [row["ratio"] for row in rows]
+            summed = sum(row["peer"]["seconds"] for row in rows) / sum(row["ocl"]["seconds"] for row in rows)
+            mean = statistics.geometric_mean(ratios)
+            print(f"{group}: geometric mean {mean:.2f}, lowest {min(ratios):.2f}, in summed time {summed:.2f}\n")
