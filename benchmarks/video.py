@@ -28,6 +28,7 @@ from av.video.reformatter import VideoReformatter
 SIZE = (224, 224)
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 32
+PATTERN_FRAMES = 120
 TARGETS = {"sequential": 0.9, "resized to 224x224": 1.5, "10 random frames": 1.3, "normalised batches": 2.0}
 
 Workload = Callable[[], int]
@@ -35,21 +36,28 @@ Workload = Callable[[], int]
 
 
 def make_clip(frames: int) -> Path:
-    """A test pattern with grain, at 30 fps and 6 Mb/s, with a keyframe every 2 s and x264's usual B-frames."""
+    """A looped test pattern with grain, at 30 fps and 6 Mb/s, with a keyframe every 2 s and x264's usual B-frames."""
     path = platformdirs.user_cache_path("torch-ocl") / f"benchmark-1080p-{frames}.mp4"
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(f".{os.getpid()}")
-    pattern = f"testsrc2=size=1920x1080:rate=30,noise=alls=6:allf=t,trim=end_frame={frames}"
+    pattern = f"testsrc2=size=1920x1080:rate=30,noise=alls=6:allf=t,trim=end_frame={PATTERN_FRAMES}"
     with av.open(pattern, format="lavfi") as source, av.open(str(unfinished), "w", "mp4") as output:
         stream = output.add_stream("libx264", 30, {"preset": "veryfast", "g": "60", "b": "6M"})
         context = stream.codec_context
         context.width, context.height, context.thread_type = 1920, 1080, "AUTO"
+        packets = []
         for frame in source.decode(video=0):
             frame.pict_type = av.video.frame.PictureType.NONE
-            output.mux(stream.encode(frame))
-        output.mux(stream.encode(None))
+            packets += stream.encode(frame)
+        packets += stream.encode(None)
+        for shift in range(0, frames, PATTERN_FRAMES):
+            for packet in packets:
+                repeat = av.Packet(bytes(packet))
+                repeat.stream, repeat.time_base, repeat.is_keyframe = stream, packet.time_base, packet.is_keyframe
+                repeat.pts, repeat.dts, repeat.duration = packet.pts + shift, packet.dts + shift, 1
+                output.mux(repeat)
     return unfinished.replace(path)
 
 

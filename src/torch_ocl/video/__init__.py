@@ -13,6 +13,7 @@ from torch_ocl.video.interface import DeviceInterface
 from torch_ocl.video.metadata import VideoStreamMetadata
 from torch_ocl.video.options import CropStep, Orientation, OutputOptions, ResizeStep
 from torch_ocl.video.registry import list_backends, register_device_interface
+from torch_ocl.video.surface import Surface, surface_of
 
 __all__ = [
     "CpuFallbackStatus",
@@ -23,6 +24,7 @@ __all__ = [
     "Orientation",
     "OutputOptions",
     "ResizeStep",
+    "Surface",
     "TruncatedVideoError",
     "TruncatedVideoWarning",
     "UnsupportedStreamError",
@@ -32,5 +34,6 @@ __all__ = [
     "list_backends",
     "register_device_interface",
     "samplers",
+    "surface_of",
     "transforms",
 ]

@@ -61,7 +61,7 @@ class DeviceInterface(ABC):
 
     @abstractmethod
     def convert(self, surface: Any, out: torch.Tensor) -> None:
-        """Fill `out`, one (height, width, 3) frame of a batch, as `self.options` says. The work may be queued."""
+        """Fill `out`, a contiguous (height, width, 3) frame of a batch, as `self.options` says. Work may be queued."""
 
     def describe(self) -> str:
         """One line for people on the route that frames take, which should say if it leads through host memory."""

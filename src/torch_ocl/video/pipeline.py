@@ -101,6 +101,10 @@ class Pipeline:
                         return self._read(positions)
                     with software_decode(self._source.name, self.fallback_reason, len(positions) * self.frame_bytes):
                         return self._read(positions)
+                except (MemoryError, torch.OutOfMemoryError) as error:
+                    raise self._too_large(
+                        len(positions), "which with the decoded planes is more than is free"
+                    ) from error
                 except UnsupportedStreamError as refusal:
                     self._pool.close()
                     self._fall_back(type(self.interface), refusal)
@@ -115,10 +119,7 @@ class Pipeline:
         self._process, self._lock = os.getpid(), threading.Lock()
 
     def _read(self, positions: np.ndarray) -> FrameBatch:
-        try:
-            batch = self.interface.allocate(len(positions))
-        except (MemoryError, torch.OutOfMemoryError) as error:
-            raise self._too_large(len(positions), "more than is free") from error
+        batch = self.interface.allocate(len(positions))
         slots: dict[int, list[int]] = {}
         for slot, position in enumerate(positions.tolist()):
             slots.setdefault(position, []).append(slot)

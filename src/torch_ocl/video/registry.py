@@ -44,11 +44,11 @@ def list_backends(device: torch.device | str) -> dict[str, str | None]:
 
 
 def choose_backend(device: torch.device) -> str:
-    """The available back end with the highest priority."""
+    """The available back end with the highest priority; among equals, the first registered."""
     loaded = {backend: _load((device.type, backend)) for backend in _backends(device.type)}
-    ranked = sorted((-interface.priority, backend) for backend, interface in loaded.items() if interface)
-    for negated_priority, backend in ranked:
-        if negated_priority <= 0 and _unavailable_reason(device, backend) is None:
+    priorities = {backend: interface.priority for backend, interface in loaded.items() if interface}
+    for backend in sorted(priorities, key=priorities.__getitem__, reverse=True):
+        if priorities[backend] >= 0 and _unavailable_reason(device, backend) is None:
             return backend
     raise ValueError(f"no video back end for {str(device)!r} can be chosen unasked: {list_backends(device)}")
 

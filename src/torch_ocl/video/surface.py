@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import av
 import numpy as np
@@ -157,8 +157,12 @@ def surface_of(frame: av.VideoFrame) -> Surface:
         frame = _through_ffmpeg(frame)
         layout = layout_of(frame)
         assert layout is not None
-    planes = tuple(np.frombuffer(plane, np.uint8) for plane in frame.planes[: layout.format.plane_count])
+    planes = tuple(map(plane_bytes, frame.planes[: layout.format.plane_count]))
     return Surface(layout, planes, converted_from)
+
+
+def plane_bytes(plane: Any) -> np.ndarray:
+    return np.frombuffer(plane, np.uint8)
 
 
 def bits_per_sample(frame: av.VideoFrame) -> int:

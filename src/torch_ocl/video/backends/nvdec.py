@@ -39,7 +39,7 @@ class NvdecInterface(HardwareInterface):
         return str(cuda_driver.device_at(adapter.pci_address))
 
     def acceleration(self) -> HWAccel:
-        options = {"current_ctx": "1", "primary_ctx": "0"}
+        options: dict[str, object] = {"current_ctx": "1", "primary_ctx": "0"}
         return HWAccel("cuda", self.ffmpeg_device, allow_software_fallback=False, options=options, is_hw_owned=True)
 
     def open_codec(self, stream: VideoStream) -> VideoCodecContext:

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import cast
 
 import av
 import pyopencl as cl
@@ -75,11 +77,11 @@ class SharedBuffers:
             os.close(properties[1])
             memory.free()
         _check(status.value, "import")
-        shared = memory, cl.Buffer.from_int_ptr(handle, retain=False)
+        shared = memory, cast(cl.Buffer, cl.Buffer.from_int_ptr(handle, retain=False))
         self._made.append(shared)
         return shared
 
-    def _extension_function(self, name: str) -> _Handover:  # type: ignore[valid-type]
+    def _extension_function(self, name: str) -> Callable[..., int]:
         find = self._loader["clGetExtensionFunctionAddressForPlatform"]
         find.restype = c_void_p
         address = find(c_void_p(self._device.handle.platform.int_ptr), name.encode())

@@ -1,6 +1,6 @@
 """Ways for a frame's planes to reach device memory."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyopencl as cl
 import torch
@@ -17,7 +17,7 @@ class Planes(Protocol):
         """Queue the planes' way into a uint8 tensor, at `plane_offsets`. Keep this object until that has run."""
 
 
-def opencl_target(tensor: torch.Tensor) -> tuple[cl.CommandQueue, cl.Buffer, int]:
+def opencl_target(tensor: torch.Tensor) -> tuple[cl.CommandQueue, Any, int]:
     """The current stream's queue, and the tensor's buffer and offset in bytes."""
     buffer, offset = core.buffer_of(tensor)
     return cl.CommandQueue.from_int_ptr(core.queue_handle(tensor.device.index)), cl.Buffer.from_int_ptr(buffer), offset

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -19,7 +19,7 @@ from torch_ocl.video.reading.track import Track, fraction
 
 _ASSUMED_GROUP_SECONDS = 2
 _MOST_FRAMES = 2**24
-_FORMATS_WITHOUT_TIMES = av.format.Flags.no_timestamps.value
+_FORMATS_WITHOUT_TIMES = cast(int, av.format.Flags.no_timestamps.value)
 
 
 class TimestampTimeline:
@@ -116,7 +116,7 @@ class TimestampReader:
         self._drained = False
 
     def continues_to(self, position: int) -> bool:
-        return self._position <= position and self._timeline.group_starts(np.array(position)) <= self._latest_sent
+        return self._position <= position and int(self._timeline.group_starts(np.array(position))) <= self._latest_sent
 
     def read(self, positions: list[int]) -> Iterator[Decoded]:
         self._wanted = positions

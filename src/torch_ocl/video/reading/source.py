@@ -83,7 +83,7 @@ class Source:
             )
         if head[4:8] in _MP4_FIRST_BOXES:
             return "the MP4 index (its moov atom) is missing or damaged; the file is cut short or was never finished"
-        return f"not a video in a format that FFmpeg knows, or its header is damaged ({error.strerror})"
+        return "not a video in a format that FFmpeg knows, or its header is damaged or gives a frame too large to hold"
 
     def _open_path(self, path: Path) -> tuple[ReadAt, int]:
         status = path.stat()

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from torch_ocl.video.options import CropStep, OutputOptions, Size
+from torch_ocl.video.surface import plane_bytes
 
 # Each standard's H.273 code and the shares of red and blue in its luma.
 MATRICES = {"bt601": (6, 0.299, 0.114), "bt709": (1, 0.2126, 0.0722), "bt2020": (9, 0.2627, 0.0593)}
@@ -28,7 +29,7 @@ def random_frame(format: str, size: Size, matrix: str = "bt709", full_range: boo
     unused_low_bits = 16 - bits if re.fullmatch(r"p\d+le", format) else 0
     planes = []
     for plane in frame.planes:
-        stored = np.frombuffer(plane, np.uint8 if bits == 8 else np.uint16).reshape(plane.height, -1)
+        stored = plane_bytes(plane).view(np.uint8 if bits == 8 else np.uint16).reshape(plane.height, -1)
         samples = generator.integers(0, 2**bits, stored.shape)
         stored[:] = samples << unused_low_bits
         planes.append(samples.astype(np.float64))

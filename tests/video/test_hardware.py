@@ -1,0 +1,176 @@
+"""Choosing a hardware decoder, and falling back from it, with made-up cards. test_contract.py runs real ones."""
+
+from types import SimpleNamespace
+
+import av
+import pytest
+import torch
+from video.support import CLIPS, FRAME_COUNTS
+
+from torch_ocl import FallbackWarning, fallback
+from torch_ocl.dispatch import reports
+from torch_ocl.video import VideoDecoder, list_backends, register_device_interface, registry
+from torch_ocl.video.backends import adapter, cuda_driver, hardware
+from torch_ocl.video.backends.adapter import AMD, INTEL, NVIDIA, Adapter
+from torch_ocl.video.backends.cpu import CpuInterface
+from torch_ocl.video.testing.synthetic import encode
+
+PATH = CLIPS / "baseline.mp4"
+OCL = torch.device("ocl")
+
+pytestmark = pytest.mark.usefixtures("scratch_registry")
+
+
+@pytest.fixture(autouse=True)
+def warn_afresh(monkeypatch):
+    monkeypatch.setattr(reports, "_warned", set())
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """One Intel and two AMD cards. Call it to say which the OpenCL device is."""
+    (tmp_path / "dri").mkdir()
+    for number, (address, vendor) in enumerate(
+        {"0000:00:02.0": INTEL, "0000:03:00.0": AMD, "0000:0a:00.0": AMD}.items()
+    ):
+        (tmp_path / "pci" / address / "drm" / f"renderD{128 + number}").mkdir(parents=True)
+        (tmp_path / "pci" / address / "vendor").write_text(f"{vendor:#06x}\n")
+        (tmp_path / "dri" / f"renderD{128 + number}").touch()
+    monkeypatch.setattr(hardware, "PCI_DEVICES", tmp_path / "pci")
+    monkeypatch.setattr(hardware, "RENDER_NODES", tmp_path / "dri")
+    monkeypatch.setattr(cuda_driver, "device_at", lambda address: 0)
+
+    def choose(vendor, address, system="linux", built_with=("cuda", "vaapi", "d3d12va"), is_gpu=True):
+        card = Adapter("the card", is_gpu, vendor, address)
+        monkeypatch.setattr(hardware, "adapter_of", lambda device: card)
+        monkeypatch.setattr(hardware, "hwdevices_available", lambda: built_with)
+        monkeypatch.setattr(hardware, "sys", SimpleNamespace(platform=system))
+        return card
+
+    return choose
+
+
+@pytest.mark.parametrize(
+    ("vendor", "address", "system", "backend"),
+    [
+        (INTEL, "0000:00:02.0", "linux", "vaapi"),
+        (AMD, "0000:03:00.0", "linux", "vaapi"),
+        (NVIDIA, "0000:01:00.0", "linux", "nvdec"),
+        (NVIDIA, "0000:01:00.0", "win32", "nvdec"),
+        (AMD, "0000:03:00.0", "win32", "d3d12va"),
+        (0x13B5, None, "linux", "software"),
+        (INTEL, None, "darwin", "software"),
+    ],
+)
+def test_selection(machine, vendor, address, system, backend):
+    machine(vendor, address, system)
+    assert registry.choose_backend(OCL) == backend
+
+
+@pytest.mark.parametrize(
+    ("vendor", "address", "node"),
+    [(AMD, "0000:03:00.0", "renderD129"), (AMD, "0000:0a:00.0", "renderD130"), (INTEL, None, "renderD128")],
+)
+def test_vaapi_takes_the_opencl_devices_own_render_node(machine, vendor, address, node):
+    assert hardware.VaapiInterface.locate(machine(vendor, address)) == str(hardware.RENDER_NODES / node)
+
+
+@pytest.mark.parametrize(
+    ("card", "backend", "reason"),
+    [
+        ({"vendor": AMD, "address": None}, "vaapi", "does not say which render node"),
+        ({"vendor": AMD, "address": "0000:05:00.0"}, "vaapi", "has no render node"),
+        ({"vendor": INTEL, "address": None, "built_with": ("cuda",)}, "vaapi", "without VAAPI; conda-forge"),
+        ({"vendor": INTEL, "address": None, "is_gpu": False}, "vaapi", "is not a GPU"),
+        ({"vendor": NVIDIA, "address": None}, "vaapi", "not an Intel or AMD GPU"),
+        ({"vendor": INTEL, "address": None}, "nvdec", "not an NVIDIA GPU"),
+        ({"vendor": INTEL, "address": None}, "d3d12va", "needs Windows"),
+    ],
+)
+def test_reasons_for_being_unavailable(machine, card, backend, reason):
+    machine(**card)
+    assert reason in list_backends(OCL)[backend]
+
+
+def test_render_node_that_cannot_be_opened(machine):
+    machine(INTEL, None)
+    (hardware.RENDER_NODES / "renderD128").unlink()
+    assert "renderD128 cannot be opened" in list_backends(OCL)["vaapi"]
+
+
+def test_pci_addresses_from_vendor_extensions():
+    nvidia = SimpleNamespace(pci_domain_id_nv=1, pci_bus_id_nv=0xC1, pci_slot_id_nv=0x11)
+    assert adapter.pci_address(nvidia, {"cl_nv_device_attribute_query"}) == "0001:c1:02.1"
+    amd = SimpleNamespace(topology_amd=SimpleNamespace(bus=-125, device=0, function=0))
+    assert adapter.pci_address(amd, {"cl_amd_device_attribute_query"}) == "0000:83:00.0"
+    assert adapter.pci_address(SimpleNamespace(), {"cl_amd_device_attribute_query"}) is None
+
+
+def test_a_back_end_that_does_not_start_falls_back_and_says_why(machine):
+    machine(INTEL, None)  # Its render node is an empty file, and the PyAV wheel has no VAAPI at all.
+    with pytest.warns(FallbackWarning, match="video::decode"), fallback.report() as report:
+        decoder = VideoDecoder(PATH, device="ocl")
+        frames = decoder[:4]
+    assert (decoder.backend, decoder.cpu_fallback.status_known) == ("software", True)
+    assert "vaapi: VAAPI d" in str(decoder.cpu_fallback)
+    assert [(row.op, row.kind, row.reason) for row in report.rows] == [
+        ("video::decode", "explicit", decoder.cpu_fallback.reason)
+    ]
+    assert torch.equal(frames.cpu(), VideoDecoder(PATH, device="ocl", backend="software")[:4].cpu())
+
+
+def test_asking_for_an_unavailable_back_end_is_a_fallback_that_can_be_forbidden(machine):
+    machine(INTEL, None)
+    with fallback.forbid(), pytest.raises(NotImplementedError, match="baseline.mp4.*not an NVIDIA GPU"):
+        VideoDecoder(PATH, device="ocl", backend="nvdec")
+
+
+def test_software_decode_is_no_fallback_without_a_refusal(machine):
+    machine(0x13B5, None)
+    with fallback.forbid():
+        decoder = VideoDecoder(PATH, device="ocl")
+        decoder[0]
+    assert not decoder.cpu_fallback
+
+
+def test_refusal_in_mid_stream():
+    class SmallPicturesOnly:
+        def __init__(self, codec):
+            self.codec, self.flush_buffers = codec, codec.flush_buffers
+
+        def decode(self, packet):
+            frames = self.codec.decode(packet)
+            if any(frame.width > 128 for frame in frames):
+                raise av.error.ArgumentError(22, "Invalid argument")
+            return frames
+
+    class Limited(CpuInterface):
+        fallback_backend = "software"
+
+        def open_codec(self, stream):
+            return SmallPicturesOnly(stream.codec_context)
+
+    register_device_interface("cpu", "limited", Limited)
+    path = CLIPS / "resolution_change.mp4"
+    decoder = VideoDecoder(path, backend="limited", num_decoders=2)
+    decoder[:20]
+    assert not decoder.cpu_fallback
+    with pytest.warns(FallbackWarning):
+        assert torch.equal(decoder[:], VideoDecoder(path)[:])
+    assert decoder.cpu_fallback.reason == "limited: the decoder rejected the stream (Invalid argument)"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
+@pytest.mark.parametrize("backend", ["nvdec", "vaapi", "d3d12va"])
+def test_real_hardware_gives_every_clip_as_software_does(backend):
+    if reason := list_backends(OCL)[backend]:
+        pytest.skip(reason)
+    refused = encode("ffv1", "matroska")
+    for source in [*(CLIPS / name for name in FRAME_COUNTS), refused]:
+        decoder = VideoDecoder(source, device="ocl", backend=backend, num_decoders=2)
+        expected = VideoDecoder(source, device="ocl", backend="software")[:].cpu()
+        order = torch.randperm(len(expected))
+        assert torch.equal(decoder.get_frames_at(order).data.cpu(), expected[order])
+        assert all(torch.equal(decoder[index].cpu(), expected[index]) for index in order[:8])
+    assert "does not decode ffv1" in decoder.cpu_fallback.reason
