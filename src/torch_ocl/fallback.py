@@ -1,6 +1,7 @@
 """Seeing, forbidding and forcing the ops that run on the CPU."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from torch_ocl.dispatch import names, reports
 from torch_ocl.dispatch.reports import FallbackWarning, Report, Row, report
@@ -18,7 +19,13 @@ def forbid() -> AbstractContextManager[None]:
 
 def force(*ops: names.OpName) -> AbstractContextManager[None]:
     """These ops run on the CPU, with their in-place and out= forms. A name without an overload covers them all."""
-    return settings.scoped(forced_ops=settings.current().forced_ops | {names.forcible(op) for op in ops})
+    return _forcing({names.forcible(op) for op in ops})
+
+
+@contextmanager
+def _forcing(ops: set[str]) -> Iterator[None]:
+    with settings.scoped(forced_ops=settings.current().forced_ops | ops):
+        yield
 
 
 def _read_environment() -> None:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_ocl.dispatch.call import Call, look_up
+from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.plan.table import KERNELS, Planner
 
 # As on CUDA, these arguments may be on the CPU.
@@ -37,8 +37,8 @@ def route(call: Call) -> Any:
     uploads_scalars = bool(found and isinstance(found[1], Planner) and not found[1].host_scalars)
     uploaded = set()
     for index, (argument, value) in enumerate(zip(op.arguments, call.values, strict=True)):
-        for tensor in tree_leaves(value):
-            if not isinstance(tensor, torch.Tensor) or tensor.device == device:
+        for tensor in tensors_in(value):
+            if tensor.device == device:
                 continue
             if tensor.is_cpu and argument.name in _HOST_ARGUMENTS.get(op.base_name, ()):
                 continue
@@ -55,7 +55,7 @@ def route(call: Call) -> Any:
         return None
 
     def upload(value: Any) -> Any:
-        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), value)
+        return map_tensors(lambda tensor: tensor.to(device), value)
 
     return call.handled_by(
         lambda values: op.call([upload(value) if index in uploaded else value for index, value in enumerate(values)])

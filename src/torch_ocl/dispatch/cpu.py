@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from torch_ocl.dispatch import generators, reports
 from torch_ocl.dispatch.call import Call
@@ -14,8 +13,9 @@ from torch_ocl.dispatch.causes import EXPLICIT, Cause
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.registration import keep_on_cpu
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.dispatch.staging import Staging, tensors_in
+from torch_ocl.dispatch.staging import Staging
 from torch_ocl.dispatch.text import describe_tensors
+from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.runtime import settings
 
 _READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
@@ -103,15 +103,15 @@ def _run(op: Op, values: list[Any], device: torch.device) -> tuple[Any, list[tor
     """The op's result, and the arguments that it changed."""
     changed = tensors_in([values[index] for index in op.mutated])
     # Another library's schema may leave a mutation out, and we have no list of those.
-    watched = [] if op.name.startswith("aten::") else [(each, _contents(each)) for each in tensors_in(values)]
+    watched = [] if op.name.startswith("aten::") else [(each, _bits(each)) for each in tensors_in(values)]
     with generators.stand_in(op, values) if device.type == "ocl" else nullcontext(values) as arguments:
         result = op.call(arguments)
-    changed += [each for each, before in watched if _contents(each) != before]
+    changed += [each for each, before in watched if not _bits(each).equal(before)]
     return result, list({id(each): each for each in changed}.values())
 
 
-def _contents(tensor: torch.Tensor) -> bytes:
-    return tensor.resolve_conj().resolve_neg().flatten().contiguous().unsqueeze(1).view(torch.uint8).numpy().tobytes()
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format).as_strided([tensor.numel()], [1]).view(torch.uint8)
 
 
 def _refuse_other_layouts(op: Op, result: Any) -> None:
@@ -123,4 +123,4 @@ def _refuse_other_layouts(op: Op, result: Any) -> None:
 
 def _upload(op: Op, result: Any, staging: Staging, device: torch.device) -> Any:
     kept = result[_RESULTS_KEPT_ON_HOST[op.name]] if op.name in _RESULTS_KEPT_ON_HOST else None
-    return tree_map_only(torch.Tensor, lambda each: each if each is kept else staging.upload(each, device), result)
+    return map_tensors(lambda each: each if each is kept else staging.upload(each, device), result)

@@ -1,16 +1,20 @@
 """The KERNEL key: runs an op's planner, and fits its results to the call's in-place or out= form."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Call, describe_entry, look_up
-from torch_ocl.dispatch.routines import routine_handler
+from torch_ocl.dispatch.causes import Cause
+from torch_ocl.dispatch.routines import resize_output, routine_handler
 from torch_ocl.dispatch.schemas import Op, holds_scalars
+from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder, Declined, Invalid, Scalar, Tensor, require
-from torch_ocl.plan.specs import MAX_ALIGNMENT
+from torch_ocl.plan.specs import MAX_ALIGNMENT, Memory
 from torch_ocl.plan.table import KERNELS, Planner, Routine
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
@@ -73,12 +77,16 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
     if form is not op:
         computed = _flatten(results)
         if resizes := _resizes(op, planner, p.destinations, computed):
-            return core.Route.resize(resizes, call.guards)
-        for destination, result in zip(p.destinations, computed, strict=True):
-            _deliver(p, destination, result, is_read=op.is_in_place or bool(p.aliases))
+            require(not p.aliases, "an output that must be resized overlaps another argument")
+            return _resize_route(call, resizes)
+        # The core looks for overlaps only with a lone tensor, so the items of a list may have some.
+        has_lists = any(isinstance(specs[index], tuple) for index in op.destinations)
+        _deliver(p, computed, is_read=op.is_in_place or bool(p.aliases) or has_lists)
         results = [specs[index] for index in op.destinations][: len(op.schema.returns)]
-    elif not op.written:
-        results = [_owned(p, result) for result in results]
+    else:
+        owners: set[Memory] = set()
+        declared = zip(op.schema.returns, results, strict=True)
+        results = [result if each.alias_info else _owned(p, result, owners) for each, result in declared]
     plan = p.finish(*results)
     log.debug("planned %s: %s", op.name, [launch.kernel.template for launch in plan.launches])
     return core.Route.plan(compile_plan(plan, call.device, op.base_name), call.guards)
@@ -98,27 +106,54 @@ def _resizes(op: Op, planner: Planner, destinations: Sequence[Tensor], results: 
     return resizes
 
 
-def _deliver(p: Builder, destination: Tensor, result: Tensor | None, is_read: bool) -> None:
-    """Has the kernels write straight to the destination where that is safe, and otherwise copies."""
-    if result is None or result == destination:
-        return
-    is_whole = (
-        result.memory.is_temporary and p.temporary_bytes[result.memory.slot] == result.numel * result.dtype.itemsize
-    )
-    is_alike = result.dtype == destination.dtype and destination.has_strides(result.strides)
-    if is_whole and is_alike and destination.alignment == MAX_ALIGNMENT and not is_read:
-        p.redirect(result, destination)
-    else:
-        copy(p, destination, result)
+def _resize_route(call: Call, resizes: list[Any]) -> Any:
+    """Resizing an output that is also an input changes the problem. A signature cannot show that of empty tensors."""
+    op, tensors = call.op, call.slots.tensors
+    inputs = tensors_in([value for index, value in enumerate(call.values) if index not in op.outs])
+    if not any(each.numel() == 0 and each.shape == tensors[slot].shape for each in inputs for slot, *_ in resizes):
+        return core.Route.resize(resizes, call.guards)
+
+    def resize_unless_input(values: list[Any]) -> Any:
+        given = [each for each in tensors_in(values) if not each.is_cpu]
+        if any(sum(each is given[slot] for each in given) > 1 for slot, *_ in resizes):
+            return cpu.fall_back(op, values, Cause("explicit", "an output to be resized is also an input"), True)
+        for slot, sizes, strides in resizes:
+            resize_output(given[slot], sizes, strides)
+        return op.call(values)
+
+    return call.handled_by(resize_unless_input)
 
 
-def _owned(p: Builder, result: Any) -> Any:
-    """A functional op returns new memory, even where its planner found nothing to do."""
+def _deliver(p: Builder, results: Sequence[Tensor | None], is_read: bool) -> None:
+    """Has the kernels write straight to the destinations where that is safe, and otherwise copies."""
+    pairs = [(target, each) for target, each in zip(p.destinations, results, strict=True) if each and each != target]
+    overwritten = {*p.aliases, *(each.memory for each in p.destinations)}
+    pairs = [(target, _duplicate(p, each) if each.memory in overwritten else each) for target, each in pairs]
+    uses = Counter(result.memory for _, result in pairs)
+    for destination, result in pairs:
+        memory = result.memory
+        is_whole = memory.is_temporary and p.temporary_bytes[memory.slot] == result.numel * result.dtype.itemsize
+        is_alike = result.dtype == destination.dtype and destination.has_strides(result.strides)
+        if is_whole and is_alike and uses[memory] == 1 and destination.alignment == MAX_ALIGNMENT and not is_read:
+            p.redirect(result, destination)
+        else:
+            copy(p, destination, result)
+
+
+def _owned(p: Builder, result: Any, owners: set[Memory]) -> Any:
+    """Each result has new memory of its own, even where its planner found nothing to do."""
     if isinstance(result, list | tuple):
-        return tuple(_owned(p, item) for item in result)
-    if isinstance(result, Tensor) and (not result.memory.is_temporary or result.byte_offset):
-        return copy(p, p.empty_like(result), result)
+        return tuple(_owned(p, item, owners) for item in result)
+    if not isinstance(result, Tensor):
+        return result
+    if not result.memory.is_temporary or result.byte_offset or result.memory in owners:
+        return _duplicate(p, result)
+    owners.add(result.memory)
     return result
+
+
+def _duplicate(p: Builder, tensor: Tensor) -> Tensor:
+    return copy(p, p.empty_like(tensor), tensor)
 
 
 def _flatten(values: Sequence[Any]) -> list[Any]:

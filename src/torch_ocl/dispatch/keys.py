@@ -1,7 +1,8 @@
 """The key set that routes each call below PyTorch's dispatcher."""
 
 import enum
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from torch_ocl.plan import Settings
 from torch_ocl.runtime import settings
@@ -26,9 +27,15 @@ def active_keys(state: Settings) -> Key:
     return (ALWAYS_ON | Key(state.included_keys)) & ~Key(state.excluded_keys)
 
 
-def include(keys: Key) -> AbstractContextManager[None]:
-    return settings.scoped(included_keys=settings.current().included_keys | keys.value)
+@contextmanager
+def include(keys: Key) -> Iterator[None]:
+    """Turns keys on for this thread, and for any backward pass that it starts meanwhile."""
+    with settings.scoped(included_keys=settings.current().included_keys | keys.value):
+        yield
 
 
-def exclude(keys: Key) -> AbstractContextManager[None]:
-    return settings.scoped(excluded_keys=settings.current().excluded_keys | keys.value)
+@contextmanager
+def exclude(keys: Key) -> Iterator[None]:
+    """Turns keys off likewise, whatever includes them."""
+    with settings.scoped(excluded_keys=settings.current().excluded_keys | keys.value):
+        yield

@@ -29,7 +29,7 @@ class Location(NamedTuple):
 def user_location() -> Location:
     """The innermost frame outside installed packages, or else the innermost outside PyTorch."""
     node = torch._C._current_autograd_node()
-    frames = list(_stack(sys._getframe()))
+    frames = list(_stack(sys._getframe(1)))  # this frame in its own list would keep every caller's tensors alive
     if node is not None:
         frames += _backward_caller()
     frame = min(frames, key=lambda each: _distance(each.f_code.co_filename))

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from torch_ocl.dispatch.keys import Key, include
 from torch_ocl.dispatch.schemas import Op, find_op
-from torch_ocl.dispatch.staging import tensors_in, upload_storage, view_like
+from torch_ocl.dispatch.staging import upload_storage, view_like
+from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.runtime import settings
 
 _FORMAT = 1
@@ -46,7 +46,7 @@ def replay_mismatch(path: str | os.PathLike[str], device: str | torch.device = "
         if not was_on_host:
             storages[key] = storages[key] if key in storages else upload_storage(tensor, target)
             moved[id(tensor)] = view_like(tensor, storages[key])
-    values = tree_map_only(torch.Tensor, lambda tensor: moved.get(id(tensor), tensor), saved["arguments"])
+    values = map_tensors(lambda tensor: moved.get(id(tensor), tensor), saved["arguments"])
     op = find_op(saved["op"])
     values = [_decode(argument, value, target) for argument, value in zip(op.arguments, values, strict=True)]
     with settings.scoped(**saved["settings"]), verify():

@@ -1,6 +1,7 @@
 """Runs a Python function of real tensors as an op, in any of the op's forms."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Handler
 from torch_ocl.dispatch.causes import Cause
 from torch_ocl.dispatch.schemas import Op
+from torch_ocl.dispatch.staging import is_dense
 from torch_ocl.plan import Declined, Invalid
 from torch_ocl.plan.table import Routine
 from torch_ocl.runtime.programs import BuildError
@@ -38,6 +40,19 @@ def routine_handler(op: Op, form: Op, routine: Routine) -> Handler:
     return run
 
 
+def resize_output(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int]) -> None:
+    """As PyTorch treats an out= argument of the wrong shape. With no strides it becomes contiguous."""
+    if tensor.numel():
+        warnings.warn(
+            f"An output with one or more elements was resized since it had shape {list(tensor.shape)}, "
+            f"which does not match the required output shape {list(sizes)}.",
+            stacklevel=1,
+        )
+    tensor.resize_(sizes)
+    if strides:
+        tensor.as_strided_(sizes, strides)
+
+
 def _deliver(op: Op, destination: Any, result: Any) -> None:
     if result is None or result is destination:
         return
@@ -52,11 +67,5 @@ def _deliver(op: Op, destination: Any, result: Any) -> None:
             raise RuntimeError(
                 f"output with shape {list(destination.shape)} doesn't match the broadcast shape {list(result.shape)}"
             )
-        if destination.numel():
-            warnings.warn(
-                f"An output with one or more elements was resized since it had shape {list(destination.shape)}, "
-                f"which does not match the required output shape {list(result.shape)}.",
-                stacklevel=1,
-            )
-        destination.resize_(result.shape)
+        resize_output(destination, result.shape, result.stride() if is_dense(result) else ())
     destination.copy_(result)

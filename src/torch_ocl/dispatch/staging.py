@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from torch_ocl.dispatch.values import map_tensors, tensors_in
 
 _ALIGNMENT = 16  # a multiple of every dtype's size
 _WASTE_WORTH_A_KERNEL = 1 << 20  # bytes
@@ -36,9 +37,7 @@ class Staging:
         self._regions: dict[int, _Region] = {}  # by host storage
         for region in _regions([each for each in tensors_in(values) if _is_ocl(each)], whole_storages):
             self._download(region, may_gather=use_kernels and not whole_storages)
-        self.values: list[Any] = tree_map_only(
-            torch.Tensor, lambda tensor: self._copies.get(id(tensor), tensor), list(values)
-        )
+        self.values: list[Any] = map_tensors(lambda tensor: self._copies.get(id(tensor), tensor), list(values))
 
     def write_back(self, copy: torch.Tensor) -> None:
         """Gives the original its copy's shape and values."""
@@ -47,9 +46,9 @@ class Staging:
             return
         if original.shape != copy.shape:
             original.resize_(copy.shape)
-            if _is_dense(copy):
+            if is_dense(copy):
                 original.as_strided_(copy.shape, copy.stride())
-        if self._use_kernels or _is_dense(original):
+        if self._use_kernels or is_dense(original):
             target, source = _unexpanded(original, original), _unexpanded(copy, original)
         else:
             target, source = (_bytes(each, *_extent(each)) for each in (original, copy))
@@ -62,7 +61,7 @@ class Staging:
             return self._originals[id(result)]
         if region := self._regions.get(result.untyped_storage()._cdata):
             return view_like(result, region.tensors[0].untyped_storage(), region.start)
-        if _is_dense(result):
+        if is_dense(result):
             self.bytes_moved += result.nbytes
             return result.to(device)
         storage = upload_storage(result, device)
@@ -82,10 +81,6 @@ class Staging:
             self.bytes_moved += storage.nbytes()
         for original, copy in zip(region.tensors, copies, strict=True):
             self._copies[id(original)], self._originals[id(copy)] = copy, original
-
-
-def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def upload_storage(tensor: torch.Tensor, device: torch.device) -> torch.UntypedStorage:
@@ -142,7 +137,7 @@ def _unexpanded(tensor: torch.Tensor, pattern: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided(sizes, tensor.stride())
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
+def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() or tensor.permute(sorted(range(tensor.ndim), key=tensor.stride)[::-1]).is_contiguous()
 
 

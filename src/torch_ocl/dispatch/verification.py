@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from torch_ocl.dispatch import compound, cpu, kernel, mismatches, tolerances
 from torch_ocl.dispatch.call import Call
@@ -14,8 +13,9 @@ from torch_ocl.dispatch.keys import Key, exclude
 from torch_ocl.dispatch.locations import user_location
 from torch_ocl.dispatch.outcomes import Outcome, outcome
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.dispatch.staging import Staging, tensors_in
+from torch_ocl.dispatch.staging import Staging
 from torch_ocl.dispatch.text import describe_tensors
+from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.plan import Settings
 from torch_ocl.runtime.environment import log
 
@@ -54,7 +54,9 @@ def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str
             log.info("cannot verify %s: %s", op.name, error)
             return None
         return f"the device accepts it, but the CPU raises {type(error).__name__}: {error}"
-    tolerance = tolerances.relative_tolerance(op, [each.dtype for each in tensors_in([inputs, expected])], state)
+    tolerance = tolerances.relative_tolerance(
+        op, [each.dtype for each in [*tensors_in(inputs), *expected.values()]], state
+    )
 
     @functools.cache
     def disturbed_outcomes() -> list[Outcome]:
@@ -80,7 +82,7 @@ def _on_cpu(op: Op, inputs: list[Any], change: Callable[[torch.Tensor], torch.Te
     originals = tensors_in(inputs)
     copies = copy.deepcopy([each.detach() for each in originals]) if op.mutated else originals
     by_id = {id(old): change(new) if change else new for old, new in zip(originals, copies, strict=True)}
-    values = tree_map_only(torch.Tensor, lambda each: by_id[id(each)], inputs)
+    values = map_tensors(lambda each: by_id[id(each)], inputs)
     return outcome(op, values, op.call(values))
 
 

@@ -1,0 +1,39 @@
+import pytest
+import torch
+
+from torch_ocl import ops
+from torch_ocl.dispatch import reports, schemas
+from torch_ocl.plan import table
+from torch_ocl.runtime.native import core
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_warned(monkeypatch):
+    monkeypatch.setattr(reports, "_warned", set())
+
+
+@pytest.fixture
+def override():
+    """Frees ops for a test's own planners, routines or decompositions, and afterwards restores the real ones."""
+    ops.load()
+    saved = dict(table.KERNELS), dict(table.COMPOUNDS)
+
+    def free(*names):
+        for each in (table.KERNELS, table.COMPOUNDS):
+            for name in [name for name in each if name.partition("::")[2].partition(".")[0].rstrip("_") in names]:
+                del each[name]
+        core.clear_routes()
+
+    yield free
+    for each, entries in zip((table.KERNELS, table.COMPOUNDS), saved, strict=True):
+        each.clear()
+        each.update(entries)
+    core.clear_routes()
+
+
+@pytest.fixture
+def library(override):
+    """Another library, whose ops are `torch.ops.other`."""
+    with torch.library._scoped_library("other", "FRAGMENT") as defined:
+        yield defined
+    schemas.find_op.cache_clear()
