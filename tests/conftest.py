@@ -14,6 +14,14 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_find_db(tmp_path_factory):
+    """Keeps tests, and the processes that they start, away from the user's find-db."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTORCH_OCL_DB_DIR", str(tmp_path_factory.mktemp("find-db")))
+        yield
+
+
 @pytest.fixture(params=["cpu", "gpu"])
 def kernel_kind(request):
     """Runs a test with each kind of kernel, whatever the device."""

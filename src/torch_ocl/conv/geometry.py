@@ -4,20 +4,34 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import torch
 
-from torch_ocl.plan import Tensor
-from torch_ocl.plan.layout import Shape, channels_last_order
+from torch_ocl.plan import Settings, Tensor
+from torch_ocl.plan.layout import Shape, channels_last_order, dense_strides
+from torch_ocl.plan.settings import Precision
+from torch_ocl.plan.specs import Memory
+from torch_ocl.tuning.problem import Indices, Scratch, Tunable
 
 Direction = Literal["forward", "backward_data", "backward_weights"]
 
+# What each direction reads, and then what it writes.
+ROLES = {
+    "forward": ("input", "weight", "output"),
+    "backward_data": ("output", "weight", "input"),
+    "backward_weights": ("input", "output", "weight"),
+}
+
 
 @dataclass(frozen=True)
-class Geometry:
+class Geometry(Tunable):
     """A transposed convolution is the backward_data of an ordinary one, and the reverse.
 
     `output` may then stop short of the windows that would fit in `input`: never derive one from the other.
     """
+
+    kind = "conv"
+    delegates_to = ("gemm",)
 
     input: Shape  # (batch, channels, *spatial)
     weight: Shape  # (output channels, channels / groups, *spatial)
@@ -45,7 +59,7 @@ class Geometry:
 
     @property
     def written_sizes(self) -> Shape:
-        return {"forward": self.output, "backward_data": self.input, "backward_weights": self.weight}[self.direction]
+        return getattr(self, ROLES[self.direction][2])
 
     def with_rank(self, rank: int) -> "Geometry":
         """The same convolution with leading spatial dimensions of size one."""
@@ -59,6 +73,71 @@ class Geometry:
             padding=(0,) * len(ones) + self.padding,
             dilation=ones + self.dilation,
         )
+
+    def as_solved(self) -> "Geometry":
+        """1-D shares the solvers and programs of 2-D."""
+        return self.with_rank(2) if self.rank == 1 else self
+
+    def level(self, settings: Settings) -> Precision:
+        """As in PyTorch, convolutions do not follow its float32 matmul precision."""
+        return settings.precision or "highest"
+
+    @property
+    def features(self) -> list[float]:
+        pixels, taps, log2 = math.prod(self.output[2:]), math.prod(self.weight[2:]), math.log2
+        filters, channels = self.weight[0] // self.groups, self.weight[1]
+        return [
+            0.7 * log2(self.input[0] * pixels),
+            0.4 * log2(pixels),
+            log2(channels),
+            log2(filters),
+            0.5 * log2(self.groups),
+            log2(taps),
+            1.5 * log2(math.prod(self.stride)),
+            0.3 * log2(math.prod(self.dilation)),
+            4 * log2(self.dtype.itemsize),
+            2 * self.channels_last,
+            2 * (self.direction == "backward_data"),
+            6 * (self.direction == "backward_weights"),
+            2 * (channels % 8 == 0 and filters % 8 == 0),
+            0.7 * (self.output[-1] % 4 == 0),
+        ]
+
+    @property
+    def depth(self) -> int:
+        if self.direction == "backward_weights":
+            return self.output[0] * math.prod(self.output[2:])
+        channels = self.weight[1] if self.direction == "forward" else self.weight[0] // self.groups
+        return channels * math.prod(self.weight[2:])
+
+    def scratch(self) -> Scratch:
+        tensors = {
+            role: Tensor(Memory(slot), self.dtype, getattr(self, role), dense_strides(getattr(self, role), self.order))
+            for slot, role in enumerate(ROLES[self.direction])
+        }
+        left, right, result = tensors.values()
+        return Scratch(left, right, result, Operands(**tensors))
+
+    def terms(self, index: Shape) -> tuple[Indices, Indices]:
+        filters, channels = self.weight[0] // self.groups, self.weight[1]
+        summed = {"forward": channels, "backward_data": filters, "backward_weights": self.input[0]}[self.direction]
+        meetings = [self._meetings(axis, index[2 + axis]) for axis in range(self.rank)]
+        outer, *grid = np.ix_(np.arange(summed), *(np.arange(each.shape[1]) for each in meetings))
+        ins, taps, outs = zip(*(each[:, at] for each, at in zip(meetings, grid, strict=True)), strict=True)
+        first, second = index[:2]
+        if self.direction == "forward":
+            return (first, second // filters * channels + outer, *ins), (second, outer, *taps)
+        if self.direction == "backward_data":
+            filter = second // channels * filters + outer
+            return (first, filter, *outs), (filter, second % channels, *taps)
+        return (outer, first // filters * channels + second, *ins), (outer, first, *outs)
+
+    def _meetings(self, axis: int, written: int) -> np.ndarray:
+        """Along one axis, the positions in input, filter and output that meet in a written element, as three rows."""
+        taps, outs = np.indices((self.weight[2 + axis], self.output[2 + axis])).reshape(2, -1)
+        ins = outs * self.stride[axis] + taps * self.dilation[axis] - self.padding[axis]
+        own = {"forward": outs, "backward_data": ins, "backward_weights": taps}[self.direction]
+        return np.stack([ins, taps, outs])[:, (own == written) & (ins >= 0) & (ins < self.input[2 + axis])]
 
 
 @dataclass(frozen=True)
@@ -79,4 +158,4 @@ class Operands:
         return Operands(input, weight, self.output.view(geometry.output), self.bias)
 
     def written(self, direction: Direction) -> Tensor:
-        return {"forward": self.output, "backward_data": self.input, "backward_weights": self.weight}[direction]
+        return getattr(self, ROLES[direction][2])

@@ -7,6 +7,5 @@ from torch_ocl.plan import Builder
 
 
 def convolve(p: Builder, geometry: Geometry, operands: Operands) -> None:
-    geometry = geometry.with_rank(max(geometry.rank, 2))  # 1-D shares the programs of 2-D
-    solver, config = tuning.choose(p, geometry, SOLVERS)
-    solver.plan(p, geometry, config, operands.viewed_as(geometry))
+    geometry = geometry.as_solved()
+    tuning.solve(p, geometry, SOLVERS, operands.viewed_as(geometry))

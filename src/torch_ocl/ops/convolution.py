@@ -6,7 +6,8 @@ from torch_ocl.conv.geometry import Direction, Geometry, Operands
 from torch_ocl.conv.planning import convolve
 from torch_ocl.conv.shapes import directed, forward_geometry
 from torch_ocl.kernels.copy import contiguous, zeros
-from torch_ocl.plan import Builder, Declined, Tensor, planner, require
+from torch_ocl.kernels.reduction import sum_into
+from torch_ocl.plan import Builder, Tensor, planner, require
 from torch_ocl.plan.layout import Shape, channels_last_order
 
 _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
@@ -72,8 +73,7 @@ def convolution_backward(
         grad_weight = p.empty(weight.sizes, input.dtype, order)
         _compute(p, geometry, "backward_weights", contiguous(p, input, order), grad_weight, grad_output)
     if output_mask[2]:
-        grad_bias = p.empty((channels,), input.dtype)
-        raise Declined("the bias gradient has no kernel")  # SUM
+        grad_bias = sum_into(p, p.empty((channels,), input.dtype), grad_output, (0, *range(2, input.ndim)))
     return grad_input, grad_weight, grad_bias
 
 

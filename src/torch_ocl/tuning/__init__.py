@@ -1,12 +1,6 @@
-"""Chooses among solvers, for any problem that has several."""
+"""Chooses among solvers, for any problem that has several. docs/tuning.md describes how."""
 
-from collections.abc import Sequence
+from torch_ocl.tuning.choice import choose, solve
+from torch_ocl.tuning.problem import register
 
-from torch_ocl.plan import Builder
-from torch_ocl.tuning.solver import Config, Problem, Solver
-
-
-def choose(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]]) -> tuple[Solver[Problem], Config]:
-    applicable = [solver for solver in solvers if solver.applies(p, problem)]
-    candidates = [(solver, config) for solver in applicable for config in solver.configs(p, problem)]
-    return min(candidates, key=lambda candidate: candidate[0].estimate(p, problem, candidate[1]))
+__all__ = ["choose", "register", "solve"]

@@ -1,0 +1,103 @@
+"""The choice of a solver while an op is planned."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from torch_ocl.plan import Builder, Declined
+from torch_ocl.runtime import devices
+from torch_ocl.runtime.compiler import compile_plan
+from torch_ocl.runtime.environment import log
+from torch_ocl.runtime.programs import BuildError
+from torch_ocl.tuning import controls, modes
+from torch_ocl.tuning.modes import Option
+from torch_ocl.tuning.problem import Tunable
+from torch_ocl.tuning.records import Candidate
+from torch_ocl.tuning.solver import Config, Solver
+from torch_ocl.tuning.task import Task, solver_settings
+
+Problem = TypeVar("Problem", bound=Tunable)
+
+
+observers: list[Callable[[Task, Option], None]] = []  # each is told of every choice for an op
+
+
+def choose(
+    p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any = None
+) -> tuple[Solver[Problem], Config]:
+    """The fastest that fits the workspace. Given the call's `operands`, it is also sure to build for them."""
+    task = Task(p, problem, solvers, _workspace(p, problem))
+    options = iter(_options(p, task))
+    if not p.settings.within_solver:
+        if operands is not None:
+            task.use_operands(p, operands)
+        options = (each for each in options if task.fits(each.candidate))
+        options = (each for each in options if operands is None or _builds(task, each.candidate))
+    chosen = next(options, None)
+    if not p.settings.within_solver:
+        task.warn_of_shortfalls()
+    if chosen is None:
+        raise Declined(why_none(task))
+    if not p.settings.within_solver:
+        log.debug("chose %s (%s) for %s", " ".join(chosen.candidate).strip(), chosen.source, task.key.problem)
+        for observer in observers:
+            observer(task, chosen)
+    return task.resolve(chosen.candidate)
+
+
+def solve(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any) -> None:
+    """Chooses a solver and adds its launches."""
+    plan_with(p, problem, *choose(p, problem, solvers, operands), operands)
+
+
+def plan_with(p: Builder, problem: Problem, solver: Solver[Problem], config: Config, operands: Any) -> None:
+    outer, p.settings = p.settings, solver_settings(p.settings, problem)
+    try:
+        solver.plan(p, problem, config, operands)
+    finally:
+        p.settings = outer
+
+
+def capped_by_free_memory(p: Builder, problem: Tunable, workspace: int | None) -> int | None:
+    if p.device_index is None:
+        return workspace
+    result = problem.scratch().result
+    free = max(0, devices.free_memory(p.device_index) - result.numel * result.dtype.itemsize)
+    return free if workspace is None else min(free, workspace)
+
+
+def why_none(task: Task) -> str:
+    if task.shortfalls:
+        return f"every solver that applies needs more than {task.workspace} bytes of workspace"
+    if task.only and not task.candidates:
+        return f"no solver in {controls.ONLY_SOLVER} applies"
+    return "every solver that applies has failed" if task.candidates else "no solver applies"
+
+
+def _workspace(p: Builder, problem: Tunable) -> int | None:
+    if p.settings.deterministic or p.settings.within_solver:
+        return p.settings.workspace_limit
+    return capped_by_free_memory(p, problem, p.settings.workspace_limit)
+
+
+def _options(p: Builder, task: Task) -> Iterable[Option]:
+    if p.settings.deterministic or len(task.configs) < 2 or not task.problem.dtype.is_floating_point:
+        return modes.by_estimates(task)
+    if controls.finds_in_models(p.settings) and not p.settings.within_solver and p.device_index is not None:
+        try:
+            return modes.find(task)
+        except torch.OutOfMemoryError:
+            log.info("no memory to time solvers for %s", task.key.problem)
+    return modes.immediate(task)
+
+
+def _builds(task: Task, candidate: Candidate) -> bool:
+    plan = task.plan(candidate)
+    if plan and task.device_index is not None:
+        try:
+            compile_plan(plan, devices.device(task.device_index), candidate.solver)
+        except BuildError as error:
+            task.drop(candidate, error)
+            return False
+    return True

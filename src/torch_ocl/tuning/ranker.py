@@ -1,0 +1,144 @@
+"""Predicts times from the nearest measured problems: how far was each candidate's estimate off there?
+
+The estimates know what differs between shapes, such as partly filled tiles. The neighbours correct their scale.
+"""
+
+import functools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from torch_ocl.plan import Builder, Capabilities, Settings
+from torch_ocl.tuning import system_db
+from torch_ocl.tuning.problem import KINDS, parse
+from torch_ocl.tuning.records import Candidate, Record, device_key
+from torch_ocl.tuning.task import Task
+
+NEIGHBOURS = 8
+FARTHEST = 16.0  # in the units of features; a problem beyond it says nothing
+OTHER_PRECISION = 3.0  # the distance between precision levels
+UNTIMED_CONFIG = math.log(1.15)  # a config that a neighbour's search left out was rarely its best
+
+Errors = dict[Candidate, float]  # log(measured / estimated)
+
+
+def estimated(task: Task) -> dict[Candidate, float]:
+    times = {}
+    for candidate in task.candidates:
+        try:
+            times[candidate] = task.estimate(candidate)
+        except Exception as error:
+            task.drop(candidate, error)
+    return times
+
+
+def learned(task: Task, own_records: tuple[Record, ...] = ()) -> dict[Candidate, float] | None:
+    """Milliseconds for each candidate, from the system db and `own_records`. None if they hold nothing alike."""
+    for tables in _tables_by_kinship(task.device, task.problem.kind, own_records):
+        if neighbours := _neighbours(task, tables):
+            return _corrected(estimated(task), neighbours)
+    return None
+
+
+class _Table:
+    """One device's records of one kind of problem."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records = [record for record in records if _features(record.problem)]
+        self.features = np.array([_features(record.problem) for record in self.records])
+        self.precisions = np.array([record.precision for record in self.records])
+
+    def nearest(self, task: Task) -> list[tuple[float, Record]]:
+        if not self.records:
+            return []
+        squares = np.square(self.features - task.problem.features).sum(1)
+        distances = np.sqrt(squares + OTHER_PRECISION**2 * (self.precisions != task.key.precision))
+        return [(float(distances[row]), self.records[row]) for row in np.argsort(distances, kind="stable")[:NEIGHBOURS]]
+
+
+def _tables_by_kinship(device: Capabilities, kind: str, own_records: tuple[Record, ...]) -> Iterator[list[_Table]]:
+    """The same device first, then its vendor's, then others of its class. The user's come before the system's."""
+    own = _own_tables(own_records, kind)
+    files = system_db.files()
+    kin = {other: _estrangement(device, other) for other in (*own, *files.values()) if other.kind == device.kind}
+    for degree in sorted(set(kin.values())):
+        tables = [table for other, table in own.items() if kin.get(other) == degree]
+        yield tables + [_system_table(path, kind) for path, other in files.items() if kin.get(other) == degree]
+
+
+def _estrangement(device: Capabilities, other: Capabilities) -> tuple[bool, ...]:
+    return (
+        device.name != other.name,
+        device.vendor != other.vendor,
+        device.matrix_units != other.matrix_units,
+        device_key(device) != device_key(other),
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _own_tables(records: tuple[Record, ...], kind: str) -> dict[Capabilities, _Table]:
+    by_device = defaultdict(list)
+    for record in records:
+        if record.problem.startswith(f"{kind} "):
+            by_device[record.device].append(record)
+    return {device: _Table(each) for device, each in by_device.items()}
+
+
+@functools.cache
+def _system_table(path: Path, kind: str) -> _Table:
+    return _Table([record for record in system_db.load(path).values() if record.problem.startswith(f"{kind} ")])
+
+
+@functools.lru_cache(maxsize=16384)
+def _features(key: str) -> tuple[float, ...] | None:
+    try:
+        return tuple(parse(key)[0].features)
+    except (ValueError, ArithmeticError, IndexError):  # written by another release, or by hand
+        return None
+
+
+def _neighbours(task: Task, tables: list[_Table]) -> list[tuple[float, Errors]]:
+    """Each one's weight and errors."""
+    nearest = sorted((each for table in tables for each in table.nearest(task)), key=lambda each: each[0])
+    versions = tuple((solver.name, solver.version) for solver in KINDS[task.problem.kind][1])
+    close = ((distance, _errors(record, versions)) for distance, record in nearest[:NEIGHBOURS] if distance < FARTHEST)
+    return [((distance + 0.25) ** -3, errors) for distance, errors in close if errors]
+
+
+@functools.lru_cache(maxsize=4096)
+def _errors(record: Record, _versions: object) -> Errors:
+    """Against today's estimates for the device that was measured."""
+    problem, solvers = parse(record.problem)
+    level, _, emulated = record.precision.partition(" ")
+    levels = {"default": Settings(precision="default"), "high": Settings(precision="high")}
+    settings = Settings(precision=levels.get(level, Settings()).precision or "highest", emulate_passes=bool(emulated))
+    task = Task(Builder(record.device, settings), problem, solvers, None)
+    estimates = estimated(task)
+    timings = (each for each in task.current(record.timings) if each.candidate in estimates)
+    return {each.candidate: math.log(each.time_ms / estimates[each.candidate]) for each in timings if each.time_ms}
+
+
+def _corrected(estimates: dict[Candidate, float], neighbours: list[tuple[float, Errors]]) -> dict[Candidate, float]:
+    typical = [_by_solver(errors) for _, errors in neighbours]
+    # A solver that no neighbour timed gets the worst correction of any, so that it wins only by a clear margin.
+    unknown = max(typical[0].values())
+    times = {}
+    for candidate, estimate in estimates.items():
+        total = weights = 0.0
+        for (weight, errors), by_solver in zip(neighbours, typical, strict=True):
+            if candidate.solver in by_solver:
+                total += weight * errors.get(candidate, by_solver[candidate.solver] + UNTIMED_CONFIG)
+                weights += weight
+        times[candidate] = estimate * math.exp(total / weights if weights else unknown)
+    return times
+
+
+def _by_solver(errors: Errors) -> dict[str, float]:
+    grouped = defaultdict(list)
+    for candidate, error in errors.items():
+        grouped[candidate.solver].append(error)
+    return {solver: statistics.median(each) for solver, each in grouped.items()}

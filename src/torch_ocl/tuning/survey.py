@@ -1,0 +1,52 @@
+"""Searches many problems at once, for a system db. It neither reads nor writes the user's."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import cast
+
+import torch
+
+from torch_ocl.plan.settings import Precision
+from torch_ocl.runtime import devices, environment
+from torch_ocl.tuning import timer
+from torch_ocl.tuning.problem import parse
+from torch_ocl.tuning.records import Ranking, Record
+from torch_ocl.tuning.search import Search
+from torch_ocl.tuning.task import Task
+
+BUILT_TOGETHER = 48  # problems: enough new programs for every core, and little lost if time runs out
+AFFORDABLE_MS = 1
+
+
+def task_of(line: str) -> Task:
+    """From a problem's key, which may end in `precision=LEVEL`."""
+    key, _, level = line.partition(" precision=")
+    level = environment.match("precision", level.strip() or "highest", ("default", "high", "highest"))
+    p = devices.device().builder()
+    p.settings = replace(p.settings, precision=cast(Precision, level))
+    return Task(p, *parse(key), devices.free_memory(devices.device().index) // 2)
+
+
+def survey(tasks: Sequence[Task], exhaustive: bool, seconds: float) -> Iterator[Record]:
+    """A record for each task whose solvers all had room, until the time is up."""
+    deadline = time.monotonic() + seconds
+    for search in _built(Search(task, (), exhaustive, AFFORDABLE_MS) for task in tasks):
+        if time.monotonic() > deadline:
+            return
+        task = search.task
+        try:
+            search.run(search.shortlist())
+        except torch.OutOfMemoryError:
+            continue
+        if search.results and not task.shortfalls:
+            yield task.record(search.results, Ranking(search.results, task.versions, exhaustive))
+
+
+def _built(searches: Iterable[Search]) -> Iterator[Search]:
+    waiting = list(searches)
+    while waiting:
+        batch, waiting = waiting[:BUILT_TOGETHER], waiting[BUILT_TOGETHER:]
+        plans = (search.task.plan(candidate) for search in batch for candidate in search.shortlist())
+        timer.build_together(devices.device(), batch[0].task.device, filter(None, plans))
+        yield from batch

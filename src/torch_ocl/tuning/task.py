@@ -1,0 +1,148 @@
+"""One problem on one device: its candidates, their plans, and which of them fit the workspace."""
+
+import functools
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from torch_ocl.plan import Builder, Declined, Plan, Settings
+from torch_ocl.runtime.environment import log
+from torch_ocl.tuning import controls, specialise
+from torch_ocl.tuning.problem import KINDS, Scratch, Tunable
+from torch_ocl.tuning.records import Candidate, Key, Ranking, Record, Timing, device_key
+from torch_ocl.tuning.solver import Config, Solver
+
+
+class WorkspaceWarning(UserWarning):
+    """A solver was passed over because it needs more workspace than there is."""
+
+
+_warned: set[Key] = set()
+
+
+class Task:
+    def __init__(self, p: Builder, problem: Tunable, solvers: Sequence[Solver[Any]], workspace: int | None) -> None:
+        self.problem = problem
+        self.all_solvers = solvers
+        self.device, self.device_index = p.device, p.device_index
+        self.settings = solver_settings(p.settings, problem)
+        self.workspace = min(self.device.largest_buffer, self.device.largest_buffer if workspace is None else workspace)
+        self.shortfalls: dict[str, int] = {}  # the bytes that each solver lacking workspace needs
+        self._p = Builder(self.device, self.settings)
+        self._plans: dict[Candidate, Plan | None] = {}
+        self._operands: tuple[Any, int] | None = None
+
+        self.configs: dict[Candidate, Config] = {}
+        self.solvers: dict[str, Solver[Any]] = {}  # those that apply, allowed or not
+        for solver in solvers:
+            self._admit(solver)
+        named = controls.only_solvers([solver.name for solver in solvers])
+        self.only = named & {solver.name for solver in solvers}
+        self.candidates = [each for each in self.configs if not self.only or each.solver in self.only]
+        delegates = (solver for kind in problem.delegates_to if kind in KINDS for solver in KINDS[kind][1])
+        self.is_hobbled = any(solver.name in named for solver in delegates)  # its timings are not the usual ones
+
+    @functools.cached_property
+    def key(self) -> Key:
+        precision = self.settings.precision if self.problem.dtype == torch.float32 else "native"
+        is_emulated = self.settings.emulate_passes and self.problem.dtype == torch.float32
+        return Key(
+            device_key(self.device), self.device.driver, self.problem.key, f"{precision}{' emulated' * is_emulated}"
+        )
+
+    @functools.cached_property
+    def scratch(self) -> Scratch:
+        return self.problem.scratch()
+
+    @property
+    def versions(self) -> tuple[tuple[str, int], ...]:
+        return tuple((name, solver.version) for name, solver in self.solvers.items())
+
+    def record(self, timings: tuple[Timing, ...], ranking: Ranking | None) -> Record:
+        return Record(self.device, self.key.problem, self.key.precision, timings, ranking)
+
+    def current(self, timings: Iterable[Timing]) -> list[Timing]:
+        """The timings that still describe a candidate."""
+        offered = (each for each in timings if self._plain(each.candidate) in self.configs)
+        return [each for each in offered if each.version == self.solvers[each.solver].version]
+
+    def is_allowed(self, candidate: Candidate) -> bool:
+        return not self.only or candidate.solver in self.only
+
+    def specialised(self, candidate: Candidate) -> Candidate:
+        return Candidate(candidate.solver, f"{self._plain(candidate).config} {specialise.FLAG}".strip())
+
+    def resolve(self, candidate: Candidate) -> tuple[Solver[Any], Config]:
+        solver, config = self.solvers[candidate.solver], self.configs[self._plain(candidate)]
+        if candidate in self.configs:
+            return solver, config
+        return specialise.Specialised(solver), {**config, specialise.FLAG: 1}
+
+    def estimate(self, candidate: Candidate) -> float:
+        """In milliseconds."""
+        solver, config = self.resolve(candidate)
+        return max(1e3 * solver.estimate(self._p, self.problem, config), 1e-6)
+
+    def use_operands(self, p: Builder, operands: Any) -> None:
+        """From now on, plans are for a call's own operands, whose alignment or bias may take more workspace."""
+        self._operands = (operands, len(p.temporary_bytes))
+        self._plans.clear()
+
+    def plan(self, candidate: Candidate) -> Plan | None:
+        """None if the solver throws."""
+        if candidate not in self._plans:
+            operands, temporaries = self._operands or (self.scratch.operands, 0)
+            p = Builder(self.device, self.settings, temporary_bytes=[0] * temporaries)
+            solver, config = self.resolve(candidate)
+            try:
+                solver.plan(p, self.problem, config, operands)
+                self._plans[candidate] = p.finish()
+            except Exception as error:
+                self.drop(candidate, error)
+        return self._plans[candidate]
+
+    def drop(self, candidate: Candidate, cause: object) -> None:
+        report = log.debug if isinstance(cause, Declined) else log.warning
+        report("dropped the solver %s for %s: %s", " ".join(candidate).strip(), self.key.problem, cause)
+        self._plans[candidate] = None
+
+    def needs(self, candidate: Candidate) -> int:
+        plan = self.plan(candidate)
+        return plan.workspace if plan and plan.temporary_bytes else 0
+
+    def fits(self, candidate: Candidate) -> bool:
+        needed = self.needs(candidate)
+        if needed > self.workspace:
+            self.shortfalls[candidate.solver] = max(needed, self.shortfalls.get(candidate.solver, 0))
+        return self.plan(candidate) is not None and needed <= self.workspace
+
+    def warn_of_shortfalls(self) -> None:
+        if self.shortfalls and self.key not in _warned:
+            _warned.add(self.key)
+            needs = ", ".join(f"{name} needs {size} bytes" for name, size in self.shortfalls.items())
+            message = (
+                f"With {self.workspace} bytes of workspace, solvers were passed over ({needs}): {self.key.problem}"
+            )
+            warnings.warn(message, WorkspaceWarning, stacklevel=2)
+
+    def _admit(self, solver: Solver[Any]) -> None:
+        try:
+            configs = solver.configs(self._p, self.problem) if solver.applies(self._p, self.problem) else []
+        except Exception as error:
+            self.drop(Candidate(solver.name, ""), error)
+            return
+        for config in configs:
+            self.solvers[solver.name] = solver
+            self.configs[Candidate(solver.name, " ".join(f"{name}={config[name]}" for name in sorted(config)))] = config
+
+    @staticmethod
+    def _plain(candidate: Candidate) -> Candidate:
+        return Candidate(candidate.solver, candidate.config.removesuffix(specialise.FLAG).rstrip())
+
+
+def solver_settings(settings: Settings, problem: Tunable) -> Settings:
+    """A solver's plan does not vary with the workspace on offer, and any problem that it poses keeps its level."""
+    return replace(settings, precision=problem.level(settings), workspace_limit=None, within_solver=True)
