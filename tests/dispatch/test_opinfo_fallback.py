@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map
 
 from torch_ocl import dispatch
-from torch_ocl.dispatch import generators
+from torch_ocl.dispatch import Key, generators
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
