@@ -50,7 +50,7 @@ class Tensor:
         """Elements from the first to the last, gaps included."""
         if self.numel == 0:
             return 0
-        return 1 + sum((size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True))
+        return 1 + sum((size - 1) * abs(stride) for size, stride in zip(self.sizes, self.strides, strict=True))
 
     @property
     def alignment(self) -> int:
