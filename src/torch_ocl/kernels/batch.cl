@@ -1,5 +1,6 @@
 {# A kernel that batch.py may join with others like it. Its body uses `group` in place of get_group_id(0).
-   In a joined launch, job 0's arguments keep their names, and job n's end in "__n". #}
+   In a joined launch, job 0's arguments keep their names, and job n's end in "__n".
+   `local_memory` holds its __local declarations, which OpenCL wants in the outermost scope. #}
 {% macro copy_argument(parameter, target, source) %}
   {% if parameter.kind in ("indices", "divisors") %}
   {% for i in range(parameter.length) %}
@@ -32,9 +33,10 @@
   {% endif %}
 {% endmacro %}
 
-{% macro batchable_kernel() %}
+{% macro batchable_kernel(local_memory="") %}
 {% set body = caller() %}
 {% call kernel() %}
+  {{ local_memory }}
   index_t group = get_group_id(0);
   {% if varying is defined %}
   {% set parameters = program.parameters | selectattr("name", "in", varying) | list %}

@@ -1,10 +1,13 @@
 """Copies, casts and fills inside a plan."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 
+from torch_ocl.kernels import float64
 from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.transpose import try_transposing_copy
 from torch_ocl.plan import Builder, Scalar, Tensor
 from torch_ocl.plan.dtypes import BITS, compute_dtype
 
@@ -14,7 +17,7 @@ def copy(p: Builder, target: Tensor, source: Tensor) -> Tensor:
     source = source.expand(target.sizes)
     if source.dtype == target.dtype and (source.is_conj, source.is_neg) == (target.is_conj, target.is_neg):
         bits = BITS[min(8, source.dtype.itemsize)]
-        map_elements(p, "out = a;", bits, {"out": target.reinterpret(bits)}, {"a": source.reinterpret(bits)})
+        _cast(p, target.reinterpret(bits), source.reinterpret(bits), negate=False)
     elif source.dtype.is_complex or target.dtype.is_complex:
         _copy_complex(p, target, source)
     else:
@@ -23,11 +26,18 @@ def copy(p: Builder, target: Tensor, source: Tensor) -> Tensor:
 
 
 def fill(p: Builder, target: Tensor, value: Scalar | float) -> Tensor:
-    if not isinstance(value, Scalar) and value == 0:
+    if not isinstance(value, Scalar) and value == 0 and math.copysign(1, value) > 0:
         bits = BITS[min(8, target.dtype.itemsize)]
         map_elements(p, "out = a;", bits, {"out": target.reinterpret(bits)}, {"a": 0})
+    elif target.dtype.is_complex:
+        number = complex(value.value if isinstance(value, Scalar) else value)
+        pairs = target.reinterpret(target.dtype.to_real())
+        fill(p, pairs.select(-1, 0), number.real)
+        fill(p, pairs.select(-1, 1), -number.imag if target.is_conj else number.imag)
+    elif target.dtype == torch.float64 and not p.device.fp64:
+        float64.fill(p, target, value.value if isinstance(value, Scalar) else value)
     else:
-        map_elements(p, "out = a;", target.dtype, {"out": target}, {"a": value})
+        map_elements(p, "out = a;", target.dtype, {"out": target}, {"a": value}, vectors=True)
     return target
 
 
@@ -56,16 +66,21 @@ def updatable(p: Builder, tensor: Tensor) -> Tensor:
 
 
 def _cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
-    code = "out = -a;" if negate else "out = a;"
-    map_elements(p, code, compute_dtype(source.dtype), {"out": target}, {"a": source}, vectors=True)
+    if torch.float64 in (source.dtype, target.dtype) and not p.device.fp64:
+        float64.cast(p, target, source, negate)
+    elif negate or not try_transposing_copy(p, target, source):
+        code = "out = -a;" if negate else "out = a;"
+        map_elements(p, code, compute_dtype(source.dtype), {"out": target}, {"a": source}, vectors=True)
 
 
 def _copy_complex(p: Builder, target: Tensor, source: Tensor) -> None:
     negate = source.is_neg != target.is_neg
     (target_real, target_imaginary), (source_real, source_imaginary) = _parts(target), _parts(source)
     if target.dtype == torch.bool and source_imaginary:
-        parts = {"a": source_real, "b": source_imaginary}
-        map_elements(p, "out = a != 0 || b != 0;", source_real.dtype, {"out": target}, parts)
+        bits = BITS[source_real.dtype.itemsize]
+        parts = {"a": source_real.reinterpret(bits), "b": source_imaginary.reinterpret(bits)}
+        without_sign = f"(a | b) & {torch.iinfo(bits).max}l"
+        map_elements(p, f"out = {without_sign};", bits, {"out": target}, parts)
         return
     _cast(p, target_real, source_real, negate)
     if target_imaginary and source_imaginary:

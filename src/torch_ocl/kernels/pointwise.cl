@@ -56,11 +56,7 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
 {% macro element(column, lane=none) %}
   {
     {% for access in accesses %}
-    {% if access.is_output %}
-    {{ access.dtype | c_type }} {{ access.name }};
-    {% else %}
-    const {{ access.dtype | c_type }} {{ access.name }} = {{ input(access, column, lane) }};
-    {% endif %}
+    {{ access.dtype | c_type }} {{ access.name }}{{ " = " ~ input(access, column, lane) if access.is_input else "" }};
     {% endfor %}
     {{ code }}
     {% for access in accesses if access.is_output %}
@@ -83,9 +79,9 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
     const bool is_full = at + {{ lanes }} <= row_end;
     {% for access in tensors %}
     {% set data = access.name ~ "_data" %}
-    {% if access.is_output %}
+    {% if not access.is_input %}
     T {{ access.name }};
-    {% elif access.inner != "broadcast" %}
+    {% elif access.is_output or access.inner != "broadcast" %}
     VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_bits;
     if (is_full && {{ (access.inner == "dense") | int }}) {
       {{ access.name }}_bits = READ({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }});
@@ -94,19 +90,19 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
       {{ access.name }}_bits.s{{ lane }} = {{ data }}[{{ offset(access, "(at + %d < row_end ? at + %d : row_end - 1)" % (lane, lane)) }}];
       {% endfor %}
     }
-    const T {{ access.name }} = {{ rounded(access, "convert_float{0}(DECODE({0}, {1})({2}_bits))".format(lanes, data, access.name), lanes) }};
+    T {{ access.name }} = {{ rounded(access, "convert_float{0}(DECODE({0}, {1})({2}_bits))".format(lanes, data, access.name), lanes) }};
     {% endif %}
     {% endfor %}
     {{ code }}
     {% for access in accesses if access.is_output %}
     {% set data = access.name ~ "_data" %}
     {% set value = "-(%s != 0)" % access.name if stored(access, "name") == "bool8" else access.name %}
-    const VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_bits = ENCODE({{ lanes }}, {{ data }})(CONVERT({{ data }}_t, {{ lanes }})({{ value }}));
+    const VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_result = ENCODE({{ lanes }}, {{ data }})(CONVERT({{ data }}_t, {{ lanes }})({{ value }}));
     if (is_full && {{ (access.inner == "dense") | int }}) {
-      WRITE({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }}, {{ access.name }}_bits);
+      WRITE({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }}, {{ access.name }}_result);
     } else {
       {% for lane in range(lanes) %}
-      if (at + {{ lane }} < row_end) {{ data }}[{{ offset(access, "at + %d" % lane) }}] = {{ access.name }}_bits.s{{ lane }};
+      if (at + {{ lane }} < row_end) {{ data }}[{{ offset(access, "at + %d" % lane) }}] = {{ access.name }}_result.s{{ lane }};
       {% endfor %}
     }
     {% endfor %}
@@ -145,7 +141,7 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
   {{ locate("first") }}
   {% for access in tensors if access.inner == "dense" %}
   VECTOR({{ access.name }}_data_t, {{ width }}) {{ access.name }}_vector
-    {%- if not access.is_output %} = LOADN({{ width }}, {{ access.name }}_data, {{ offset(access, "column") }}){% endif %};
+    {%- if access.is_input %} = LOADN({{ width }}, {{ access.name }}_data, {{ offset(access, "column") }}){% endif %};
   {% endfor %}
   UNROLL for (int lane = 0; lane < {{ width }}; lane++) {
     {{ locate("first + lane") if straddles else "" }}

@@ -22,6 +22,7 @@ class Access:
     """How the template reaches one operand."""
 
     name: str
+    is_input: bool
     is_output: bool
     dtype: torch.dtype  # as the statements see it
     inner: Inner  # along the innermost dimension; a number is the same everywhere
@@ -44,7 +45,8 @@ def map_elements(
 ) -> None:
     """Runs `code`, such as "out = a + b;", with each operand as a variable of type T: `compute`'s value type.
 
-    Inputs broadcast to the outputs' sizes. REAL(0.5) is a literal of T's precision.
+    Inputs broadcast to the outputs' sizes. A name in both mappings is updated in place.
+    REAL(0.5) is a literal of T's precision.
 
     own_type: operands that keep their own value type.
     includes: templates of helper functions, which may use T.
@@ -85,7 +87,7 @@ def map_elements(
             arguments[f"{name}_number"] = Number(value, dtype)
         rounds = may_round and not (isinstance(value, Tensor) and value.dtype == compute)
         rounding = c_type(compute).name if rounds else ""
-        accesses.append(Access(name, name in outputs, dtype, inners.get(name, "number"), rounding))
+        accesses.append(Access(name, name in inputs, name in outputs, dtype, inners.get(name, "number"), rounding))
 
     kernel = Kernel(
         "kernels/pointwise.cl",

@@ -18,9 +18,7 @@ def fill_(p: Builder, self: Tensor, value: Scalar | Tensor) -> Tensor:
     if isinstance(value, Tensor):
         require(value.ndim == 0, "the value must have no dimensions")
         return copy(p, self, copy(p, p.empty_like(value), value) if p.aliases else value)
-    if self.dtype.is_complex and not value.dtype.is_complex:
-        return copy(p, self, fill_(p, p.empty((), self.dtype.to_real()), value))
-    if self.dtype != torch.bool:
+    if self.dtype != torch.bool and not self.dtype.is_complex:
         p.check_fits(value, self.dtype)
     return fill(p, self, value)
 

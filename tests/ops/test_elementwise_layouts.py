@@ -1,0 +1,122 @@
+"""Pointwise ops and copies on any strides, offsets and broadcasting, and the layout and dtype of their results."""
+
+import itertools
+import math
+import random
+
+import pytest
+import torch
+from support import assert_matches_cpu
+
+from torch_ocl.kernels.promotion import empty_following, result_type
+from torch_ocl.plan import Builder
+from torch_ocl.plan.specs import Slots
+from torch_ocl.runtime.limits import limited
+
+DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32]
+
+
+def random_view(rng, sizes, broadcasts=True):
+    """A tensor that broadcasts to `sizes`, with permuted dimensions, gaps and an offset."""
+    sizes = [1 if broadcasts and rng.random() < 0.2 else size for size in sizes]
+    order = rng.sample(range(len(sizes)), len(sizes))
+    steps = [rng.choice([1, 1, 1, 2]) for _ in sizes]
+    starts = [rng.choice([0, 0, 0, 1]) for _ in sizes]
+    base = torch.randn([sizes[dim] * steps[dim] + starts[dim] for dim in order])
+    base = base.permute([order.index(dim) for dim in range(len(sizes))])
+    return base[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+
+
+def test_result_strides_are_the_cpus():
+    rng = random.Random(0)
+    for _ in range(500):
+        sizes = [rng.choice([1, 2, 3, 4]) for _ in range(rng.randint(1, 5))]
+        a, b = random_view(rng, sizes), random_view(rng, sizes[rng.randrange(len(sizes)) :])
+        planned = empty_following(Builder(), torch.float32, *Slots().describe((a, b)))
+        assert planned.strides == (a * b).stride(), (a.shape, a.stride(), b.shape, b.stride())
+
+
+def test_result_dtypes_are_the_cpus():
+    operands = [True, 2, 2.5, *(torch.ones(shape, dtype=dtype) for shape in ((), (1,)) for dtype in DTYPES)]
+    for pair in itertools.product([*operands, torch.ones((), dtype=torch.float64)], repeat=2):
+        assert result_type(*Slots().describe(pair, numbers_are_scalars=True)) == torch.result_type(*pair), pair
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+def test_random_views(kernel_kind, seed):
+    rng = random.Random(seed)
+    for _ in range(4):
+        sizes = [rng.choice([0, 1, 2, 3, 4, 8, 8, 17, 17]) for _ in range(rng.randint(1, 4))]
+        target = random_view(rng, sizes, broadcasts=False)
+        assert_matches_cpu(lambda a, b: (a * b, a.mul_(b)), target, random_view(rng, sizes))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_lengths_around_a_vector_and_a_chunk(kernel_kind, dtype):
+    for length in (0, 1, 7, 8, 9, 1025, 16384, 16385):
+        assert_matches_cpu(torch.mul, torch.randn(length).to(dtype), torch.randn(length).to(dtype))
+
+
+def test_rows_of_any_length_with_a_broadcast_operand(kernel_kind):
+    for length in (3, 8, 49, 20001):
+        assert_matches_cpu(torch.mul, torch.randn(5, length), torch.randn(length))
+
+
+def test_a_write_through_a_view_leaves_its_neighbours(kernel_kind):
+    def write(x):
+        x[1:-1, 1:-2].mul_(x[0, :8])
+        return x
+
+    assert_matches_cpu(write, torch.randn(6, 11))
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        (torch.float32, torch.float32),
+        (torch.float32, torch.bfloat16),
+        pytest.param(torch.float16, torch.float32, marks=pytest.mark.slow),
+        pytest.param(torch.bfloat16, torch.bfloat16, marks=pytest.mark.slow),
+        pytest.param(torch.int64, torch.int64, marks=pytest.mark.slow),
+        pytest.param(torch.bool, torch.bool, marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize("sizes", [(3, 132, 68), (2, 67, 131)])
+def test_transposing_copy(kernel_kind, sizes, source, target):
+    values = (torch.randn(sizes) * 2).long() if source == torch.bool else torch.randn(sizes) * 100
+    assert_matches_cpu(torch.Tensor.copy_, torch.empty(sizes, dtype=target).mT.contiguous(), values.to(source).mT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(DTYPES, 2)))
+def test_every_cast(kernel_kind, source, target):
+    assert_matches_cpu(torch.Tensor.to, (torch.rand(37) * 120).to(source), target)
+
+
+def test_float64_casts_and_fills_without_fp64():
+    patterns = torch.randint(-(2**63), 2**63 - 1, (2000,))
+    edges = torch.tensor(
+        [0.0, -0.0, math.inf, math.nan, 1 + 2**-24, 1 + 3 * 2**-24, 2**-150, 2**-149], dtype=torch.double
+    )
+    doubles = torch.cat(
+        [
+            edges,
+            patterns.view(torch.double),
+            torch.randn(2000).double() * 10.0 ** torch.linspace(-50, 40, 2000).double(),
+        ]
+    )
+
+    def convert(doubles, floats, longs, whole):
+        return doubles.float(), floats.double(), longs.double(), whole.long(), doubles.bool(), whole.clone().fill_(0.1)
+
+    whole = torch.randn(2000).double() * 2.0 ** torch.linspace(-2, 60, 2000)
+    with limited(fp64=False):
+        longs = patterns >> torch.randint(64, (2000,))
+        assert_matches_cpu(convert, doubles, patterns.view(torch.float32), longs, whole, rtol=0, atol=0)
+
+
+def test_complex_tensors_fill_copy_and_cast():
+    def use(z):
+        return z.conj().clone(), z.bool(), torch.full_like(z, 1 - 2j), torch.complex(z.imag, z.real)
+
+    assert_matches_cpu(use, torch.tensor([1 + 2j, 0, 3j]))
