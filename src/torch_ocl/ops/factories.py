@@ -1,0 +1,127 @@
+"""Tensors made from numbers alone: ranges, identities and the indices of triangles."""
+
+import math
+
+import torch
+
+from torch_ocl.kernels.copy import fill, zeros
+from torch_ocl.plan import Builder, Declined, Divisor, Kernel, Number, Scalar, Tensor, planner, require
+
+
+@planner("arange.start_step")
+def arange(
+    p: Builder, start: Scalar | int, end: Scalar, step: Scalar | int = 1, *, dtype: torch.dtype | None
+) -> Tensor:
+    first, stop, stride = _range_values(start, end, step)
+    is_integral = all(isinstance(value, int) for value in (first, stop, stride))
+    dtype = dtype or (torch.int64 if is_integral else torch.get_default_dtype())
+    count = -((first - stop) // stride) if is_integral else math.ceil((stop - first) / stride)
+    return _progression(p, int(count), dtype, first, stride)
+
+
+@planner("arange", "arange.start")
+def arange_by_ones(p: Builder, *bounds: Scalar, dtype: torch.dtype | None) -> Tensor:
+    return arange(p, bounds[0] if len(bounds) == 2 else 0, bounds[-1], dtype=dtype)
+
+
+@planner("range", "range.step")
+def inclusive_range(
+    p: Builder, start: Scalar, end: Scalar, step: Scalar | int = 1, *, dtype: torch.dtype | None
+) -> Tensor:
+    first, last, stride = _range_values(start, end, step)
+    return _progression(p, int((last - first) / stride) + 1, dtype or torch.get_default_dtype(), first, stride)
+
+
+@planner("linspace")
+def linspace(p: Builder, start: Scalar, end: Scalar, steps: int, *, dtype: torch.dtype | None) -> Tensor:
+    return _spaced(p, start, end, steps, None, dtype or torch.get_default_dtype())
+
+
+@planner("logspace")
+def logspace(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar, *, dtype: torch.dtype | None) -> Tensor:
+    return _spaced(p, start, end, steps, base, dtype or torch.get_default_dtype())
+
+
+@planner("eye", "eye.m")
+def eye(p: Builder, *sizes: int, dtype: torch.dtype | None) -> Tensor:
+    rows, columns = sizes[0], sizes[-1]
+    out = zeros(p, (rows, columns), dtype or torch.get_default_dtype())
+    fill(p, out.as_strided([min(rows, columns)], [columns + 1]), 1)
+    return out
+
+
+@planner("tril_indices")
+def tril_indices(p: Builder, rows: int, columns: int, offset: int, *, dtype: torch.dtype | None) -> Tensor:
+    return _triangle_indices(p, rows, columns, offset, dtype, is_upper=False)
+
+
+@planner("triu_indices")
+def triu_indices(p: Builder, rows: int, columns: int, offset: int, *, dtype: torch.dtype | None) -> Tensor:
+    return _triangle_indices(p, rows, columns, offset - 1, dtype, is_upper=True)
+
+
+def _range_values(*numbers: Scalar | int) -> tuple[float, float, float]:
+    start, end, step = (number.value if isinstance(number, Scalar) else number for number in numbers)
+    require(not any(isinstance(value, complex) for value in (start, end, step)), "a range is real")
+    require(math.isfinite(start) and math.isfinite(end), "a bound is not finite")
+    require(step > 0 and end >= start or step < 0 and end <= start, "the step leads away from the end")
+    require(abs((end - start) / step) < 2**63, "the range is too long")
+    return start, end, step
+
+
+def _widest_float(p: Builder) -> torch.dtype:
+    return torch.float64 if p.device.fp64 else torch.float32
+
+
+def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step: float) -> Tensor:
+    require(dtype != torch.bool, "a range cannot be bool")
+    out = p.empty([count], dtype)
+    compute = _widest_float(p) if dtype.is_floating_point else torch.int64
+    kernel = Kernel("ops/factories_progression.cl")
+    p.launch_each(
+        kernel, count, out=out, start=Number(start, compute), stride=Number(step, compute), end=None, base=None
+    )
+    return out
+
+
+def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | None, dtype: torch.dtype) -> Tensor:
+    require(dtype != torch.bool or steps <= 1, "a range cannot be bool")
+    if dtype.is_complex or start.dtype.is_complex or end.dtype.is_complex:
+        raise Declined("complex arithmetic has no kernels")
+    out = p.empty([steps], dtype)
+    first, last = start.value, end.value if steps > 1 else start.value
+    if not dtype.is_floating_point and steps > 1:
+        require(math.isfinite(first) and math.isfinite(last), "a bound is not finite")
+        first, last = int(first), int(last)
+    compute = _widest_float(p)
+    if compute != torch.float64 and not dtype.is_floating_point:
+        raise Declined("no fp64 on this device")  # which truncation to an integer needs
+    p.launch_each(
+        Kernel("ops/factories_progression.cl"),
+        steps,
+        out=out,
+        start=Number(first, compute),
+        stride=Number((last - first) / max(steps - 1, 1), compute),
+        end=Number(last, compute),
+        base=base and Number(base, compute),
+    )
+    return out
+
+
+def _triangle_indices(
+    p: Builder, rows: int, columns: int, offset: int, dtype: torch.dtype | None, is_upper: bool
+) -> Tensor:
+    """The lower triangle reaches to `offset`, and the upper one is all the rest."""
+    require(rows >= 0 and columns >= 0, "a size is negative")
+    offset = max(-rows, min(offset, columns))
+
+    def staircase(height: int) -> int:
+        sloping = max(0, min(height, columns))
+        return sloping * (sloping + 1) // 2 + max(height - columns, 0) * columns
+
+    lower = staircase(rows + offset) - staircase(offset)
+    out = p.empty((2, rows * columns - lower if is_upper else lower), dtype or torch.int64)
+    kernel = Kernel("ops/factories_triangle.cl", is_upper=is_upper)
+    count = rows * columns if out.numel else 0
+    p.launch_each(kernel, count, out=out, listed=out.sizes[1], columns=Divisor(columns), offset=offset)
+    return out

@@ -1,0 +1,1 @@
+"""Random numbers from the Philox generator."""

@@ -1,0 +1,84 @@
+"""Continuous distributions."""
+
+import torch
+
+from torch_ocl.kernels.promotion import result_type
+from torch_ocl.ops.random.sampling import Draw, sample
+from torch_ocl.plan import Builder, Failure, Scalar, Tensor, decomposition, planner, require
+from torch_ocl.plan.layout import broadcast_sizes
+
+
+@planner("uniform_")
+def uniform_(p: Builder, self: Tensor, low: Scalar, high: Scalar) -> Tensor:
+    parts = _real_parts(self)
+    require(parts.dtype.is_floating_point, "it takes floats")
+    largest = torch.finfo(parts.dtype).max
+    require(-largest <= low.value <= high.value <= largest and high.value - low.value <= largest, "the range is wrong")
+    code = "out = low + uniform * (high - low); if (AS_STORED(out, out) >= AS_STORED(out, high)) out = low;"
+    _fill(p, parts, code, "uniform", low=low, high=high)
+    return self
+
+
+@planner("normal_")
+def normal_(p: Builder, self: Tensor, mean: Scalar, std: Scalar) -> Tensor:
+    require(std.value >= 0, "the deviation is negative")
+    deviation = std.value * 0.5**0.5 if self.dtype.is_complex else std
+    _fill(p, _real_parts(self), "out = mean + std * normal;", "normal", mean=mean, std=deviation)
+    return self
+
+
+@planner("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
+def normal(p: Builder, mean: Tensor | Scalar, std: Tensor | Scalar) -> Tensor:
+    require(isinstance(std, Tensor) or std.value >= 0, "the deviation is negative")
+    dtype = result_type(mean if isinstance(mean, Tensor) else std)
+    require(dtype.is_floating_point, "it takes floats")
+    out = p.empty(broadcast_sizes(mean.sizes, std.sizes), dtype)
+    code = "if (!(std >= 0)) RAISE(negative); out = mean + std * normal;"
+    negative = Failure("normal expects all elements of std >= 0.0", is_index_error=False)
+    return sample(p, code, "normal", dtype, {"out": out}, {"mean": mean, "std": std}, negative=negative)
+
+
+@planner("log_normal_")
+def log_normal_(p: Builder, self: Tensor, mean: Scalar, std: Scalar) -> Tensor:
+    require(std.value > 0, "the deviation must be positive")
+    return _fill(p, self, "out = exp(mean + std * normal);", "normal", mean=mean, std=std)
+
+
+@planner("exponential_")
+def exponential_(p: Builder, self: Tensor, rate: Scalar) -> Tensor:
+    require(rate.value > 0, "the rate must be positive")
+    # Never zero, even in fp16: sampling by argmax divides by these.
+    return _fill(p, self, "out = -log1p(-max(uniform, (T)0x1p-24f)) / rate;", "uniform", rate=rate)
+
+
+@planner("cauchy_")
+def cauchy_(p: Builder, self: Tensor, median: Scalar, sigma: Scalar) -> Tensor:
+    require(sigma.value > 0, "the scale must be positive")
+    code = "out = median + sigma * tan(REAL(3.141592653589793) * (uniform - REAL(0.5)));"
+    return _fill(p, self, code, "uniform", median=median, sigma=sigma)
+
+
+@planner("_standard_gamma")
+def standard_gamma(p: Builder, self: Tensor, generator: None) -> Tensor:
+    require(self.dtype.is_floating_point, "it takes floats")
+    code = "out = gamma_sample(&stream, shape); if (out < tiny) out = tiny;"
+    inputs: dict[str, Tensor | float] = {"shape": self, "tiny": torch.finfo(self.dtype).tiny}
+    return sample(p, code, "stream", self.dtype, {"out": p.empty(self.sizes, self.dtype)}, inputs)
+
+
+@decomposition("_sample_dirichlet")
+def dirichlet(concentration: torch.Tensor, generator: torch.Generator | None) -> torch.Tensor:
+    limits = torch.finfo(concentration.dtype)
+    # Gamma(a) is Gamma(a + 1) * U^(1 / a). In logarithms, a small concentration cannot underflow to equal shares.
+    boosted = torch._standard_gamma(concentration + 1, generator).log()
+    logs = boosted - torch.empty_like(concentration).exponential_(generator=generator) / concentration
+    return logs.softmax(-1).clamp(limits.tiny, 1 - limits.eps / 2)
+
+
+def _fill(p: Builder, out: Tensor, code: str, draw: Draw, **numbers: Scalar | float) -> Tensor:
+    require(out.dtype.is_floating_point, "it takes floats")
+    return sample(p, code, draw, out.dtype, {"out": out}, numbers)
+
+
+def _real_parts(tensor: Tensor) -> Tensor:
+    return tensor.reinterpret(tensor.dtype.to_real())

@@ -1,0 +1,84 @@
+"""Discrete distributions."""
+
+import math
+
+import torch
+
+from torch_ocl.ops.random.sampling import sample
+from torch_ocl.plan import Builder, Failure, Number, Scalar, Tensor, planner, require
+
+_TRIAL = "if (!(chance >= 0 && chance <= 1)) RAISE(improbable); out = uniform < chance;"
+_IMPROBABLE = Failure("Expected p_in >= 0 && p_in <= 1 to be true, but got false.", is_index_error=False)
+
+
+@planner("bernoulli_.float", "bernoulli_.Tensor")
+def bernoulli_(p: Builder, self: Tensor, chance: Tensor | Scalar) -> Tensor:
+    if isinstance(chance, Scalar):
+        require(0 <= chance.value <= 1, "a probability is out of range")
+        return sample(p, "out = uniform < chance;", "uniform", torch.float32, {"out": self}, {"chance": chance})
+    require(chance.dtype.is_floating_point, "probabilities are floats")
+    return sample(p, _TRIAL, "uniform", chance.dtype, {"out": self}, {"chance": chance}, improbable=_IMPROBABLE)
+
+
+@planner("bernoulli", casts_output=True)
+def bernoulli(p: Builder, self: Tensor) -> Tensor:
+    dtype = p.destinations[0].dtype if p.destinations else self.dtype
+    return bernoulli_(p, p.empty(self.sizes, dtype), self)
+
+
+@planner("random_.from")
+def random_between(p: Builder, self: Tensor, low: int, high: int | None) -> Tensor:
+    lowest, highest, digits = _integer_limits(self.dtype)
+    last = min(highest, 1 << digits) if high is None else high - 1
+    require(lowest <= low <= last <= highest, "the range is wrong")
+    # Both ends move inwards to values that the dtype holds, or rounding could leave the range.
+    low, last = -_round_down(-low, digits), _round_down(last, digits)
+    require(low <= last, "the range is empty in this dtype")
+    code = "out = (long)(low + (choices ? mul_hi(word, (ulong)choices) : word));"
+    bounds = {"low": Number(low, torch.int64), "choices": Number(last - low + 1, torch.int64)}  # 2^64 wraps to 0
+    return sample(p, code, "word", torch.int64, {"out": self}, {}, **bounds)
+
+
+@planner("random_", "random_.to")
+def random_from_zero(p: Builder, self: Tensor, high: int | None = None) -> Tensor:
+    return random_between(p, self, 0, high)
+
+
+@planner("geometric_")
+def geometric_(p: Builder, self: Tensor, chance: Scalar) -> Tensor:
+    require(0 < chance.value < 1 and self.dtype != torch.bool, "the probability or the dtype is wrong")
+    code = "out = floor(log1p(-uniform) / log_failure) + 1;"
+    return sample(p, code, "uniform", torch.float32, {"out": self}, {"log_failure": math.log1p(-chance.value)})
+
+
+@planner("poisson")
+def poisson(p: Builder, self: Tensor, generator: None) -> Tensor:
+    require(self.dtype.is_floating_point, "it takes floats")
+    code = "if (!(rate >= 0)) RAISE(negative); out = poisson_sample(&stream, rate);"
+    negative = Failure("invalid Poisson rate, expected rate to be non-negative", is_index_error=False)
+    outputs = {"out": p.empty(self.sizes, self.dtype)}
+    return sample(p, code, "stream", self.dtype, outputs, {"rate": self}, negative=negative)
+
+
+@planner("binomial")
+def binomial(p: Builder, trials: Tensor, chance: Tensor, generator: None) -> Tensor:
+    require(trials.dtype.is_floating_point and trials.dtype == chance.dtype, "it takes floats of one dtype")
+    code = "out = binomial_sample(&stream, trials, chance);"
+    outputs = {"out": p.empty(trials.sizes, trials.dtype)}
+    return sample(p, code, "stream", trials.dtype, outputs, {"trials": trials, "chance": chance})
+
+
+def _integer_limits(dtype: torch.dtype) -> tuple[int, int, int]:
+    """The lowest and highest integers that can be drawn, and the binary digits that they keep."""
+    require(not dtype.is_complex, "it takes real dtypes")
+    if dtype == torch.bool:
+        return 0, 1, 64
+    if dtype.is_floating_point:
+        limits = torch.finfo(dtype)
+        return max(int(limits.min), -(2**63)), min(int(limits.max), 2**63 - 1), 1 - int(math.log2(limits.eps))
+    return torch.iinfo(dtype).min, min(torch.iinfo(dtype).max, 2**63 - 1), 64
+
+
+def _round_down(value: int, digits: int) -> int:
+    dropped = max(value.bit_length() - digits, 0)
+    return value >> dropped << dropped

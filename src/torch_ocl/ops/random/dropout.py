@@ -1,0 +1,42 @@
+"""Layers that draw random numbers."""
+
+import torch
+
+from torch_ocl.kernels.copy import fill
+from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.promotion import empty_preserving
+from torch_ocl.ops.pointwise.formula import Takes, pointwise
+from torch_ocl.ops.random.sampling import sample
+from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+
+pointwise("native_dropout_backward _masked_scale", "grad, *mask, *scale", "grad * mask * scale", Takes.FLOATS)
+
+
+@planner("native_dropout")
+def native_dropout(p: Builder, self: Tensor, chance: Scalar, train: bool | None) -> tuple[Tensor, Tensor]:
+    mask = empty_preserving(p, self, torch.bool)
+    if train is False:
+        return self, fill(p, mask, 1)
+    require(self.dtype.is_floating_point and 0 <= chance.value <= 1, "the dtype or the probability is wrong")
+    inputs: dict[str, Tensor | Scalar | float] = {
+        "a": self,
+        "chance": chance,
+        "scale": 1 / (1 - chance.value) if chance.value < 1 else 0.0,
+    }
+    code = "mask = uniform >= chance; out = a * (mask ? scale : 0);"
+    return sample(p, code, "uniform", self.dtype, {"out": empty_preserving(p, self), "mask": mask}, inputs), mask
+
+
+@planner("rrelu_with_noise")
+def rrelu(
+    p: Builder, self: Tensor, noise: Tensor, low: Scalar, high: Scalar, training: bool, generator: None
+) -> Tensor:
+    require(self.dtype.is_floating_point and noise.sizes == self.sizes, "the dtype or the noise's shape is wrong")
+    require(low.value <= high.value, "the range is wrong")
+    out = p.empty(self.sizes, self.dtype)
+    inputs: dict[str, Tensor | Scalar] = {"a": self, "low": low, "high": high}
+    if not training:
+        map_elements(p, "out = a > 0 ? a : a * (low + high) / 2;", self.dtype, {"out": out}, inputs, vectors=True)
+        return out
+    code = "noise = a <= 0 ? low + uniform * (high - low) : 1; out = a * noise;"
+    return sample(p, code, "uniform", self.dtype, {"out": out, "noise": noise}, inputs)

@@ -1,0 +1,84 @@
+{# A work-item takes `width` elements. Each four share a Philox subsequence, and a stream has one to itself. #}
+{% include "kernels/philox.cl" %}
+{% set is_double = compute | c_type == "double" %}
+typedef {{ compute | c_type }} T;
+#define REAL(literal) literal{{ "" if is_double else "##f" }}
+#define AS_STORED(name, value) DECODE(1, name##_data)(ENCODE(1, name##_data)(value))
+{% if draw == "stream" %}
+{% include "ops/random/rejection.cl" %}
+{% else %}
+{% set drawn_t = "ulong" if draw == "word" else compute | c_type %}
+
+INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) {
+  const uint4 words = philox_words(philox, subsequence, 0);
+  {% if draw == "word" or is_double %}
+  const ulong4 wide = convert_ulong4(words) << 32 | convert_ulong4(philox_words(philox, subsequence, 1));
+  {% endif %}
+  {% if draw == "word" %}
+  return wide;
+  {% else %}
+  const {{ drawn_t }}4 uniform = {{ "convert_double4(wide >> 11) * 0x1p-53" if is_double else "convert_float4(words >> 8) * 0x1p-24f" }};
+  {% if draw == "uniform" %}
+  return uniform;
+  {% else %}
+  // Box and Muller's pairs, with each cosine as a shifted sine.
+  const {{ drawn_t }}4 turn = 2 * uniform.yyww + ({{ drawn_t }}4)(0, REAL(0.5), 0, REAL(0.5));
+  return sqrt(-2 * log(1 - uniform.xxzz)) * sin((turn - 1) * REAL(3.14159265358979323846));
+  {% endif %}
+  {% endif %}
+}
+{% endif %}
+
+{# Sets the outputs of one element, with `read` formatting each input's value. #}
+{% macro element(read) %}
+    {% if draw == "stream" %}
+    stream_t stream = {philox, first, 0};
+    {% else %}
+    const {{ drawn_t }} {{ draw }} = drawn[lane];
+    {% endif %}
+    {% for name in inputs %}
+    const T {{ name }} = {{ read.format(name) }};
+    {% endfor %}
+    {% for name in outputs %}
+    {{ name }}_data_t {{ name }};
+    {% endfor %}
+    {{ code }}
+{% endmacro %}
+
+{% call kernel_for_each("item") %}
+  const index_t first = item * {{ width }};
+  {% if draw != "stream" %}
+  {{ drawn_t }} drawn[{{ width }}];
+  {% for block in range(width // 4) %}
+  const {{ drawn_t }}4 block_{{ block }} = draw_four(philox, item * {{ width // 4 }} + {{ block }});
+  {% for lane in range(4) %}
+  drawn[{{ 4 * block + lane }}] = block_{{ block }}.s{{ lane }};
+  {% endfor %}
+  {% endfor %}
+  if (first + {{ width }} <= elements) {
+    {% for name in inputs %}
+    const VECTOR({{ name }}_data_t, {{ width }}) {{ name }}_vector = LOADN({{ width }}, {{ name }}_data, first);
+    {% endfor %}
+    {% for name in outputs %}
+    VECTOR({{ name }}_data_t, {{ width }}) {{ name }}_vector;
+    {% endfor %}
+    UNROLL for (int lane = 0; lane < {{ width }}; lane++) {
+      {{ element("LANE({0}_data_t, {0}_vector, lane)") }}
+      {% for name in outputs %}
+      LANE({{ name }}_data_t, {{ name }}_vector, lane) = {{ name }};
+      {% endfor %}
+    }
+    {% for name in outputs %}
+    STOREN({{ width }}, {{ name }}_data, first, {{ name }}_vector);
+    {% endfor %}
+    return;
+  }
+  {% endif %}
+  UNROLL for (int lane = 0; lane < {{ width }}; lane++) {
+    if (first + lane >= elements) return;
+    {{ element("LOAD({0}_data, first + lane)") }}
+    {% for name in outputs %}
+    STORE({{ name }}_data, first + lane, {{ name }});
+    {% endfor %}
+  }
+{% endcall %}

@@ -1,0 +1,77 @@
+"""The skeleton of random ops: C statements applied to each element, with random numbers at hand."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+
+from torch_ocl.kernels.copy import copy
+from torch_ocl.plan import Builder, Kernel, Number, Philox, Scalar, Tensor
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import ceil_div
+from torch_ocl.plan.specs import MAX_ALIGNMENT
+
+Draw = Literal["uniform", "normal", "word", "stream"]
+
+STREAM_LENGTH = 128  # Philox blocks that a rejection sampler may use for one element
+
+
+def sample(
+    p: Builder,
+    code: str,
+    draw: Draw,
+    compute: torch.dtype,
+    outputs: Mapping[str, Tensor],
+    inputs: Mapping[str, Tensor | Scalar | float],
+    **arguments: Any,
+) -> Tensor:
+    """Runs `code` with each operand as a variable of type T, and returns the first output.
+
+    The variable named by `draw` is `uniform` in [0, 1), `normal`, a 64-bit `word`, or the `stream` that the samplers
+    of rejection.cl take. The numbers depend on the generator and on the element's place in memory, not on the device.
+    """
+    first = next(iter(outputs.values()))
+    compute = compute_dtype(compute)
+    p.check_dtype(compute)
+    layout = first if _is_flat(first, first) else p.empty(first.sizes, first.dtype, first.order)
+
+    def scratch(dtype: torch.dtype) -> Tensor:
+        return p.empty_strided(layout.sizes, layout.strides, dtype)
+
+    written = {name: each if _is_flat(each, layout) else scratch(each.dtype) for name, each in outputs.items()}
+    read, numbers = {}, {}
+    for name, value in inputs.items():
+        if isinstance(value, Tensor):
+            read[name] = value if _is_flat(value, layout) else copy(p, scratch(value.dtype), value)
+        else:
+            numbers[name] = Number(value, compute)
+    tensors = written | read
+    widest = max(tensor.dtype.itemsize for tensor in tensors.values())
+    width = 1 if draw == "stream" else 8 if widest <= 2 else 4
+    kernel = Kernel(
+        "ops/random/sampling.cl",
+        code=code,
+        draw=draw,
+        compute=compute,
+        outputs=tuple(written),
+        inputs=tuple(read),
+        width=width,
+    )
+    p.launch_each(
+        kernel,
+        ceil_div(first.numel, width),
+        elements=first.numel,
+        philox=Philox(STREAM_LENGTH if draw == "stream" else 4),
+        **{f"{name}_data": tensor for name, tensor in tensors.items()},
+        **numbers,
+        **arguments,
+    )
+    for name, output in outputs.items():
+        if written[name] is not output:
+            copy(p, output, written[name])
+    return first
+
+
+def _is_flat(tensor: Tensor, layout: Tensor) -> bool:
+    is_alike = tensor.sizes == layout.sizes and tensor.has_strides(layout.strides)
+    return is_alike and tensor.is_dense and tensor.alignment == MAX_ALIGNMENT

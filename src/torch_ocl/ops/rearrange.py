@@ -1,0 +1,145 @@
+"""Ops that only move elements: cat, stack, flip, roll, triangles, and complex numbers from their parts."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import torch
+
+from torch_ocl.kernels.batch import batched
+from torch_ocl.kernels.copy import copy, reshape
+from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.promotion import empty_following, empty_preserving
+from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
+from torch_ocl.plan.dtypes import BITS
+from torch_ocl.plan.layout import Shape, wrap_dim
+
+
+@planner("cat", casts_output=True)
+def cat(p: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
+    require(tensors and all(tensor.ndim for tensor in tensors), "cat needs tensors with dimensions")
+    require(not p.aliases, "the output overlaps an input")
+    dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
+    parts = [tensor for tensor in tensors if tensor.sizes != (0,)]  # PyTorch lets that shape join any other
+    if not parts:
+        return p.empty([0], dtype)
+    sizes = list(parts[0].sizes)
+    dim = wrap_dim(dim, len(sizes))
+    for part in parts:
+        require(part.ndim == len(sizes), "the numbers of dimensions differ")
+        sizes[dim] = part.sizes[dim]
+        require(part.sizes == tuple(sizes), "the sizes differ")
+    *starts, sizes[dim] = itertools.accumulate((part.sizes[dim] for part in parts), initial=0)
+    out = p.empty(sizes, dtype, _common_order(tensors))
+    with batched(p):
+        for start, part in zip(starts, parts, strict=True):
+            copy(p, out.narrow(dim, start, part.sizes[dim]), part)
+    return out
+
+
+@planner("stack", "_stack", casts_output=True)
+def stack(p: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
+    require(len({tensor.sizes for tensor in tensors}) == 1, "stack needs tensors of one shape")
+    dim = wrap_dim(dim, tensors[0].ndim + 1)
+    return cat(p, [tensor.unsqueeze(dim) for tensor in tensors], dim)
+
+
+@planner("flip")
+def flip(p: Builder, self: Tensor, dims: Sequence[int]) -> Tensor:
+    flipped = {wrap_dim(dim, self.ndim) for dim in dims}
+    require(len(flipped) == len(dims), "a dimension is repeated")
+    out = empty_preserving(p, self)
+    for dim in flipped if self.ndim and self.numel else ():
+        self = self.narrow(dim, self.sizes[dim] - 1, self.sizes[dim], step=-1)
+    return copy(p, out, self)
+
+
+@planner("roll")
+def roll(p: Builder, self: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Tensor:
+    require(len(shifts) == max(len(dims), 1), "each dimension needs one shift")
+    if not dims:
+        return roll(p, reshape(p, self, [self.numel]), shifts, [0]).view(self.sizes)
+    if self.numel == 0:
+        return p.empty_like(self)
+    require(self.ndim > 0, "a dimension is out of range")
+    totals = [0] * self.ndim
+    for dim, shift in zip(dims, shifts, strict=True):
+        totals[wrap_dim(dim, self.ndim)] += shift
+    out = p.empty(self.sizes, self.dtype, self.suggested_order)
+    blocks = [(out, self)]
+    for dim, (size, total) in enumerate(zip(self.sizes, totals, strict=True)):
+        if shift := total % size:
+            runs = ((shift, 0, size - shift), (0, size - shift, shift))
+            blocks = [
+                (target.narrow(dim, to, length), source.narrow(dim, start, length))
+                for target, source in blocks
+                for to, start, length in runs
+            ]
+    with batched(p):
+        for target, source in blocks:
+            copy(p, target, source)
+    return out
+
+
+@planner("tril")
+def tril(p: Builder, self: Tensor, diagonal: int) -> Tensor:
+    return _band(p, self, -self.numel, diagonal)
+
+
+@planner("triu")
+def triu(p: Builder, self: Tensor, diagonal: int) -> Tensor:
+    return _band(p, self, diagonal, self.numel)
+
+
+@planner("complex")
+def complex_from_parts(p: Builder, real: Tensor, imaginary: Tensor) -> Tensor:
+    out, pairs = _complex_output(p, real, imaginary)
+    with batched(p):
+        copy(p, pairs.select(-1, 0), real)
+        copy(p, pairs.select(-1, 1), imaginary)
+    return out
+
+
+@planner("polar")
+def polar(p: Builder, radius: Tensor, angle: Tensor) -> Tensor:
+    require(radius.dtype != torch.float16, "polar does not take fp16")
+    out, pairs = _complex_output(p, radius, angle)
+    parts = {"x": pairs.select(-1, 0), "y": pairs.select(-1, 1)}
+    code = "x = radius * cos(angle); y = radius * sin(angle);"
+    map_elements(p, code, radius.dtype, parts, {"radius": radius, "angle": angle}, vectors=True)
+    return out
+
+
+def _complex_output(p: Builder, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    require(first.dtype == second.dtype in (torch.float16, torch.float32, torch.float64), "the parts' dtypes are wrong")
+    out = empty_following(p, first.dtype.to_complex(), first, second)
+    return out, out.reinterpret(first.dtype)
+
+
+def _band(p: Builder, self: Tensor, lowest: int, highest: int) -> Tensor:
+    """Keeps the diagonals from `lowest` to `highest` of each matrix."""
+    require(self.ndim >= 2, "a triangle needs two dimensions")
+    out = p.empty(self.sizes, self.dtype)
+    if self.numel == 0:
+        return out
+    rows, columns = self.sizes[-2:]
+    matrices = reshape(p, self, (self.numel // (rows * columns), rows, columns))
+    bits = BITS[min(8, self.dtype.itemsize)]
+    p.launch_each(
+        Kernel("ops/rearrange_band.cl", parts=self.dtype.itemsize // bits.itemsize),
+        self.numel,
+        out=out.reinterpret(bits),
+        x=matrices.reinterpret(bits),
+        strides=matrices.strides,
+        rows=Divisor(rows),
+        columns=Divisor(columns),
+        lowest=max(-rows, min(lowest, columns)),
+        highest=max(-rows, min(highest, columns)),
+    )
+    return out
+
+
+def _common_order(tensors: Sequence[Tensor]) -> Shape | None:
+    """Channels-last if every tensor's strides suggest it, and otherwise contiguous."""
+    orders = {tensor.suggested_order for tensor in tensors}
+    return orders.pop() if len(orders) == 1 else None
