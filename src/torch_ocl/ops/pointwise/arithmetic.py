@@ -9,12 +9,14 @@ from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise
 from torch_ocl.plan import Builder, Scalar, Tensor, require
 
 
-def _check_alpha(dtype: torch.dtype, a: Any, b: Any, alpha: Scalar) -> None:
+def _check_alpha(dtype: torch.dtype, a: Any, b: Any, alpha: Scalar | int) -> None:
+    if isinstance(alpha, int):
+        return
     require(alpha.dtype != torch.bool or dtype == torch.bool, "a bool alpha needs a bool result")
     require(dtype.is_floating_point or not alpha.dtype.is_floating_point, "integers need an integer alpha")
 
 
-def _check_subtraction(dtype: torch.dtype, a: Tensor | Scalar, b: Tensor | Scalar, alpha: Scalar) -> None:
+def _check_subtraction(dtype: torch.dtype, a: Tensor | Scalar, b: Tensor | Scalar, alpha: Scalar | int) -> None:
     require(torch.bool not in (a.dtype, b.dtype), "bool cannot be subtracted")
     _check_alpha(dtype, a, b, alpha)
 
