@@ -47,8 +47,17 @@ INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
 {% endif %}
 #define DECODE(n, tensor) JOIN(tensor##_decode, n)
 #define ENCODE(n, tensor) JOIN(tensor##_encode, n)
-#define LOADN(n, tensor, i) DECODE(n, tensor)(READ(n, tensor##_stored, tensor + (i)))
-#define STOREN(n, tensor, i, value) WRITE(n, tensor##_stored, tensor + (i), ENCODE(n, tensor)(value))
+// PACKED(n, tensor) is the type in which n elements travel, and wait in registers until UNPACK gives their values.
+#define WORDS_1(type) type
+{% for n in (2, 4, 8, 16) %}
+#define WORDS_{{ n }}(type) uint{{ n // 2 if n > 2 }}
+{% endfor %}
+#define PACKED_AS(family, type, n) JOIN(family, n)(type)
+#define PACKED(n, tensor) PACKED_AS(tensor##_packing, tensor##_stored, n)
+#define UNPACK(n, tensor) JOIN(tensor##_unpack, n)
+#define LOAD_PACKED(n, tensor, i) READ(1, PACKED(n, tensor), tensor + (i))
+#define LOADN(n, tensor, i) UNPACK(n, tensor)(LOAD_PACKED(n, tensor, i))
+#define STOREN(n, tensor, i, value) WRITE(1, PACKED(n, tensor), tensor + (i), JOIN(tensor##_pack, n)(value))
 #define LOAD(tensor, i) DECODE(1, tensor)(tensor[i])
 #define STORE(tensor, i, value) (tensor[i] = ENCODE(1, tensor)(value))
 
@@ -60,4 +69,8 @@ INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
 #define {{ tensor }}_t {{ tensor.dtype.value }}
 #define {{ tensor }}_decode decode_{{ tensor.dtype.name if tensor.dtype.name in coded else "plain" }}_
 #define {{ tensor }}_encode encode_{{ tensor.dtype.name if tensor.dtype.name in coded else "plain" }}_
+{% set in_words = device.is_gpu and tensor.dtype.name in ("float16", "bfloat16") %}
+#define {{ tensor }}_packing {{ "WORDS_" if in_words else "WIDEN_" }}
+#define {{ tensor }}_unpack {{ "unpack_%s_" % tensor.dtype.name if in_words else tensor ~ "_decode" }}
+#define {{ tensor }}_pack {{ "pack_%s_" % tensor.dtype.name if in_words else tensor ~ "_encode" }}
 {% endfor %}
