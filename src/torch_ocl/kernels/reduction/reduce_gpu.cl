@@ -6,7 +6,6 @@
 {% set owned = width if is_columns else 1 %}
 {% set k = "k" if is_columns else "0" %}
 {% set shuffles = device.ptx and not is_columns and group_size >= 32 %}
-{% set batched = parts.sweep_inputs | rejectattr("is_cached") | list %}
 typedef {{ compute | c_type }} T;
 {% if reducer %}
 {{ parts.declare_state() }}
@@ -44,14 +43,14 @@ INLINE state_t merged_in_warp(state_t a, const int item, const int count) {
 
 {% macro lanes_of(access) %}{{ 1 if access.is_broadcast else width }}{% endmacro %}
 
-{% macro read(access) -%}
-{% set name = access.name %}
-{% if access.itemsize * width > 16 and not access.is_broadcast %}
-(VECTOR({{ name }}_data_stored, {{ width }}))(
-  READ({{ width // 2 }}, {{ name }}_data_stored, {{ name }}_data + {{ name }}_at),
-  READ({{ width // 2 }}, {{ name }}_data_stored, {{ name }}_data + {{ name }}_at + {{ width // 2 }}))
+{% macro values(access) -%}
+{% set data, at, count = access.name ~ "_data", access.name ~ "_at", lanes_of(access) | int %}
+{% if not access.is_cached %}
+UNPACK({{ count }}, {{ data }})({{ access.name }}_bits[u])
+{%- elif access.itemsize * count > 16 %}
+({{ "VECTOR(%s_t, %d)" % (data, count) }})(LOADN({{ count // 2 }}, {{ data }}, {{ at }}), LOADN({{ count // 2 }}, {{ data }}, {{ at }} + {{ count // 2 }}))
 {%- else %}
-READ({{ lanes_of(access) }}, {{ name }}_data_stored, {{ name }}_data + {{ name }}_at)
+LOADN({{ count }}, {{ data }}, {{ at }})
 {%- endif %}
 {%- endmacro %}
 
@@ -66,10 +65,15 @@ READ({{ lanes_of(access) }}, {{ name }}_data_stored, {{ name }}_data + {{ name }
 {% endmacro %}
 
 {% macro load_batch(tensors) %}
+  {% set tensors = tensors | rejectattr("is_cached") | list %}
+  // Clearing first tells the compiler that the batch before is dead.
+  {% for access in tensors %}
+  UNROLL for (int u = 0; u < {{ batch }}; u++) {{ access.name }}_bits[u] = 0;
+  {% endfor %}
   {% call for_each_step() %}
   {{ parts.locate_element("first", tensors) }}
   {% for access in tensors %}
-  {{ access.name }}_bits[u] = {{ read(access) }};
+  {{ access.name }}_bits[u] = LOAD_PACKED({{ lanes_of(access) }}, {{ access.name }}_data, {{ access.name }}_at);
   {% endfor %}
   {% endcall %}
 {% endmacro %}
@@ -77,8 +81,7 @@ READ({{ lanes_of(access) }}, {{ name }}_data_stored, {{ name }}_data + {{ name }
 {# Runs the caller's statements on each element of the step's vectors. #}
 {% macro for_each_element(tensors) %}
   {% for access in tensors %}
-  const VECTOR({{ access.name }}_data_t, {{ lanes_of(access) }}) {{ access.name }}_vector =
-    DECODE({{ lanes_of(access) }}, {{ access.name }}_data)({{ read(access) if access.is_cached else access.name ~ "_bits[u]" }});
+  const VECTOR({{ access.name }}_data_t, {{ lanes_of(access) }}) {{ access.name }}_vector = {{ values(access) }};
   {% endfor %}
   UNROLL for (int k = 0; k < {{ width }}; k++) {
     {% for access in tensors %}
@@ -136,8 +139,8 @@ READ({{ lanes_of(access) }}, {{ name }}_data_stored, {{ name }}_data + {{ name }
   const int stride = {{ batch }} << lane_bits;
   index_t base = begin + lane;
 
-  {% for access in parts.inputs + batched %}
-  VECTOR({{ access.name }}_data_stored, {{ lanes_of(access) }}) {{ access.name }}_bits[{{ batch }}];
+  {% for access in parts.inputs + parts.sweep_inputs if not access.is_cached %}
+  PACKED({{ lanes_of(access) }}, {{ access.name }}_data) {{ access.name }}_bits[{{ batch }}];
   {% endfor %}
   {{ parts.declare_values(owned) }}
   UNROLL for (int k = 0; k < {{ owned }}; k++) {
@@ -150,6 +153,7 @@ READ({{ lanes_of(access) }}, {{ name }}_data_stored, {{ name }}_data + {{ name }
   for (;; base += stride) {
     {{ load_batch(parts.inputs) }}
     {% call for_each_step() %}
+    {{ parts.locate_element("first", parts.inputs | selectattr("is_cached")) }}
     {% call for_each_element(parts.inputs) %}
     const index_t position = first{{ "" if is_columns else " + k" }};
     {{ take() }}
@@ -198,7 +202,7 @@ READ({{ lanes_of(access) }}, {{ name }}_data_stored, {{ name }}_data + {{ name }
 
 {% if sweep_code %}
   for (;;) {
-    {{ load_batch(batched) if batched }}
+    {{ load_batch(parts.sweep_inputs) }}
     {% call for_each_step() %}
     {{ parts.locate_element("first", parts.streams) }}
     {% for access in parts.outputs %}

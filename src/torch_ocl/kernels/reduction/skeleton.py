@@ -192,7 +192,7 @@ def _space(p: Builder, stage: _Stage) -> Space:
 def _vectors(p: Builder, stage: _Stage, space: Space) -> Vectors:
     streams = stage.streams
     if stage.reads_partials:
-        return Vectors()
+        return Vectors(batch=4)
     if not p.device.is_gpu:
         dtypes = {stage.compute, *(compute_dtype(tensor.dtype) for tensor in streams.values())}
         allowed = dtypes == {torch.float32} and (not stage.reducer or stage.reducer.vectors)
@@ -205,11 +205,15 @@ def _vectors(p: Builder, stage: _Stage, space: Space) -> Vectors:
         fields = stage.reducer.fields
         state_bytes = len(fields) * max((each.dtype or stage.compute).itemsize for each in fields)
         widest = min(widest, min(p.device.local_memory, 32 << 10) // (state_bytes * p.device.group_size))
-    return gpu_vectors(space, streams, widest)
+    vectors = gpu_vectors(space, streams, widest)
+    loaded = [name for name in streams if stage.role(name) != "output" and not _is_cached(stage, space, name)]
+    step_bytes = vectors.width * sum(streams[name].dtype.itemsize for name in loaded if space.inner.strides[name][-1])
+    return replace(vectors, batch=2 if step_bytes > 16 else 4 if step_bytes > 4 else 8)
 
 
 def _is_cached(stage: _Stage, space: Space, name: str) -> bool:
-    return stage.role(name) == "sweep_input" and not any(space.kept.strides[name])
+    is_secondary = stage.role(name) in ("input", "sweep_input") and name != next(iter(stage.streams))
+    return is_secondary and not (stage.reads_partials or space.is_columns or any(space.kept.strides[name]))
 
 
 def _launch(p: Builder, stage: _Stage, vectors: Vectors, schedule: Schedule) -> None:

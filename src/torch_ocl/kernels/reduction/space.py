@@ -52,11 +52,7 @@ class Space:
 class Vectors:
     width: int = 1
     is_ragged: bool = False  # rows start or end between vectors, so their ends go element by element
-
-    @property
-    def batch(self) -> int:
-        """Loads that a GPU's work-item has in flight."""
-        return 4 if self.width > 1 else 8
+    batch: int = 1  # vectors of each input that a GPU's work-item loads at once
 
 
 @dataclass(frozen=True)
