@@ -10,6 +10,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from importlib.metadata import PackageNotFoundError, version
 from typing import NoReturn
 
 PROGRAM = "torch-ocl"
@@ -43,15 +44,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
 
 
-def _parser() -> argparse.ArgumentParser:
-    from importlib.metadata import PackageNotFoundError, version
-
+def release() -> str:
     try:
-        release = version(PROGRAM)
+        return version(PROGRAM)
     except PackageNotFoundError:
-        release = "(not installed)"
+        return "(not installed)"
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=PROGRAM, description="PyTorch on anything with an OpenCL driver.")
-    parser.add_argument("--version", action="version", version=f"{PROGRAM} {release}")
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {release()}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
     for found in pkgutil.iter_modules(__path__, f"{__name__}."):
         if add_parser := getattr(importlib.import_module(found.name), "add_parser", None):

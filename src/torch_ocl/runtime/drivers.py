@@ -22,7 +22,7 @@ _GENERAL_DRIVERS = (POCL, "rusticl", "clvk", "OpenCLOn12")
 
 
 def find_devices() -> list[cl.Device]:
-    return choose([device for _, offered in survey() for device in offered])
+    return _visible(candidates([device for _, offered in survey() for device in offered]))
 
 
 def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
@@ -36,9 +36,9 @@ def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
     return [(platform, _or_none(platform.get_devices) or []) for platform in platforms]
 
 
-def choose(offered: list[cl.Device]) -> list[cl.Device]:
+def candidates(offered: list[cl.Device]) -> list[cl.Device]:
     usable = sorted((device for device in offered if not why_unusable(device)), key=_driver_rank)
-    return _visible(sorted(distinct(usable), key=_rank))
+    return sorted(distinct(usable), key=_rank)
 
 
 def why_unusable(device: cl.Device) -> str | None:
@@ -70,7 +70,7 @@ def describe(device: cl.Device) -> Capabilities:
         name=device.name.strip(),
         vendor=device.vendor.strip(),
         driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
-        kind="cpu" if _is_cpu(device) else "gpu",
+        kind="cpu" if is_cpu(device) else "gpu",
         compute_units=device.max_compute_units,
         clock_mhz=device.max_clock_frequency,
         vector_width=device.native_vector_width_float,
@@ -97,12 +97,12 @@ def _or_none(query: Any) -> Any:
         return None
 
 
-def _is_cpu(device: cl.Device) -> bool:
+def is_cpu(device: cl.Device) -> bool:
     return bool(device.type & 2)
 
 
 def _rank(device: cl.Device) -> tuple[bool, bool]:
-    return _is_cpu(device), bool(_or_none(lambda: device.host_unified_memory))
+    return is_cpu(device), bool(_or_none(lambda: device.host_unified_memory))
 
 
 def _driver_rank(device: cl.Device) -> int:
@@ -111,7 +111,7 @@ def _driver_rank(device: cl.Device) -> int:
 
 
 def _hardware(device: cl.Device) -> object:
-    if _is_cpu(device):
+    if is_cpu(device):
         return "the host"
     if "cl_khr_pci_bus_info" in device.extensions and (bus := _or_none(lambda: device.pci_bus_info_khr)):
         return bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function

@@ -1,0 +1,47 @@
+"""Says which driver a machine lacks. docs/install.md has the same advice at more length."""
+
+import os
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+RENDER_NODES = Path("/dev/dri")
+
+AMD, INTEL, NVIDIA = 0x1002, 0x8086, 0x10DE
+_MAKERS = {AMD: "AMD", INTEL: "Intel", NVIDIA: "NVIDIA"}
+_ON_LINUX = {
+    AMD: "install Mesa's OpenCL (`apt install mesa-opencl-icd`) and set RUSTICL_ENABLE=radeonsi, "
+    "or ROCm's OpenCL runtime if ROCm supports the card",
+    INTEL: "install Intel's compute runtime (`apt install intel-opencl-icd`)",
+    NVIDIA: "install NVIDIA's own driver, which includes OpenCL; start a container with `--gpus all`",
+}
+
+
+def advice(drivers: Collection[str], gpu_makers: Collection[int], has_device: bool) -> list[str]:
+    """Takes the names of the installed drivers, and the PCI vendor ids of the GPUs that they offer."""
+    if sys.platform != "linux":
+        if gpu_makers:
+            return []
+        if sys.platform == "darwin":
+            return ["macOS includes OpenCL, but offers no GPU to this process. A virtual machine has none."]
+        return ["Install the current graphics driver from AMD, Intel or NVIDIA. It includes OpenCL."]
+
+    unserved = sorted(_installed_gpu_makers() - set(gpu_makers))
+    lines = [f"An {_MAKERS[maker]} GPU is present, but no driver offers it: {_ON_LINUX[maker]}." for maker in unserved]
+    if not gpu_makers and not unserved:
+        lines.append("No GPU was found. If there is one, it needs an OpenCL driver:")
+        lines += [f"  {_MAKERS[maker]}: {cure}." for maker, cure in _ON_LINUX.items()]
+        lines.append("  Mali: install the board's libmali, or Mesa's OpenCL with RUSTICL_ENABLE=panfrost.")
+    if lines and "rusticl" in drivers and not os.environ.get("RUSTICL_ENABLE"):
+        lines.append("Mesa's rusticl is installed, but hides GPUs until RUSTICL_ENABLE names their driver.")
+    if lines and (closed := [n for n in RENDER_NODES.glob("renderD*") if not os.access(n, os.R_OK | os.W_OK)]):
+        lines.append(f"You may not open {closed[0]}: run `sudo usermod -aG render,video $USER`, then log in again.")
+    if not has_device:
+        lines.append("To run on the CPU meanwhile, install PoCL (`apt install pocl-opencl-icd`).")
+    return lines
+
+
+def _installed_gpu_makers() -> set[int]:
+    displays = (each.parent for each in PCI_DEVICES.glob("*/class") if each.read_text().startswith("0x03"))
+    return {int((display / "vendor").read_text(), 16) for display in displays} & _MAKERS.keys()
