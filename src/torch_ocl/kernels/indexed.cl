@@ -1,0 +1,57 @@
+{# Moves elements between `plain` and the places in `table` that `index` selects.
+   A GPU's work-item takes one element or vector. A CPU's takes a chunk, in order. #}
+{% from "kernels/strided.cl" import locate %}
+{% from "kernels/atomic.cl" import atomic_combine, atomic_sum with context %}
+{% set names = ("table", "index", "plain") %}
+
+{% macro move() %}
+  const long chosen = index[index_at];
+  const bool is_valid = chosen >= lowest && chosen < bound;
+  const index_t place = is_valid ? table_at + (index_t)(chosen < 0 ? chosen + bound : chosen) * step : -1;
+  {% if failure %}
+  if (!is_valid) RAISE(failure);
+  {% endif %}
+  {% if action == "gather" %}
+  VECTOR(plain_t, {{ width }}) value = 0;
+  if (is_valid) value = LOADN({{ width }}, table, place);
+  STOREN({{ width }}, plain, plain_at, value);
+  {% elif action == "assign" %}
+  if (is_valid) STOREN({{ width }}, table, place, LOADN({{ width }}, plain, plain_at));
+  {% elif action == "locate" %}
+  plain[plain_at] = place;
+  {% else %}
+  if (is_valid) {
+    const table_t b = LOAD(plain, plain_at);
+    {% if action == "combine" %}
+    const table_t a = LOAD(table, place);
+    STORE(table, place, {{ combine }});
+    {% elif combine == "a + b" %}
+    {{ atomic_sum("table + place", table.dtype.value) }}
+    {% else %}
+    {{ atomic_combine("table + place", table.dtype.value, combine) }}
+    {% endif %}
+  }
+  {% endif %}
+{% endmacro %}
+
+{% if device.is_gpu %}
+{% call kernel_for_each("element") %}
+  {{ locate("element", sizes.length, names) }}
+  {{ move() }}
+{% endcall %}
+{% else %}
+{% call kernel() %}
+  index_t element = get_global_id(0) * chunk;
+  const index_t end = min(count, element + chunk);
+  while (element < end) {
+    {{ locate("element", sizes.length, names) }}
+    const index_t row_end = min(end, element + sizes[{{ sizes.length - 1 }}].value - column);
+    for (; element < row_end; element++) {
+      {{ move() }}
+      {% for name in names %}
+      {{ name }}_at += {{ name }}_strides[{{ sizes.length - 1 }}];
+      {% endfor %}
+    }
+  }
+{% endcall %}
+{% endif %}

@@ -1,0 +1,195 @@
+"""The gather and scatter skeletons, behind every op that takes an index tensor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from torch_ocl.kernels.copy import reshape
+from torch_ocl.kernels.loops import strided
+from torch_ocl.kernels.sort import sort_rows
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Tensor, require
+from torch_ocl.plan.dtypes import BITS, compute_dtype
+from torch_ocl.plan.layout import Shape, ceil_div, coalesce, round_up
+
+# How a scatter combines the table's value `a` with a new value `b`. The extremes keep a NaN.
+ASSIGN = "b"
+SUM = "a + b"
+PRODUCT = "a * b"
+MAXIMUM = "b > a || b != b ? b : a"
+MINIMUM = "b < a || b != b ? b : a"
+
+OUT_OF_RANGE = Failure("an index is out of range")
+
+CPU_CHUNK = 8192  # elements for each work-item
+WIDE_ROW = 32  # columns from which sorting the indices costs little beside moving the rows
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An element of `table` for each element of `index`: `step * index` on from where `strides` lead."""
+
+    table: Tensor
+    index: Tensor
+    strides: Shape  # the table's, for each of the index's dimensions; 0 where the index alone decides
+    bound: int
+    step: int
+    wraps: bool = False  # a negative index counts from the end
+    failure: Failure | None = OUT_OF_RANGE  # with None, a bad index gathers zero and scatters nothing
+    is_unique: bool = False  # the planner knows that no element is selected twice
+
+    @property
+    def sizes(self) -> Shape:
+        return self.index.sizes
+
+    @property
+    def may_collide(self) -> bool:
+        dims = zip(self.sizes, self.strides, strict=True)
+        return not self.is_unique and any(size > 1 and stride == 0 for size, stride in dims)
+
+    def permute(self, dims: Sequence[int]) -> "Selection":
+        return replace(self, index=self.index.permute(dims), strides=tuple(self.strides[dim] for dim in dims))
+
+
+def elements_along(table: Tensor, dim: int, index: Tensor) -> Selection:
+    """As `gather` selects: the index has the table's rank, and replaces one coordinate."""
+    strides = (*table.strides[:dim], 0, *table.strides[dim + 1 :])
+    return Selection(table, index, strides, table.sizes[dim], table.strides[dim])
+
+
+def slices_along(table: Tensor, dim: int, index: Tensor) -> Selection:
+    """As `index_select` selects: the index's dimensions take the place of `dim`."""
+    before, after = table.sizes[:dim], table.sizes[dim + 1 :]
+    spread = index.as_strided((*before, *index.sizes, *after), (0,) * dim + index.strides + (0,) * len(after))
+    strides = table.strides[:dim] + (0,) * index.ndim + table.strides[dim + 1 :]
+    return Selection(table, spread, strides, table.sizes[dim], table.strides[dim])
+
+
+def gather(p: Builder, selection: Selection, order: Sequence[int] | None = None) -> Tensor:
+    """The selected elements, as a new tensor. `order` is as for `Builder.empty`."""
+    out = p.empty(selection.sizes, selection.table.dtype, order)
+    if _has_work(selection):
+        _move_bits(p, "gather", selection.permute(out.order), out.permute(out.order))
+    return out
+
+
+def scatter(p: Builder, selection: Selection, source: Tensor, combine: str = ASSIGN) -> Tensor:
+    """Combines `source`, which broadcasts, into the selected elements, and returns the table.
+
+    Where indices collide, a CPU goes in order. A GPU uses atomics, or sorts the indices where the result must be
+    repeatable, the dtype has no atomics, or whole rows would contend.
+    """
+    source = source.expand(selection.sizes)
+    if not _has_work(selection):
+        return selection.table
+    may_race = p.device.is_gpu and selection.may_collide
+    if may_race and (p.settings.deterministic or combine != ASSIGN and not _suits_atomics(selection, combine)):
+        _scatter_sorted(p, selection, source, combine)
+    elif combine == ASSIGN:
+        _move_bits(p, "assign", selection, source)
+    else:
+        _launch(p, "combine atomically" if may_race else "combine", selection, source, combine)
+    return selection.table
+
+
+def _has_work(selection: Selection) -> bool:
+    require(selection.bound or not selection.index.numel, "an index selects from an empty dimension")
+    return selection.index.numel > 0
+
+
+def _suits_atomics(selection: Selection, combine: str) -> bool:
+    dtype = selection.table.dtype
+    has_atomics = dtype.itemsize == 4 or (dtype, combine) == (torch.int64, SUM)
+    return has_atomics and math.prod(selection.sizes[dim] for dim in _column_dims(selection)) < WIDE_ROW
+
+
+def _column_dims(selection: Selection) -> list[int]:
+    """The dimensions along which one index value serves a whole row of the table."""
+    return [dim for dim, stride in enumerate(selection.strides) if stride and not selection.index.strides[dim]]
+
+
+def _move_bits(p: Builder, action: str, selection: Selection, plain: Tensor) -> None:
+    """Moves 16 bytes at a time where rows allow it, and otherwise an element's bits."""
+    table, itemsize = selection.table, plain.dtype.itemsize
+    sizes, (table_strides, index_strides, plain_strides) = coalesce(
+        selection.sizes, selection.strides, selection.index.strides, plain.strides
+    )
+    has_rows = (table_strides[-1], index_strides[-1], plain_strides[-1]) == (1, 0, 1)
+    steps = (sizes[-1], selection.step, *table_strides[:-1], *plain_strides[:-1])
+    is_aligned = table.alignment == plain.alignment == 16 and all(step * itemsize % 16 == 0 for step in steps)
+    is_vector = itemsize == 16 or has_rows and is_aligned
+    word, joined = (torch.int32, 16 // itemsize) if is_vector else (BITS[itemsize], 1)
+
+    def in_words(elements: int) -> int:
+        return elements * itemsize // word.itemsize
+
+    def rescaled(strides: Shape) -> Shape:
+        return (*map(in_words, strides[:-1]), in_words(strides[-1] * joined))
+
+    sizes = (*sizes[:-1], sizes[-1] // joined)
+    words = replace(
+        selection,
+        table=replace(table, dtype=word, sizes=(in_words(table.span),), strides=(1,)),
+        index=selection.index.as_strided(sizes, index_strides),
+        strides=rescaled(table_strides),
+        step=in_words(selection.step),
+    )
+    plain = replace(plain, dtype=word, sizes=sizes, strides=rescaled(plain_strides))
+    _launch(p, action, words, plain, width=4 if is_vector else 1)
+
+
+def _launch(p: Builder, action: str, selection: Selection, plain: Tensor, combine: str = "", width: int = 1) -> None:
+    kernel = Kernel("kernels/indexed.cl", action=action, combine=combine, width=width)
+    count = selection.index.numel
+    arguments = strided(selection.sizes, table=selection.strides, index=selection.index.strides, plain=plain.strides)
+    arguments |= {
+        "table": None if action == "locate" else selection.table,
+        "span": selection.table.span,  # keeps index_t wide enough without the table
+        "index": selection.index,
+        "plain": plain,
+        "lowest": -selection.bound if selection.wraps else 0,
+        "bound": selection.bound,
+        "step": selection.step,
+        "failure": selection.failure,
+    }
+    if p.device.is_gpu:
+        p.launch_each(kernel, count, **arguments)
+        return
+    chunk = CPU_CHUNK
+    if action not in ("gather", "locate") and selection.may_collide:
+        # Elements that may collide stay with one work-item.
+        first = next(dim for dim, size in enumerate(selection.sizes) if size > 1 and not selection.strides[dim])
+        chunk = round_up(chunk, math.prod(selection.sizes[first:]))
+    p.launch(kernel, [ceil_div(count, chunk)], [1], count=count, chunk=chunk, **arguments)
+
+
+def _scatter_sorted(p: Builder, selection: Selection, source: Tensor, combine: str) -> None:
+    column_dims = _column_dims(selection)
+    row_dims = [dim for dim in range(source.ndim) if dim not in column_dims]
+    row_selection, column_selection = selection.permute(row_dims), selection.permute(column_dims)
+    rows, columns = row_selection.index.numel, column_selection.index.numel
+    table = selection.table
+
+    places = p.empty(row_selection.sizes, torch.int32 if table.span < 1 << 31 else torch.int64)
+    _launch(p, "locate", row_selection, places)
+    places, order = sort_rows(p, places.view((1, rows)))
+
+    source = reshape(p, source.permute(row_dims + column_dims), (rows, columns))
+    if combine == ASSIGN and table.dtype.itemsize in BITS:
+        table, source = (each.reinterpret(BITS[each.dtype.itemsize]) for each in (table, source))
+    piece = math.isqrt(rows) // 2 + 1
+    partials = p.empty((ceil_div(rows, piece), columns), compute_dtype(table.dtype))
+    kernel = Kernel("kernels/sorted_scatter.cl", combine=combine)
+    arguments = strided(column_selection.sizes, table=column_selection.strides) | {
+        "places": places,
+        "order": order,
+        "source": source,
+        "source_strides": source.strides,
+        "partials": partials,
+        "rows": rows,
+        "columns": Divisor(columns),
+        "piece": Divisor(piece),
+    }
+    p.launch_each(kernel, partials.numel, table=None, **arguments)
+    p.launch_each(kernel, source.numel, table=table, **arguments)

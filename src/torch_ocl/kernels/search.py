@@ -1,0 +1,23 @@
+"""Binary search of sorted rows."""
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous
+from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+
+
+def search(
+    p: Builder, ordered: Tensor, values: Tensor, goes_right: str, answer: str = "low", dtype: torch.dtype = torch.int64
+) -> Tensor:
+    """An answer for each value, from its own row of `ordered`, or from the only one. search.cl explains the code."""
+    out = p.empty(values.sizes, dtype)
+    p.launch_each(
+        Kernel("kernels/search.cl", goes_right=goes_right, answer=answer),
+        out.numel,
+        sorted=contiguous(p, ordered),
+        values=contiguous(p, values),
+        out=out,
+        length=ordered.sizes[-1],
+        columns=Divisor(values.sizes[-1] if ordered.ndim > 1 else values.numel),
+    )
+    return out

@@ -1,0 +1,39 @@
+{# Reduces one column of the rows that one bag names. Its first column also records the bag's members and size. #}
+{% call kernel_for_each("item") %}
+  index_t bag = item;
+  const index_t column = DIVMOD(bag, columns);
+  const long start = offsets[bag];
+  long end = bag + 1 < offset_count ? offsets[bag + 1] : index_count;
+  if (start < 0 || end < start || end > index_count || (bag == 0 && start != 0)) {
+    RAISE(bad_offset);
+    end = start;
+  }
+
+  out_t result = 0;
+  long members = 0;
+  long best_row = 0;
+  for (long at = start; at < end; at++) {
+    if (column == 0) bag_of_index[at] = bag;
+    const long row = indices[at];
+    if (row < 0 || row >= rows) {
+      RAISE(bad_index);
+      continue;
+    }
+    if (row == padding_row) continue;
+    const out_t value = LOAD(weight, row * strides[0] + column * strides[1]);
+    {% if mode == "max" %}
+    if (members == 0 || value > result) {
+      result = value;
+      best_row = row;
+    }
+    {% else %}
+    result += value{{ " * LOAD(scales, at)" if scales else "" }};
+    {% endif %}
+    members++;
+  }
+  STORE(out, item, result{{ " / max(members, 1L)" if mode == "mean" else "" }});
+  if (column == 0) bag_sizes[bag] = members;
+  {% if mode == "max" %}
+  best_rows[item] = best_row;
+  {% endif %}
+{% endcall %}

@@ -1,0 +1,1 @@
+"""Ops that depend on the order of elements: scans, sorts, searches and sampling."""

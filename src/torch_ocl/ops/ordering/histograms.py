@@ -1,0 +1,49 @@
+"""Counts of values by bin."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from torch_ocl.kernels.copy import fill, to_dtype, zeros
+from torch_ocl.kernels.indexed import SUM, scatter, slices_along
+from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.plan import Builder, Scalar, Tensor, require, routine
+from torch_ocl.runtime.launcher import run
+
+
+@routine("bincount")
+def bincount(self: torch.Tensor, weights: torch.Tensor | None, minlength: int) -> torch.Tensor:
+    require(self.ndim == 1 and minlength >= 0, "expected a vector, and a minlength that is not negative")
+    require(not (self.is_floating_point() or self.is_complex() or self.dtype == torch.bool), "expected integers")
+    if not self.numel():
+        return self.new_zeros(minlength, dtype=torch.int64)
+    require(weights is None or weights.shape == self.shape, "the weights do not match the input")
+    lowest, highest = torch.stack(self.aminmax()).tolist()
+    require(lowest >= 0, "a value is negative")
+    if weights is None:
+        weights = self.new_ones((), dtype=torch.int64).expand(self.shape)
+    elif weights.dtype != torch.float32:
+        weights = weights.double()
+    return weights.new_zeros(max(highest + 1, minlength)).index_add_(0, self.long(), weights)
+
+
+@routine("histc")
+def histc(self: torch.Tensor, bins: int, low: float, high: float) -> torch.Tensor:
+    require(self.is_floating_point() and bins > 0, "expected floating-point values and at least one bin")
+    if low == high and self.numel():
+        low, high = torch.stack(self.aminmax()).tolist()
+    if low == high:
+        low, high = low - 1, high + 1
+    require(math.isfinite(low) and math.isfinite(high) and low < high, "the range is not finite, or is reversed")
+    return run(_histc, self, bins, *torch.tensor([low, high], dtype=self.dtype, device="cpu"))
+
+
+def _histc(p: Builder, self: Tensor, bins: int, low: Scalar, high: Scalar) -> Tensor:
+    chosen = p.empty(self.sizes, torch.int64)
+    code = "out = a >= low && a <= high ? min((long)((a - low) * bins / (high - low)), bins - 1L) : -1;"
+    map_elements(
+        p, code, self.dtype, {"out": chosen}, {"a": self, "low": low, "high": high}, own_type=["out"], bins=bins
+    )
+    selection = replace(slices_along(zeros(p, [bins], torch.int64), 0, chosen), failure=None)
+    return to_dtype(p, scatter(p, selection, fill(p, p.empty((), torch.int64), 1), SUM), self.dtype)

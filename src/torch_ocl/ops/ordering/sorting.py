@@ -1,0 +1,118 @@
+"""Sorting, and the order statistics that follow from it."""
+
+import math
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous, copy, fill, reshape
+from torch_ocl.kernels.indexed import elements_along, gather
+from torch_ocl.kernels.promotion import empty_preserving
+from torch_ocl.kernels.search import search
+from torch_ocl.kernels.sort import sort_rows
+from torch_ocl.plan import Builder, Kernel, Tensor, planner, require
+from torch_ocl.plan.layout import wrap_dim
+
+Pair = tuple[Tensor, ...]  # values and indices
+
+
+@planner("sort", "sort.stable")
+def sort(p: Builder, self: Tensor, dim: int, descending: bool, *, stable: bool | None = None) -> Pair:
+    dim = wrap_dim(dim, self.ndim)
+    results = [_unflatten(each, self, dim) for each in sort_rows(p, _rows(p, self, dim), descending)]
+    # The results have the input's order of dimensions.
+    laid_out = [empty_preserving(p, self, each.dtype) for each in results]
+    return tuple(
+        each if each.has_strides(target.strides) else copy(p, target, each)
+        for each, target in zip(results, laid_out, strict=True)
+    )
+
+
+@planner("topk")
+def topk(p: Builder, self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Pair:
+    dim = wrap_dim(dim, self.ndim)
+    rows = _rows(p, self, dim)
+    require(0 <= k <= rows.sizes[1], "k is out of range")
+    require(self.dtype != torch.bool, "bool has no topk")
+    results = sort_rows(p, rows, largest, keep=k if self.ndim else 1)
+    return tuple(contiguous(p, _unflatten(each, self, dim)) for each in results)
+
+
+@planner("kthvalue")
+def kthvalue(p: Builder, self: Tensor, k: int, dim: int, keepdim: bool) -> Pair:
+    rows = _rows(p, self, wrap_dim(dim, self.ndim))
+    require(1 <= k <= rows.sizes[1], "k is out of range")
+    require(self.dtype != torch.bool, "bool has no kthvalue")
+    require(not any(p.aliases.values()), "a destination is the input")
+    picked = [
+        copy(p, p.empty(rows.sizes[:1], each.dtype), each.select(1, k - 1)) for each in sort_rows(p, rows, keep=k)
+    ]
+    return _reduced(tuple(picked), self, dim, keepdim)
+
+
+@planner("median.dim")
+def median_along(p: Builder, self: Tensor, dim: int, keepdim: bool, skips_nan: bool = False) -> Pair:
+    rows = _rows(p, self, wrap_dim(dim, self.ndim))
+    require(rows.sizes[1], "the dimension is empty")
+    require(self.dtype != torch.bool, "bool has no median")
+    ordered, positions = sort_rows(p, rows)
+    values, indices = (p.empty(rows.sizes[:1], dtype) for dtype in (self.dtype, torch.int64))
+    p.launch_each(
+        Kernel("ops/ordering/median.cl"),
+        values.numel,
+        sorted=ordered,
+        positions=positions,
+        length=rows.sizes[1],
+        skips_nan=int(skips_nan),
+        values=values,
+        indices=indices,
+    )
+    return _reduced((values, indices), self, dim, keepdim)
+
+
+@planner("nanmedian.dim")
+def nanmedian_along(p: Builder, self: Tensor, dim: int, keepdim: bool) -> Pair:
+    return median_along(p, self, dim, keepdim, skips_nan=True)
+
+
+@planner("median")
+def median(p: Builder, self: Tensor, skips_nan: bool = False) -> Tensor:
+    if not self.numel:
+        return copy(p, p.empty((), self.dtype), fill(p, p.empty((), torch.float32), math.nan))
+    return median_along(p, reshape(p, self, [self.numel]), 0, False, skips_nan)[0]
+
+
+@planner("nanmedian")
+def nanmedian(p: Builder, self: Tensor) -> Tensor:
+    return median(p, self, skips_nan=True)
+
+
+@planner("mode")
+def mode(p: Builder, self: Tensor, dim: int, keepdim: bool) -> Pair:
+    """The smallest of the most frequent values, and its last position."""
+    rows = _rows(p, self, wrap_dim(dim, self.ndim))
+    require(rows.sizes[1], "the dimension is empty")
+    ordered, positions = sort_rows(p, rows)
+    earlier_equals = search(p, ordered, ordered, "middle < value", answer="value == value ? column - low : 0")
+    _, best = sort_rows(p, earlier_equals, descending=True, keep=1)
+    return _reduced(
+        tuple(gather(p, elements_along(each, 1, best)) for each in (ordered, positions)), self, dim, keepdim
+    )
+
+
+def _rows(p: Builder, self: Tensor, dim: int) -> Tensor:
+    """A matrix whose rows run along `dim`."""
+    moved = self.movedim(dim, -1) if self.ndim else self.unsqueeze(0)
+    return reshape(p, moved, (math.prod(moved.sizes[:-1]), moved.sizes[-1]))
+
+
+def _unflatten(rows: Tensor, self: Tensor, dim: int) -> Tensor:
+    """Undoes `_rows`, for rows of any length."""
+    if not self.ndim:
+        return rows.view(())
+    return rows.view((*self.sizes[:dim], *self.sizes[dim + 1 :], rows.sizes[1])).movedim(-1, dim)
+
+
+def _reduced(results: Pair, self: Tensor, dim: int, keepdim: bool) -> Pair:
+    dim = wrap_dim(dim, self.ndim)
+    kept = (1,) if keepdim and self.ndim else ()
+    return tuple(each.view(self.sizes[:dim] + kept + self.sizes[dim + 1 :]) for each in results)

@@ -1,0 +1,76 @@
+"""Distinct values and slices. Each is a matter of finding where runs of equal neighbours start."""
+
+import torch
+
+from torch_ocl.plan import require, routine
+from torch_ocl.plan.layout import wrap_dim
+
+Triple = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # the distinct items, each item's number among them, counts
+
+
+@routine("_unique2")
+def unique(self: torch.Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> Triple:
+    wants_inverse = return_inverse or return_counts  # as on the CPU
+    ordered, positions = self.flatten().sort()
+    values, inverse, counts = _runs(ordered, wants_inverse, return_counts)
+    return values, _unsort(inverse, positions).view(self.shape) if wants_inverse else inverse, counts
+
+
+@routine("_unique")
+def unique_without_counts(self: torch.Tensor, sorted: bool, return_inverse: bool) -> tuple[torch.Tensor, ...]:
+    return unique(self, sorted, return_inverse, False)[:2]
+
+
+@routine("unique_consecutive")
+def unique_consecutive(self: torch.Tensor, return_inverse: bool, return_counts: bool, dim: int | None) -> Triple:
+    if dim is not None and not (self.ndim == 1 and dim == 0):
+        return unique_slices_consecutive(self, dim, return_inverse, return_counts)
+    values, inverse, counts = _runs(self.flatten(), return_inverse, return_counts)
+    return values, inverse.view(self.shape) if return_inverse else inverse, counts
+
+
+@routine("unique_dim_consecutive")
+def unique_slices_consecutive(self: torch.Tensor, dim: int, return_inverse: bool, return_counts: bool) -> Triple:
+    values, inverse, counts = _runs(_slices(self, dim), True, True)
+    return values.movedim(0, dim), inverse, counts
+
+
+@routine("unique_dim")
+def unique_slices(self: torch.Tensor, dim: int, sorted: bool, return_inverse: bool, return_counts: bool) -> Triple:
+    slices = _slices(self, dim)
+    if not len(slices):
+        return unique_slices_consecutive(self, dim, return_inverse, return_counts)
+    positions = _lexicographic_keys(slices.reshape(len(slices), -1)).argsort()
+    values, inverse, counts = _runs(slices.index_select(0, positions), True, True)
+    return values.movedim(0, dim), _unsort(inverse, positions), counts
+
+
+def _slices(self: torch.Tensor, dim: int) -> torch.Tensor:
+    require(self.ndim, "the input has no dimensions")
+    slices = self.movedim(wrap_dim(dim, self.ndim), 0)
+    require(all(slices.shape[1:]), "another dimension is empty")
+    return slices
+
+
+def _runs(items: torch.Tensor, wants_inverse: bool, wants_counts: bool) -> Triple:
+    """Along the first dimension. What is not wanted is empty."""
+    is_start = items.new_ones(len(items), dtype=torch.bool)
+    differs = items[1:] != items[:-1]
+    is_start[1:] = differs.flatten(1).any(1) if items.ndim > 1 else differs
+    starts = is_start.nonzero().flatten()
+    inverse = is_start.cumsum(0).sub_(1) if wants_inverse else starts.new_empty(0)
+    counts = starts.diff(append=starts.new_full([1], len(items))) if wants_counts else starts.new_empty(0)
+    return items.index_select(0, starts), inverse, counts
+
+
+def _unsort(ordered: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(ordered).scatter_(0, positions, ordered)
+
+
+def _lexicographic_keys(rows: torch.Tensor) -> torch.Tensor:
+    """One key for each row that orders as the rows do. Each round joins the ranks of two neighbouring columns."""
+    while rows.shape[1] > 1:
+        distinct, ranks, _ = unique(rows, True, True, False)
+        ranks = torch.nn.functional.pad(ranks, (0, rows.shape[1] % 2))
+        rows = ranks[:, 0::2] * len(distinct) + ranks[:, 1::2]
+    return rows[:, 0]

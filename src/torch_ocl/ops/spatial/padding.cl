@@ -1,0 +1,38 @@
+{# Forward, each element copies the one that it mirrors or repeats. Backward, each sums those that copied it. #}
+{% from "ops/spatial/planes.cl" import split, source_offset %}
+{% set rank = before.length %}
+{% call kernel_for_each("element") %}
+  {{ split("element", rank) }}
+{% if not is_backward %}
+  {% for axis in range(rank) %}
+  index_t tap{{ axis }} = position{{ axis }} - before[{{ axis }}];
+  {
+    const index_t last = source_sizes[{{ axis }}] - 1;
+    if (reflects) tap{{ axis }} = last - (index_t)abs(last - (index_t)abs(tap{{ axis }}));
+    tap{{ axis }} = clamp(tap{{ axis }}, (index_t)0, last);
+  }
+  {% endfor %}
+  out[element] = source[{{ source_offset(rank) }}];
+{% else %}
+  out_t sum = 0;
+  {% for axis in range(rank) %}
+  // The copies lie in up to three ranges: before the original, at it, and after it.
+  for (int side = -1; side <= 1; side++) {
+    const index_t position = position{{ axis }};
+    const index_t last = out_sizes[{{ axis }}].value - 1;
+    const bool is_on_edge = position == (side < 0 ? 0 : last);
+    if (side && is_on_edge == (bool)reflects) continue;
+    index_t start = before[{{ axis }}] + (side == 0 ? position : side < 0 ? -position : 2 * last - position);
+    index_t end = start + 1;
+    if (side && !reflects) {
+      end = side < 0 ? start : source_sizes[{{ axis }}];
+      start = side < 0 ? 0 : start + 1;
+    }
+    end = min(end, source_sizes[{{ axis }}]);
+    for (index_t tap{{ axis }} = max(start, (index_t)0); tap{{ axis }} < end; tap{{ axis }}++) {
+  {% endfor %}
+      sum += LOAD(source, {{ source_offset(rank) }});
+  {{ "}}" * rank }}
+  STORE(out, element, sum);
+{% endif %}
+{% endcall %}

@@ -1,0 +1,1 @@
+"""Ops of torchvision, which may be imported before or after this package, or never."""
