@@ -71,6 +71,10 @@ def _is_in_bad_fork() -> bool:
     return native.core.is_forked()
 
 
+def _lazy_init() -> None:
+    """The core starts a device on first use. But without this hook, torch 2.11's `synchronize` never waits."""
+
+
 def __getattr__(name: str) -> Any:
     if name == "default_generators":
         return tuple(map(random.default_generator, range(device_count())))

@@ -19,11 +19,13 @@ def limited(**limits: Any) -> AbstractContextManager[None]:
 
 
 def apply(device: Capabilities, limits: Iterable[tuple[str, Any]]) -> Capabilities:
-    """A limit never grants what the device lacks, though either kind of kernel runs on any device."""
+    """A limit never grants what the device lacks, though a CPU can run a GPU's kernels."""
     for name, value in limits:
         if name == "matrix_units":
             value = min(value, device.matrix_units, key=_MATRIX_UNITS.index)
-        elif name != "kind":
+        elif name == "kind":
+            value = "gpu" if device.is_gpu else value
+        else:
             value = min(value, getattr(device, name))
         device = replace(device, **{name: value})
     return device

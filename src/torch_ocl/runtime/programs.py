@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,6 +55,8 @@ def _program(device: Device, source: str) -> cl.Program:
     import pyopencl as cl
 
     options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * device.hardware.exact_divide
+    # NVIDIA's compiler always logs something, even with -w.
+    warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
 
     def from_source() -> cl.Program:
         return cl.Program(device.context, source).build(options, cache_dir=False)
