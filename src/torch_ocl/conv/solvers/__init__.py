@@ -2,14 +2,20 @@
 
 from torch_ocl import tuning
 from torch_ocl.conv.geometry import Geometry
+from torch_ocl.conv.solvers.depthwise import Depthwise
 from torch_ocl.conv.solvers.direct import Direct
+from torch_ocl.conv.solvers.im2col import Im2col
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
 from torch_ocl.conv.solvers.split_gemm import SplitGemm
+from torch_ocl.conv.solvers.winograd import Winograd
 from torch_ocl.tuning.solver import Solver
 
 SOLVERS: list[Solver[Geometry]] = [
     Direct(),
     ImplicitGemm(),
     SplitGemm(),
+    Depthwise(),
+    Im2col(),
+    Winograd(),
 ]
 tuning.register(Geometry, SOLVERS)

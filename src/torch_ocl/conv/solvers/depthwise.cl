@@ -1,0 +1,70 @@
+{# Forward, or the input's gradient. Channels-last, a work-group takes one block of channels and turns its filters
+   so that channels are innermost there too. #}
+{% import "conv/solvers/depthwise_tile.cl" as tile with context %}
+{% set taps = filter[0] * filter[1] %}
+{% set lanes = block // width if channels_last else 1 %}
+{{ tile.declarations() }}
+
+{% call kernel() %}
+  {% if channels_last %}
+  __local V filters[{{ taps }}][{{ lanes + 1 }}];
+  const index_t blocks = (channels.value + {{ block - 1 }}) / {{ block }};
+  const index_t first_channel = (index_t)get_group_id(0) % blocks * {{ block }};
+  const index_t first_tile = (index_t)get_group_id(0) / blocks * {{ tiles_in_group }};
+  const int filled = min((index_t){{ block }}, channels.value - first_channel) * {{ taps }};
+  for (int i = get_local_id(0); i < filled; i += {{ local_size[0] }}) {
+    ((__local S*)filters[i % {{ taps }}])[i / {{ taps }}] = LOAD(weight, first_channel * {{ taps }} + i);
+  }
+  {{ "BARRIER();" if device.is_gpu }}
+  {% else %}
+  const index_t first_tile = (index_t)get_group_id(0) * {{ tiles_in_group }};
+  {% endif %}
+
+  for (int slot = get_local_id(0); slot < {{ tiles_in_group * lanes }}; slot += {{ local_size[0] }}) {
+    index_t rest = first_tile + slot / {{ lanes }};
+    if (rest >= tiles) break;
+    {% if channels_last %}
+    const int lane = slot % {{ lanes }};
+    const index_t channel = first_channel + lane * {{ width }};
+    if (channel >= channels.value) continue;
+    {% endif %}
+    {{ tile.locate("rest", channels_last) }}
+    V start = 0;
+    {% if bias and channels_last %}
+    UNROLL for (int i = 0; i < {{ width }}; i++) LANE(S, start, i) = LOAD(bias, channel + i);
+    {% elif bias %}
+    start = LOAD(bias, channel);
+    {% endif %}
+    V sums[{{ Y.size }}][{{ X.size }}];
+    UNROLL for (int i = 0; i < {{ Y.size * X.size }}; i++) sums[i / {{ X.size }}][i % {{ X.size }}] = start;
+
+    {% call(row, column, tap) tile.products() %}
+    {% set factor = "filters[%d][lane]" % tap if channels_last else "LOAD(weight, channel * %d + %d)" % (taps, tap) %}
+    sums[{{ row }}][{{ column }}] += value * {{ factor }};
+    {% endcall %}
+
+    UNROLL for (int row = 0; row < {{ Y.size }}; row++) {
+      if (!{{ tile.has_row("target", "row") }}) continue;
+      {% if X.lanes == 1 %}
+      UNROLL for (int column = 0; column < {{ X.size }}; column++) {
+        if ({{ tile.has_column("target", "column") }}) STOREN({{ width }}, target, {{ tile.at("target", "row", "column") }}, sums[row][column]);
+      }
+      {% else %}
+      target_stored line[{{ 8 * X.size }}];
+      UNROLL for (int column = 0; column < {{ X.size }}; column++) {
+        const VECTOR(target_stored, 8) bits = ENCODE(8, target)(sums[row][column]);
+        {% for lane in range(8) %}
+        line[{{ lane * X.size }} + column] = bits.s{{ lane }};
+        {% endfor %}
+      }
+      __global target_stored* const to = target + ({{ tile.at("target", "row", 0) }});
+      if (target_x >= 0 && target_x + {{ 8 * X.size }} <= target_sizes[1]) {
+        UNROLL for (int i = 0; i < {{ 8 * X.size }}; i += 8) WRITE(8, target_stored, to + i, vload8(0, line + i));
+      } else {
+        const int end = min((index_t){{ 8 * X.size }}, target_sizes[1] - target_x);
+        UNROLL for (int i = 0; i < {{ 8 * X.size }}; i++) if (i < end && target_x + i >= 0) to[i] = line[i];
+      }
+      {% endif %}
+    }
+  }
+{% endcall %}

@@ -1,0 +1,190 @@
+"""One filter for each channel. A work-item computes a small tile in registers, and loads each value under it once.
+
+Vectors run along the channels where those are innermost, and otherwise, on a CPU, along the rows.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.gemm import precision
+from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, memory_seconds
+from torch_ocl.kernels.reduction import sum_into
+from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import ceil_div, round_up
+from torch_ocl.tuning.solver import Config, Solver
+
+MOST_TAPS, MOST_STRIDE = 81, 4  # kernels are unrolled over both
+GPU_ITEMS, CHANNEL_BLOCK, CPU_TILES, CPU_LANES = 256, 32, 64, 8
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How a tile of the target, which is the output or else the input's gradient, lies over its source."""
+
+    size: int
+    reads: tuple[tuple[int, tuple[tuple[int, int], ...]], ...]  # each source offset, with its (position, tap) pairs
+    lanes: int  # tiles side by side in one vector
+    source_step: int  # from one tile to the next
+
+
+class Depthwise(Solver[Geometry]):
+    name = "depthwise"
+
+    def applies(self, p: Builder, problem: Geometry) -> bool:
+        is_depthwise = problem.rank == 2 and problem.groups == problem.input[1] == problem.output[1]
+        is_small = math.prod(problem.weight[2:]) <= MOST_TAPS and max(problem.stride) <= MOST_STRIDE
+        has_items = not p.device.is_gpu or p.device.work_group >= GPU_ITEMS
+        is_plain = problem.dtype.is_floating_point and not precision.must_split(p.settings, problem.dtype)
+        return is_depthwise and is_small and has_items and is_plain
+
+    def configs(self, p: Builder, problem: Geometry) -> list[Config]:
+        if problem.channels_last:
+            tiles = [(1, 4), (2, 4), (1, 7)] if p.device.is_gpu else [(1, 4), (1, 7)]
+        else:
+            tiles = [(7, 1), (7, 2), (4, 2), (4, 4)] if p.device.is_gpu else [(7, 1), (4, 1)]
+        if problem.input[2] == problem.output[2] == 1:
+            tiles = list(dict.fromkeys((1, columns) for _, columns in tiles))
+        configs: list[Config] = [{"rows": rows, "columns": columns} for rows, columns in tiles]
+        if problem.direction != "backward_weights":
+            return configs
+        split = ({**config, "split": 1} for config in configs)
+        return [{**config, "split": 0} for config in configs] + [
+            each for each in split if _splits(p, problem, each) > 1
+        ]
+
+    def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
+        device, (y, x) = p.device, _axes(p, problem, config)
+        tiles = problem.input[0] * problem.groups * math.prod(_tile_counts(problem, (y, x)))
+        loads = len(y.reads) * len(x.reads) + y.size * x.size
+        products = math.prod(sum(len(pairs) for _, pairs in axis.reads) for axis in (y, x))
+        width = _width(p, problem)
+        if device.is_gpu:
+            scatter = 1 if problem.channels_last else max(1, x.source_step / 2)
+            cycles = tiles * (products + (5 * scatter * loads + 40) / width + math.prod(problem.weight[2:])) / 100
+        else:
+            cycles = tiles * (0.6 * products + 2.5 * loads + 30) / width
+        traffic = (math.prod(problem.input) + math.prod(problem.output)) * problem.dtype.itemsize
+        seconds = cycles / (device.compute_units * device.clock_mhz * 1e6) + 0.8 * memory_seconds(device, traffic)
+        if problem.direction != "backward_weights":
+            return LAUNCH_SECONDS + seconds
+        splits = _splits(p, problem, config)
+        occupancy = min(1, _blocks(p, problem) * splits / (device.compute_units * (3 if device.is_gpu else 1)))
+        return LAUNCH_SECONDS * (2 + (splits > 1)) + seconds / occupancy
+
+    def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
+        source, target = operands.input, operands.output
+        if problem.direction == "backward_data":
+            source, target = target, source
+        y, x = _axes(p, problem, config)
+        width = _width(p, problem)
+        if problem.channels_last and p.device.is_gpu:
+            width = math.gcd(width, *(each.alignment // each.dtype.itemsize for each in (source, target)))
+        tiles_y, tiles_x = _tile_counts(problem, (y, x))
+        constants = {
+            "Y": y,
+            "X": x,
+            "filter": problem.weight[2:],
+            "width": width if problem.channels_last else x.lanes,
+            "channels_last": problem.channels_last,
+            "block": _block(p, problem),
+        }
+        arguments = _placement(problem, source, target) | {"tiles_y": Divisor(tiles_y), "tiles_x": Divisor(tiles_x)}
+        tiles, local = problem.input[0] * tiles_y * tiles_x, GPU_ITEMS if p.device.is_gpu else 1
+        if problem.direction == "backward_weights":
+            splits, weight = _splits(p, problem, config), operands.weight
+            whole = weight.view((1, weight.numel))
+            sums = p.empty((splits, weight.numel), compute_dtype(weight.dtype)) if splits > 1 else whole
+            kernel = Kernel("conv/solvers/depthwise_weights.cl", **constants)
+            arguments |= {"sums": sums, "tiles": tiles, "tiles_in_split": ceil_div(tiles, splits)}
+            p.launch(kernel, [_blocks(p, problem) * splits], [local], **arguments)
+            if splits > 1:
+                sum_into(p, whole, sums, [0])
+            return
+        lanes = CHANNEL_BLOCK // width if problem.channels_last else 1
+        in_group = local // lanes if p.device.is_gpu else CPU_TILES
+        blocks, tiles = (_blocks(p, problem), tiles) if problem.channels_last else (1, tiles * problem.groups)
+        kernel = Kernel("conv/solvers/depthwise.cl", tiles_in_group=in_group, **constants)
+        arguments |= {"weight": operands.weight, "bias": operands.bias, "tiles": tiles}
+        p.launch(kernel, [blocks * ceil_div(tiles, in_group)], [local], **arguments)
+
+
+def _placement(problem: Geometry, source: Tensor, target: Tensor) -> dict[str, Any]:
+    """The first tile of an input's gradient starts where its padded position is a multiple of the stride."""
+    paddings = list(zip(problem.padding, problem.stride, strict=True))
+    is_backward = problem.direction == "backward_data"
+    return {
+        "source": source,
+        "target": target,
+        "source_span": source.numel,
+        "target_span": target.numel,
+        "source_sizes": source.sizes[2:],
+        "target_sizes": target.sizes[2:],
+        "source_start": tuple(padding // stride if is_backward else -padding for padding, stride in paddings),
+        "target_start": tuple(-(padding % stride) if is_backward else 0 for padding, stride in paddings),
+        "channels": Divisor(problem.groups),
+    }
+
+
+def _axes(p: Builder, problem: Geometry, config: Config) -> tuple[Axis, Axis]:
+    lanes = 1 if problem.channels_last or p.device.is_gpu else CPU_LANES
+    y, x = zip((config["rows"], config["columns"]), problem.weight[2:], problem.stride, problem.dilation, strict=True)
+    is_backward = problem.direction == "backward_data"
+    return _axis(*y, is_backward, 1), _axis(*x, is_backward, lanes)
+
+
+@functools.cache
+def _axis(size: int, taps: int, stride: int, dilation: int, is_backward: bool, lanes: int) -> Axis:
+    size = round_up(size, stride) if is_backward else size
+    reads = defaultdict(list)
+    for position in range(size):
+        for tap in range(taps):
+            if not is_backward:
+                reads[position * stride + tap * dilation].append((position, tap))
+            elif (position - tap * dilation) % stride == 0:
+                reads[(position - tap * dilation) // stride].append((position, tap))
+    ordered = tuple((offset, tuple(reads[offset])) for offset in sorted(reads))
+    return Axis(size, ordered, lanes, size // stride if is_backward else size * stride)
+
+
+def _tile_counts(problem: Geometry, axes: tuple[Axis, Axis]) -> list[int]:
+    sizes = problem.output[2:]
+    if problem.direction == "backward_data":
+        sizes = tuple(problem.input[2 + dim] + problem.padding[dim] % problem.stride[dim] for dim in range(2))
+    return [ceil_div(size, axis.size * axis.lanes) for size, axis in zip(sizes, axes, strict=True)]
+
+
+def _width(p: Builder, problem: Geometry) -> int:
+    """Channels in a vector. For the weight's gradient, a GPU holds a sum for each of them and each tap."""
+    if not problem.channels_last:
+        return 1
+    widest = min(4, 16 // problem.dtype.itemsize) if p.device.is_gpu else CPU_LANES
+    while p.device.is_gpu and problem.direction == "backward_weights" and widest > 1:
+        if widest * math.prod(problem.weight[2:]) <= 50:
+            break
+        widest //= 2
+    return math.gcd(widest, problem.groups)
+
+
+def _block(p: Builder, problem: Geometry) -> int:
+    """Channels for each work-group."""
+    if not problem.channels_last:
+        return 1
+    return _width(p, problem) if problem.direction == "backward_weights" and not p.device.is_gpu else CHANNEL_BLOCK
+
+
+def _blocks(p: Builder, problem: Geometry) -> int:
+    return ceil_div(problem.groups, _block(p, problem))
+
+
+def _splits(p: Builder, problem: Geometry, config: Config) -> int:
+    """Work-groups that share each sum of the weight's gradient."""
+    if not config["split"]:
+        return 1
+    tiles = problem.input[0] * math.prod(_tile_counts(problem, _axes(p, problem, config)))
+    at_once = GPU_ITEMS * _width(p, problem) // _block(p, problem) if p.device.is_gpu else CPU_TILES
+    return max(1, min(p.device.compute_units * 6 // _blocks(p, problem), tiles // (2 * at_once)))

@@ -1,0 +1,81 @@
+{# The weight's gradient. A work-group sums one split of the tiles, for one block of channels. #}
+{% import "conv/solvers/depthwise_tile.cl" as tile with context %}
+{% set taps = filter[0] * filter[1] %}
+{% set lanes = block // width if channels_last else 1 %}
+{% set items = local_size[0] %}
+{{ tile.declarations() }}
+
+{% macro add_tile() %}
+  index_t rest = number;
+  {{ tile.locate("rest", true) }}
+  V gradients[{{ Y.size }}][{{ X.size }}];
+  {% for row in range(Y.size) %}
+  {% for column in range(X.size) %}
+  gradients[{{ row }}][{{ column }}] = {{ tile.read("target", row, column) }};
+  {% endfor %}
+  {% endfor %}
+  {% call(row, column, tap) tile.products() %}
+  partial[{{ tap }}] += value * gradients[{{ row }}][{{ column }}];
+  {% endcall %}
+{% endmacro %}
+
+{% call kernel() %}
+  const int item = get_local_id(0);
+  const index_t blocks = (channels.value + {{ block - 1 }}) / {{ block }};
+  const index_t first_channel = (index_t)get_group_id(0) % blocks * {{ block }};
+  const index_t split = (index_t)get_group_id(0) / blocks;
+  const index_t channel = first_channel + item % {{ lanes }} * {{ width }};
+  const index_t end = channel < channels.value ? min(tiles, (split + 1) * tiles_in_split) : 0;
+  const index_t first_sum = (split * channels.value + channel) * {{ taps }};
+  V partial[{{ taps }}];
+
+  {% if not device.is_gpu %}
+  // Summing in stretches keeps a long sum accurate.
+  V totals[{{ taps }}];
+  UNROLL for (int tap = 0; tap < {{ taps }}; tap++) totals[tap] = 0;
+  for (index_t stretch = split * tiles_in_split; stretch < end; stretch += 128) {
+    UNROLL for (int tap = 0; tap < {{ taps }}; tap++) partial[tap] = 0;
+    for (index_t number = stretch; number < min(end, stretch + 128); number++) {
+      {{ add_tile() }}
+    }
+    UNROLL for (int tap = 0; tap < {{ taps }}; tap++) totals[tap] += partial[tap];
+  }
+  for (int tap = 0; tap < {{ taps }}; tap++) {
+    {% if channels_last %}
+    for (int i = 0; i < {{ width }}; i++) STORE(sums, first_sum + i * {{ taps }} + tap, LANE(S, totals[tap], i));
+    {% else %}
+    S total = 0;
+    for (int i = 0; i < {{ width }}; i++) total += LANE(S, totals[tap], i);
+    STORE(sums, first_sum + tap, total);
+    {% endif %}
+  }
+  {% else %}
+  UNROLL for (int tap = 0; tap < {{ taps }}; tap++) partial[tap] = 0;
+  for (index_t number = split * tiles_in_split + item / {{ lanes }}; number < end; number += {{ items // lanes }}) {
+    {{ add_tile() }}
+  }
+
+  // Eight sums at a time: 32 work-items fold each to 32 values, and one for each lane adds what is left.
+  __local S scalars[8][{{ items }}], folded[8][33];
+  const int which = item / 32, part = item % 32;
+  S own[{{ taps * width }}];
+  {% for i in range(taps * width) %}
+  own[{{ i }}] = partial[{{ i % taps }}]{{ ".s%d" % (i // taps) if width > 1 }};
+  {% endfor %}
+  {% for first in range(0, taps * width, 8) %}
+  UNROLL for (int i = 0; i < {{ [8, taps * width - first] | min }}; i++) scalars[i][item] = own[{{ first }} + i];
+  BARRIER();
+  {
+    S total = 0;
+    UNROLL for (int i = 0; i < {{ items }}; i += 32) total += scalars[which][i + part];
+    folded[which][part] = total;
+  }
+  BARRIER();
+  if (part < {{ lanes }} && {{ first }} + which < {{ taps * width }} && channel < channels.value) {
+    S total = 0;
+    UNROLL for (int i = 0; i < 32; i += {{ lanes }}) total += folded[which][i + part];
+    STORE(sums, first_sum + {{ first }} + which, total);
+  }
+  {% endfor %}
+  {% endif %}
+{% endcall %}
