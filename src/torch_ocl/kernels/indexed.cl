@@ -1,11 +1,11 @@
-{# Moves elements between `plain` and the places in `table` that `index` selects.
+{# Moves elements between `plain` and the places in `table` that `indices` select.
    A GPU's work-item takes one element or vector. A CPU's takes a chunk, in order. #}
 {% from "kernels/strided.cl" import locate %}
 {% from "kernels/atomic.cl" import atomic_combine, atomic_sum with context %}
 {% set names = ("table", "index", "plain") %}
 
 {% macro move() %}
-  const long chosen = index[index_at];
+  const long chosen = indices[index_at];
   const bool is_valid = chosen >= lowest && chosen < bound;
   const index_t place = is_valid ? table_at + (index_t)(chosen < 0 ? chosen + bound : chosen) * step : -1;
   {% if failure %}

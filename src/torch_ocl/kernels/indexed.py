@@ -146,7 +146,7 @@ def _launch(p: Builder, action: str, selection: Selection, plain: Tensor, combin
     arguments |= {
         "table": None if action == "locate" else selection.table,
         "span": selection.table.span,  # keeps index_t wide enough without the table
-        "index": selection.index,
+        "indices": selection.index,
         "plain": plain,
         "lowest": -selection.bound if selection.wraps else 0,
         "bound": selection.bound,
