@@ -154,6 +154,29 @@ def test_another_librarys_view_stays_a_view(library):
     assert x.tolist() == [0, 1, 2, 3, 4, 5, 0, 0, 0]
 
 
+@pytest.mark.parametrize(
+    "layer", [lambda: torch.nn.LSTM(3, 4), lambda: torch.nn.GRU(3, 4), lambda: torch.nn.RMSNorm(3)]
+)
+def test_ops_that_pytorch_calls_only_on_an_accelerator(layer):
+    x, model = torch.randn(2, 5, 3), layer()
+    outcomes = []
+    for device in ("cpu", "ocl"):
+        leaf = x.to(device).detach().requires_grad_()
+        results = tensors_in(model.to(device)(leaf))
+        gradients = torch.autograd.grad(sum(each.exp().sum() for each in results), [leaf, *model.parameters()])
+        outcomes.append([each.cpu() for each in (*results, *gradients)])
+    torch.testing.assert_close(*outcomes)
+
+
+def test_attention():
+    x = torch.randn(1, 2, 5, 4)
+    attention = torch.ops.aten._scaled_dot_product_fused_attention_overrideable
+    expected = F.scaled_dot_product_attention(x, x, x)
+    x = x.to("ocl")
+    torch.testing.assert_close(attention(x, x, x)[0].cpu(), expected)
+    torch.testing.assert_close(F.scaled_dot_product_attention(x, x, x).cpu(), expected)
+
+
 def test_an_op_with_no_cpu_kernel_says_so(library):
     library.define("elsewhere(Tensor x) -> Tensor")
     with pytest.raises(NotImplementedError, match="other::elsewhere .* no CPU kernel"):

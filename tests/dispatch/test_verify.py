@@ -9,8 +9,9 @@ from torch import nn
 import torch_ocl
 from torch_ocl import dispatch, fallback
 from torch_ocl.dispatch import Key
+from torch_ocl.dispatch.values import map_tensors
 from torch_ocl.kernels.copy import copy
-from torch_ocl.plan import planner, routine
+from torch_ocl.plan import planner, routine, table
 from torch_ocl.runtime import settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
@@ -171,6 +172,20 @@ def test_random_and_uninitialised_results_are_no_mismatch_and_draws_stay_the_sam
     with torch_ocl.verify():
         verified = draw()
     assert verified == draw()
+
+
+def test_attention_is_checked_though_the_cpu_has_no_kernel_for_it(override):
+    name = "aten::_scaled_dot_product_fused_attention_overrideable"
+    formula = table.COMPOUNDS[name].function
+    for error in (0.0, 0.1):
+
+        def attend(query, *rest, scale, error=error):
+            host = [each.cpu() if isinstance(each, torch.Tensor) else each for each in (query, *rest)]
+            return map_tensors(lambda each: each.to("ocl"), formula(*host, scale=0.5 + error))
+
+        table.KERNELS[name] = table.Routine(attend)
+        override()
+        assert is_caught(lambda x: F.scaled_dot_product_attention(x, x, x), torch.randn(1, 1, 8, 4)) == bool(error)
 
 
 def test_verifying_is_no_fallback():

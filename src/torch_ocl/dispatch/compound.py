@@ -47,7 +47,7 @@ def torch_composite(op: Op) -> Any:
     def has(key: Any) -> bool:
         return torch._C._dispatch_has_kernel_for_dispatch_key(op.name, key)
 
-    if op.name in _DEAD_ENDS or op.base_name.endswith("_overrideable"):
+    if op.name in _DEAD_ENDS or "_overrideable" in op.base_name:
         return None
     for key in (_TorchKey.CompositeExplicitAutograd, _TorchKey.CompositeImplicitAutograd):
         if has(key):

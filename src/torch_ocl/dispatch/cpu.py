@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import generators, reports
-from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch import generators, host_kernels, reports
+from torch_ocl.dispatch.call import Call, Handler
 from torch_ocl.dispatch.causes import EXPLICIT, Cause
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.registration import keep_on_cpu
@@ -30,7 +30,7 @@ def route(call: Call) -> Any:
 
 
 def entry(op: Op) -> str | None:
-    return "the CPU" if has_cpu_kernel(op) else None
+    return "the CPU" if host_kernels.find(op) else None
 
 
 def cause_of(call: Call) -> Cause:
@@ -46,15 +46,10 @@ def standing_cause(op: Op) -> Cause:
     return Cause("implicit", "it has no kernel or decomposition")
 
 
-def has_cpu_kernel(op: Op) -> bool:
-    # The composite of an op that is meant for other devices to override only raises.
-    is_placeholder = op.base_name.endswith("_overrideable")
-    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name, "CPU") and not is_placeholder
-
-
 def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False) -> Any:
     """Runs a call of the current device on the CPU. One that `is_invalid` is a fallback only if the CPU accepts it."""
-    if not has_cpu_kernel(op):
+    kernel = host_kernels.find(op)
+    if kernel is None:
         if is_invalid:
             raise RuntimeError(f"{op.name}: {cause.reason}")
         raise NotImplementedError(f"{op.name} cannot run on ocl ({cause.reason}) and has no CPU kernel to fall back to")
@@ -65,7 +60,7 @@ def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False)
         start = time.perf_counter()
         device = next((each for each in values if isinstance(each, torch.device)), torch.device("ocl"))
         staging = stage(op, values)
-        result, changed = _run(op, staging.values, device)
+        result, changed = _run(op, kernel, staging.values, device)
         if is_invalid:
             _admit(op, values, cause)
         _refuse_other_layouts(op, result)
@@ -99,13 +94,13 @@ def _admit(op: Op, values: list[Any], cause: Cause) -> None:
     reports.admit(op.name, cause, describe_tensors(values))
 
 
-def _run(op: Op, values: list[Any], device: torch.device) -> tuple[Any, list[torch.Tensor]]:
+def _run(op: Op, kernel: Handler, values: list[Any], device: torch.device) -> tuple[Any, list[torch.Tensor]]:
     """The op's result, and the arguments that it changed."""
     changed = tensors_in([values[index] for index in op.mutated])
     # Another library's schema may leave a mutation out, and we have no list of those.
     watched = [] if op.name.startswith("aten::") else [(each, _bits(each)) for each in tensors_in(values)]
     with generators.stand_in(op, values) if device.type == "ocl" else nullcontext(values) as arguments:
-        result = op.call(arguments)
+        result = kernel(arguments)
     changed += [each for each, before in watched if not _bits(each).equal(before)]
     return result, list({id(each): each for each in changed}.values())
 

@@ -1,6 +1,7 @@
 """Every registration with PyTorch."""
 
 import functools
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -28,9 +29,21 @@ _OUTSIDE_KEY_SET = frozenset(
 # Implicit composites that CUDA overrides, so that they have a derivative formula which a planner's result can use.
 _HAVE_OWN_DERIVATIVE = frozenset({"aten::_fused_rms_norm"})
 _OTHER_LAYOUTS = {"SparsePrivateUse1": "sparse", "SparseCsrPrivateUse1": "sparse", "QuantizedPrivateUse1": "quantized"}
+# PyTorch's kernels for these touch a nested tensor's data only through other ops, so they serve any device.
+_NESTED_AS_ON_CPU = (
+    *("_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets", "values", "unbind.int"),
+    *("_to_copy", "clone", "copy_", "detach", "empty_like", "add.Tensor", "linear", "relu", "gelu"),
+)
+_NESTED_OF_OUR_OWN = {
+    "to_padded_tensor": "nested:to_padded_tensor",
+    "native_layer_norm": "nested:native_layer_norm",
+    "_native_multi_head_attention": "transformer:multi_head_attention",
+    "_transformer_encoder_layer_fwd": "transformer:encoder_layer",
+}
 
 _catch_alls = torch.library.Library("_", "IMPL")  # its registrations last as long as it does
 _collectives = torch.library.Library("c10d", "IMPL")
+_nested = torch.library.Library("aten", "IMPL")
 
 
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
@@ -41,9 +54,11 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     core.register_native_ops()
     core.register_autocast()
+    core.register_attention_choice()
     core.register_routed_ops([name.removeprefix("aten::") for name in routed_ops()])
     for key, kind in _OTHER_LAYOUTS.items():
         _catch_alls.fallback(functools.partial(_refuse_layout, kind), key)
+    _register_nested()
     _print_from_the_host()
 
 
@@ -98,6 +113,23 @@ def keep_on_cpu(op: str, kind: str) -> NotImplementedError:
 
 def _refuse_layout(kind: str, op: torch._ops.OpOverload, /, *_: Any, **__: Any) -> None:
     raise keep_on_cpu(op.name(), kind)
+
+
+def _register_nested() -> None:
+    """`nn.TransformerEncoder` nests its input in eval mode, whatever the device."""
+
+    def borrowed(name: str, key: str) -> Callable[..., Any]:
+        keys = torch.DispatchKeySet(torch._C._dispatch_key_parse(key))
+        return functools.partial(torch.library.get_kernel(f"aten::{name}", key).call_boxed, keys)
+
+    def call(target: str, /, *arguments: Any) -> Any:
+        return pkgutil.resolve_name(f"torch_ocl.ops.attention.{target}")(*arguments)
+
+    _nested.impl("_nested_view_from_buffer", borrowed("_nested_view_from_buffer", "CPU"), "PrivateUse1")
+    for name in _NESTED_AS_ON_CPU:
+        _nested.impl(name, borrowed(name, "NestedTensorCPU"), "NestedTensorPrivateUse1")
+    for name, target in _NESTED_OF_OUR_OWN.items():
+        _nested.impl(name, functools.partial(call, target), "NestedTensorPrivateUse1")
 
 
 def _print_from_the_host() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import compound, cpu, kernel, mismatches, tolerances
+from torch_ocl.dispatch import compound, cpu, host_kernels, kernel, mismatches, tolerances
 from torch_ocl.dispatch.call import Call
 from torch_ocl.dispatch.keys import Key, exclude
 from torch_ocl.dispatch.locations import user_location
@@ -20,6 +20,7 @@ from torch_ocl.plan import Settings
 from torch_ocl.runtime.environment import log
 
 _DISTURBED_RUNS = 3
+_ATTENTION = "aten::_scaled_dot_product_"  # random only with dropout
 
 
 def route(call: Call) -> Any:
@@ -30,15 +31,20 @@ def route(call: Call) -> Any:
 
 
 def entry(op: Op) -> str | None:
-    is_checkable = cpu.has_cpu_kernel(op) and not op.is_random and (op.schema.returns or op.mutated)
+    is_random = op.is_random and not op.base_name.startswith(_ATTENTION)
+    is_checkable = host_kernels.find(op) and not is_random and (op.schema.returns or op.mutated)
     return "compares with the CPU" if is_checkable else None
 
 
 def _verify(op: Op, values: list[Any], state: Settings) -> Any:
     with exclude(Key.VERIFY):
+        if any(each.name == "dropout_p" and value for each, value in zip(op.arguments, values, strict=True)):
+            return op.call(values)
         with exclude(Key.PROFILE), cpu.plain_ops():
             inputs = cpu.stage(op, values).values
         result = op.call(values)
+        if any(each.is_nested for each in tensors_in(result)):
+            return result
         with exclude(Key.PROFILE), cpu.plain_ops():
             host_values, host_result = Staging([values, result]).values
             if problem := _compare(op, inputs, outcome(op, host_values, host_result), state):
@@ -83,7 +89,9 @@ def _on_cpu(op: Op, inputs: list[Any], change: Callable[[torch.Tensor], torch.Te
     copies = copy.deepcopy([each.detach() for each in originals]) if op.mutated else originals
     by_id = {id(old): change(new) if change else new for old, new in zip(originals, copies, strict=True)}
     values = map_tensors(lambda each: by_id[id(each)], inputs)
-    return outcome(op, values, op.call(values))
+    run = host_kernels.find(op)
+    assert run
+    return outcome(op, values, run(values))
 
 
 def _mismatch(op: Op, values: list[Any], inputs: list[Any], problem: str) -> mismatches.MismatchError:
