@@ -15,6 +15,9 @@ typedef struct { ulong seed, offset; } philox_t;
 
 {% if program.is_wide %}
 #define DIVIDE(n, divisor) ((n) / (divisor).value)
+{% elif not device.is_gpu %}
+// PoCL 3.0 calls every built-in function, even mul_hi and min, rather than inlining it.
+#define DIVIDE(n, divisor) ((int)((((ulong)(uint)(n) * (divisor).multiplier >> 32) + (uint)(n)) >> (divisor).shift))
 {% else %}
 #define DIVIDE(n, divisor) ((int)((mul_hi((uint)(n), (divisor).multiplier) + (uint)(n)) >> (divisor).shift))
 {% endif %}
