@@ -43,3 +43,12 @@ def test_random_windows(kernel_kind, cases):
 def test_a_window_larger_than_the_input_raises():
     with pytest.raises(RuntimeError, match="too small"):
         F.max_pool2d(torch.ones(1, 1, 2, 2).to("ocl"), 3)
+
+
+def test_fractional_pooling():
+    assert_matches_cpu(F.fractional_max_pool2d, image(2, 3, 11, 9), 3, (6, 4), _random_samples=torch.rand(2, 3, 2))
+
+
+def test_unpooling():
+    y, indices = F.max_pool2d(torch.randn(2, 3, 6, 8), 2, return_indices=True)
+    assert_matches_cpu(F.max_unpool2d, y.requires_grad_(), indices, 2)

@@ -10,7 +10,15 @@ import torch
 from torch_ocl.kernels.copy import to_dtype
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import Field, Reducer, Sweep, reduce_elements, with_reduced_dims
-from torch_ocl.kernels.reduction.reducers import MOMENTS, PRODUCT, exponentials, extremes, located_extreme, sums
+from torch_ocl.kernels.reduction.reducers import (
+    MOMENTS,
+    PRODUCT,
+    exponentials,
+    extremes,
+    located_extreme,
+    norm_of_order,
+    sums,
+)
 from torch_ocl.plan import Builder, Number, Scalar, Tensor, decomposition, planner, require
 from torch_ocl.plan.layout import Shape, wrap_dim
 
@@ -197,19 +205,6 @@ def logsumexp(p: Builder, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     reducer = Reducer(base.fields + nans.fields, base.take + nans.take, base.merge + nans.merge)
     value = "a.nans > 0 ? NAN : isinf(a.peak) ? a.peak : a.peak + log(a.sum)"
     return _reduce(p, reducer, dtype, x, reduced_dims(x, dim), keepdim, (dtype, value))[0]
-
-
-def norm_of_order(order: float, dtype: torch.dtype) -> tuple[Reducer, str]:
-    """A reducer of x, and the norm as an expression of its state. Both may read the argument `order`."""
-    if math.isinf(order):
-        which = "largest" if order > 0 else "smallest"
-        return extremes(dtype, **{which: "fabs(x)"}), f"a.{which}"
-    term, value = {
-        0: ("x != 0 ? (T)1 : (T)0", "a.sum"),
-        1: ("fabs(x)", "a.sum"),
-        2: ("x * x", "sqrt(a.sum)"),
-    }.get(order, ("pow(fabs(x), (T)order)", "pow(a.sum, 1 / order)"))  # type: ignore[call-overload]
-    return sums(sum=term), value
 
 
 def _norm(p: Builder, x: Tensor, order: Scalar | None, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> Tensor:

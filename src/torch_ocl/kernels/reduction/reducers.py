@@ -1,5 +1,6 @@
 """Ways to fold elements into a state, as C statements."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -71,6 +72,18 @@ def exponentials(dtype: torch.dtype) -> Reducer:
     # A finite start keeps -inf, which masks use, from meeting itself in a subtraction.
     lowest = "-DBL_MAX" if dtype == torch.float64 else "-FLT_MAX"
     return Reducer((Field("peak", lowest), Field("sum", "0")), add("x", "1"), add("b.peak", "b.sum"))
+
+
+def norm_of_order(order: float, dtype: torch.dtype, x: str = "x") -> tuple[Reducer, str]:
+    """A reducer of the expression `x`, and the norm as an expression of its state. Both may read `order`."""
+    if math.isinf(order):
+        which = "largest" if order > 0 else "smallest"
+        return extremes(dtype, **{which: f"fabs({x})"}), f"a.{which}"
+    if order == 2:
+        return sums(sum=f"{x} * {x}"), "sqrt(a.sum)"
+    if order in (0, 1):
+        return sums(sum=f"fabs({x})" if order else f"{x} != 0 ? (T)1 : (T)0"), "a.sum"
+    return sums(sum=f"pow(fabs({x}), (T)order)"), "pow(a.sum, 1 / order)"
 
 
 PRODUCT = Reducer((Field("product", "1"),), "a.product *= x;", "a.product *= b.product;")

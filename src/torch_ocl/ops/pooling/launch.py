@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
-from torch_ocl.kernels.copy import contiguous
+from torch_ocl.kernels.copy import contiguous, to_dtype
+from torch_ocl.kernels.loops import launch_loops
 from torch_ocl.ops.pooling.windows import Windows
 from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, require
-from torch_ocl.plan.layout import Shape, ceil_div
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import Shape
 
 
 @dataclass(frozen=True)
@@ -21,39 +23,51 @@ class Average:
 def max_pool(p: Builder, x: Tensor, windows: Windows, order: Shape) -> tuple[Tensor, Tensor]:
     sizes = windows.pooled_sizes(x)
     y, indices = p.empty(sizes, x.dtype, order), p.empty(sizes, torch.int64, order)
-    _launch(p, "forward", windows, y, x, indices, None)
-    return y, indices
+    return _launch(p, "forward", windows, y, x, indices, None), indices
 
 
 def average_pool(p: Builder, x: Tensor, windows: Windows, order: Shape, average: Average) -> Tensor:
-    y = p.empty(windows.pooled_sizes(x), x.dtype, order)
-    _launch(p, "forward", windows, y, x, None, average)
-    return y
+    return _launch(p, "forward", windows, p.empty(windows.pooled_sizes(x), x.dtype, order), x, None, average)
 
 
 def pool_backward(p: Builder, grad: Tensor, x: Tensor, windows: Windows, order: Shape, how: Tensor | Average) -> Tensor:
     """`how` is a max pooling's indices, or the kind of average."""
     require((grad.sizes, grad.dtype) == (windows.pooled_sizes(x), x.dtype), "the gradient does not match the output")
-    grad_x = p.empty(x.sizes, x.dtype, order)
     if isinstance(how, Average):
-        _launch(p, "backward", windows, grad_x, grad, None, how)
-    else:
-        require((how.sizes, how.dtype) == (grad.sizes, torch.int64), "the indices do not match the output")
-        _launch(p, "backward", windows, grad_x, grad, contiguous(p, how, order), None)
-    return grad_x
+        return _launch(p, "backward", windows, p.empty(x.sizes, x.dtype, order), grad, None, how)
+    require((how.sizes, how.dtype) == (grad.sizes, torch.int64), "the indices do not match the output")
+    if not p.device.is_gpu and order == tuple(range(x.ndim)):
+        return scatter_planes(p, grad, how, x.sizes, math.prod(x.sizes[: -windows.rank]))
+    return _launch(p, "backward", windows, p.empty(x.sizes, x.dtype, order), grad, contiguous(p, how, order), None)
+
+
+def scatter_planes(p: Builder, grad: Tensor, indices: Tensor, sizes: Shape, planes: int) -> Tensor:
+    """A max pooling's contiguous gradient, whatever its windows were. It suits a CPU."""
+    grad_x = p.empty(sizes, compute_dtype(grad.dtype))
+    launch_loops(
+        p,
+        Kernel("ops/pooling/scatter_planes.cl"),
+        planes,
+        grad_x=grad_x,
+        grad=contiguous(p, grad),
+        indices=contiguous(p, indices),
+        inputs=grad_x.numel // max(planes, 1),
+        outputs=grad.numel // max(planes, 1),
+    )
+    return to_dtype(p, grad_x, grad.dtype)
 
 
 def _launch(
     p: Builder,
     direction: str,
     windows: Windows,
-    target: Tensor,
+    result: Tensor,
     source: Tensor,
     indices: Tensor | None,
     average: Average | None,
-) -> None:
-    """Works through the dense `target` in memory order, a vector of its innermost dimension at a time."""
-    rank = windows.rank
+) -> Tensor:
+    """Works through the dense `result` in memory order, a vector of its innermost dimension at a time."""
+    rank, target = windows.rank, result
     if target.ndim == rank + 1:
         target, source, indices = target.unsqueeze(0), source.unsqueeze(0), indices and indices.unsqueeze(0)
     is_channels_last = not target.is_contiguous
@@ -73,10 +87,6 @@ def _launch(
         "divisor": average and average.divisor,
         **windows.arguments,
     }
-    if direction == "backward" and indices and not p.device.is_gpu and not is_channels_last and _adds_exactly(target):
-        planes = math.prod(target.sizes[:2])
-        p.launch(Kernel("ops/pooling/scatter_planes.cl"), [planes], [1], **arguments)
-        return
     kernel = Kernel(
         f"ops/pooling/{direction}.cl",
         rank=rank,
@@ -87,8 +97,8 @@ def _launch(
     )
     # A CPU's work-item takes the whole innermost dimension.
     count = math.prod(outer) * (inner // width if p.device.is_gpu else min(inner, 1))
-    local = p.device.group_size if p.device.is_gpu else 1
-    p.launch(kernel, [ceil_div(count, local)], [local], count=count, **arguments)
+    launch_loops(p, kernel, count, **arguments)
+    return result
 
 
 def _width(p: Builder, inner: int, values: Tensor, indices: Tensor | None) -> int:
@@ -96,8 +106,3 @@ def _width(p: Builder, inner: int, values: Tensor, indices: Tensor | None) -> in
         return 1
     widest = (values.alignment if p.device.is_gpu else 32) // values.dtype.itemsize
     return math.gcd(inner, min(8, max(widest, 1)))
-
-
-def _adds_exactly(tensor: Tensor) -> bool:
-    """Whether sums may build up in the tensor itself."""
-    return tensor.dtype not in (torch.float16, torch.bfloat16)

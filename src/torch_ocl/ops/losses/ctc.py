@@ -1,0 +1,136 @@
+"""Connectionist temporal classification, by the forward and backward recursions of Graves et al. (2006)."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous, fill, to_dtype
+from torch_ocl.kernels.loops import launch_loops
+from torch_ocl.plan import Builder, Failure, Kernel, Tensor, routine
+from torch_ocl.runtime.launcher import run
+
+Lengths = Sequence[int] | torch.Tensor
+
+
+@routine("_ctc_loss", "_ctc_loss.Tensor")
+def ctc_loss(
+    log_probs: torch.Tensor,
+    targets: torch.Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int,
+    zero_infinity: bool,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return run(_ctc_loss, log_probs, *_describe(log_probs, targets, input_lengths, target_lengths, blank), blank)
+
+
+@routine("_ctc_loss_backward", "_ctc_loss_backward.Tensor")
+def ctc_loss_backward(
+    grad: torch.Tensor,
+    log_probs: torch.Tensor,
+    targets: torch.Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    losses: torch.Tensor,
+    alpha: torch.Tensor,
+    blank: int,
+    zero_infinity: bool,
+) -> torch.Tensor:
+    targets, spans, states = _describe(log_probs, targets, input_lengths, target_lengths, blank)
+    steps, batch, _ = log_probs.shape
+    _check(alpha.shape == (batch, steps, states), "log_alpha does not come from these arguments")
+    _check(grad.shape == losses.shape == (batch,), "expected one loss and one gradient for each sample")
+    return run(_ctc_loss_backward, grad, log_probs, targets, spans, losses, alpha, blank, zero_infinity)
+
+
+def _describe(
+    log_probs: torch.Tensor, targets: torch.Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int
+) -> tuple[torch.Tensor, torch.Tensor, int]:
+    """The targets, each sample's (steps, labels, first label), and the most states that a sample has."""
+    steps, labels = (
+        each.tolist() if isinstance(each, torch.Tensor) else each for each in (input_lengths, target_lengths)
+    )
+    _check(log_probs.numel(), "log_probs tensor must not be empty")
+    _check(log_probs.ndim == 3 and log_probs.is_floating_point(), "log_probs must be floating, with 3 dimensions")
+    _check(
+        targets.ndim in (1, 2) and not targets.is_floating_point(), "targets must be integers, with 1 or 2 dimensions"
+    )
+    _check(0 <= blank < log_probs.shape[2], "blank must be in label range")
+    _check(len(steps) == log_probs.shape[1], "input_lengths must be of size batch_size")
+    _check(len(labels) == log_probs.shape[1], "target_lengths must be of size batch_size")
+    _check(min(*steps, *labels) >= 0, "Expected input_lengths and target_lengths to have value at least 0")
+    _check(max(steps) <= len(log_probs), f"Expected input_lengths to have value at most {len(log_probs)}")
+    if targets.ndim == 1:
+        _check(len(targets) == sum(labels), f"Expected the concatenated targets to have size {sum(labels)}")
+        starts = [0, *itertools.accumulate(labels[:-1])]
+    else:
+        fits = len(targets) == len(labels) and targets.shape[1] >= max(labels)
+        _check(fits, f"Expected targets to have {len(labels)} rows of size at least {max(labels)}")
+        starts = [sample * targets.shape[1] for sample in range(len(labels))]
+    spans = torch.tensor(list(zip(steps, labels, starts, strict=True)), device=log_probs.device)
+    return targets.to(log_probs.device), spans, 2 * max(labels) + 1
+
+
+def _check(condition: object, message: str) -> None:
+    if not condition:
+        raise RuntimeError(f"ctc_loss: {message}")
+
+
+def _ctc_loss(
+    p: Builder, log_probs: Tensor, targets: Tensor, spans: Tensor, states: int, blank: int
+) -> tuple[Tensor, Tensor]:
+    losses = p.empty(log_probs.sizes[1:2], log_probs.dtype)
+    return losses, _recurse(p, _arguments(p, log_probs, targets, spans, states, blank), losses)
+
+
+def _ctc_loss_backward(
+    p: Builder,
+    grad: Tensor,
+    log_probs: Tensor,
+    targets: Tensor,
+    spans: Tensor,
+    losses: Tensor,
+    alpha: Tensor,
+    blank: int,
+    zero_infinity: bool,
+) -> Tensor:
+    arguments = _arguments(p, log_probs, targets, spans, alpha.sizes[2], blank)
+    grad_x = p.empty(log_probs.sizes, log_probs.dtype)
+    launch_loops(
+        p,
+        Kernel("ops/losses/ctc_gradient.cl"),
+        log_probs.sizes[0] * log_probs.sizes[1],
+        grad_x=grad_x,
+        grad=contiguous(p, grad),
+        losses=contiguous(p, losses),
+        alpha=contiguous(p, alpha),
+        beta=_recurse(p, arguments, None),
+        zero_infinity=int(zero_infinity),
+        **arguments,
+    )
+    return grad_x
+
+
+def _recurse(p: Builder, arguments: dict[str, Any], losses: Tensor | None) -> Tensor:
+    """The log-probability of reaching each state: forwards in time where there are `losses`, or else backwards."""
+    steps, batch, _ = arguments["log_probs"].sizes
+    paths = fill(p, p.empty((batch, steps, arguments["max_states"]), arguments["log_probs"].dtype), -torch.inf)
+    local = min(64, p.device.group_size) if p.device.is_gpu else 1
+    p.launch(Kernel("ops/losses/ctc_paths.cl"), [batch], [local], paths=paths, losses=losses, **arguments)
+    return paths
+
+
+def _arguments(
+    p: Builder, log_probs: Tensor, targets: Tensor, spans: Tensor, states: int, blank: int
+) -> dict[str, Any]:
+    return {
+        "log_probs": contiguous(p, log_probs),
+        "targets": contiguous(p, to_dtype(p, targets, torch.int64)),
+        "spans": spans,
+        **dict(zip(("max_steps", "batch", "classes"), log_probs.sizes, strict=True)),
+        "max_states": states,
+        "blank": blank,
+        "out_of_range": Failure("a target is not a class"),
+    }

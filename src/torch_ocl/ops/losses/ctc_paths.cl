@@ -1,0 +1,45 @@
+{# A work-group walks one sample through time. Its states are its labels, with blanks between and around them.
+   The backward recursion is the forward one with time and states reversed. #}
+{% macro mirrored(index, count) %}({{ index if losses else "%s - 1 - (%s)" % (count, index) }}){% endmacro %}
+{% macro path(step, state) %}(sample * max_steps + {{ mirrored(step, "steps") }}) * max_states + {{ mirrored(state, "states") }}{% endmacro %}
+
+INLINE paths_t log_sum(const paths_t a, const paths_t b, const paths_t c) {
+  const paths_t largest = fmax(a, fmax(b, c));
+  const paths_t shift = largest == -INFINITY ? 0 : largest;
+  return shift + log(exp(a - shift) + exp(b - shift) + exp(c - shift));
+}
+
+{% call kernel() %}
+  const index_t sample = get_group_id(0);
+  const index_t steps = spans[3 * sample];
+  const index_t states = 2 * spans[3 * sample + 1] + 1;
+  __global const long* const labels = targets + spans[3 * sample + 2];
+  for (index_t step = 0; step < steps; step++) {
+    for (index_t state = get_local_id(0); state < states; state += {{ local_size[0] }}) {
+      long label = state % 2 ? labels[{{ mirrored("state", "states") }} / 2] : blank;
+      if (label < 0 || label >= classes) {
+        RAISE(out_of_range);
+        label = blank;
+      }
+      paths_t before = state < 2 ? 0 : -INFINITY;
+      if (step > 0) {
+        const bool may_skip = state % 2 && state > 1 && label != labels[{{ mirrored("state - 2", "states") }} / 2];
+        const paths_t stayed = LOAD(paths, {{ path("step - 1", "state") }});
+        const paths_t moved = state > 0 ? LOAD(paths, {{ path("step - 1", "state - 1") }}) : -INFINITY;
+        const paths_t skipped = may_skip ? LOAD(paths, {{ path("step - 1", "state - 2") }}) : -INFINITY;
+        before = log_sum(stayed, moved, skipped);
+      }
+      const paths_t emitted = LOAD(log_probs, ({{ mirrored("step", "steps") }} * batch + sample) * classes + label);
+      STORE(paths, {{ path("step", "state") }}, before + emitted);
+    }
+    barrier(CLK_GLOBAL_MEM_FENCE);
+  }
+  {% if losses %}
+  if (get_local_id(0) == 0) {
+    const index_t last = {{ path("steps - 1", "states - 1") }};
+    const paths_t on_blank = steps > 0 ? LOAD(paths, last) : states == 1 ? 0 : -INFINITY;
+    const paths_t on_label = steps > 0 && states > 1 ? LOAD(paths, last - 1) : -INFINITY;
+    STORE(losses, sample, -log_sum(on_blank, on_label, -INFINITY));
+  }
+  {% endif %}
+{% endcall %}

@@ -1,0 +1,35 @@
+{# A sample's loss; or, given `grad`, the gradient of its scores. Its labels end at the first -1. #}
+{% call kernel_for_each("sample") %}
+  const index_t row = sample * classes;
+  index_t labels = classes;
+  for (index_t at = classes - 1; at >= 0; at--) {
+    if (target[row + at] < -1 || target[row + at] >= classes) {
+      RAISE(out_of_range);
+      return;
+    }
+    if (target[row + at] == -1) labels = at;
+  }
+  {% if grad %}
+  const x_t slope = LOAD(grad, sample * grad_stride) / classes / divisor;
+  {% else %}
+  for (index_t at = 0; at < labels; at++) STORE(is_target, row + target[row + at], 1);
+  {% endif %}
+
+  x_t sum = 0;
+  for (index_t at = 0; at < labels; at++) {
+    const long label = target[row + at];
+    for (index_t other = 0; other < classes; other++) {
+      const x_t excess = 1 - LOAD(x, row + label) + LOAD(x, row + other);
+      if (LOAD(is_target, row + other) != 0 || !(excess > 0)) continue;
+      {% if grad %}
+      grad_x[row + label] -= slope;
+      grad_x[row + other] += slope;
+      {% else %}
+      sum += excess;
+      {% endif %}
+    }
+  }
+  {% if not grad %}
+  STORE(losses, sample, sum / classes);
+  {% endif %}
+{% endcall %}
