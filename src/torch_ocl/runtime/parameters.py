@@ -57,6 +57,7 @@ class Packer:
             case None:
                 return Parameter(name, "absent")
             case Tensor():
+                assert name not in ("index", "divisor", "philox", "arguments"), f"the type {name}_t is the prelude's"
                 memory = core.Memory.TEMPORARY if value.memory.is_temporary else core.Memory.ARGUMENT
                 self._patch(core.Field.OFFSET, len(self.bindings), "q", value.byte_offset)
                 self.bindings.append(core.Binding(memory, value.memory.slot))
