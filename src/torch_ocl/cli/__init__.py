@@ -27,7 +27,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    is_pasted = bool(words) and "MIOpen" in words[0]  # MIOpenDriver's path, or the prefix of its log
+    arguments = parser.parse_args(["conv", *words] if is_pasted else words)
     if arguments.command is None:
         parser.print_help()
         return 0

@@ -8,7 +8,7 @@ from torch_ocl.conv.problem import Problem
 from torch_ocl.conv.solution import Solution
 from torch_ocl.conv.solvers import SOLVERS
 from torch_ocl.plan import Declined
-from torch_ocl.runtime import devices
+from torch_ocl.runtime import devices, environment
 from torch_ocl.runtime.native import core
 from torch_ocl.tuning import modes
 from torch_ocl.tuning.choice import capped_by_free_memory
@@ -37,9 +37,16 @@ def find(
     return _solutions(problem, task, options, count)
 
 
-def solutions(problem: Problem, workspace: int | None = None, count: int | None = None) -> list[Solution]:
-    """Immediate mode: like `find`, from the find-db or the heuristics. It never times anything."""
+def solutions(
+    problem: Problem, workspace: int | None = None, count: int | None = None, *, solver: str | None = None
+) -> list[Solution]:
+    """Immediate mode: like `find`, from the find-db or the heuristics. It never times anything.
+
+    `solver` asks for that one alone, even if Find would pass it over as hopeless.
+    """
     task = _task(problem, workspace, count)
+    if solver is not None:
+        task.only = {environment.match("solver", solver, [each.name for each in SOLVERS])}
     return _solutions(problem, task, modes.immediate(task), count)
 
 

@@ -62,7 +62,6 @@ class Search:
             return
         device = devices.device(self.task.device_index)
         torch.accelerator.synchronize(device.index)  # a failure of the user's own work must not be put on a solver
-        timer.build_together(device, self.task.device, filter(None, map(self.task.plan, wanted)))
         checker = Checker(self.task)
         accepted: list[Candidate] = []
         for candidate in wanted:

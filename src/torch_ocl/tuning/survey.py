@@ -1,5 +1,6 @@
 """Searches many problems at once, for a system db. It neither reads nor writes the user's."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,15 +8,15 @@ from typing import cast
 
 import torch
 
+from torch_ocl.plan import Plan
 from torch_ocl.plan.settings import Precision
 from torch_ocl.runtime import devices, environment
-from torch_ocl.tuning import timer
+from torch_ocl.tuning.prebuild import prebuild
 from torch_ocl.tuning.problem import parse
 from torch_ocl.tuning.records import Ranking, Record
 from torch_ocl.tuning.search import Search
 from torch_ocl.tuning.task import Task
 
-BUILT_TOGETHER = 48  # problems: enough new programs for every core, and little lost if time runs out
 AFFORDABLE_MS = 1
 
 
@@ -31,7 +32,9 @@ def task_of(line: str) -> Task:
 def survey(tasks: Sequence[Task], exhaustive: bool, seconds: float) -> Iterator[Record]:
     """A record for each task whose solvers all had room, until the time is up."""
     deadline = time.monotonic() + seconds
-    for search in _built(Search(task, (), exhaustive, AFFORDABLE_MS) for task in tasks):
+    searches = [Search(task, (), exhaustive, AFFORDABLE_MS) for task in tasks]
+    prebuild(plans_of(searches), None if seconds == math.inf else seconds / 2)
+    for search in searches:
         if time.monotonic() > deadline:
             return
         task = search.task
@@ -43,10 +46,5 @@ def survey(tasks: Sequence[Task], exhaustive: bool, seconds: float) -> Iterator[
             yield task.record(search.results, Ranking(search.results, task.versions, exhaustive))
 
 
-def _built(searches: Iterable[Search]) -> Iterator[Search]:
-    waiting = list(searches)
-    while waiting:
-        batch, waiting = waiting[:BUILT_TOGETHER], waiting[BUILT_TOGETHER:]
-        plans = (search.task.plan(candidate) for search in batch for candidate in search.shortlist())
-        timer.build_together(devices.device(), batch[0].task.device, filter(None, plans))
-        yield from batch
+def plans_of(searches: Iterable[Search]) -> Iterator[Plan]:
+    return filter(None, (search.task.plan(candidate) for search in searches for candidate in search.shortlist()))

@@ -26,7 +26,6 @@ _warned: set[Key] = set()
 class Task:
     def __init__(self, p: Builder, problem: Tunable, solvers: Sequence[Solver[Any]], workspace: int | None) -> None:
         self.problem = problem
-        self.all_solvers = solvers
         self.device, self.device_index = p.device, p.device_index
         self.settings = solver_settings(p.settings, problem)
         self.workspace = min(self.device.largest_buffer, self.device.largest_buffer if workspace is None else workspace)
@@ -41,7 +40,6 @@ class Task:
             self._admit(solver)
         named = controls.only_solvers([solver.name for solver in solvers])
         self.only = named & {solver.name for solver in solvers}
-        self.candidates = [each for each in self.configs if not self.only or each.solver in self.only]
         delegates = (solver for kind in problem.delegates_to if kind in KINDS for solver in KINDS[kind][1])
         self.is_hobbled = any(solver.name in named for solver in delegates)  # its timings are not the usual ones
 
@@ -56,6 +54,10 @@ class Task:
     @functools.cached_property
     def scratch(self) -> Scratch:
         return self.problem.scratch()
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(filter(self.is_allowed, self.configs))
 
     @property
     def versions(self) -> tuple[tuple[str, int], ...]:

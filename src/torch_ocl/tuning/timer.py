@@ -1,43 +1,14 @@
-"""Builds and times plans."""
+"""Times plans on the device."""
 
 import math
-import os
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable
 
 import torch
-
-from torch_ocl.plan import Capabilities, Plan
-from torch_ocl.runtime import programs
-from torch_ocl.runtime.devices import Device
-from torch_ocl.runtime.parameters import Packer
-from torch_ocl.runtime.templates import ProgramSpec
 
 BATCH_MS = 0.4  # runs are timed in batches about this long, which hides the cost of starting one
 MOST_RUNS, BATCHES, ENOUGH_MS = 20, 3, 200
 ABANDON_RATIO = 1.5  # a candidate this much slower than its rival gets no further runs
-
-_built: set[tuple[int, ProgramSpec]] = set()
-
-
-def build_together(device: Device, capabilities: Capabilities, plans: Iterable[Plan]) -> None:
-    """Drivers build without the GIL. A failure shows again when its plan is compiled."""
-    specs = {}
-    for launch in (launch for plan in plans for launch in plan.launches):
-        with suppress(Exception):
-            packer = Packer.pack(launch, "Find")
-            specs[ProgramSpec(launch.kernel, tuple(packer.parameters), launch.local, packer.is_wide, capabilities)] = 0
-    missing = [spec for spec in specs if (device.index, spec) not in _built]
-    if len(missing) > 1:
-        pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "torch-ocl build")
-        try:
-            for future in [pool.submit(programs.kernel_handle, device, spec) for spec in missing]:
-                future.exception()
-        finally:
-            pool.shutdown(cancel_futures=True)
-    _built.update((device.index, spec) for spec in missing)
 
 
 def milliseconds(run: Callable[[], object], index: int, rival_ms: float = math.inf) -> float:

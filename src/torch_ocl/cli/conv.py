@@ -1,0 +1,150 @@
+"""`torch-ocl conv`: finds, times and verifies one convolution, given as MIOpenDriver takes it."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torch_ocl.cli import UsageError, miopen_flags, output
+from torch_ocl.runtime import devices, environment, settings
+
+if TYPE_CHECKING:
+    from torch_ocl.conv import Problem, Solution
+
+ADJUST = "PYTORCH_OCL_DRIVER_WORKSPACE_ADJUST"
+TIMING_SECONDS = 2  # for each solver, however many iterations were asked for
+
+
+def add_parser(subparsers: Any) -> None:
+    for name, dtype in {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16", "convfp64": "fp64"}.items():
+        # No word is an option at this level, so that all reach miopen_flags.
+        help = f"find, time and verify one {dtype} convolution, from MIOpenDriver's flags"
+        parser = subparsers.add_parser(name, help=help, add_help=False, prefix_chars="\0")
+        parser.add_argument("words", nargs="*")
+        parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    flags = miopen_flags.parse(arguments.command, arguments.words)
+    try:
+        problems = miopen_flags.problems(flags)
+        _require_room(problems[0])
+        with settings.scoped(precision=flags.precision), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            results = [_solve(problem, flags) for problem in output.progress(problems, "solving", len(problems))]
+    except (ValueError, torch.OutOfMemoryError) as error:
+        raise UsageError(str(error)) from None
+    notes = list(dict.fromkeys([*flags.notes, *(str(each.message) for each in caught)]))
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    if flags.json:
+        output.print_json({"device": devices.device().hardware.name, "notes": notes, "directions": results})
+    else:
+        _print(problems[0], results)
+    is_right = all(row["is_right"] is not False for result in results for row in result["solvers"])
+    return 0 if is_right and all(result["solvers"] for result in results) else 1
+
+
+def adjusted_workspace(size: int) -> int:
+    value = environment.text(ADJUST) or "0"
+    if not (value.isascii() and value.isdecimal()):
+        raise ValueError(f"{ADJUST} is {value!r}; the choices are 0 (unchanged), 1 (none), 2 to 16 (divide), or bytes")
+    number = int(value)
+    return size if number == 0 else 0 if number == 1 else size // number if number <= 16 else number
+
+
+def _require_room(problem: Problem) -> None:
+    if not devices.all_devices():
+        raise UsageError(devices.NO_DRIVER)
+    device = devices.device().capabilities
+    sizes = [math.prod(each) * problem.dtype.itemsize for each in (problem.input, problem.weight, problem.output)]
+    if max(sizes) > device.largest_buffer or sum(sizes) > device.memory:
+        needed, has, largest = map(output.format_bytes, (sum(sizes), device.memory, device.largest_buffer))
+        raise UsageError(f"the operands take {needed}; the device has {has}, and at most {largest} for one tensor")
+
+
+def _solve(problem: Problem, flags: argparse.Namespace) -> dict[str, Any]:
+    from torch_ocl import conv
+    from torch_ocl.conv import reference
+
+    needed = conv.workspace_size(problem)
+    workspace = adjusted_workspace(needed)
+    found = _solutions(problem, flags, workspace)
+    operands = reference.random_operands(problem)
+    exact = reference.exact(problem, *operands) if flags.verify else None
+    # Rounding grows with the root of a sum's length.
+    bound = reference.error_bound(problem.dtype, flags.precision) * math.sqrt(max(1, problem.geometry.depth / 16384))
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}[len(problem.input)]
+    operands = [each.contiguous(memory_format=layout) if problem.channels_last else each for each in operands]
+    operands = [each.to("ocl") for each in operands]
+    rows = []
+    for solution in found:
+        result = solution.run(*operands)
+        error = None if exact is None else _relative_error(result.cpu().double(), exact)
+        seconds = _seconds(solution, operands, flags.iter)
+        rows.append(
+            {"solver": solution.solver, "config": solution.config, "time_ms": 1e3 * seconds}
+            | {"tflops": problem.flops / seconds / 1e12, "workspace": solution.workspace, "source": solution.source}
+            | {"error": error, "is_right": None if error is None else error <= bound}
+        )
+    rows.sort(key=lambda row: row["time_ms"])
+    return {"direction": problem.direction, "workspace_size": needed, "workspace": workspace, "solvers": rows}
+
+
+def _solutions(problem: Problem, flags: argparse.Namespace, workspace: int) -> list[Solution]:
+    from torch_ocl import conv
+    from torch_ocl.conv.solvers import SOLVERS
+
+    name = flags.solution.lower()
+    if name == "-1":
+        return conv.find(problem, workspace, exhaustive=bool(flags.search))
+    if name in (solver.name for solver in SOLVERS):
+        if not (named := conv.solutions(problem, workspace, solver=name)):
+            flags.notes.append(f"{name} does not apply to {problem.direction}, or lacks workspace")
+        return named
+    if name != "0":
+        flags.notes.append(f"there is no solver {flags.solution} here, so immediate mode picks one")
+    return conv.solutions(problem, workspace, count=1)
+
+
+def _relative_error(actual: torch.Tensor, exact: torch.Tensor) -> float:
+    return float((actual - exact).norm() / exact.norm().clamp(min=1e-300))
+
+
+def _seconds(solution: Solution, operands: Sequence[torch.Tensor], iterations: int) -> float:
+    def mean_of(runs: int) -> float:
+        torch.accelerator.synchronize()
+        start = time.perf_counter()
+        for _ in range(runs):
+            solution.run(*operands)
+        torch.accelerator.synchronize()
+        return (time.perf_counter() - start) / runs
+
+    once = mean_of(1)
+    runs = min(iterations, int(TIMING_SECONDS / once))
+    return mean_of(runs) if runs > 1 else once
+
+
+def _print(problem: Problem, results: list[dict[str, Any]]) -> None:
+    input, weight, result = ("x".join(map(str, each)) for each in (problem.input, problem.weight, problem.output))
+    dtype = str(problem.dtype).removeprefix("torch.")
+    print(f"{devices.device().hardware.name}: {dtype}, input {input}, weight {weight}, output {result}")
+    for each in results:
+        rows = [
+            [row["solver"], f"{row['time_ms']:.4g}", f"{row['tflops']:.3g}", output.format_bytes(row["workspace"])]
+            + [None if row["error"] is None else f"{row['error']:.1e}{'' if row['is_right'] else ' WRONG'}"]
+            + [row["source"], " ".join(f"{name}={value}" for name, value in row["config"].items())]
+            for row in each["solvers"]
+        ]
+        title = f"{each['direction']}, with {each['workspace']} of {each['workspace_size']} bytes of workspace"
+        print()
+        output.print_table(["solver", "ms", "TFLOP/s", "workspace", "error", "ranked by", "config"], rows, title)
+        if not rows:
+            print("no solver can run")
