@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from torch_ocl.kernels import float64
-from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.pointwise import MOVE, map_elements
 from torch_ocl.kernels.transpose import try_transposing_copy
 from torch_ocl.plan import Builder, Scalar, Tensor
 from torch_ocl.plan.dtypes import BITS, compute_dtype
+from torch_ocl.plan.layout import coalesce
 
 
 def copy(p: Builder, target: Tensor, source: Tensor) -> Tensor:
     """Broadcasts and casts `source` into `target`."""
     source = source.expand(target.sizes)
     if source.dtype == target.dtype and (source.is_conj, source.is_neg) == (target.is_conj, target.is_neg):
-        bits = BITS[min(8, source.dtype.itemsize)]
-        _cast(p, target.reinterpret(bits), source.reinterpret(bits), negate=False)
+        target_bits, source_bits = _as_bits(target, source)
+        _cast(p, target_bits, source_bits, negate=False)
     elif source.dtype.is_complex or target.dtype.is_complex:
         _copy_complex(p, target, source)
     else:
@@ -27,8 +29,8 @@ def copy(p: Builder, target: Tensor, source: Tensor) -> Tensor:
 
 def fill(p: Builder, target: Tensor, value: Scalar | float) -> Tensor:
     if not isinstance(value, Scalar) and value == 0 and math.copysign(1, value) > 0:
-        bits = BITS[min(8, target.dtype.itemsize)]
-        map_elements(p, "out = a;", bits, {"out": target.reinterpret(bits)}, {"a": 0})
+        (bits,) = _as_bits(target)
+        map_elements(p, MOVE, bits.dtype, {"out": bits}, {"a": 0})
     elif target.dtype.is_complex:
         number = complex(value.value if isinstance(value, Scalar) else value)
         pairs = target.reinterpret(target.dtype.to_real())
@@ -37,7 +39,7 @@ def fill(p: Builder, target: Tensor, value: Scalar | float) -> Tensor:
     elif target.dtype == torch.float64 and not p.device.fp64:
         float64.fill(p, target, value.value if isinstance(value, Scalar) else value)
     else:
-        map_elements(p, "out = a;", target.dtype, {"out": target}, {"a": value}, vectors=True)
+        map_elements(p, MOVE, target.dtype, {"out": target}, {"a": value}, vectors=True)
     return target
 
 
@@ -65,11 +67,29 @@ def updatable(p: Builder, tensor: Tensor) -> Tensor:
     return tensor if destination == tensor else copy(p, destination or p.empty_like(tensor), tensor)
 
 
+def _as_bits(*tensors: Tensor) -> list[Tensor]:
+    """Tensors of one dtype and shape, as integers. Where their rows allow, as 32-bit words: those move fastest, and
+    every dtype then shares one program."""
+    first = tensors[0]
+    bits = [each.permute(first.order).reinterpret(BITS[min(8, first.dtype.itemsize)]) for each in tensors]
+    size = bits[0].dtype.itemsize
+    sizes, layouts = coalesce(bits[0].sizes, *(each.strides for each in bits))
+    lengths = [sizes[-1], *(step for strides in layouts for step in strides[:-1])]
+    is_aligned = all(each.alignment >= 4 for each in bits) and all(length * size % 4 == 0 for length in lengths)
+    if size == 4 or not is_aligned or any(strides[-1] != 1 for strides in layouts):
+        return bits
+    word_sizes = (*sizes[:-1], sizes[-1] * size // 4)
+    return [
+        replace(each, dtype=torch.int32, sizes=word_sizes, strides=(*(step * size // 4 for step in strides[:-1]), 1))
+        for each, strides in zip(bits, layouts, strict=True)
+    ]
+
+
 def _cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
     if torch.float64 in (source.dtype, target.dtype) and not p.device.fp64:
         float64.cast(p, target, source, negate)
     elif negate or not try_transposing_copy(p, target, source):
-        code = "out = -a;" if negate else "out = a;"
+        code = "out = -a;" if negate else MOVE
         map_elements(p, code, compute_dtype(source.dtype), {"out": target}, {"a": source}, vectors=True)
 
 

@@ -70,27 +70,23 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
   }
 {% endmacro %}
 
-{# The rest of a row on a CPU. In its last vector, spare lanes repeat the last element and are not stored. #}
-{% macro row_of_vectors() %}
-  {% for access in accesses if not access.is_output and access.inner in ("number", "broadcast") %}
-  const T {{ access.name }} = {{ input(access, "0") }};
-  {% endfor %}
-  for (long at = column; at < row_end; at += {{ lanes }}) {
-    const bool is_full = at + {{ lanes }} <= row_end;
+{# One vector on a CPU. In a row's last, spare lanes repeat the last element and are not stored. #}
+{% macro vector(is_full) %}
+  {
     {% for access in tensors %}
     {% set data = access.name ~ "_data" %}
     {% if not access.is_input %}
     T {{ access.name }};
     {% elif access.is_output or access.inner != "broadcast" %}
     VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_bits;
-    if (is_full && {{ (access.inner == "dense") | int }}) {
-      {{ access.name }}_bits = READ({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }});
-    } else {
-      {% for lane in range(lanes) %}
-      {{ access.name }}_bits.s{{ lane }} = {{ data }}[{{ offset(access, "(at + %d < row_end ? at + %d : row_end - 1)" % (lane, lane)) }}];
-      {% endfor %}
-    }
-    T {{ access.name }} = {{ rounded(access, "convert_float{0}(DECODE({0}, {1})({2}_bits))".format(lanes, data, access.name), lanes) }};
+    {% if is_full and access.inner == "dense" %}
+    {{ access.name }}_bits = READ({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }});
+    {% else %}
+    {% for lane in range(lanes) %}
+    {{ access.name }}_bits.s{{ lane }} = {{ data }}[{{ offset(access, ("at + {0}" if is_full else "(at + {0} < row_end ? at + {0} : row_end - 1)").format(lane)) }}];
+    {% endfor %}
+    {% endif %}
+    T {{ access.name }} = {{ rounded(access, "convert_{0}{1}(DECODE({1}, {2})({3}_bits))".format(compute | c_type, lanes, data, access.name), lanes) }};
     {% endif %}
     {% endfor %}
     {{ code }}
@@ -98,13 +94,13 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
     {% set data = access.name ~ "_data" %}
     {% set value = "-(%s != 0)" % access.name if stored(access, "name") == "bool8" else access.name %}
     const VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_result = ENCODE({{ lanes }}, {{ data }})(CONVERT({{ data }}_t, {{ lanes }})({{ value }}));
-    if (is_full && {{ (access.inner == "dense") | int }}) {
-      WRITE({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }}, {{ access.name }}_result);
-    } else {
-      {% for lane in range(lanes) %}
-      if (at + {{ lane }} < row_end) {{ data }}[{{ offset(access, "at + %d" % lane) }}] = {{ access.name }}_result.s{{ lane }};
-      {% endfor %}
-    }
+    {% if is_full and access.inner == "dense" %}
+    WRITE({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }}, {{ access.name }}_result);
+    {% else %}
+    {% for lane in range(lanes) %}
+    if (at + {{ lane }} < row_end) {{ data }}[{{ offset(access, "at + %d" % lane) }}] = {{ access.name }}_result.s{{ lane }};
+    {% endfor %}
+    {% endif %}
     {% endfor %}
   }
 {% endmacro %}
@@ -117,10 +113,16 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
   const index_t chunk_end = first + {{ chunk }} < count ? first + {{ chunk }} : count;
   for (index_t next = first; next < chunk_end;) {
     {{ locate("next") }}
-    const index_t row_end = {{ "min(inner_sizes[%d].value, column + (chunk_end - next))" % (ndim - 2) if ndim > 1 else "chunk_end" }};
+    const index_t row_size = {{ "inner_sizes[%d].value" % (ndim - 2) if ndim > 1 else "count" }};
+    const index_t row_end = row_size - column < chunk_end - next ? row_size : column + (chunk_end - next);
     next += row_end - column;
     {% if lanes > 1 %}
-    {{ row_of_vectors() }}
+    {% for access in accesses if not access.is_output and access.inner in ("number", "broadcast") %}
+    const T {{ access.name }} = {{ input(access, "0") }};
+    {% endfor %}
+    long at = column;
+    for (; at + {{ lanes }} <= row_end; at += {{ lanes }}) {{ vector(true) }}
+    if (at < row_end) {{ vector(false) }}
     {% else %}
     for (long at = column; at < row_end; at++) {{ element("at") }}
     {% endif %}

@@ -15,6 +15,7 @@ Inner = Literal["dense", "broadcast", "strided", "number"]
 
 CPU_CHUNK = 16384  # elements for each work-item
 CPU_LANES = 8
+MOVE = "out = a;"  # right for vectors of any type
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def map_elements(
     else:
         stores_floats = all(each.dtype.is_floating_point or each.dtype == torch.bool for each in outputs.values())
         is_vector = vectors and not own_type and stores_floats and compute_dtype(compute) == torch.float32
-        width = lanes = CPU_LANES if is_vector else 1
+        only_moves = code == MOVE and all(each.dtype == compute != torch.bool for each in tensors.values())
+        width = lanes = CPU_LANES if is_vector or (only_moves and not own_type) else 1
         chunk, local = CPU_CHUNK, 1
 
     may_round = (

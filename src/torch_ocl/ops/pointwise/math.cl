@@ -10,9 +10,22 @@ INLINE T minimum(const T a, const T b) { return a < b || a != a ? a : b; }
 #define PI REAL(3.14159265358979323846)
 #define INVERSE_SQRT_2PI REAL(0.39894228040143267794)
 
+{% if lanes > 1 %}
+// PoCL's erf takes five times as long as this rational fit, whose relative error is below 4e-7.
+INLINE T error_function(const T a) {
+  const T s = a * a;
+  const T above = 1.12837911f + s * (0.189667836f + s * (0.0526682176f + s * (3.73838982e-3f + s * (2.85063288e-4f + s * 2.066467e-6f))));
+  const T below = 1 + s * (0.501421511f + s * (0.113819376f + s * (0.0149143646f + s * (1.15738704e-3f + s * 3.82700127e-5f))));
+  const T ratio = a * above / below;
+  return s > 15.2f || fabs(ratio) > 1 ? copysign((T)1, a) : ratio;
+}
+{% else %}
+#define error_function erf
+{% endif %}
+
 INLINE T sigmoid(const T a) { return 1 / (1 + exp(-a)); }
 INLINE T softplus(const T a) { return maximum(a, 0) + log1p(exp(-fabs(a))); }
-INLINE T normal_cdf(const T a) { return REAL(0.5) * (1 + erf(a * SQRT_HALF)); }
+INLINE T normal_cdf(const T a) { return REAL(0.5) * (1 + error_function(a * SQRT_HALF)); }
 
 // gelu's approximation is a * (1 + tanh(u)) / 2, which equals a * sigmoid(2u). This is 2u, and its derivative.
 INLINE T gelu_argument(const T a) { return a * (REAL(1.5957691216057308) + REAL(0.07135481627260025) * a * a); }

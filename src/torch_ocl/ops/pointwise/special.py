@@ -60,8 +60,9 @@ def nextafter(p: Builder, self: Tensor, other: Tensor) -> Tensor:
     require(dtype.is_floating_point, "it takes floats")
     out, bits = elementwise_output(p, dtype, self, other), BITS[dtype.itemsize]
     a, b = to_dtype(p, self, dtype), to_dtype(p, other, dtype)
-    code = f"""
-      const out_data_t stepped = a == 0 ? (b_bits & {torch.iinfo(bits).min + 1}l - 1) | 1 : a_bits + ((a < b) == (a > 0) ? 1 : -1);
+    code = """
+      const out_data_t sign_bit = 1ul << (8 * sizeof out - 1);
+      const out_data_t stepped = a == 0 ? (b_bits & sign_bit) | 1 : a_bits + ((a < b) == (a > 0) ? 1 : -1);
       out = a != a ? a_bits : b != b || a == b ? b_bits : stepped;
     """
     inputs = {"a": a, "b": b, "a_bits": a.reinterpret(bits), "b_bits": b.reinterpret(bits)}

@@ -7,9 +7,10 @@ from torch_ocl.plan import Builder, Scalar, Tensor
 
 for _name in (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erf", "erfc"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erfc"),
 ):
     pointwise(_name, "a", f"{_name}(a)")
+pointwise("erf", "a", "error_function(a)")
 pointwise("rsqrt", "a", "1 / sqrt(a)")
 pointwise("reciprocal", "a", "1 / a")
 pointwise("deg2rad", "a", "a * REAL(0.017453292519943295769)")
