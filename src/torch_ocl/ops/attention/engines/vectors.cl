@@ -1,0 +1,77 @@
+{# The engine for CPUs: one work-item has the whole block, with a held row in each lane of a float8.
+
+   A softmax then never looks across lanes. Both products broadcast a streamed number against three vectors, four
+   numbers at a time, which fills sixteen vector registers. #}
+{% macro definitions() %}
+typedef float8 real;
+#define WIDTH 8
+#define LANE_NUMBERS (int8)(0, 1, 2, 3, 4, 5, 6, 7)
+#define ROWS (BLOCK / WIDTH)
+#define COLUMNS TILE
+#define DIMS HEAD
+#define RUN 8
+#define HELD(r) ((r) * WIDTH)
+#define STREAMED(c) (c)
+#define DIM(d) (d)
+#define EACH(i, n) _Pragma("nounroll") for (int i = 0; i < (n); i++)
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define IS_ROW_LEADER true
+#define ROW_MAX(values)
+#define ROW_SUM(values)
+#define AWAIT_SCORES(scores, pending)
+#define AWAIT_SUMS(sums)
+#define NOTE(name, c) READ_NOTE(name, tile + (c))
+
+#define PATCH_ROWS 3
+#define PATCH_COLUMNS 4
+#define EACH_IN_PATCH(i, j) UNROLL for (int j = 0; j < PATCH_COLUMNS; j++) UNROLL for (int i = 0; i < PATCH_ROWS; i++)
+
+INLINE float8 read_run(const rows_t rows, const int row, const int dim) {
+  if (row >= rows.count || dim >= rows.width) return 0;
+  return DECODE(8, query)(READ(8, query_stored, rows.first + row * rows.stride + dim));
+}
+
+INLINE void hold(real held[ROWS][HEAD], const rows_t rows) {
+  EACH(row, BLOCK) EACH(run, HEAD / 8) {
+    const float8 values = read_run(rows, row, run * 8);
+    UNROLL for (int i = 0; i < 8; i++) LANE(float, held[row / 8][run * 8 + i], row % 8) = LANE(float, values, i);
+  }
+}
+
+INLINE void fetch(float8* tile, const rows_t rows) {
+  EACH(row, TILE) for (int run = 0; run < HEAD / 8; run++) tile[row * (HEAD / 8) + run] = read_run(rows, row, run * 8);
+}
+
+// out[ROWS][columns] (+)= left[ROWS][depth] x right, whose strides along the depth and the columns are given.
+INLINE void product(real* out, const real* left, const float* right, const int columns, const int depth,
+                    const int depth_stride, const int column_stride, const bool adds) {
+  for (int r = 0; r < ROWS; r += PATCH_ROWS) {
+    _Pragma("nounroll") for (int c = 0; c < columns; c += PATCH_COLUMNS) {
+      real patch[PATCH_ROWS][PATCH_COLUMNS];
+      EACH_IN_PATCH(i, j) patch[i][j] = 0;
+      _Pragma("unroll 2") for (long k = 0; k < depth; k++) {
+        EACH_IN_PATCH(i, j) patch[i][j] += left[(r + i) * depth + k] * right[k * depth_stride + (c + j) * column_stride];
+      }
+      EACH_IN_PATCH(i, j) out[(r + i) * columns + c + j] = adds ? out[(r + i) * columns + c + j] + patch[i][j] : patch[i][j];
+    }
+  }
+}
+#define MULTIPLY(scores, held, streamed) \
+  product(scores[0], held##_block[0], (const float*)streamed##_tile, TILE, HEAD, 1, HEAD, false)
+#define ACCUMULATE(sums, scores, streamed) \
+  product(sums[0], scores[0], (const float*)streamed##_tile, HEAD, TILE, HEAD, 1, true)
+{% endmacro %}
+
+{% macro start() %}
+  {% for name in held %}
+  real {{ name }}_block[ROWS][HEAD];
+  hold({{ name }}_block, HELD_ROWS({{ name }}));
+  {% endfor %}
+{% endmacro %}
+
+{% macro advance() %}
+    {% for name in streamed %}
+    float8 {{ name }}_tile[TILE * HEAD / 8];
+    fetch({{ name }}_tile, STREAMED_ROWS({{ name }}, head, tile));
+    {% endfor %}
+{% endmacro %}

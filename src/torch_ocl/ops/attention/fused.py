@@ -1,0 +1,122 @@
+"""Plans PyTorch's overrideable attention op and its backward.
+
+The op has spare results that autograd hands to the backward. `philox_seed` and `philox_offset` carry the queries' and
+keys' dropout draws. With a bias, `cum_seq_q` carries what rounding took from the logsumexp, which is all of the
+row's total where a mask adds the lowest float to every score.
+"""
+
+from typing import Any
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous, fill
+from torch_ocl.ops.attention import dropout, operands, tiling
+from torch_ocl.ops.attention.launches import is_decoding, launch_blocks, launch_decoding
+from torch_ocl.ops.attention.problem import describe
+from torch_ocl.plan import Builder, Declined, Scalar, Tensor, planner
+
+# Beyond this head size, the key's and the value's gradients together overflow the matrix engine's registers.
+LARGEST_JOINT_HEAD = 128
+
+
+@planner("_scaled_dot_product_fused_attention_overrideable")
+def forward(
+    p: Builder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    dropout_p: Scalar,
+    is_causal: bool,
+    return_debug_mask: bool,
+    *,
+    scale: Scalar | None,
+) -> tuple[Any, ...]:
+    problem = describe(query, key, value, bias, dropout_p, is_causal, scale)
+    if return_debug_mask:
+        raise Declined("fused attention keeps no weights to return")
+    out = operands.writable(p, query, problem.value_size)
+    logsumexp = p.empty(query.sizes[:3], torch.float32)
+    remainder = p.empty_like(logsumexp) if bias else None
+    query_draws, key_draws = dropout.draw(p, problem) if problem.dropout else (None, None)
+
+    inputs = {"query": query, "key": key, "value": value}
+    inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
+    common = operands.arguments(out=out, bias=operands.readable_bias(p, problem, bias))
+    common |= {"logsumexp": logsumexp, "remainder": remainder}
+    if is_decoding(problem):
+        launch_decoding(p, problem, **operands.arguments(**inputs), **common)
+    else:
+        chosen = tiling.choose(p, problem, "forward")
+        common |= operands.arguments(**{name: operands.split(p, each, chosen.planes) for name, each in inputs.items()})
+        launch_blocks(p, problem, "forward", chosen, query_draws=query_draws, key_draws=key_draws, **common)
+    out = operands.trimmed(p, out, problem.value_size)
+    return out, logsumexp, remainder, None, problem.queries, problem.keys, query_draws, key_draws, None
+
+
+@planner("_scaled_dot_product_fused_attention_overrideable_backward")
+def backward(
+    p: Builder,
+    grad_out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    wanted: tuple[bool, ...],
+    out: Tensor,
+    logsumexp: Tensor,
+    remainder: Tensor | None,
+    _cum_seq_k: Tensor | None,
+    _max_q: int,
+    _max_k: int,
+    dropout_p: Scalar,
+    is_causal: bool,
+    query_draws: Tensor | None,
+    key_draws: Tensor | None,
+    *,
+    scale: Scalar | None,
+) -> tuple[Tensor | None, ...]:
+    problem = describe(query, key, value, bias, dropout_p, is_causal, scale)
+    rows = query.sizes[:3]
+    grad_out, out = (
+        operands.readable(p, _checked(each, (*rows, problem.value_size), query.dtype)) for each in (grad_out, out)
+    )
+    notes = {
+        "logsumexp": contiguous(p, _checked(logsumexp, rows, torch.float32)),
+        "remainder": contiguous(p, _checked(remainder, rows, torch.float32)) if bias else None,
+        "expected": p.empty(rows, torch.float32),
+        "query_draws": None,
+        "key_draws": None,
+    }
+    if problem.dropout:
+        notes["query_draws"] = contiguous(p, _checked(query_draws, rows, torch.int32))
+        notes["key_draws"] = contiguous(p, _checked(key_draws, (*rows[:2], problem.keys), torch.int32))
+
+    for_queries, for_keys = (tiling.choose(p, problem, role) for role in ("query_gradient", "key_gradient"))
+    inputs = {"query": query, "key": key, "value": value, "grad_out": grad_out}
+    inputs = {name: operands.split(p, operands.readable(p, each), for_queries.planes) for name, each in inputs.items()}
+    common = operands.arguments(**inputs, bias=operands.readable_bias(p, problem, bias)) | notes
+    grad_query, grad_key, grad_value = (operands.writable(p, each, each.sizes[3]) for each in (query, key, value))
+
+    # Autograd sums the bias's gradient over the dimensions that were broadcast.
+    grad_bias = p.empty((*rows, problem.keys), bias.dtype) if bias and wanted[3] else None
+    if grad_bias and is_causal:
+        fill(p, grad_bias, 0)
+    results = operands.arguments(grad_query=grad_query, grad_bias=grad_bias, out=out, whole_grad_out=grad_out)
+    launch_blocks(p, problem, "query_gradient", for_queries, **common, **results)
+
+    is_joint = for_keys.engine != "matrix" or for_keys.head <= LARGEST_JOINT_HEAD
+    if wanted[1] or wanted[2]:
+        for of_key, of_value in [(grad_key, grad_value)] if is_joint else [(grad_key, None), (None, grad_value)]:
+            results = operands.arguments(grad_key=of_key, grad_value=of_value)
+            launch_blocks(p, problem, "key_gradient", for_keys, **common, **results)
+    gradients = zip((grad_query, grad_key, grad_value), (query, key, value), wanted, strict=False)
+    return *(
+        operands.trimmed(p, each, of.sizes[3]) if is_wanted else None for each, of, is_wanted in gradients
+    ), grad_bias
+
+
+def _checked(tensor: Tensor | None, sizes: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if tensor is None or (tensor.sizes, tensor.dtype) != (sizes, dtype):
+        raise ValueError(f"Attention's backward expected a {dtype} tensor of size {list(sizes)}, as its forward gives")
+    return tensor

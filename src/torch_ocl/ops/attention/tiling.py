@@ -1,0 +1,102 @@
+"""Chooses each kernel's engine and the sizes of its blocks and tiles."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from torch_ocl.ops.attention.problem import Attention
+from torch_ocl.plan import Builder
+from torch_ocl.plan.layout import round_up
+
+Role = Literal["forward", "query_gradient", "key_gradient"]
+
+PLANES = {"default": 1, "high": 2, "highest": 3}  # of bf16 for each float, which take 1, 3 and 6 passes
+HOPPER_LOCAL_MEMORY = 227 << 10
+MOST_NOTES = 4
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """blocks.cl draws the sizes, and each engine's template explains its own fields."""
+
+    engine: Literal["vectors", "tiles", "matrix"]
+    head: int
+    block: int
+    tile: int
+    items: int = 1
+    members: int = 0
+    instruction: str = ""
+    planes: int = 0
+    stages: int = 0
+    registers: int = 0  # a limit for each work-item, so that more groups run at once
+
+    def local_bytes(self, held_tensors: int) -> int:
+        if self.engine != "matrix":
+            return 4 * (self.block * max(self.tile, 4 * self.members) + self.tile * 4 * self.members)
+        rows = held_tensors * self.block + self.stages * 2 * self.tile
+        notes = self.stages * MOST_NOTES * self.tile * 4
+        return rows * self.head * 2 * self.planes + notes + (1024 if self.instruction == "wgmma" else 0)
+
+
+# By head size and planes: (block, tile, stages, registers) for the forward pass and the two gradients.
+_WGMMA = {
+    (64, 1): ((128, 64, 2, 128), (128, 64, 2, 128), (64, 64, 2, 168)),
+    (64, 2): ((128, 64, 2, 0), (128, 64, 2, 0), (128, 64, 2, 0)),
+    (64, 3): ((128, 64, 2, 0), (128, 64, 2, 0), (128, 64, 2, 0)),
+    (128, 1): ((128, 64, 2, 0), (128, 64, 2, 0), (128, 64, 2, 0)),
+    (128, 2): ((128, 64, 2, 0), (128, 32, 2, 0), (128, 32, 2, 0)),
+    (128, 3): ((128, 32, 2, 0), (64, 32, 2, 0), (64, 32, 2, 0)),
+    (256, 1): ((128, 64, 2, 0), (128, 32, 2, 0), (128, 32, 2, 0)),
+}
+# In order of preference, (block, tile, stages). The first that fits local memory runs.
+_MMA = ((64, 64, 2), (64, 32, 2), (64, 32, 1), (64, 16, 1), (32, 32, 1))
+# By head size: (block, tile, items, members).
+_TILES = {
+    32: (128, 32, 256, 8),
+    64: (64, 64, 256, 16),
+    128: (64, 64, 256, 16),
+    256: (32, 64, 256, 16),
+    512: (16, 64, 256, 16),
+}
+_ROLES: tuple[Role, ...] = ("forward", "query_gradient", "key_gradient")
+
+
+def choose(p: Builder, problem: Attention, role: Role) -> Tiling:
+    """Both gradients get the same engine, since they share their operands."""
+    if p.device.is_gpu:
+        for candidate in (_matrix, _tiles):
+            if tiling := candidate(p, problem, role):
+                return tiling
+    return _vectors(problem, role)
+
+
+def padded_head(problem: Attention, smallest: int) -> int:
+    return max(smallest, 1 << (problem.widest - 1).bit_length())
+
+
+def _matrix(p: Builder, problem: Attention, role: Role) -> Tiling | None:
+    head = padded_head(problem, 64)
+    planes = PLANES[p.settings.precision or p.settings.torch_precision] if problem.dtype == torch.float32 else 1
+    if p.device.matrix_units == "wgmma" and (head, planes) in _WGMMA:
+        block, tile, stages, registers = _WGMMA[head, planes][_ROLES.index(role)]
+        return Tiling("matrix", head, block, tile, 2 * block, 0, "wgmma", planes, stages, registers)
+    # On most cards before Hopper, six passes are slower than plain fp32.
+    if p.device.matrix_units == "none" or head > 128 or planes == 3:
+        return None
+    tilings = (Tiling("matrix", head, block, tile, 2 * block, 0, "mma", planes, stages) for block, tile, stages in _MMA)
+    held_tensors = 1 if role == "forward" else 2
+    return next((each for each in tilings if each.local_bytes(held_tensors) <= p.device.local_memory), None)
+
+
+def _tiles(p: Builder, problem: Attention, role: Role) -> Tiling | None:
+    head = padded_head(problem, 32)
+    block, tile, items, members = _TILES[head]
+    shrink = items // min(items, p.device.group_size)
+    tiling = Tiling("tiles", head, block // shrink, tile, items // shrink, members)
+    # The layout of local memory needs eight teams.
+    return tiling if tiling.items >= 8 * members and tiling.local_bytes(1) <= p.device.local_memory else None
+
+
+def _vectors(problem: Attention, role: Role) -> Tiling:
+    return Tiling("vectors", round_up(problem.widest, 16 if problem.widest <= 128 else 64), block=48, tile=32)

@@ -1,0 +1,313 @@
+"""Fused attention against a float64 formula, with every engine.
+
+Programs are slow to build, so quick tests share a few of them: sizes vary freely, while head sizes and options do not.
+"""
+
+import random
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_matches_cpu, moved, on_device_only, relative_error
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from torch_ocl.dispatch.keys import Key, exclude
+from torch_ocl.ops.attention import fused, tiling
+from torch_ocl.ops.attention.dropout import kept_mask
+from torch_ocl.plan import Builder, Capabilities, Settings
+from torch_ocl.plan.specs import Slots
+from torch_ocl.runtime import devices, settings
+from torch_ocl.runtime.limits import limited
+from torch_ocl.runtime.native import core
+
+TOLERANCES = {torch.float32: 1.5e-6, torch.float16: 1e-3, torch.bfloat16: 6e-3}
+slow = pytest.mark.slow
+
+
+@contextmanager
+def engine(name):
+    """The matrix engine runs on real units where there are any, and otherwise on their emulation."""
+    if name in ("vectors", "tiles"):
+        with limited(kind="cpu" if name == "vectors" else "gpu", matrix_units="none"):
+            yield
+        return
+    hardware = devices.device(0).capabilities
+    if hardware.ptx and hardware.matrix_units not in (name, "wgmma"):
+        pytest.skip(f"this card has no {name}")
+    choose = tiling.choose
+
+    def pretending(p, *arguments):
+        return choose(replace(p, device=replace(p.device, matrix_units=name, local_memory=48 << 10)), *arguments)
+
+    with pytest.MonkeyPatch.context() as patch, limited(kind="gpu", matrix_units=name):
+        patch.setattr(tiling, "choose", pretending)
+        try:
+            yield
+        finally:
+            core.clear_routes()
+
+
+def operands(batch, heads, key_heads, queries, keys, size, value_size=None, dtype=torch.float32):
+    shapes = (queries, heads, size), (keys, key_heads, size), (keys, key_heads, value_size or size)
+    return [torch.randn(batch, *shape).to(dtype).transpose(1, 2) for shape in shapes]
+
+
+def formula(query, key, value, bias=None, *, is_causal, scale, kept):
+    key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], 1) for each in (key, value))
+    logits = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if bias is not None:
+        logits = logits + bias
+    if is_causal:
+        logits = logits + torch.full(logits.shape[-2:], -torch.inf).triu(1)
+    return torch._safe_softmax(logits, -1) * kept @ value
+
+
+def errors(*inputs, dropout=0.0, is_causal=False, scale=None):
+    """Of the result and of each input's gradient."""
+    ours = [moved(each, "ocl").requires_grad_() for each in inputs]
+    exact = [each.double().requires_grad_() for each in inputs]
+    with on_device_only():
+        out = F.scaled_dot_product_attention(
+            *ours, dropout_p=dropout, is_causal=is_causal, scale=scale, enable_gqa=True
+        )
+        node, kept = out.grad_fn, 1
+        assert "Overrideable" in node.name()
+        if dropout:
+            kept = kept_mask(node._saved_philox_seed.cpu(), node._saved_philox_offset.cpu(), dropout).double()
+            kept /= 1 - dropout
+        grad_out = torch.randn(out.shape).to(out.dtype)
+        actual = [out, *torch.autograd.grad(out, ours, grad_out.to("ocl"))]
+    reference = formula(*exact, is_causal=is_causal, scale=scale, kept=kept)
+    expected = [reference, *torch.autograd.grad(reference, exact, grad_out.double())]
+    return [relative_error(*pair) for pair in zip(actual, expected, strict=True)]
+
+
+def assert_accurate(*inputs, tolerance=None, **options):
+    found = errors(*inputs, **options)
+    assert all(error < (tolerance or TOLERANCES[inputs[0].dtype]) for error in found), (found, inputs[0].shape)
+
+
+def awkward_bias(*sizes, dtype=torch.float32):
+    """With holes, and one row that is masked out altogether."""
+    bias = torch.randn(sizes).masked_fill(torch.rand(sizes) < 0.2, -torch.inf)
+    bias[..., sizes[-2] // 2, :] = -torch.inf
+    return bias.to(dtype)
+
+
+@pytest.mark.parametrize("name", ["vectors", "tiles", "wgmma"])
+def test_every_option_at_once_on_random_lengths(name):
+    draw = random.Random(name)
+    with engine(name):
+        for _ in range(2 if name == "wgmma" else 8):
+            queries, keys, sharing = draw.randint(5, 200), draw.randint(3, 200), draw.choice([1, 2])
+            bias = awkward_bias(2, 2, queries, keys)
+            assert_accurate(*operands(2, 2, 2 // sharing, queries, keys, 32, 24), bias, dropout=0.25, is_causal=True)
+
+
+def test_sixteen_bits_on_mma():
+    with engine("mma"):
+        assert_accurate(*operands(1, 2, 1, 70, 75, 64, dtype=torch.bfloat16))
+
+
+@slow
+@pytest.mark.parametrize("name", ["vectors", "tiles", "mma", "wgmma"])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("size", [5, 64, 80, 128, 256, 512])
+def test_head_sizes_and_dtypes(name, dtype, size):
+    with engine(name):
+        assert_accurate(*operands(1, 2, 1, 133, 70, size, dtype=dtype), is_causal=size % 128 == 0)
+
+
+@slow
+@pytest.mark.parametrize("name", ["mma", "wgmma"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("keys", [136, 77])
+def test_every_option_in_sixteen_bits(name, dtype, keys):
+    with engine(name):
+        bias = awkward_bias(2, 2, 150, keys, dtype=dtype)
+        assert_accurate(*operands(2, 2, 1, 150, keys, 64, dtype=dtype), bias, dropout=0.25, is_causal=True)
+
+
+@slow
+def test_precision_levels_keep_their_bounds_and_differ():
+    inputs, worst = operands(1, 1, 1, 100, 100, 64), []
+    with engine("wgmma"):
+        for level in ("highest", "high", "default"):
+            with settings.scoped(precision=level):
+                worst.append(max(errors(*inputs)))
+    assert worst[0] < 1.5e-6 < worst[1] < 2e-5 < 1e-3 < worst[2] < 8e-3
+
+
+@slow
+def test_small_work_groups():
+    for work_group in (128, 16):
+        with limited(kind="gpu", matrix_units="none", work_group=work_group):
+            assert_accurate(*operands(1, 2, 2, 70, 70, 64), is_causal=True)
+            assert_accurate(*operands(1, 2, 2, 2, 300, 128))
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 300), (4, 70)])
+def test_decoding(kernel_kind, queries, keys):
+    inputs, mask = operands(2, 4, 2, queries, keys, 32), torch.rand(2, 1, queries, keys) < 0.7
+    mask[0, 0, 0] = False
+    assert_matches_cpu(F.scaled_dot_product_attention, *inputs, mask, enable_gqa=True)
+
+
+@pytest.mark.parametrize("sizes", [(9, 11), (1, 11), (9, 1), (2, 1, 11), (3, 1, 9, 11), (1, 2, 9, 11)])
+def test_a_bias_broadcasts_and_gets_its_gradient(sizes):
+    inputs, bias = operands(3, 2, 2, 9, 11, 32), torch.randn(sizes[::-1]).permute(*reversed(range(len(sizes))))
+    found = errors(*inputs, bias)
+    # A bias that is the same for every key has no gradient, and so no relative error.
+    assert all(error < 1.5e-6 for error in (found[:4] if sizes[-1] == 1 else found))
+
+
+def test_a_row_masked_with_the_lowest_float_is_an_average():
+    bias = torch.zeros(3, 2, 9, 11)
+    bias[:, :, 4] = bias[:, :, :, 7] = torch.finfo(torch.float32).min
+    assert_accurate(*operands(3, 2, 2, 9, 11, 32), bias)
+
+
+@pytest.mark.parametrize("scale", [-0.3, 0.01, 40.0])
+def test_scales(scale):
+    assert_accurate(
+        *operands(1, 2, 2, 60, 40, 32), torch.zeros(1, 2, 60, 40), scale=scale, tolerance=1e-4 if scale > 1 else None
+    )
+
+
+def test_odd_and_unaligned_rows_are_copied():
+    query, key, value = operands(1, 2, 2, 9, 11, 31)
+    assert_accurate(query[..., 1:], key[..., :30], value.mT.contiguous().mT, torch.randn(1, 2, 9, 11))
+
+
+def test_nan_reaches_only_the_rows_that_see_it():
+    query, key, value = operands(1, 2, 2, 9, 11, 32)
+    query[0, 0, 3, 5] = key[0, 1, 2, 0] = torch.nan
+    out = F.scaled_dot_product_attention(*(each.to("ocl") for each in (query, key, value, torch.zeros(9, 11))))
+    assert out.cpu().isnan().all(-1).tolist() == [[[row == 3 for row in range(9)], [True] * 9]]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)])
+def test_results_follow_a_fused_projection(order):
+    def attend(projected, mask):
+        query, key, value = projected.permute(3, *(order.index(dim) for dim in range(3)), 4)
+        return F.scaled_dot_product_attention(query, key, value, mask)
+
+    projected = torch.randn(*((3, 2, 9)[dim] for dim in order), 3, 32, requires_grad=True)
+    assert_matches_cpu(attend, projected, torch.rand(9, 9) < 0.8, rtol=1e-5, atol=1e-5)
+
+
+def dropped(probability):
+    """Which weights dropout took: uniform weights, times an identity matrix."""
+    query, bias = torch.zeros(2, 2, 4000, 32), torch.zeros(4000, 24)
+    value = torch.eye(24).expand(2, 2, 24, 24)
+    inputs = (each.to("ocl") for each in (query, query[:, :, :24], value, bias))
+    return F.scaled_dot_product_attention(*inputs, dropout_p=probability, is_causal=True).cpu()[:, :, 24:] == 0
+
+
+def test_dropout_is_seeded_and_uncorrelated():
+    first, second = dropped(0.1), dropped(0.1)
+    torch.manual_seed(0)
+    assert torch.equal(dropped(0.1), first)
+    assert dropped(1.0).all()
+    centred = (first.double() - 0.1) / 0.3
+    others = [centred.roll(1, dim) for dim in range(4)] + [(second.double() - 0.1) / 0.3]
+    square = centred.roll(1, 2) * centred.roll(1, 3) * centred.roll((1, 1), (2, 3))
+    for other in (1, *others, square):
+        assert (centred * other).mean().abs() < 5 * (2 / centred.numel()) ** 0.5
+
+
+def backend(*inputs, **options):
+    return SDPBackend(torch._fused_sdp_choice(*(each.to("ocl") for each in inputs), **options))
+
+
+def test_the_choice_of_back_end():
+    inputs = operands(1, 4, 2, 5, 5, 8)
+    assert backend(*inputs, enable_gqa=True) == SDPBackend.OVERRIDEABLE
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        assert backend(*inputs, enable_gqa=True) == SDPBackend.OVERRIDEABLE
+    for context in (sdpa_kernel(SDPBackend.MATH), exclude(Key.KERNEL), settings.scoped(emulate_passes=True)):
+        with context:
+            assert backend(*inputs, enable_gqa=True) == SDPBackend.MATH
+    for unfit in (
+        [each[0] for each in inputs],
+        operands(1, 1, 1, 5, 5, 520),
+        operands(1, 1, 1, 5, 5, 8, dtype=torch.double),
+    ):
+        assert backend(*unfit, enable_gqa=True) == SDPBackend.MATH
+
+
+@pytest.mark.parametrize(
+    ("key", "mask", "message"),
+    [((1, 2, 5, 8), (5, 5), "must match the size"), ((1, 4, 5, 8), (5, 6), "must match the")],
+)
+def test_wrong_sizes_raise(key, mask, message):
+    query, key, mask = (torch.randn(sizes).to("ocl") for sizes in ((1, 4, 5, 8), key, mask))
+    with pytest.raises(RuntimeError, match=message):
+        F.scaled_dot_product_attention(query, key, key, mask)
+
+
+@pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
+def test_the_decompositions_match_the_kernels():
+    inputs = [
+        each.to("ocl").requires_grad_() for each in (*operands(2, 2, 1, 9, 11, 32, 24), awkward_bias(2, 2, 9, 11))
+    ]
+    attend = torch.ops.aten._scaled_dot_product_fused_attention_overrideable
+    with exclude(Key.KERNEL):
+        out, *rest = attend(*inputs, 0.25, True)
+        grad_out = torch.randn(out.shape).to("ocl")
+        unfused = torch.autograd.grad(out, inputs, grad_out, retain_graph=True)
+    kept = kept_mask(rest[5].cpu(), rest[6].cpu(), 0.25) / 0.75
+    torch.testing.assert_close(
+        out.cpu(), formula(*(each.cpu() for each in inputs), is_causal=True, scale=None, kept=kept)
+    )
+    for ours, theirs in zip(torch.autograd.grad(out, inputs, grad_out), unfused, strict=True):
+        torch.testing.assert_close(ours.cpu(), theirs.cpu())
+
+
+def plans(device, queries, keys, size=64, dtype=torch.float32):
+    sizes = [(2, length, 4, size) for length in (queries, keys, keys)]
+    inputs = Slots().describe([torch.empty(each, dtype=dtype, device="meta").transpose(1, 2) for each in sizes])
+    dropout = Slots().describe(0.0, True)
+    p, back = Builder(device, Settings()), Builder(device, Settings())
+    results = fused.forward(p, *inputs, None, dropout, False, False, scale=None)
+    saved = (inputs[0], replace(results[1], memory=inputs[0].memory), *results[2:6])
+    gradients = fused.backward(
+        back, inputs[0], *inputs, None, (True,) * 4, *saved, dropout, False, None, None, scale=None
+    )
+    return p.finish(*results), back.finish(*gradients)
+
+
+DEVICES = [
+    Capabilities(),
+    Capabilities(kind="cpu"),
+    Capabilities(ptx=86, matrix_units="mma", local_memory=48 << 10),
+    Capabilities(ptx=90, matrix_units="wgmma", local_memory=48 << 10),
+]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_workspace_is_linear_and_decoding_is_one_launch(device):
+    for short, long in zip(plans(device, 1024, 1024), plans(device, 4096, 4096), strict=True):
+        assert long.workspace == 4 * short.workspace
+    assert len(plans(device, 1, 500)[0].launches) == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_every_head_size_fits_the_device(device, dtype):
+    for size in (8, 32, 40, 64, 96, 128, 200, 256, 512):
+        for held_tensors, plan in enumerate(plans(device, 100, 100, size, dtype), 1):
+            tilings = [dict(launch.kernel.constants).get("tiling") for launch in plan.launches]
+            for each in filter(None, tilings):
+                limit = tiling.HOPPER_LOCAL_MEMORY if each.instruction == "wgmma" else device.local_memory
+                assert each.head >= size and each.items <= device.work_group
+                assert each.local_bytes(held_tensors) <= limit
+
+
+def test_long_work_is_split_into_launches(monkeypatch):
+    launches = plans(Capabilities(), 1 << 16, 1 << 16)[0].launches
+    assert len(launches) > 10
+    monkeypatch.setattr("torch_ocl.ops.attention.launches._groups_per_launch", lambda *_: 5)
+    assert_accurate(*operands(3, 2, 2, 101, 103, 32), torch.randn(3, 2, 101, 103))
