@@ -27,6 +27,7 @@ Dims = int | Sequence[int] | None
 
 def reduced_dims(x: Tensor, dim: Dims) -> Shape:
     """Counted from the front. None and an empty list mean every dimension."""
+    require(x.ndim <= 64, "PyTorch reduces at most 64 dimensions")
     listed = [wrap_dim(each, x.ndim) for each in ([dim] if isinstance(dim, int) else dim or range(x.ndim))]
     require(len(set(listed)) == len(listed), "a dimension is listed twice")
     return tuple(sorted(listed)) if x.ndim else ()

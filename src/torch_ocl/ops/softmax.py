@@ -12,7 +12,7 @@ from torch_ocl.plan import Builder, Tensor, planner, require
 
 # As on the CPU, one infinite element makes its whole row NaN.
 _TOTAL = "(a.sum + (a.peak - a.peak))"
-_PROBABILITY = "y = exp(x - peak) * scale;"
+_PROBABILITY = "y = EXP(x - peak) * scale;"
 
 
 def _softmax(code: str, shared: dict[str, str], p: Builder, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
@@ -43,7 +43,7 @@ def _backward(is_log: bool, p: Builder, grad: Tensor, y: Tensor, dim: int, input
     grad_x, dims = p.empty(y.sizes, y.dtype), reduced_dims(y, dim)
     grad, y = contiguous(p, grad), contiguous(p, y)
     if is_log:
-        sweep = Sweep("grad_x = grad - exp(y) * sum;", {"grad_x": grad_x}, {"sum": "a.sum"}, {"y": y})
+        sweep = Sweep("grad_x = grad - EXP(y) * sum;", {"grad_x": grad_x}, {"sum": "a.sum"}, {"y": y})
         reduce_elements(p, sums(sum="grad"), y.dtype, dims, {"grad": grad}, {}, sweep=sweep)
     else:
         sweep = Sweep("grad_x = (grad - dot) * y;", {"grad_x": grad_x}, {"dot": "a.dot"})

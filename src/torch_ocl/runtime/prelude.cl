@@ -11,6 +11,8 @@ typedef struct { ulong seed, offset; } philox_t;
 #define UNROLL _Pragma("unroll")
 #define INLINE static inline __attribute__((always_inline))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define RAISE(failure) (*failure##_flag = failure)
 
 {% if program.is_wide %}

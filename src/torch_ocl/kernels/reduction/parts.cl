@@ -8,6 +8,13 @@
 {% set parameter_names = parameters | map(attribute="name") | list %}
 {% set shared_names = shared | map("first") | list %}
 
+{# Until the next use, statements compute on this many elements at once, with the quickest EXP for them. #}
+{% macro compute_on(count) %}
+  typedef VECTOR({{ compute | c_type }}, {{ count }}) T;
+#undef EXP
+#define EXP {{ "exp" if device.is_gpu or compute | c_type != "float" else "inline_exp" ~ (count if count > 1 else "") }}
+{% endmacro %}
+
 {# The state and its functions. With a `width`, every field is a vector and every name ends in it. #}
 {% macro declare_state(width="") %}
 {% set type = (compute | c_type) ~ width %}
@@ -26,13 +33,13 @@ INLINE state{{ width }}_t empty_state{{ width }}(void) {
 }
 
 INLINE state{{ width }}_t closed{{ width }}(state{{ width }}_t a) {
-  typedef {{ type }} T;
+  {{ compute_on(width or 1) }}
   {{ reducer.close }}
   return a;
 }
 
 INLINE state{{ width }}_t merged{{ width }}(state{{ width }}_t a, const state{{ width }}_t b) {
-  typedef {{ type }} T;
+  {{ compute_on(width or 1) }}
   {{ reducer.merge }}
   return a;
 }

@@ -3,7 +3,8 @@
 {% set width = vectors.width %}
 {% set wide = width if width > 1 else "" %}
 {% set block = 64 * width %}
-typedef {{ compute | c_type }} T;
+{% include "kernels/reduction/exp.cl" %}
+{{ parts.compute_on(1) }}
 {% if reducer %}
 {{ parts.declare_state() }}
 {{ parts.declare_state(wide) if wide }}
@@ -18,12 +19,12 @@ typedef {{ compute | c_type }} T;
 
 {# Brings `count` elements from the k-th on into scope, with their results' values. #}
 {% macro load(count, tensors, names) %}
-  typedef VECTOR({{ compute | c_type }}, {{ count }}) T;
+  {{ parts.compute_on(count) }}
   {% for access in tensors %}
   const {{ parts.input_type(access) }} {{ access.name }} = LOADN({{ 1 if access.is_broadcast else count }}, {{ access.name }}_data, {{ offset(access) }});
   {% endfor %}
   {% for name in names %}
-  const T {{ name }} = {{ name ~ "_of[0]" if not is_columns else name ~ "_of[k]" if count == 1 else "vload%d(0, %s_of + k)" % (count, name) }};
+  const T {{ name }} = {{ name ~ "_of[0]" if not is_columns else name ~ "_of[k]" if count == 1 else "((const UNALIGNED(%d, float)*)(%s_of + k))->vector" % (count, name) }};
   {% endfor %}
 {% endmacro %}
 
@@ -55,7 +56,7 @@ typedef {{ compute | c_type }} T;
   for (index_t next = begin; next < end;) {
     {{ parts.locate_element("next", parts.streams) }}
     {% set last = reduced_sizes.length - 1 %}
-    const long run = min(min(reduced_sizes[{{ last }}].value - coordinate{{ last }}, end - next), (index_t){{ longest }});
+    const long run = MIN(MIN(reduced_sizes[{{ last }}].value - coordinate{{ last }}, end - next), {{ longest }});
     long k = 0;
     {{ caller() }}
     next += run;
@@ -63,7 +64,7 @@ typedef {{ compute | c_type }} T;
 {% endmacro %}
 
 {% macro rows() %}
-  const index_t last_result = min(result_count, (tile + 1) * tile_size);
+  const index_t last_result = MIN(result_count, (tile + 1) * tile_size);
   for (index_t result = tile * tile_size; result < last_result; result++) {
     {{ parts.locate_result("result") }}
     {{ parts.load_parameters("0") }}
@@ -121,7 +122,7 @@ typedef {{ compute | c_type }} T;
   const index_t columns = kept_sizes[{{ kept_sizes.length - 1 }}].value;
   const index_t strips = (columns + {{ strip - 1 }}) / {{ strip }};
   const index_t first_column = tile % strips * {{ strip }};
-  const long run = min(columns - first_column, (index_t){{ strip }});
+  const long run = MIN(columns - first_column, {{ strip }});
   {{ parts.locate_result("tile / strips * columns + first_column") }}
   for (long k = 0; k < run; k++) {
     {{ parts.load_parameters("k") }}
@@ -158,7 +159,7 @@ typedef {{ compute | c_type }} T;
   index_t split = get_group_id(0);
   const index_t tile = DIVMOD(split, tiles);
   const index_t begin = split * chunk;
-  const index_t end = min(row_length, begin + chunk);
+  const index_t end = MIN(row_length, begin + chunk);
   {{ parts.declare_values(strip) }}
   {{ columns() if is_columns else rows() }}
 {% endcall %}

@@ -6,7 +6,7 @@
 {% set owned = width if is_columns else 1 %}
 {% set k = "k" if is_columns else "0" %}
 {% set shuffles = device.ptx and not is_columns and group_size >= 32 %}
-typedef {{ compute | c_type }} T;
+{{ parts.compute_on(1) }}
 {% if reducer %}
 {{ parts.declare_state() }}
 {% endif %}

@@ -65,7 +65,7 @@ def exponentials(dtype: torch.dtype) -> Reducer:
     def add(peak: str, weight: str) -> str:
         return f"""
             const T rise = {peak} - a.peak;
-            const T factor = exp(-fabs(rise));
+            const T factor = EXP(rise > 0 ? -rise : rise);
             a.sum = rise > 0 ? a.sum * factor + {weight} : a.sum + {weight} * factor;
             a.peak = rise > 0 ? {peak} : a.peak;"""
 
@@ -98,14 +98,14 @@ MOMENTS = Reducer(
         a.drift += x - a.mean;
         a.squares += (x - a.mean) * (x - a.mean);""",
     close="""
-        const T shift = a.drift / fmax(a.count, (T)1);
+        const T shift = a.drift / MAX(a.count, (T)1);
         a.mean += shift;
         a.squares -= a.drift * shift;
         a.squares = a.squares < 0 ? (T)0 : a.squares;
         a.drift = 0;""",
     merge="""
         const T gap = b.mean - a.mean;
-        const T step = gap * (b.count / fmax(a.count + b.count, (T)1));
+        const T step = gap * (b.count / MAX(a.count + b.count, (T)1));
         a.mean += step;
         a.squares += b.squares + (a.count * step) * gap;
         a.count += b.count;

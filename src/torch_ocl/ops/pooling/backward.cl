@@ -30,7 +30,7 @@
   for (index_t wanted{{ d }} = bottom{{ d }}; wanted{{ d }} <= top{{ d }}; wanted{{ d }}++) {
   {% endif %}
     // A window beyond the output reads the edge instead of branching, and is then left out.
-    const index_t at{{ d }} = min(max(wanted{{ d }}, (index_t)0), output_sizes[{{ d }}].value - 1);
+    const index_t at{{ d }} = MIN(MAX(wanted{{ d }}, 0), output_sizes[{{ d }}].value - 1);
     const bool exists{{ d }} = (at{{ d }} == wanted{{ d }}){{ " & exists%d" % (d - 1) if d }};
     {{ windows.bounds(d, "at%d" % d) if not indices }}
   {% endfor %}

@@ -12,6 +12,7 @@ from torch_ocl.ops.pooling.windows import Windows
 from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
+from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,14 @@ def _launch(
     order = (0, *range(2, rank + 2), 1) if is_channels_last else tuple(range(rank + 2))
     source = contiguous(p, source, order)
     *outer, inner = (target.sizes[dim] for dim in order)
-    if is_channels_last:
+    if compute_dtype(target.dtype) != torch.float32 or max(source.numel, target.numel) >= NARROW_INDEX_LIMIT:
+        width = 1  # vectors of values and of places must have lanes of one size
+    elif is_channels_last:
         width = _width(p, inner, source, indices)
     else:
-        width = _width(p, inner, target, None) if direction == "backward" else 1
+        # A CPU mispredicts its way through a scalar maximum.
+        is_cpu_maximum = not p.device.is_gpu and indices and windows.slides
+        width = _width(p, inner, target, None) if direction == "backward" or is_cpu_maximum else 1
     arguments: dict[str, Any] = {
         "target": target,
         "source": source,

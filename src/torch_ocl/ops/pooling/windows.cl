@@ -14,9 +14,9 @@
   const index_t end{{ d }} = DIVIDE(({{ output }} + 1) * input_sizes[{{ d }}].value - 1, output_sizes[{{ d }}]) + 1;
   {% endif %}
   {% if counts_padding %}
-  const index_t share{{ d }} = min(end{{ d }}, input_sizes[{{ d }}].value + {{ pad(d) }}) - start{{ d }};
+  const index_t share{{ d }} = MIN(end{{ d }}, input_sizes[{{ d }}].value + {{ pad(d) }}) - start{{ d }};
   {% else %}
-  const index_t share{{ d }} = min(end{{ d }}, input_sizes[{{ d }}].value) - max(start{{ d }}, (index_t)0);
+  const index_t share{{ d }} = MIN(end{{ d }}, input_sizes[{{ d }}].value) - MAX(start{{ d }}, 0);
   {% endif %}
 {% endmacro %}
 
