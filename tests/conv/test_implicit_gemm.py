@@ -47,10 +47,11 @@ def test_grouped_strided_and_padded(name, channels_last):
 
 
 @pytest.mark.usefixtures("kernel_kind")
-def test_a_stride_that_skips_inputs():
+@pytest.mark.parametrize("name", SOLVERS)
+def test_a_stride_that_skips_inputs(name):
     assert all(
         error < 1e-6
-        for error in errors(SOLVERS["plain"], (2, 8, 8, 8), (16, 8, 1, 1), (2, 2), (0, 0), (1, 1), 1, False)
+        for error in errors(SOLVERS[name], (2, 72, 12, 13), (16, 72, 1, 1), (2, 2), (0, 0), (1, 1), 1, False)
     )
 
 

@@ -8,17 +8,29 @@
   {% endif %}
 {% endmacro %}
 
-{% macro scale(sum, row, column) %}
-  {% if alpha %}
-  {{ sum }} *= alpha;
-  {% endif %}
-  {% if ADDEND %}
+{# Sets `target` to beta * addend. #}
+{% macro fetch_addend(target, row, column) %}
   {
     place_t row_place, column_place;
     {{ locate("row_place", ADDEND, "rows", 0 if addend_is == "row" else "min(%s, addend_rows - 1)" % row) }}
     {{ locate("column_place", ADDEND, "columns", 0 if addend_is == "column" else "min(%s, addend_columns - 1)" % column) }}
     const index_t at = {{ offset(ADDEND, "row_place", "column_place") }};
-    {{ sum }} += {{ "beta * " if beta }}LOAD(addend, {{ exists(ADDEND, "row_place", "column_place") ~ " ? at : 0" if ADDEND.coordinates else "at" }});
+    {{ target }} = {{ "beta * " if beta }}LOAD(addend, {{ exists(ADDEND, "row_place", "column_place") ~ " ? at : 0" if ADDEND.coordinates else "at" }});
+  }
+{% endmacro %}
+
+{# `fetched` is what fetch_addend gave earlier, if it was called. #}
+{% macro scale(sum, row, column, fetched=none) %}
+  {% if alpha %}
+  {{ sum }} *= alpha;
+  {% endif %}
+  {% if fetched %}
+  {{ sum }} += {{ fetched }};
+  {% elif ADDEND %}
+  {
+    {{ T | c_type }} term;
+    {{ fetch_addend("term", row, column) }}
+    {{ sum }} += term;
   }
   {% endif %}
 {% endmacro %}

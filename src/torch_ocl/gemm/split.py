@@ -6,6 +6,7 @@ from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, Tensor
 from torch_ocl.plan.layout import ceil_div, coalesce, round_up
 
 CHUNK = 8  # 16-bit elements in one access
+_TILE = 64
 
 
 def workspace_bound(device: Capabilities) -> int:
@@ -42,20 +43,21 @@ def _split(p: Builder, tensor: Tensor, planes: int) -> Tensor:
     step = tensor.strides[-1]
     is_whole = step == 1 and tensor.alignment == 16 and length % CHUNK == 0
     is_whole &= rows == 1 or all(stride * tensor.dtype.itemsize % 16 == 0 for stride in strides)
-    # Where rows are the source's neighbours, work-items take them in blocks, so that both sides move whole sectors.
-    block = 16 if strides[-1] < step else 1
-    kernel = Kernel("gemm/split.cl", planes=planes, is_whole=is_whole, block=block)
-    p.launch_each(
-        kernel,
-        round_up(rows, block) * chunks,
-        source=tensor,
-        out=out,
-        rows=rows,
-        length=length,
-        chunks=Divisor(chunks),
-        sizes=tuple(map(Divisor, sizes)),
-        strides=strides,
-        step=step,
-        plane_stride=out.strides[0],
-    )
+    arguments = {
+        "source": tensor,
+        "out": out,
+        "rows": rows,
+        "length": length,
+        "chunks": Divisor(chunks),
+        "sizes": tuple(map(Divisor, sizes)),
+        "strides": strides,
+        "step": step,
+        "plane_stride": out.strides[0],
+    }
+    if strides[-1] < step and chunks > 2 and p.device.is_gpu:
+        tiles_across = ceil_div(length, _TILE)
+        kernel = Kernel("gemm/split_transposing.cl", planes=planes)
+        p.launch(kernel, [ceil_div(rows, _TILE) * tiles_across], [256], tiles_across=Divisor(tiles_across), **arguments)
+    else:
+        p.launch_each(Kernel("gemm/split.cl", planes=planes, is_whole=is_whole), rows * chunks, **arguments)
     return out

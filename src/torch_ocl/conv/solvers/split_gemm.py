@@ -13,8 +13,9 @@ from torch_ocl.gemm import cores, precision
 from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
 from torch_ocl.gemm.product import Extent
 from torch_ocl.gemm.split import CHUNK, split, workspace_bound
+from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder
-from torch_ocl.plan.layout import ceil_div, round_up
+from torch_ocl.plan.layout import ceil_div, channels_last_order, round_up
 from torch_ocl.tuning.solver import Config
 
 
@@ -37,6 +38,22 @@ class SplitGemm(ImplicitGemm):
         return splitting + super().estimate(p, problem, config)
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
+        is_strided = max(problem.stride) > 1
+        if is_strided and problem.direction == "backward_data" and not problem.channels_last:
+            # Each phase would store single elements, a stride apart. Whole pixels and a copy are faster.
+            pixels = p.empty(problem.input, problem.dtype, channels_last_order(len(problem.input)))
+            self._multiply(p, problem, config, replace(operands, input=pixels))
+            copy(p, operands.input, pixels)
+        elif is_strided and problem.direction != "backward_data" and _is_pointwise(problem):
+            used = operands.input
+            for dim, stride in enumerate(problem.stride, 2):
+                used = used.narrow(dim, 0, problem.output[dim], stride)
+            unstrided = replace(problem, input=used.sizes, stride=(1,) * problem.rank)
+            self._multiply(p, unstrided, config, replace(operands, input=used))
+        else:
+            self._multiply(p, problem, config, operands)
+
+    def _multiply(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         """Takes as many images at a time as the bound on planes allows."""
         fill_gaps(p, problem, operands)
         planes = precision.planes(p.settings, problem.dtype)
@@ -52,6 +69,10 @@ class SplitGemm(ImplicitGemm):
             for product in products.products(problem, views[0], views[1], views[2], operands.bias):
                 addend = product.out if adds_panels and start else product.addend
                 self._core(p, problem).multiply(p, replace(product, addend=addend, planes=planes), config)
+
+
+def _is_pointwise(problem: Geometry) -> bool:
+    return max(problem.weight[2:]) == 1 and not any(problem.padding)
 
 
 def _plane_bytes(p: Builder, problem: Geometry) -> int:

@@ -34,8 +34,8 @@ INLINE void multiply(float* c, const uint4 a, const uint2 b) {
   const uint ring = (uint)(ulong)stage_ring;
   const int loader = get_local_id(0) % 256;
   const int lane = loader % 32;
-  const int own_row = loader / 128 * {{ ROWS }};
-  const int own_column = loader / 32 % 4 * {{ COLUMNS }};
+  const int warp_row = loader / 128 * {{ ROWS }};
+  const int warp_column = loader / 32 % 4 * {{ COLUMNS }};
   {{ find_tile("first_tile + (index_t)get_group_id(0)") }}
   {{ nvidia.locate_rows() }}
   float sums[{{ ROWS // 16 }}][{{ COLUMNS // 2 }}];
@@ -58,11 +58,11 @@ INLINE void multiply(float* c, const uint4 a, const uint2 b) {
     UNROLL for (int k = 0; k < {{ TILE_K }}; k += 16) {
       uint4 b_blocks[{{ PLANES }}][{{ COLUMNS // 16 }}];
       UNROLL for (int plane = 0; plane < {{ PLANES }}; plane++) {
-        UNROLL for (int j = 0; j < {{ COLUMNS // 16 }}; j++) b_blocks[plane][j] = b_block(address + b_PLANE(plane), own_column + j * 16, k, lane);
+        UNROLL for (int j = 0; j < {{ COLUMNS // 16 }}; j++) b_blocks[plane][j] = b_block(address + b_PLANE(plane), warp_column + j * 16, k, lane);
       }
       UNROLL for (int i = 0; i < {{ ROWS // 16 }}; i++) {
         uint4 a_blocks[{{ PLANES }}];
-        UNROLL for (int plane = 0; plane < {{ PLANES }}; plane++) a_blocks[plane] = a_block(address + a_PLANE(plane), own_row + i * 16, k, lane);
+        UNROLL for (int plane = 0; plane < {{ PLANES }}; plane++) a_blocks[plane] = a_block(address + a_PLANE(plane), warp_row + i * 16, k, lane);
         {% if PLANES > 1 %}
         float partial[{{ COLUMNS // 2 }}] = {0};  // the units truncate as they accumulate
         {% endif %}
@@ -79,8 +79,10 @@ INLINE void multiply(float* c, const uint4 a, const uint2 b) {
     }
   }
 
+  BARRIER();
+  const uint staging = ring + loader / 32 * WARP_STAGING_BYTES;
   {{ epilogue.prepare("slice") }}
   {% for block in range(ROWS // 16) %}
-  {{ nvidia.store_rows("sums[%d]" % block, COLUMNS, "a_first + own_row + %d" % (16 * block), "b_first + own_column") }}
+  {{ nvidia.store_rows("sums[%d]" % block, COLUMNS, "a_first + warp_row + %d" % (16 * block), "b_first + warp_column", "staging") }}
   {% endfor %}
 {% endcall %}

@@ -23,7 +23,8 @@ class Mma(NvidiaCore):
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile:
         k = 32 if extent.planes == 1 else 16
         # Data-centre chips (8.0, 9.0, 10.0) have two to four times the units of the others.
-        multiply_adds = (800 if p.device.ptx in (80, 90, 100) else 230) * (m * n / 128**2) ** 0.25
+        peak = 640 if p.device.ptx in (80, 90, 100) else 230
+        multiply_adds = peak * (0.75 if m * n < 128**2 else 1) if extent.planes == 1 else peak * (1 if m < n else 0.8)
         cycles = len(precision.passes(extent.planes)) * m * n * k / multiply_adds
         return Tile(m, n, k, cycles, 2000 + m * n / 10, 400, resident=2)
 

@@ -39,11 +39,27 @@ INLINE void copy_chunk(const uint target, __global const ushort* source, const b
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(target), "l"((ulong)source), "r"(exists ? 16 : 0) : "memory");
 }
 
-INLINE float from_neighbour(const float value) {
-  float received;
-  asm volatile("shfl.sync.bfly.b32 %0, %1, 1, 31, 0xffffffff;" : "=f"(received) : "f"(value));
-  return received;
+#define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
+#define STAGING_ROW_BYTES {{ STAGING_BYTES // 64 }}
+#define WARP_STAGING_BYTES (8 * STAGING_ROW_BYTES)
+
+{% raw %}
+INLINE void stage_pair(const uint address, const float x, const float y) {
+  asm volatile("st.shared.v2.f32 [%0], {%1, %2};" :: "r"(address), "f"(x), "f"(y) : "memory");
 }
+
+INLINE float unstage1(const uint address) {
+  float x;
+  asm volatile("ld.shared.f32 %0, [%1];" : "=f"(x) : "r"(address));
+  return x;
+}
+
+INLINE float4 unstage4(const uint address) {
+  float x, y, z, w;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(x), "=f"(y), "=f"(z), "=f"(w) : "r"(address));
+  return (float4)(x, y, z, w);
+}
+{% endraw %}
 {% endmacro %}
 
 {% macro locate_rows() %}
@@ -71,30 +87,48 @@ INLINE float from_neighbour(const float value) {
   {% endfor %}
 {% endmacro %}
 
-{# Stores a warp's 16 rows. Of each 8 columns a lane holds a pair, in one row and in the row 8 below. #}
-{% macro store_rows(sums, columns, first_row, first_column) %}
-  UNROLL for (int i = 0; i < {{ columns // 2 }}; i++) {
-    const index_t row = {{ first_row }} + lane / 4 + i / 2 % 2 * 8;
-    const index_t column = {{ first_column }} + i / 4 * 8 + lane % 4 * 2 + i % 2;
-    {{ epilogue.scale(sums ~ "[i]", "row", "column") }}
-  }
-  UNROLL for (int below = 0; below < 2; below++) {
-    place_t out_row;
-    {{ locate("out_row", OUT, "rows", first_row ~ " + lane / 4 + below * 8") }}
-    {% if OUT.width == 4 %}
-    // Neighbouring lanes trade pairs, so that each stores four columns.
-    const bool is_odd = lane % 2;
-    UNROLL for (int block = 0; block < {{ columns // 8 }}; block += 2) {
-      const float2 left = (float2)({{ sums }}[block * 4 + below * 2], {{ sums }}[block * 4 + below * 2 + 1]);
-      const float2 right = (float2)({{ sums }}[block * 4 + below * 2 + 4], {{ sums }}[block * 4 + below * 2 + 5]);
-      const float2 received = (float2)(from_neighbour(is_odd ? left.x : right.x), from_neighbour(is_odd ? left.y : right.y));
-      const float4 value = is_odd ? (float4)(received, right) : (float4)(left, received);
-      {{ epilogue.store("value", "out_row", first_column ~ " + (block + is_odd) * 8 + (lane & 2) * 2", 4) }}
-    }
-    {% else %}
-    UNROLL for (int i = 0; i < {{ columns // 4 }}; i++) {
-      {{ epilogue.store(sums ~ "[i / 2 * 4 + below * 2 + i % 2]", "out_row", first_column ~ " + i / 2 * 8 + lane % 4 * 2 + i % 2", 1) }}
+{# Stores a warp's 16 rows. Of each 8 columns a lane holds a pair, in one row and in the row 8 below. They pass through
+   8 rows of `staging`, so that each store covers whole cache lines: stores of single sectors run at a third the speed. #}
+{% macro store_rows(sums, columns, first_row, first_column, staging) %}
+{% set SPAN = [64, columns] | min %}
+{% set WIDTH = OUT.width %}
+{% set ACROSS = [32, SPAN // WIDTH] | min %}
+{% set PARTS = SPAN // WIDTH // ACROSS %}
+{% set DOWN = 32 // ACROSS %}
+{% set has_bias = ADDEND and addend_is == "row" %}
+  {
+    const index_t own_first = {{ first_column }} + lane % {{ ACROSS }} * {{ WIDTH }};
+    {% if has_bias %}
+    float bias[{{ columns // ACROSS }}];
+    UNROLL for (int i = 0; i < {{ columns // ACROSS }}; i++) {
+      {{ epilogue.fetch_addend("bias[i]", 0, "own_first + i / %d * %d + i %% %d" % (WIDTH, WIDTH * ACROSS, WIDTH)) }}
     }
     {% endif %}
+    UNROLL for (int below = 0; below < 2; below++) {
+      place_t out_places[{{ 8 // DOWN }}];
+      const index_t own_row = {{ first_row }} + below * 8 + lane / {{ ACROSS }};
+      UNROLL for (int i = 0; i < {{ 8 // DOWN }}; i++) {{ locate("out_places[i]", OUT, "rows", "own_row + i * %d" % DOWN) }}
+      UNROLL for (int span = 0; span < {{ columns // SPAN }}; span++) {
+        WARP_BARRIER();
+        UNROLL for (int block = 0; block < {{ SPAN // 8 }}; block++) {
+          const int pair = (span * {{ SPAN // 8 }} + block) * 4 + below * 2;
+          stage_pair({{ staging }} + lane / 4 * STAGING_ROW_BYTES + block * 32 + lane % 4 * 8, {{ sums }}[pair], {{ sums }}[pair + 1]);
+        }
+        WARP_BARRIER();
+        UNROLL for (int part = 0; part < {{ PARTS }}; part++) {
+          const int vector = span * {{ PARTS }} + part;
+          const index_t column = own_first + vector * {{ WIDTH * ACROSS }};
+          VECTOR(float, {{ WIDTH }}) values[{{ 8 // DOWN }}];
+          UNROLL for (int i = 0; i < {{ 8 // DOWN }}; i++) {
+            const int byte = (lane / {{ ACROSS }} + i * {{ DOWN }}) * STAGING_ROW_BYTES + (part * {{ ACROSS }} + lane % {{ ACROSS }}) * {{ 4 * WIDTH }};
+            values[i] = unstage{{ WIDTH }}({{ staging }} + byte);
+            UNROLL for (int j = 0; j < {{ WIDTH }}; j++) {
+              {{ epilogue.scale("LANE(float, values[i], j)", "own_row + i * %d" % DOWN, "column + j", "bias[vector * %d + j]" % WIDTH if has_bias) }}
+            }
+          }
+          UNROLL for (int i = 0; i < {{ 8 // DOWN }}; i++) {{ epilogue.store("values[i]", "out_places[i]", "column", WIDTH) }}
+        }
+      }
+    }
   }
 {% endmacro %}

@@ -11,6 +11,8 @@ from torch_ocl.gemm.product import Product
 from torch_ocl.gemm.split import CHUNK
 from torch_ocl.plan import Builder
 
+STAGING_BYTES = 8 * 8 * (64 + 8) * 4  # for each of 8 warps, 8 rows of 64 sums, padded against bank conflicts
+
 
 class NvidiaCore(TiledCore):
     load_width = CHUNK
@@ -25,7 +27,8 @@ class NvidiaCore(TiledCore):
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
         assert product.a.allows_vectors(CHUNK) and product.b.allows_vectors(CHUNK)
         element = "f16" if product.a.tensor.dtype == torch.float16 else "bf16"
-        return {"PLANES": product.planes, "PASSES": precision.passes(product.planes), "ELEMENT": element}
+        passes = precision.passes(product.planes)
+        return {"PLANES": product.planes, "PASSES": passes, "ELEMENT": element, "STAGING_BYTES": STAGING_BYTES}
 
 
 def stage_bytes(planes: int, m: int, n: int, k: int) -> int:

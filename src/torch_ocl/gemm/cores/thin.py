@@ -24,8 +24,8 @@ class Thin(Core):
         thin, wide = sorted((extent.m, extent.n))
         repeats = extent.batch * ceil_div(thin, _ROWS)
         groups = repeats * ceil_div(wide, 8)
-        rounds = ceil_div(groups, 4 * p.device.compute_units)
-        latency = rounds * (1e-6 + extent.k * 1e-9)
+        rounds = ceil_div(groups, 8 * p.device.compute_units)
+        latency = rounds * (1e-6 + extent.k * 2.5e-9)
         reading = memory_seconds(p.device, repeats * wide * extent.k * extent.dtype.itemsize)
         return LAUNCH_SECONDS + max(latency, reading * (1 if thin == 1 else 1.5))
 

@@ -8,10 +8,10 @@ from torch_ocl.plan import Builder
 
 # For each tile: its depth, the share of the multiply-add rate that it reaches, and how many are resident.
 _TILES = {
-    (128, 128): (8, 0.64, 2),
-    (128, 64): (16, 0.56, 2),
+    (128, 128): (8, 0.52, 2),
+    (128, 64): (16, 0.6, 2),
     (64, 128): (16, 0.56, 2),
-    (64, 64): (16, 0.44, 4),
+    (64, 64): (16, 0.5, 4),
     (32, 32): (32, 0.2, 4),
 }
 _LANES = 128  # multiply-adds that a compute unit does in a cycle, at best

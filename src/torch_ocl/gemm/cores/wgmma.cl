@@ -46,7 +46,7 @@ INLINE void arrive(const uint barrier) {
 {% call kernel() %}
   __local uchar stage_ring[1024] __attribute__((aligned(128)));
   __local ulong barriers[2 * {{ STAGES }}];
-  HOPPER("grow stage_ring to {{ STAGES * 2 * PLANES * (TILE_M + TILE_N) * TILE_K + 1024 }}");
+  HOPPER("grow stage_ring to {{ STAGES * 2 * PLANES * (TILE_M + TILE_N) * TILE_K + STAGING_BYTES + 1024 }}");
   const uint ring = ((uint)(ulong)stage_ring + 1023) & ~1023u;  // swizzling works on absolute addresses
   const uint full = (uint)(ulong)barriers;
   const uint empty = full + 8 * {{ STAGES }};
@@ -77,8 +77,9 @@ INLINE void arrive(const uint barrier) {
   }
 
   const int lane = item % 32;
-  const int own_row = {{ "group * 64" if TILE_M == 128 else 0 }};
-  const int own_column = {{ 0 if TILE_M == 128 else "group * %d" % COLUMNS }};
+  const uint staging = ring + {{ STAGES }} * STAGE_BYTES + item / 32 * WARP_STAGING_BYTES;
+  const int group_row = {{ "group * 64" if TILE_M == 128 else 0 }};
+  const int group_column = {{ 0 if TILE_M == 128 else "group * %d" % COLUMNS }};
   for (index_t tile = first_tile + get_group_id(0); tile < end_tile; tile += get_num_groups(0)) {
     {{ find_tile("tile") }}
     float sums[{{ SUMS }}]{{ ", partial[%d]" % SUMS if PROMOTES }};
@@ -87,8 +88,8 @@ INLINE void arrive(const uint barrier) {
     uint in_use = 0;  // the barrier of the stage that the units still read
     for (index_t step = first_step; step < end_step; step++) {
       const uint address = ring + stage * STAGE_BYTES;
-      const ulong a_tile = a_DESCRIPTOR(address + own_row * {{ 2 * TILE_K }});
-      const ulong b_tile = b_DESCRIPTOR(address + own_column * {{ 2 * TILE_K }});
+      const ulong a_tile = a_DESCRIPTOR(address + group_row * {{ 2 * TILE_K }});
+      const ulong b_tile = b_DESCRIPTOR(address + group_column * {{ 2 * TILE_K }});
       wait_for(full + 8 * stage, phase);
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       PIN({{ c }});
@@ -119,6 +120,6 @@ INLINE void arrive(const uint barrier) {
     if (lane == 0 && end_step > first_step) arrive(in_use);
     {% endif %}
     {{ epilogue.prepare("slice") }}
-    {{ nvidia.store_rows("sums", COLUMNS, "a_first + own_row + (int)(item / 32 % 4 * 16)", "b_first + own_column") }}
+    {{ nvidia.store_rows("sums", COLUMNS, "a_first + group_row + (int)(item / 32 % 4 * 16)", "b_first + group_column", "staging") }}
   }
 {% endcall %}

@@ -3,14 +3,14 @@
 from typing import Any
 
 from torch_ocl.gemm import precision
-from torch_ocl.gemm.cores.nvidia import NvidiaCore, stage_bytes
+from torch_ocl.gemm.cores.nvidia import STAGING_BYTES, NvidiaCore, stage_bytes
 from torch_ocl.gemm.cores.tiled import Tile
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder
 
-_LOCAL_BYTES = 224 << 10
-_MULTIPLY_ADDS = 1600  # that a compute unit sustains in a cycle, within the power limit
-_LOAD_BYTES = 36  # likewise, from the second-level cache
+_LOCAL_BYTES = (225 << 10) - STAGING_BYTES
+_MULTIPLY_ADDS = 1750  # that a compute unit sustains in a cycle, within the power limit
+_LOAD_BYTES = 46  # likewise, from the second-level cache
 
 
 class Wgmma(NvidiaCore):
@@ -28,7 +28,7 @@ class Wgmma(NvidiaCore):
         k = 64 if extent.planes == 1 or stage_bytes(extent.planes, m, n, 64) * 3 <= _LOCAL_BYTES else 32
         multiplying = len(precision.passes(extent.planes)) * m * n * k / _MULTIPLY_ADDS
         is_narrow = m * n <= 64 * 128  # its instructions wait for local memory
-        cycles = max(multiplying * (1.15 if is_narrow else 1), stage_bytes(extent.planes, m, n, k) / _LOAD_BYTES)
+        cycles = max(multiplying * (1.08 if is_narrow else 1), stage_bytes(extent.planes, m, n, k) / _LOAD_BYTES)
         return Tile(m, n, k, cycles, 1200 + m * n / 10, 0)
 
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
