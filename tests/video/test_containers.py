@@ -124,6 +124,10 @@ def test_damaged_frame_is_an_error_and_its_neighbours_keep_their_indices():
     with pytest.raises(VideoError, match="frame 7 is damaged"):
         decoder[:]
     assert torch.equal(decoder[8:], sequential_decode(whole)[8:])
+    frames = iter(decoder)
+    assert torch.equal(torch.stack([next(frames) for _ in range(7)]), sequential_decode(whole)[:7])
+    with pytest.raises(VideoError, match="frame 7 is damaged"):
+        next(frames)
     assert_any_order_gives(VideoDecoder(data, seek_mode="decoded"), sequential_decode(data))
 
 

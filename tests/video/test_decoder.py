@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from video.support import CLIPS, assert_any_order_gives, sequential_decode, sequential_frames
 
-from torch_ocl.video import FrameBatch, VideoDecoder, register_device_interface
+from torch_ocl.video import FrameBatch, VideoDecoder, pipeline, register_device_interface
 from torch_ocl.video.backends.cpu import CpuInterface
 from torch_ocl.video.reading.bitstream import Bitstream
 from torch_ocl.video.reading.pool import split_into_runs
@@ -109,12 +109,28 @@ def test_frames_played_in_range(start, stop, fps, indices, seek_mode):
     assert batch.pts_seconds.tolist() == pytest.approx(times)
 
 
-def test_iteration():
-    decoder = VideoDecoder(PATH)
+@pytest.mark.parametrize("frames_ahead", [1, 15, 1000])
+@pytest.mark.parametrize("num_decoders", [1, 3])
+def test_iteration(monkeypatch, num_decoders, frames_ahead):
+    monkeypatch.setattr(pipeline, "_READ_AHEAD_BYTES", frames_ahead * EXPECTED[0].nbytes)
+    decoder = VideoDecoder(PATH, num_decoders=num_decoders)
     assert torch.equal(torch.stack(list(decoder)), EXPECTED)
     batches = [batch.data for batch in decoder.iter_batches(7, start=3, step=2)]
     assert [len(batch) for batch in batches] == [7, 7, 7, 3]
     assert torch.equal(torch.cat(batches), EXPECTED[3::2])
+    assert torch.equal(torch.cat([batch.data for batch in decoder.iter_batches(4, 9, None, -1)]), EXPECTED[:10].flip(0))
+    assert not list(decoder.iter_batches(4, 9, 9))
+
+
+def test_iterators_read_only_so_far_ahead_and_let_other_requests_through(monkeypatch, decoded):
+    monkeypatch.setattr(pipeline, "_READ_AHEAD_BYTES", 15 * EXPECTED[0].nbytes)
+    decoder = VideoDecoder(PATH, num_decoders=3)
+    frames = iter(decoder)
+    for index in range(5):
+        assert torch.equal(next(frames), EXPECTED[index])
+    assert max(decoded) < 24
+    assert torch.equal(decoder[::7], EXPECTED[::7])
+    assert torch.equal(torch.stack(list(frames)), EXPECTED[5:])
 
 
 def test_metadata():

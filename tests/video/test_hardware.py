@@ -133,7 +133,8 @@ def test_software_decode_is_no_fallback_without_a_refusal(machine):
     assert not decoder.cpu_fallback
 
 
-def test_refusal_in_mid_stream():
+@pytest.mark.parametrize("read", [lambda decoder: decoder[:], lambda decoder: torch.stack(list(decoder))])
+def test_refusal_in_mid_stream(read):
     class SmallPicturesOnly:
         def __init__(self, codec):
             self.codec, self.flush_buffers = codec, codec.flush_buffers
@@ -156,7 +157,7 @@ def test_refusal_in_mid_stream():
     decoder[:20]
     assert not decoder.cpu_fallback
     with pytest.warns(FallbackWarning):
-        assert torch.equal(decoder[:], VideoDecoder(path)[:])
+        assert torch.equal(read(decoder), VideoDecoder(path)[:])
     assert decoder.cpu_fallback.reason == "limited: the decoder rejected the stream (Invalid argument)"
 
 

@@ -23,7 +23,6 @@ from torch_ocl.video.surface import bits_per_sample
 from torch_ocl.video.transforms import output_options
 
 _MOST_DEFAULT_DECODERS = 16
-_READ_AHEAD_BYTES = 2**28
 
 
 class VideoDecoder:
@@ -125,7 +124,7 @@ class VideoDecoder:
         return self.get_frame_at(key).data
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        return (self[index] for index in range(len(self)))
+        return (batch.data[0] for batch in self.iter_batches(1))
 
     def get_frame_at(self, index: int) -> Frame:
         try:
@@ -189,16 +188,10 @@ class VideoDecoder:
     def iter_batches(
         self, batch_size: int, start: int = 0, stop: int | None = None, step: int = 1
     ) -> Iterator[FrameBatch]:
-        """`decoder[start:stop:step]` in batches, within bounded memory.
-
-        Small batches are decoded up to 256 MiB at a time, so that groups of pictures run side by side; they are
-        views of that larger batch, so clone what you keep.
-        """
+        """`decoder[start:stop:step]` in batches. Up to 512 MiB of frames are decoded ahead, side by side."""
         _check_at_least("batch_size", batch_size, 1)
-        indices = range(len(self))[start:stop:step]
-        span = batch_size * max(1, _READ_AHEAD_BYTES // (batch_size * self._pipeline.frame_bytes))
-        chunks = (self._frames_in(indices[first : first + span]) for first in range(0, len(indices), span))
-        return (chunk[first : first + batch_size] for chunk in chunks for first in range(0, len(chunk), batch_size))
+        positions = self._timeline.positions_of(np.arange(*slice(start, stop, step).indices(len(self))))
+        return (self._ordered(batch) for batch in self._pipeline.stream(positions, batch_size))
 
     def check_batch_fits(self, count: int) -> None:
         """Raise `torch.OutOfMemoryError` if `count` frames could never fit on the device."""
@@ -221,7 +214,9 @@ class VideoDecoder:
         return self._read(self._timeline.positions_of(np.arange(indices.start, indices.stop, indices.step)))
 
     def _read(self, positions: np.ndarray) -> FrameBatch:
-        batch = self._pipeline.read(positions)
+        return self._ordered(self._pipeline.read(positions))
+
+    def _ordered(self, batch: FrameBatch) -> FrameBatch:
         if self._channels_first:
             batch.data = batch.data.permute(0, 3, 1, 2)
         return batch

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from torch_ocl.video import registry
+from torch_ocl.video.batching import fill_batches
 from torch_ocl.video.errors import UnsupportedStreamError, VideoError
 from torch_ocl.video.frames import FrameBatch
 from torch_ocl.video.interface import DeviceInterface
@@ -19,6 +21,8 @@ from torch_ocl.video.reading.opening import Survey
 from torch_ocl.video.reading.pool import ReaderPool
 from torch_ocl.video.reading.source import Source
 from torch_ocl.video.reporting import software_decode
+
+_READ_AHEAD_BYTES = 2**29
 
 
 class Pipeline:
@@ -92,22 +96,57 @@ class Pipeline:
 
     def read(self, positions: np.ndarray) -> FrameBatch:
         """The frames at any positions, repeated or not, as (count, height, width, 3)."""
-        self._check_usable()
         self.check_fits(len(positions))
+        while True:
+            interface = self.interface
+            try:
+                with self._turn(len(positions)):
+                    (batch,) = fill_batches(self.interface, self._pool, positions, len(positions), len(positions))
+                    return batch
+            except (MemoryError, torch.OutOfMemoryError) as error:
+                raise self._too_large(len(positions), "which with the decoded planes is more than is free") from error
+            except UnsupportedStreamError as refusal:
+                with self._lock:
+                    if self.interface is interface:  # Or another thread has fallen back meanwhile.
+                        self._pool.close()
+                        self._fall_back(type(interface), refusal)
+
+    def stream(self, positions: np.ndarray, batch_size: int) -> Iterator[FrameBatch]:
+        """Batches of the frames at `positions`, decoded ahead of the caller if those ascend."""
+        self.check_fits(min(batch_size, len(positions)))
+        ahead = min(_READ_AHEAD_BYTES, self._memory_limit // 4) // self.frame_bytes
+        reading_ahead = ascending = bool((np.diff(positions) >= 0).all())
+        done = 0
+        while done < len(positions):
+            interface = self.interface
+            if reading_ahead:
+                batches = fill_batches(interface, self._pool, positions[done:], batch_size, max(ahead, batch_size))
+                # Trouble may lie far ahead. Going on batch by batch meets it in its turn, and deals with it.
+                with (
+                    closing(batches),
+                    suppress(UnsupportedStreamError, VideoError, MemoryError, torch.OutOfMemoryError),
+                ):
+                    while done < len(positions):
+                        with self._turn(min(batch_size, len(positions) - done)):
+                            batch = next(batches)
+                        done += len(batch)
+                        yield batch
+                    next(batches, None)
+                    return
+            yield self.read(positions[done : done + batch_size])
+            done += batch_size
+            reading_ahead = ascending and self.interface is not interface
+
+    @contextmanager
+    def _turn(self, count: int) -> Iterator[None]:
+        """Sole use of the interface for `count` frames, reported if that is a fallback."""
+        self._check_usable()
         with self._lock:
-            while True:
-                try:
-                    if self.fallback_reason is None:
-                        return self._read(positions)
-                    with software_decode(self._source.name, self.fallback_reason, len(positions) * self.frame_bytes):
-                        return self._read(positions)
-                except (MemoryError, torch.OutOfMemoryError) as error:
-                    raise self._too_large(
-                        len(positions), "which with the decoded planes is more than is free"
-                    ) from error
-                except UnsupportedStreamError as refusal:
-                    self._pool.close()
-                    self._fall_back(type(self.interface), refusal)
+            if self.fallback_reason is None:
+                yield
+            else:
+                with software_decode(self._source.name, self.fallback_reason, count * self.frame_bytes):
+                    yield
 
     def _check_usable(self) -> None:
         if self._closed:
@@ -117,22 +156,6 @@ class Pipeline:
         if not self.interface.survives_fork:
             raise _fork_error(self._source.name, self._device)
         self._process, self._lock = os.getpid(), threading.Lock()
-
-    def _read(self, positions: np.ndarray) -> FrameBatch:
-        batch = self.interface.allocate(len(positions))
-        slots: dict[int, list[int]] = {}
-        for slot, position in enumerate(positions.tolist()):
-            slots.setdefault(position, []).append(slot)
-        times = np.empty((2, len(positions)))
-        if slots:
-            with closing(self._pool.read(np.array(sorted(slots)))) as frames:
-                for position, surface, pts_seconds, duration_seconds in frames:
-                    first, *repeats = slots[position]
-                    self.interface.convert(surface, batch[first])
-                    for slot in repeats:
-                        batch[slot].copy_(batch[first])
-                    times[:, slots[position]] = [[pts_seconds], [duration_seconds]]
-        return FrameBatch(batch, torch.from_numpy(times[0]), torch.from_numpy(times[1]))
 
     def close(self) -> None:
         with self._lock:

@@ -118,7 +118,7 @@ class TimestampReader:
     def continues_to(self, position: int) -> bool:
         return self._position <= position and int(self._timeline.group_starts(np.array(position))) <= self._latest_sent
 
-    def read(self, positions: list[int]) -> Iterator[Decoded]:
+    def read(self, positions: list[int], may_go_on: bool) -> Iterator[Decoded]:
         self._wanted = positions
         for position in positions:
             if not self.continues_to(position):

@@ -32,6 +32,7 @@ class ExactReader:
         self._packets = index.packets
         self._wanted: set[int] = set()
         self._last_wanted = -1
+        self._end_packet = len(self._packets)
         self._latest: tuple[int, av.VideoFrame] | None = None
         self._begin(packet=0, group=0)
 
@@ -51,10 +52,14 @@ class ExactReader:
         if self._latest and self._latest[0] == position:
             return True
         entry = self._packets.keyframes[self._lead_in(self._index.group_of(position))]
-        return self._next_index <= position and entry <= self._next_packet
+        can_come = not self._drained or bool(self._ready)
+        return can_come and self._next_index <= position and entry <= self._next_packet
 
-    def read(self, positions: list[int]) -> Iterator[Decoded]:
+    def read(self, positions: list[int], may_go_on: bool) -> Iterator[Decoded]:
         self._wanted, self._last_wanted = set(positions), positions[-1]
+        self._end_packet = len(self._packets)
+        if self._index.skippable and not may_go_on:  # Draining frees the last frame without decoding those after it.
+            self._end_packet = int(self._index.packet_of_index[positions].max()) + 1
         for index in positions:
             if not self._latest or self._latest[0] != index:
                 self._latest = index, self._find(index)
@@ -101,7 +106,7 @@ class ExactReader:
 
     def _feed(self) -> None:
         number = self._next_packet
-        if number == len(self._packets):
+        if number >= self._end_packet:
             self._drained = True
             self._ready.extend(self.track.decode(None))
             return

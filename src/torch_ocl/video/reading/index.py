@@ -48,6 +48,7 @@ class FrameIndex:
             raise VideoError(f"{track.source.name}: the file is cut short before its first whole frame")
 
         self.num_frames = len(shown)
+        self.packet_of_index = shown
         self.index_of_packet = np.full(len(packets), -1)
         self.index_of_packet[shown] = np.arange(len(shown))
         self.group_first_index = self._first_index_of_groups()

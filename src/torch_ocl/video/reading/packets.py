@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import av
 import numpy as np
 
-from torch_ocl.video.reading.track import Track
+from torch_ocl.video.reading.track import Track, nonempty_packets
 
 UNSET = -(2**63)
 _FIELDS = 6
@@ -106,10 +106,7 @@ def _end_of_longest_stream(track: Track) -> float:
     """The file's duration covers its sound too, which may outlast the pictures."""
     end = 0.0
     with track.source.open() as container:
-        try:
-            for packet in container.demux():
-                if packet.pts is not None:
-                    end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
-        except av.InvalidDataError:
-            pass  # The file ends here.
+        for packet in nonempty_packets(container.demux()):
+            if packet.pts is not None:
+                end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
     return end

@@ -85,7 +85,7 @@ class Track:
 
     def _demux(self) -> Iterator[av.Packet]:
         # Built without a reference to self, so that dropping a track frees its codec at once.
-        return _nonempty_packets(self.container.demux(self.stream))
+        return nonempty_packets(self.container.demux(self.stream))
 
     def reopen(self) -> None:
         """Go back to the very start, with a codec that has seen nothing."""
@@ -131,7 +131,11 @@ class Track:
         self.container.close()
 
 
-def _nonempty_packets(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+def nonempty_packets(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
     # A demuxer that meets a cut or damaged part stops there; what is missing is reported by frame.
     with contextlib.suppress(av.InvalidDataError):
-        yield from (packet for packet in packets if packet.size)
+        for packet in packets:
+            if packet.size:
+                yield packet
+            elif packet.dts is None and packet.pos is None:
+                return  # PyAV's end marker. Reading on would raise if a new stream has appeared in mid-file.
