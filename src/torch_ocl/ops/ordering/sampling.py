@@ -22,7 +22,7 @@ def randperm(p: Builder, n: int, *, dtype: torch.dtype | None) -> Tensor:
     p.check_dtype(dtype)
     require(dtype != torch.bool, "bool cannot hold a permutation")
     largest = 2 / torch.finfo(dtype).eps if dtype.is_floating_point else torch.iinfo(dtype).max
-    require(0 <= n and (n - 1 <= largest or dtype == torch.bfloat16), "n is negative, or too large for the dtype")
+    require(n >= 0 and (n - 1 <= largest or dtype == torch.bfloat16), "n is negative, or too large for the dtype")
     keys = p.empty((1, n), torch.int64)  # 64 bits make a tie, which would bias the order, unlikely
     p.launch_each(_RANDOM_KEYS, n, keys=keys, weights=None, random=Philox(1))
     return to_dtype(p, sort_rows(p, keys)[1].view([n]), dtype)

@@ -1,0 +1,81 @@
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_matches_cpu
+
+slow = pytest.mark.slow
+
+
+def images(*sizes, channels_last=False):
+    x = torch.randn(sizes)
+    return (x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x).requires_grad_()
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+@pytest.mark.parametrize("rank", [pytest.param(1, marks=slow), 2, pytest.param(3, marks=slow)])
+def test_padding_and_cropping(mode, rank):
+    choose = random.Random(0)
+    for attempt in range(12):
+        sizes = [choose.randint(1, 6) for _ in range(rank)]
+        padding = [choose.randint(-((size - 1) // 2), size - 1) for size in reversed(sizes) for _ in range(2)]
+        assert_matches_cpu(F.pad, images(2, 3, *sizes, channels_last=attempt % 2), padding, mode)
+
+
+@pytest.mark.parametrize(
+    ("rank", "options"),
+    [
+        (2, {"mode": "nearest"}),
+        (2, {"mode": "bilinear"}),
+        (2, {"mode": "bicubic", "align_corners": True}),
+        (2, {"mode": "bicubic", "antialias": True}),
+        (2, {"mode": "nearest-exact"}),
+        pytest.param(1, {"mode": "linear"}, marks=slow),
+        pytest.param(3, {"mode": "trilinear", "align_corners": True}, marks=slow),
+    ],
+)
+def test_interpolation(rank, options):
+    choose = random.Random(0)
+    for attempt in range(8):
+        x = images(2, 3, *(choose.randint(3, 12) for _ in range(rank)), channels_last=attempt % 2)
+        size = [choose.randint(2, 20) for _ in range(rank)]
+        target = {"size": size} if attempt % 3 else {"scale_factor": choose.choice([0.7, 1.7, 2])}
+        assert_matches_cpu(F.interpolate, x, **target, **options, rtol=1e-5, atol=2e-5)
+
+
+@slow
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_bytes_interpolate_to_within_rounding(mode):
+    """The CPU rounds its weights to 16 bits, so each of the two passes may differ by one."""
+    x = torch.randint(256, (1, 3, 20, 30), dtype=torch.uint8)
+    assert_matches_cpu(F.interpolate, x, (13, 41), mode=mode, antialias=True, rtol=0, atol=2)
+
+
+@pytest.mark.parametrize(
+    ("rank", "mode"),
+    [(2, "bilinear"), *(pytest.param(*each, marks=slow) for each in [(2, "nearest"), (2, "bicubic"), (3, "bilinear")])],
+)
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_grid_sample(rank, mode, padding, align_corners):
+    x, grid = images(2, 3, *(4, 5, 6)[:rank]), (torch.randn(2, *(3, 7, 2)[:rank], rank) * 1.5).requires_grad_()
+    assert_matches_cpu(F.grid_sample, x, grid, mode, padding, align_corners, rtol=1e-4, atol=1e-4)
+
+
+def test_a_wild_grid_samples_nothing():
+    grid = torch.tensor([1e30, -1e30, 3e9, 0]).view(1, 1, 2, 2)
+    assert not F.grid_sample(torch.ones(1, 1, 3, 3, device="ocl"), grid.to("ocl"), align_corners=False).cpu().any()
+
+
+def test_sliding_windows():
+    assert_matches_cpu(F.unfold, images(2, 3, 7, 9), (2, 3), (2, 1), (1, 2), (1, 2))
+    for size, step in ((3, 1), (2, 4)):
+        assert_matches_cpu(torch.Tensor.unfold, images(2, 11, 3), 1, size, step)
+
+
+@pytest.mark.parametrize("channels_last", [False, pytest.param(True, marks=slow)])
+def test_shuffles(channels_last):
+    x = images(2, 8, 4, 6, channels_last=channels_last)
+    assert_matches_cpu(F.pixel_shuffle, x, 2)
+    assert_matches_cpu(F.channel_shuffle, x, 4)
