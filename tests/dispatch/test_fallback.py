@@ -12,6 +12,7 @@ from torch_ocl import dispatch, fallback
 from torch_ocl.dispatch import Key
 from torch_ocl.dispatch.staging import Staging
 from torch_ocl.dispatch.values import tensors_in
+from torch_ocl.runtime import settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
 
@@ -166,6 +167,13 @@ def test_ops_that_pytorch_calls_only_on_an_accelerator(layer):
         gradients = torch.autograd.grad(sum(each.exp().sum() for each in results), [leaf, *model.parameters()])
         outcomes.append([each.cpu() for each in (*results, *gradients)])
     torch.testing.assert_close(*outcomes)
+
+
+def test_a_composite_that_refuses_our_device_is_skipped():
+    x = torch.tensor([[1.0, 2, 2]]).to("ocl")
+    with settings.scoped(excluded_keys=Key.KERNEL.value):
+        assert torch.mode(x, out=(x.new_empty(0), x.new_empty(0, dtype=torch.int64)))[0].item() == 2
+        assert F.conv1d(x[None], x[None]).item() == 9
 
 
 def test_attention():

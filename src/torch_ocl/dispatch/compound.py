@@ -14,8 +14,8 @@ from torch_ocl.runtime.native import core
 
 _TorchKey = torch._C.DispatchKey
 
-# Their composites end in a placeholder that only raises, so the CPU must get the whole op.
-_DEAD_ENDS = ("aten::convolution", "aten::_convolution", "aten::convolution_backward")
+# Their composites raise on a device that PyTorch does not know, so the CPU must get the whole op.
+_DEAD_ENDS = ("aten::convolution", "aten::_convolution", "aten::convolution_backward", "aten::mode.values")
 
 
 class _Decomposing(threading.local):

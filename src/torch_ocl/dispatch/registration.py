@@ -48,7 +48,7 @@ _nested = torch.library.Library("aten", "IMPL")
 
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("ocl")
-    core.register_device(*map(untraced, (lambda: len(devices.all_devices()), devices.start, _resolve)))
+    core.register_device(untraced(lambda: len(devices.all_devices())), untraced(devices.start), untraced(_resolve))
     torch._register_device_module("ocl", device_module)
     sys.modules["torch.backends.ocl"] = vars(torch.backends)["ocl"] = backend_module
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
@@ -139,7 +139,7 @@ def _print_from_the_host() -> None:
     def choose_on_host(formatter: Any, shown: torch.Tensor) -> None:
         choose_format(formatter, shown.cpu() if shown.device.type == "ocl" else shown)
 
-    torch._tensor_str._Formatter.__init__ = choose_on_host  # type: ignore[method-assign, assignment]
+    torch._tensor_str._Formatter.__init__ = choose_on_host  # type: ignore[method-assign]
 
 
 def _resolve(*call: Any) -> Any:
