@@ -45,3 +45,21 @@
     }
   }
 {% endmacro %}
+
+{% macro add_atomically(value, row_place, column) %}
+  {
+    place_t column_place;
+    {{ locate("column_place", OUT, "columns", column) }}
+    if {{ exists(OUT, row_place, "column_place") }} {
+      __global float* const target = out + {{ offset(OUT, row_place, "column_place") }};
+      {% if device.ptx %}
+      asm volatile("red.global.add.f32 [%0], %1;" :: "l"((ulong)target), "f"({{ value }}) : "memory");
+      {% else %}
+      for (uint expected = 0, found;; expected = found) {
+        found = atomic_cmpxchg((volatile __global uint*)target, expected, as_uint(as_float(expected) + {{ value }}));
+        if (found == expected) break;
+      }
+      {% endif %}
+    }
+  }
+{% endmacro %}

@@ -7,9 +7,10 @@
   index_t matrix = item;
   const index_t column = DIVMOD(matrix, n);
   const index_t row = DIVMOD(matrix, m);
+  {{ T | c_type }} sum = 0;
+  {% if sums %}
   const index_t size = m.value * n.value;
   const index_t first = matrix * splits * size + row * n.value + column;
-  sums_t sum = 0;
   index_t split = 0;
   for (; split + 8 <= splits; split += 8) {
     sums_t eight = 0;
@@ -17,6 +18,7 @@
     sum += eight;
   }
   for (; split < splits; split++) sum += sums[first + split * size];
+  {% endif %}
 
   {{ epilogue.prepare("matrix") }}
   {{ epilogue.scale("sum", "row", "column") }}

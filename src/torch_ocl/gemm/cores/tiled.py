@@ -1,20 +1,30 @@
 """What the GPU cores share: a grid of tiles, split along k when there are too few, and launched in short runs."""
 
+import enum
 import functools
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
 from torch_ocl.gemm.matrix import Matrix
 from torch_ocl.gemm.product import Extent, Product
-from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel
+from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, Tensor
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config
 
 LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display watchdog is safe with, since the estimate is rough
 LONGEST_SUM = 16384  # terms that one accumulator adds within the error bound of `highest`
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
+
+
+class SplitK(enum.IntEnum):
+    NONE = 0
+    IN_WORKSPACE = 1
+    ATOMIC = 2  # needs no workspace, but adds in no fixed order
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class TiledCore(Core):
     template: str
     work_items: int
     load_width: int
+    has_atomics = False
     is_persistent = False  # one work-group for each compute unit, which loops over the tiles
 
     @abstractmethod
@@ -44,35 +55,40 @@ class TiledCore(Core):
         return {}
 
     def configs(self, p: Builder, extent: Extent) -> list[Config]:
+        ways = [SplitK.NONE, SplitK.IN_WORKSPACE]
+        if self.has_atomics and extent.dtype == torch.float32 and not p.settings.deterministic:
+            ways.append(SplitK.ATOMIC)
         configs: list[Config] = []
         for m, n in self.shapes(p, extent):
             may_split = _best_splits(p.device, extent, self.tile(p, extent, m, n)) > 1
-            configs += [{"tile_m": m, "tile_n": n, "split_k": split} for split in range(1 + may_split)]
+            configs += [{"tile_m": m, "tile_n": n, "split_k": int(way)} for way in (ways if may_split else ways[:1])]
         return configs
 
     def estimate(self, p: Builder, extent: Extent, config: Config) -> float:
-        return _seconds(p.device, extent, *self._choices(p, extent, config))
+        seconds = _seconds(p.device, extent, *self._choices(p, extent, config))
+        return seconds * (1.5 if config["split_k"] == SplitK.ATOMIC else 1)
 
     def multiply(self, p: Builder, product: Product, config: Config) -> None:
         extent = product.extent
         tile, splits = self._choices(p, extent, config)
         if splits == 1:
             self._launch(p, product, tile, 1)
-            return
-        sums = p.empty((extent.batch, splits, extent.m, extent.n), product.accumulator)
-        self._launch(p, replace(product, out=Matrix.of(sums), addend=None, alpha=None, beta=None), tile, splits)
-        constants, arguments = product.epilogue(1)
-        kernel = Kernel("gemm/cores/add_splits.cl", **constants)
-        sizes = {"m": Divisor(extent.m), "n": Divisor(extent.n), "splits": splits}
-        p.launch_each(kernel, sums.numel // splits, sums=sums, **sizes, **arguments)
+        elif config["split_k"] == SplitK.ATOMIC:
+            _add_splits(p, replace(product, alpha=None), None)
+            self._launch(p, replace(product, addend=None, beta=None), tile, splits, is_atomic=True)
+        else:
+            sums = p.empty((extent.batch, splits, extent.m, extent.n), product.accumulator)
+            self._launch(p, replace(product, out=Matrix.of(sums), addend=None, alpha=None, beta=None), tile, splits)
+            _add_splits(p, product, sums)
 
     def _choices(self, p: Builder, extent: Extent, config: Config) -> tuple[Tile, int]:
         tile = self.tile(p, extent, config["tile_m"], config["tile_n"])
         return tile, _best_splits(p.device, extent, tile) if config["split_k"] else 1
 
-    def _launch(self, p: Builder, product: Product, tile: Tile, splits: int) -> None:
-        extent = product.extent  # its batch counts each split
-        constants, arguments = product.epilogue(4)
+    def _launch(self, p: Builder, product: Product, tile: Tile, splits: int, is_atomic: bool = False) -> None:
+        extent = replace(product.extent, batch=math.prod(dim.size for dim in product.a.batch))
+        constants, arguments = product.epilogue(1 if is_atomic else 4)
+        constants["is_atomic"] = is_atomic
         for name, operand in (("a", product.a), ("b", product.b)):
             constants[name.upper()] = operand.layout(name, self.load_width)
             arguments |= operand.arguments(name) | {f"{name}_plane_stride": operand.plane_stride}
@@ -82,13 +98,21 @@ class TiledCore(Core):
         tiles_m, tiles_n, steps = ceil_div(extent.m, tile.m), ceil_div(extent.n, tile.n), ceil_div(extent.k, tile.k)
         arguments |= {"tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "steps": steps}
         arguments["steps_per_split"] = ceil_div(steps, splits)
-        total = extent.batch * tiles_m * tiles_n
-        seconds = _seconds(p.device, replace(extent, batch=extent.batch // splits), tile, splits)
+        total = extent.batch * splits * tiles_m * tiles_n
+        seconds = _seconds(p.device, extent, tile, splits)
         run = max(p.device.compute_units, ceil_div(total, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
         for first in range(0, total, run):
             count = min(run, total - first)
             groups = min(count, p.device.compute_units) if self.is_persistent else count
             p.launch(kernel, [groups], [self.work_items], first_tile=first, end_tile=first + count, **arguments)
+
+
+def _add_splits(p: Builder, product: Product, sums: Tensor | None) -> None:
+    """With no sums, it writes the addend or zero."""
+    extent = product.extent
+    constants, arguments = product.epilogue(1)
+    arguments |= {"m": Divisor(extent.m), "n": Divisor(extent.n), "splits": sums and sums.sizes[1], "sums": sums}
+    p.launch_each(Kernel("gemm/cores/add_splits.cl", **constants), extent.batch * extent.m * extent.n, **arguments)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -98,7 +122,8 @@ def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
     if tiles >= 4 * slots:
         return 1
     filling = [waves * slots // tiles for waves in (1, 2, 3)]
-    fewest = ceil_div(extent.k, LONGEST_SUM) if extent.planes == 1 else 1
+    is_plain_fp32 = extent.planes == 1 and extent.dtype == torch.float32
+    fewest = ceil_div(extent.k, LONGEST_SUM) if is_plain_fp32 else 1
     candidates = [count for count in (*_SPLITS, *filling) if fewest <= count <= steps // 2] or [max(fewest, 1)]
     return min(candidates, key=lambda count: _seconds(device, extent, tile, count))
 

@@ -92,7 +92,7 @@ typedef VECTOR({{ T | c_type }}, {{ BLOCK }}) block_t;
     buffer ^= 1;
   }
 
-  {{ epilogue.prepare("slice") }}
+  {{ epilogue.prepare("matrix" if is_atomic else "slice") }}
   UNROLL for (int i = 0; i < {{ ROWS }}; i++) {
     const index_t row = a_first + POSITION(item_m, i);
     UNROLL for (int j = 0; j < {{ COLUMNS }}; j++) {
@@ -105,7 +105,11 @@ typedef VECTOR({{ T | c_type }}, {{ BLOCK }}) block_t;
     UNROLL for (int j = 0; j < {{ COLUMNS }}; j += {{ STORE_WIDTH }}) {
       VECTOR({{ T | c_type }}, {{ STORE_WIDTH }}) value;
       UNROLL for (int lane = 0; lane < {{ STORE_WIDTH }}; lane++) LANE(T, value, lane) = sums[i][j + lane];
+      {% if is_atomic %}
+      {{ epilogue.add_atomically("value", "out_row", "b_first + POSITION(item_n, j)") }}
+      {% else %}
       {{ epilogue.store("value", "out_row", "b_first + POSITION(item_n, j)", STORE_WIDTH) }}
+      {% endif %}
     }
   }
 {% endcall %}

@@ -22,6 +22,7 @@ class Tiles(TiledCore):
     template = "gemm/cores/tiles.cl"
     work_items = 256
     load_width = 4
+    has_atomics = True
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
         return p.device.is_gpu and p.device.work_group >= self.work_items
