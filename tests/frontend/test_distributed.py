@@ -6,23 +6,41 @@ from pathlib import Path
 
 import pytest
 
+SCRIPT = Path(__file__).with_name("two_ranks.py")
+VARIABLES = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+        return str(server.getsockname()[1])
 
 
-@pytest.mark.parametrize("backend", [["gloo"], pytest.param([], marks=pytest.mark.slow)], ids=["gloo", "default"])
-def test_two_ranks_under_torchrun(backend):
+def assert_both_passed(printed):
+    for check in ("collectives", "messages", "gradients"):
+        assert f"rank 0 passed {check}" in printed and f"rank 1 passed {check}" in printed, printed
+
+
+def test_two_ranks_over_gloo():
+    group = VARIABLES | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    ranks = [subprocess.Popen([sys.executable, SCRIPT, "gloo"], env=group | {"RANK": rank}, **output) for rank in "01"]
+    try:
+        assert_both_passed("".join(rank.communicate(timeout=600)[0] for rank in ranks))
+        assert [rank.returncode for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [[SCRIPT], ["-m", "torch_ocl", "run", "--as-cuda", SCRIPT, "nccl"]],
+    ids=["default backend", "nccl as cuda"],
+)
+def test_two_ranks_under_torchrun(command):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    ran = subprocess.run(
-        [*torchrun, *loopback, str(Path(__file__).with_name("two_ranks.py")), *backend],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    ran = subprocess.run([*torchrun, *loopback, *command], env=VARIABLES, capture_output=True, text=True, timeout=900)
     assert ran.returncode == 0, ran.stderr
-    for check in ("collectives", "messages", "gradients"):
-        assert f"rank 0 passed {check}" in ran.stdout and f"rank 1 passed {check}" in ran.stdout
+    assert_both_passed(ran.stdout)

@@ -1,4 +1,4 @@
-"""What each of two ranks runs under torchrun, for test_distributed.py."""
+"""What each of two ranks runs, for test_distributed.py."""
 
 import copy
 import sys

@@ -1,0 +1,97 @@
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from torch_ocl.cli import driver_advice, main, self_test
+from torch_ocl.cli.driver_advice import AMD, INTEL, advice
+from torch_ocl.cli.self_test import worker
+from torch_ocl.cli.self_test.families import FAMILIES
+from torch_ocl.runtime import devices, drivers
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the advice reads Linux's list of PCI devices")
+
+
+def test_it_lists_the_devices(capsys):
+    assert main(["devices", "--json"]) == 0
+    listed = json.loads(capsys.readouterr().out)["devices"]
+    assert [each["name"] for each in listed] == list(map(torch.ocl.get_device_name, range(torch.ocl.device_count())))
+    assert main(["devices"]) == 0
+    assert f"ocl:0   {listed[0]['name']}" in capsys.readouterr().out
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Has an AMD card and an Intel network adapter."""
+    for slot, (kind, vendor) in enumerate([("0x030000", AMD), ("0x020000", INTEL)]):
+        (tmp_path / str(slot)).mkdir()
+        (tmp_path / str(slot) / "class").write_text(f"{kind}\n")
+        (tmp_path / str(slot) / "vendor").write_text(f"{vendor:#x}\n")
+    monkeypatch.setattr(driver_advice, "PCI_DEVICES", tmp_path)
+    monkeypatch.delenv("RUSTICL_ENABLE", raising=False)
+
+
+@linux_only
+def test_with_no_driver_it_says_which_to_get(machine, monkeypatch, capsys):
+    monkeypatch.setattr(devices, "_devices", [])
+    monkeypatch.setattr(drivers, "survey", list)
+    assert main(["devices", "--check"]) == 1
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("No OpenCL device", "An AMD GPU is present", "radeonsi", "PoCL"))
+    assert "Intel" not in printed
+
+
+@linux_only
+def test_advice_fits_the_drivers_that_are_there(machine):
+    assert "hides GPUs until RUSTICL_ENABLE" in advice(["rusticl"], [], has_device=True)[-1]
+    assert advice(["rusticl"], [AMD], has_device=True) == []
+
+
+def test_check_reports_on_a_real_worker(capsys):
+    assert main(["devices", "--check", "bad-index"]) == 0
+    printed = capsys.readouterr().out
+    assert torch.__version__ in printed and "1 of 1 families passed on ocl:0" in printed
+
+
+@pytest.mark.slow
+def test_every_family_passes(capsys):
+    status = main(["devices", "--check", "--json"])
+    checks = json.loads(capsys.readouterr().out)["checks"]
+    assert [each for each in checks if each["result"] != "ok"] == []
+    assert status == 0 and [each["family"] for each in checks] == list(FAMILIES)
+
+
+def test_a_crash_or_a_hang_names_its_family_and_the_rest_still_run(monkeypatch, capsys):
+    fake = f"""
+import json, sys, time
+for family in sys.argv[2:]:
+    if family == "sort":
+        sys.exit("the driver gave up")
+    if family == "norm":
+        time.sleep(600)
+    print("driver chatter")
+    print({self_test.MARK!r} + json.dumps(dict(family=family, result="ok", seconds=0)), flush=True)
+"""
+    monkeypatch.setattr(self_test, "WORKER", [sys.executable, "-Sc", fake])
+    monkeypatch.setattr(self_test, "PATIENCE_SECONDS", 4)
+    assert main(["devices", "--json", "--check", "copy", "sort", "norm", "matmul"]) == 1
+    checks = json.loads(capsys.readouterr().out)["checks"]
+    assert [each["result"] for each in checks] == ["ok", "crashed", "hung", "ok"]
+    assert "the driver gave up" in checks[1]["detail"]
+
+
+@pytest.mark.parametrize(
+    "on_device, result",
+    [
+        (lambda x: x, "ok"),
+        (lambda x: x * 1.001, "wrong"),
+        (lambda x: x * torch.nan, "wrong"),
+        (lambda x: torch.linalg.eigvals(x[:3, :3]), "error"),
+    ],
+)
+def test_a_check_can_fail(monkeypatch, on_device, result):
+    family = replace(FAMILIES["copy"], function=lambda x: [x, on_device(x) if x.is_ocl else x])
+    monkeypatch.setitem(FAMILIES, "copy", family)
+    assert worker.check("copy", torch.device("ocl")).result == result

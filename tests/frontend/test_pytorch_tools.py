@@ -1,0 +1,96 @@
+"""PyTorch's own tools, on the device."""
+
+import copy
+import sys
+from importlib.metadata import entry_points
+from types import SimpleNamespace
+
+import pytest
+import torch
+from support import on_device_only
+from torch import func, nn
+from torch.utils.checkpoint import checkpoint
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_activation_checkpointing_repeats_the_dropout(use_reentrant):
+    x = torch.ones(100, device="ocl", requires_grad=True)
+    with on_device_only():
+        y = checkpoint(lambda x: nn.functional.dropout(x), x, use_reentrant=use_reentrant)
+        y.backward(torch.ones_like(y))
+    assert x.grad.tolist() == y.tolist() and set(y.tolist()) == {0, 2}
+
+
+def cubes(x):
+    return (x * x * x).sum()
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [func.grad(cubes), func.vmap(func.grad(cubes)), func.hessian(cubes), lambda x: func.jvp(cubes, (x,), (x,))[1]],
+    ids=["grad", "vmap", "hessian", "jvp"],
+)
+def test_function_transforms(transformed):
+    x = torch.randn(2, 3)
+    with on_device_only():
+        result = transformed(x.to("ocl"))
+    assert result.is_ocl
+    torch.testing.assert_close(result.cpu(), transformed(x))
+
+
+def test_the_autograd_profiler_gives_device_times():
+    x = torch.ones(1 << 20, device="ocl")
+    with torch.autograd.profiler.profile(use_device="ocl") as profile:
+        x.fill_(2)
+    assert {event.key: event.device_time_total for event in profile.key_averages()}["aten::fill_"] > 0
+
+
+def test_safetensors(tmp_path):
+    from safetensors.torch import load_model, save_model
+
+    model, blank = nn.Linear(3, 2).to("ocl"), nn.Linear(3, 2).to("ocl")
+    save_model(model, tmp_path / "model.safetensors")
+    load_model(blank, tmp_path / "model.safetensors")
+    assert blank.weight.is_ocl and blank.weight.tolist() == model.weight.tolist()
+
+
+@pytest.fixture
+def dynamo():
+    yield
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("options", [{}, {"backend": "ocl"}, {"mode": "reduce-overhead"}], ids=str)
+def test_compile_forward_and_backward(dynamo, options):
+    if "backend" in options and not entry_points(group="torch_dynamo_backends", name="ocl"):
+        pytest.skip("the backend's name is an entry point, which needs torch-ocl installed")
+    exact = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    model = copy.deepcopy(exact).to("ocl")
+    compiled = torch.compile(model, fullgraph=True, **options)
+    for batch in (3, 5):
+        x = torch.randn(batch, 4)
+        cubes(exact(x)).backward()
+        with on_device_only():
+            result = compiled(x.to("ocl"))
+            cubes(result).backward()
+        torch.testing.assert_close(result.cpu(), exact(x))
+        torch.testing.assert_close(model[0].weight.grad.cpu(), exact[0].weight.grad)
+
+
+def test_a_graph_break_does_not_trace_the_planners(dynamo):
+    from torch._dynamo.utils import counters
+
+    from torch_ocl.runtime.native import core
+
+    x = torch.tensor([0.0, 2, 0, 3]).to("ocl")
+    core.clear_routes()
+    counters.clear()
+    assert torch.compile(lambda x: x.nonzero())(x).tolist() == [[1], [3]]
+    assert counters["frames"]["total"] == 1
+
+
+def test_cpu_graphs_still_go_to_inductor(dynamo, monkeypatch):
+    inductor = SimpleNamespace(compile_fx=lambda graph, *_, **__: lambda x: (x - 1,))
+    monkeypatch.setitem(sys.modules, "torch._inductor.compile_fx", inductor)
+    inductor.get_patched_config_dict = lambda **_: {}
+    assert torch.compile(lambda x: x + 1)(torch.ones(1)).item() == 0

@@ -1,0 +1,123 @@
+import itertools
+import os
+import random
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from torch_ocl.runtime import devices, drivers, limits, system
+
+_handles = itertools.count(1)
+
+
+def driver(name):
+    return SimpleNamespace(name=name, int_ptr=next(_handles))
+
+
+def device(name, platform, cpu=False, bus=None, **overrides):
+    fields = SimpleNamespace(
+        name=name,
+        platform=platform,
+        int_ptr=next(_handles),
+        type=2 if cpu else 4,
+        vendor="Maker",
+        vendor_id=1,
+        available=True,
+        compiler_available=True,
+        opencl_c_version="OpenCL C 1.2 ",
+        host_unified_memory=cpu,
+        extensions="" if bus is None else "cl_khr_pci_bus_info",
+        pci_bus_info_khr=SimpleNamespace(pci_domain=0, pci_bus=bus, pci_device=0, pci_function=0),
+    )
+    return SimpleNamespace(**vars(fields) | overrides)
+
+
+@pytest.fixture
+def found(monkeypatch):
+    monkeypatch.delenv(drivers.VISIBLE, raising=False)
+
+    def find(*offered):
+        monkeypatch.setattr(drivers, "survey", lambda: [(each.platform, [each]) for each in offered])
+        return drivers.find_devices()
+
+    return find
+
+
+def test_discrete_gpus_come_first_whatever_the_drivers_order(found):
+    expected = [
+        device("card", driver("AMD")),
+        device("integrated", driver("Intel"), host_unified_memory=True),
+        device("processor", driver(drivers.POCL), cpu=True),
+    ]
+    assert all(found(*order) == expected for order in itertools.permutations(expected))
+
+
+def test_each_piece_of_hardware_appears_once(found):
+    nvidia, mesa = driver("NVIDIA CUDA"), driver("rusticl")
+    topology = SimpleNamespace(bus=-125, device=0, function=0)
+    twins = [device("H100", nvidia, bus=1), device("H100", nvidia, bus=2)]
+    rocm = device("gfx1030", driver("AMD"), extensions="cl_amd_device_attribute_query", topology_amd=topology)
+    pocl = device("pthread", driver(drivers.POCL), cpu=True)
+    repeats = [twins[0], device("Radeon RX 6800", mesa, bus=131), device("llvmpipe", mesa, cpu=True)]
+    offered = [*twins, rocm, pocl, *repeats]
+    shuffler = random.Random(0)
+    for _ in range(20):
+        shuffler.shuffle(offered)
+        assert sorted(each.int_ptr for each in found(*offered)) == [each.int_ptr for each in (*twins, rocm, pocl)]
+
+
+def test_twins_without_a_bus_address_are_both_kept(found):
+    platform = driver("old")
+    twins = [device("card", platform), device("card", platform)]
+    assert found(*twins) == twins
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"available": False}, {"compiler_available": False}, {"opencl_c_version": "OpenCL C 1.1 Mesa"}]
+)
+def test_an_unusable_driver_gives_way(found, flaw):
+    working = device("RX 580", driver("rusticl"))
+    assert found(device("RX 580", driver("Clover"), **flaw), working) == [working]
+
+
+@pytest.mark.parametrize(
+    "visible, names",
+    [("1", ["Arc A770"]), ("2, radeon", ["pthread", "Radeon 580"]), ("580,0", ["Radeon 580"]), ("", [])],
+)
+def test_visible_devices(found, monkeypatch, visible, names):
+    monkeypatch.setenv(drivers.VISIBLE, visible)
+    offered = [device(name, driver(name), cpu=name == "pthread") for name in ("Radeon 580", "Arc A770", "pthread")]
+    assert [each.name for each in found(*offered)] == names
+
+
+@pytest.mark.parametrize("visible", ["5", "geforce"])
+def test_an_unknown_visible_device_lists_the_choices(found, monkeypatch, visible):
+    monkeypatch.setenv(drivers.VISIBLE, visible)
+    with pytest.raises(ValueError, match=rf"{drivers.VISIBLE} names '{visible}'; the choices are 0 \(Radeon 580\)"):
+        found(device("Radeon 580", driver("AMD")))
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_nvidia_is_found_without_an_icd_file(tmp_path, monkeypatch, is_listed):
+    (tmp_path / "other.icd").write_text(system.NVIDIA_DRIVER if is_listed else "libpocl.so")
+    monkeypatch.setattr(system, "SYSTEM_VENDORS", tmp_path)
+    monkeypatch.setattr(system, "can_load", lambda library: True)
+    monkeypatch.delenv("OCL_ICD_VENDORS", raising=False)
+    with drivers._nvidia_driver_listed():
+        libraries = [icd.read_text() for icd in Path(os.environ.get("OCL_ICD_VENDORS", tmp_path)).iterdir()]
+    assert sorted(libraries) == [system.NVIDIA_DRIVER] + ["libpocl.so"] * (not is_listed)
+    assert "OCL_ICD_VENDORS" not in os.environ
+
+
+def test_no_driver_names_the_cure(monkeypatch):
+    monkeypatch.setattr(devices, "_devices", [])
+    with pytest.raises(RuntimeError, match="No OpenCL device was found.*torch-ocl devices"):
+        devices.device(0)
+
+
+@pytest.mark.parametrize("value", ["speed=1", "fp64=maybe", "memory=4GB", "kind=tpu"])
+def test_a_bad_limit_names_the_variable(monkeypatch, value):
+    monkeypatch.setenv(limits.VARIABLE, value)
+    with pytest.raises(ValueError, match=limits.VARIABLE):
+        limits.from_environment()
