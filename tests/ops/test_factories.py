@@ -14,6 +14,10 @@ def test_arange(bounds):
     assert_makes(torch.arange, *bounds)
 
 
+def test_an_integer_arange_truncates_its_bounds():
+    assert_makes(torch.arange, 0.0, -8.5, -4.0, dtype=torch.int64)
+
+
 def test_arange_refuses_a_step_that_leads_away():
     with pytest.raises(RuntimeError, match="inconsistent with step sign"):
         torch.arange(0, 5, -1, device="ocl")

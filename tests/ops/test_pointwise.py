@@ -73,6 +73,10 @@ def test_64_bit_integers_are_exact(function):
     assert_matches_cpu(function, values[:, None], values)
 
 
+def test_rounding_leaves_integers_alone():
+    assert_matches_cpu(lambda x: (x.floor(), x.round(), x**1), torch.tensor([2**62 + 1, -3]))
+
+
 def test_the_lowest_integer_over_minus_one_does_not_trap():
     lowest = torch.tensor([-(2**63)] * 2, device="ocl")
     assert (lowest % -1).tolist() == [0, 0]

@@ -22,7 +22,7 @@
   {% if high - low == 1 %}
   group -= first_groups[{{ low }}];
   {% for parameter in parameters %}
-  {{ copy_argument(parameter, parameter ~ "_chosen", "%s__%d" % (parameter, low) if low else parameter) }}
+  {{ copy_argument(parameter, parameter ~ "_chosen", "%s__%d" % (dict(varying)[parameter.name], low) if low else parameter) }}
   {% endfor %}
   {% else %}
   if (group < first_groups[{{ (low + high) // 2 }}]) {
@@ -39,7 +39,7 @@
   {{ local_memory }}
   index_t group = get_group_id(0);
   {% if varying is defined %}
-  {% set parameters = program.parameters | selectattr("name", "in", varying) | list %}
+  {% set parameters = program.parameters | selectattr("name", "in", dict(varying)) | list %}
   {% for parameter in parameters %}
   {{ declare(parameter, parameter ~ "_chosen") }}
   {% endfor %}

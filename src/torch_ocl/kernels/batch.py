@@ -43,27 +43,36 @@ def _join_all(jobs: Sequence[Launch], argument_bytes: int) -> Sequence[Launch]:
         for name, value in arguments.items()
         if isinstance(value, int | tuple | Divisor) or any(job.arguments[name] != value for job in jobs)
     )
+    # An in-place job names one tensor twice, but need only bind it once.
+    columns = {name: [job.arguments[name] for job in jobs] for name in varying}
+    tensors = [name for name in varying if isinstance(arguments[name], Tensor)]
+    sources = {name: name for name in varying}
+    sources |= {name: next(twin for twin in tensors if columns[twin] == columns[name]) for name in tensors}
+    own = set(sources.values())
     is_wide = any(magnitude(value) >= NARROW_INDEX_LIMIT for job in jobs for value in job.arguments.values())
     index_bytes = 8 if is_wide else 4
-    job_bytes = index_bytes + sum(_bytes(arguments[name], index_bytes) for name in varying)
-    shared_bytes = 16 + sum(8 + _bytes(value, index_bytes) for name, value in arguments.items() if name not in varying)
+    job_bytes = index_bytes + sum(_bytes(arguments[name], index_bytes) for name in own)
+    shared_bytes = 16 + sum(8 + _bytes(value, index_bytes) for name, value in arguments.items() if name not in own)
     padding = 8  # at most, since each job's fields come from the widest to the narrowest
     capacity = min((argument_bytes - shared_bytes) // (job_bytes + padding), MOST_JOBS)
     if len(jobs) <= FEW_JOBS:
         capacity = min(capacity, FEW_JOBS)
     if capacity < 2:
         return jobs
-    return [_join(jobs[start : start + capacity], varying, capacity) for start in range(0, len(jobs), capacity)]
+    return [_join(jobs[start : start + capacity], sources, capacity) for start in range(0, len(jobs), capacity)]
 
 
-def _join(jobs: Sequence[Launch], varying: tuple[str, ...], capacity: int) -> Launch:
+def _join(jobs: Sequence[Launch], sources: dict[str, str], capacity: int) -> Launch:
+    """`sources` maps each argument that varies among the jobs to the one that carries its value."""
     leader, spare = jobs[0], capacity - len(jobs)
     *first_groups, groups = itertools.accumulate([job.groups[0] for job in jobs] + [0] * spare, initial=0)
-    widest_first = sorted(varying, key=lambda name: not isinstance(leader.arguments[name], Tensor | Number))
-    arguments = {name: value for name, value in leader.arguments.items() if name not in varying}
+    widest_first = sorted(
+        dict.fromkeys(sources.values()), key=lambda name: not isinstance(leader.arguments[name], Tensor | Number)
+    )
+    arguments = {name: value for name, value in leader.arguments.items() if name not in widest_first}
     for index, job in enumerate([*jobs, *[leader] * spare]):
         arguments |= {f"{name}__{index}" if index else name: job.arguments[name] for name in widest_first}
-    kernel = Kernel(leader.kernel.template, **dict(leader.kernel.constants), varying=varying)
+    kernel = Kernel(leader.kernel.template, **dict(leader.kernel.constants), varying=tuple(sources.items()))
     return Launch(kernel, (groups, 1, 1), leader.local, arguments | {"first_groups": tuple(first_groups)})
 
 

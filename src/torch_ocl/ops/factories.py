@@ -15,6 +15,9 @@ def arange(
     first, stop, stride = _range_values(start, end, step)
     is_integral = all(isinstance(value, int) for value in (first, stop, stride))
     dtype = dtype or (torch.int64 if is_integral else torch.get_default_dtype())
+    if dtype == torch.int64:  # PyTorch truncates before it counts, for this dtype alone
+        first, stop, stride, is_integral = int(first), int(stop), int(stride), True
+        require(stride != 0, "the step is zero")
     count = -((first - stop) // stride) if is_integral else math.ceil((stop - first) / stride)
     return _progression(p, int(count), dtype, first, stride)
 

@@ -1,5 +1,6 @@
 """A norm of each tensor in a list, in two rounds of joined launches."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.plan import Builder, Kernel, Number, Scalar, Tensor, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
-from torch_ocl.plan.layout import ceil_div
+from torch_ocl.plan.layout import ceil_div, round_up
 from torch_ocl.plan.specs import MAX_ALIGNMENT
 
 CHUNK = 16384  # elements for each work-group in the first round
@@ -61,9 +62,13 @@ def _fold_each(
     p: Builder, tensors: Sequence[Tensor], dtypes: Sequence[torch.dtype], fold: Fold, order: Scalar
 ) -> list[Tensor]:
     tensors = [contiguous(p, tensor, tensor.order) for tensor in tensors]
-    computes = [compute_dtype(dtype) for dtype in dtypes]
     chunks = [max(1, ceil_div(tensor.numel, CHUNK)) for tensor in tensors]
-    partials = [p.empty([count], compute) for count, compute in zip(chunks, computes, strict=True)]
+    *starts, total = itertools.accumulate((round_up(count, 4) for count in chunks), initial=0)  # aligned for vectors
+    pools = {compute: p.empty([total], compute) for compute in dict.fromkeys(map(compute_dtype, dtypes))}
+    partials = [
+        pools[compute_dtype(dtype)].narrow(0, start, count)
+        for dtype, start, count in zip(dtypes, starts, chunks, strict=True)
+    ]
     results = [p.empty((), dtype) for dtype in dtypes]
 
     def launch(out: Tensor, x: Tensor, chunk: int, term: str, finish: str) -> None:

@@ -36,3 +36,28 @@ INLINE T hermite(const T scale, const T x, const T degree) {
   }
   return value;
 }
+
+INLINE T laguerre(const T x, const T degree) {
+  if (degree <= -1) return 0;
+  T before = 0;
+  T value = 1;
+  for (long k = 0; k + 1 <= degree && x != 0 && value == value; k++) {
+    const T next = ((2 * k + 1 - x) * value - k * before) / (k + 1);
+    before = value;
+    value = next;
+  }
+  return value;
+}
+
+INLINE T legendre(const T x, const T degree) {
+  if (degree <= -1) return 0;
+  if (fabs(x) == 1) return x < 0 && fmod(trunc(degree), 2) != 0 ? -1 : 1;
+  T before = 0;
+  T value = 1;
+  for (long k = 0; k + 1 <= degree && value == value; k++) {
+    const T next = ((2 * k + 1) * x * value - k * before) / (k + 1);
+    before = value;
+    value = next;
+  }
+  return value;
+}

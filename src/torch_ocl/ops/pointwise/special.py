@@ -26,6 +26,11 @@ pointwise("igammac", "a, b", "incomplete_gamma(a, b, true)", Takes.FLOATS, libra
 _DIGAMMA = pointwise("digamma", "a", "digamma(a)", library=GAMMA)
 _TRIGAMMA = Formula("a", "trigamma(a)", library=GAMMA)
 _POLYGAMMA = Formula("a, *n", "(fmod(n, 2) != 0 ? 1 : -1) * tgamma(n + 1) * zeta(n + 1, a)", library=GAMMA)
+_MULTIVARIATE_LGAMMA = Formula(
+    "a, *n",
+    "out = n * (n - 1) / 4 * log(PI); for (int k = 0; k < n; k++) out += lgamma(a - REAL(0.5) * k);",
+    library=GAMMA,
+)
 
 pointwise("i0 special_modified_bessel_i0", "a", "bessel_i(0, a)", library=BESSEL)
 pointwise("special_i1 special_modified_bessel_i1", "a", "bessel_i(1, a)", library=BESSEL)
@@ -40,6 +45,8 @@ for _order in (0, 1):
 _POLYNOMIALS = {
     **{f"chebyshev_polynomial_{kind}": f"chebyshev('{kind}', x, n)" for kind in "tuvw"},
     **{f"shifted_chebyshev_polynomial_{kind}": f"chebyshev('{kind}', x + x - 1, n)" for kind in "tuvw"},
+    "laguerre_polynomial_l": "laguerre(x, n)",
+    "legendre_polynomial_p": "legendre(x, n)",
     "hermite_polynomial_h": "hermite(2, x, n)",
     "hermite_polynomial_he": "hermite(1, x, n)",
 }
@@ -51,6 +58,12 @@ for _name, _code in _POLYNOMIALS.items():
 def polygamma(p: Builder, order: int, self: Tensor) -> Tensor:
     require(order >= 0, "the order is negative")
     return (_DIGAMMA, _TRIGAMMA)[order](p, self) if order < 2 else _POLYGAMMA(p, self, order)
+
+
+@pointwise_planner("mvlgamma")
+def mvlgamma(p: Builder, self: Tensor, dimension: int) -> Tensor:
+    require(dimension >= 1 and self.dtype != torch.bool, "the dimension or the dtype is wrong")
+    return _MULTIVARIATE_LGAMMA(p, self, dimension)
 
 
 @planner("nextafter", casts_output=True)

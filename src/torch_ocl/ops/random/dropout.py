@@ -5,11 +5,11 @@ import torch
 from torch_ocl.kernels.copy import fill
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import empty_preserving
-from torch_ocl.ops.pointwise.formula import Takes, pointwise
+from torch_ocl.ops.pointwise.formula import pointwise
 from torch_ocl.ops.random.sampling import sample
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
 
-pointwise("native_dropout_backward _masked_scale", "grad, *mask, *scale", "grad * mask * scale", Takes.FLOATS)
+pointwise("native_dropout_backward _masked_scale", "grad, *mask, *scale", "grad * mask * scale")
 
 
 @planner("native_dropout")
