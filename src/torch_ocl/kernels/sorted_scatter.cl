@@ -10,7 +10,7 @@
   index_t number = item;
   const index_t source_column = DIVMOD(number, columns);
   const index_t start = number{{ "" if table else " * piece.value" }};
-  const index_t place = places[start];
+  const places_t place = places[start];
   const bool continues_run = start > 0 && places[start - 1] == place;
   if (place < 0 || {{ "" if table else "!" }}continues_run) return;
 
