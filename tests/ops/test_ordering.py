@@ -12,7 +12,7 @@ def with_ties_and_specials(*sizes):
 
 def test_sort_is_stable_with_nan_last(kernel_kind):
     choose = random.Random(0)
-    for length in (0, 1, 33, 1024, 1025, 5000, *(choose.randrange(3000) for _ in range(4))):
+    for length in (0, 1, 33, 256, 257, 5000, *(choose.randrange(3000) for _ in range(4))):
         x = with_ties_and_specials(length, 3)
         assert_matches_cpu(torch.sort, x, dim=0, stable=True, descending=choose.random() < 0.5)
 

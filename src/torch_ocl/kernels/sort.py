@@ -45,7 +45,7 @@ def sort_rows(p: Builder, values: Tensor, descending: bool = False, keep: int | 
 def _first_run(p: Builder, count: int) -> int:
     """A power of two. Ranking costs this many comparisons for each element."""
     affordable = p.device.compute_units * _COMPARISONS_PER_LAUNCH // count if p.device.is_gpu else 0
-    return 1 << min(max(affordable, 32), 1024).bit_length() - 1
+    return 1 << min(max(affordable, 32), 256).bit_length() - 1
 
 
 def _merge_span(p: Builder, count: int) -> int:
