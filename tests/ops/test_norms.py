@@ -74,7 +74,7 @@ def test_group_norm(memory_format):
     )
 
 
-def test_rms_norm():
+def test_rms_norm(kernel_kind):
     assert_matches_cpu(lambda x, weight: F.rms_norm(x, [3, 8], weight), *leaves((5, 3, 8), (3, 8)))
 
 

@@ -8,6 +8,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous, reshape
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.reducers import MOMENTS, sums
+from torch_ocl.ops.layer_norm_gradients import gradients_in_one_pass, suits_one_pass
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
@@ -217,6 +218,9 @@ def _trailing_gradients(
     mean, rstd = mean and reshape(p, mean, kept), reshape(p, rstd, kept)
     grad_x = p.empty(x.sizes, x.dtype) if wanted[0] else None
     affine = [p.empty(x.sizes[dims[0] :], dtype) if each else None for each in wanted[1:]]
+    if grad_x and weight and any(affine) and suits_one_pass(p, grad, x, weight):
+        gradients_in_one_pass(p, grad, x, mean, rstd, weight, grad_x, *affine)
+        return grad_x, *affine
     _affine_gradients(p, grad, x, tuple(range(dims[0])), mean, rstd, *affine)
     if grad_x:
         _input_gradient(p, grad, x, dims, mean, rstd, weight, grad_x)
@@ -243,7 +247,8 @@ def _input_gradient(
         {},
         parameters={"mean": mean or 0.0, "rstd": rstd},
         sweep=Sweep(
-            "grad_x = (grad * weight - grad_mean - (x - mean) * slope) * rstd;",
+            # Its own statement rounds the product as the sum did, so that the two can cancel exactly.
+            "const T weighted = grad * weight; grad_x = (weighted - grad_mean - (x - mean) * slope) * rstd;",
             {"grad_x": grad_x},
             {"grad_mean": "a.sum / n" if mean else "0", "slope": "a.dot / n * rstd * rstd"},
         ),

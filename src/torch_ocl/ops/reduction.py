@@ -119,13 +119,13 @@ def _extreme(which: str, p: Builder, x: Tensor, dim: Dims = None, keepdim: bool 
 def _located(which: str, p: Builder, x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, ...]:
     dims = _nonempty_dims(p, x, dim)
     results = (x.dtype, "a.value"), (torch.int64, "a.index")
-    return _reduce(p, located_extreme(x.dtype, which), x.dtype, x, dims, keepdim, *results)
+    return _reduce(p, located_extreme(x.dtype, which, x.numel), x.dtype, x, dims, keepdim, *results)
 
 
 def _location(which: str, p: Builder, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     require(x.dtype != torch.bool, "bool has no order")
     dims = _nonempty_dims(p, x, dim)
-    return _reduce(p, located_extreme(x.dtype, which), x.dtype, x, dims, keepdim, (torch.int64, "a.index"))[0]
+    return _reduce(p, located_extreme(x.dtype, which, x.numel), x.dtype, x, dims, keepdim, (torch.int64, "a.index"))[0]
 
 
 for _name, _which in (("max", "largest"), ("min", "smallest")):

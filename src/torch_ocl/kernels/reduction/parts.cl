@@ -8,43 +8,6 @@
 {% set parameter_names = parameters | map(attribute="name") | list %}
 {% set shared_names = shared | map("first") | list %}
 
-{# Until the next use, statements compute on this many elements at once, with the quickest EXP for them. #}
-{% macro compute_on(count) %}
-  typedef VECTOR({{ compute | c_type }}, {{ count }}) T;
-#undef EXP
-#define EXP {{ "exp" if device.is_gpu or compute | c_type != "float" else "inline_exp" ~ (count if count > 1 else "") }}
-{% endmacro %}
-
-{# The state and its functions. With a `width`, every field is a vector and every name ends in it. #}
-{% macro declare_state(width="") %}
-{% set type = (compute | c_type) ~ width %}
-typedef struct {
-  {% for field in reducer.fields %}
-  {{ field.dtype | c_type if field.dtype else type }} {{ field.name }};
-  {% endfor %}
-} state{{ width }}_t;
-
-INLINE state{{ width }}_t empty_state{{ width }}(void) {
-  state{{ width }}_t a;
-  {% for field in reducer.fields %}
-  a.{{ field.name }} = ({{ (field.dtype or compute) | c_type }})({{ field.identity }});
-  {% endfor %}
-  return a;
-}
-
-INLINE state{{ width }}_t closed{{ width }}(state{{ width }}_t a) {
-  {{ compute_on(width or 1) }}
-  {{ reducer.close }}
-  return a;
-}
-
-INLINE state{{ width }}_t merged{{ width }}(state{{ width }}_t a, const state{{ width }}_t b) {
-  {{ compute_on(width or 1) }}
-  {{ reducer.merge }}
-  return a;
-}
-{% endmacro %}
-
 {# Declares `name_start`: where each tensor holds this result, or its first element. #}
 {% macro locate_result(result) %}
   index_t {% for access in accesses %}{{ access.name }}_start = 0{{ ";" if loop.last else "," }} {% endfor +%}

@@ -1,13 +1,14 @@
 {# A work-item takes a few whole rows, a chunk of a long one, or a strip of columns down some rows. #}
 {% import "kernels/reduction/parts.cl" as parts with context %}
+{% import "kernels/reduction/state.cl" as state with context %}
 {% set width = vectors.width %}
 {% set wide = width if width > 1 else "" %}
 {% set block = 64 * width %}
 {% include "kernels/reduction/exp.cl" %}
-{{ parts.compute_on(1) }}
+{{ state.compute_on(1) }}
 {% if reducer %}
-{{ parts.declare_state() }}
-{{ parts.declare_state(wide) if wide }}
+{{ state.declare_state() }}
+{{ state.declare_state(wide) if wide }}
 {% endif %}
 
 {# The k-th element from `name_at`, along the innermost dimension. #}
@@ -19,7 +20,7 @@
 
 {# Brings `count` elements from the k-th on into scope, with their results' values. #}
 {% macro load(count, tensors, names) %}
-  {{ parts.compute_on(count) }}
+  {{ state.compute_on(count) }}
   {% for access in tensors %}
   const {{ parts.input_type(access) }} {{ access.name }} = LOADN({{ 1 if access.is_broadcast else count }}, {{ access.name }}_data, {{ offset(access) }});
   {% endfor %}
@@ -28,13 +29,13 @@
   {% endfor %}
 {% endmacro %}
 
-{% macro take(count, state) %}
+{% macro take(count, held) %}
   {
     {{ load(count, parts.inputs, parts.parameter_names) }}
     const index_t position = next{{ "" if is_columns else " + k" }};
-    state{{ count if count > 1 }}_t a = {{ state }};
+    state{{ count if count > 1 }}_t a = {{ held }};
     {{ reducer.take }}
-    {{ state }} = a;
+    {{ held }} = a;
   }
 {% endmacro %}
 

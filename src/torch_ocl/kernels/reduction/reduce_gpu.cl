@@ -2,43 +2,14 @@
    lanes. Down columns they are slots, each with a vector of results. A lane loads a batch of steps at once, and the
    sweep runs backwards from the batch that is still in registers, through those likeliest to be in the cache. #}
 {% import "kernels/reduction/parts.cl" as parts with context %}
+{% import "kernels/reduction/state.cl" as state with context %}
 {% set width, batch, group_size = vectors.width, vectors.batch, local_size[0] %}
 {% set owned = width if is_columns else 1 %}
 {% set k = "k" if is_columns else "0" %}
-{% set shuffles = device.ptx and not is_columns and group_size >= 32 %}
-{{ parts.compute_on(1) }}
+{{ state.compute_on(1) }}
 {% if reducer %}
-{{ parts.declare_state() }}
-{% endif %}
-
-{% if reducer and shuffles %}
-INLINE uint shuffled_word(const uint word, const int source) {
-  uint received;
-  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, 0xffffffff;" : "=r"(received) : "r"(word), "r"(source));
-  return received;
-}
-
-// The state of the warp's work-item `source`, counted modulo 32.
-INLINE state_t shuffled(state_t a, const int source) {
-  {% for field in reducer.fields %}
-  {% set dtype = field.dtype or compute %}
-  {% if dtype.itemsize == 8 %}
-  const uint2 {{ field.name }} = as_uint2(a.{{ field.name }});
-  a.{{ field.name }} = as_{{ dtype | c_type }}((uint2)(shuffled_word({{ field.name }}.x, source), shuffled_word({{ field.name }}.y, source)));
-  {% elif dtype.is_floating_point %}
-  a.{{ field.name }} = as_float(shuffled_word(as_uint(a.{{ field.name }}), source));
-  {% else %}
-  a.{{ field.name }} = shuffled_word(a.{{ field.name }}, source);
-  {% endif %}
-  {% endfor %}
-  return a;
-}
-
-// Gives each run of `count` work-items of a warp the merger of their states.
-INLINE state_t merged_in_warp(state_t a, const int item, const int count) {
-  for (int distance = count >> 1; distance > 0; distance >>= 1) a = merged(a, shuffled(a, item ^ distance));
-  return shuffled(a, item & -count);
-}
+{{ state.declare_state() }}
+{{ state.declare_shuffles() }}
 {% endif %}
 
 {% macro lanes_of(access) %}{{ 1 if access.is_broadcast else width }}{% endmacro %}
@@ -166,30 +137,8 @@ LOADN({{ count }}, {{ data }}, {{ at }})
   }
   UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = closed(states[k]);
 
-  {% if shuffles %}
-  __local state_t exchange[{{ group_size // 32 }}];
-  states[0] = merged_in_warp(states[0], item, min(lanes, 32));
-  if (lanes > 32) {
-    const int warps = lanes >> 5;
-    if ((item & 31) == 0) exchange[item >> 5] = states[0];
-    BARRIER();
-    states[0] = merged_in_warp(exchange[slot * warps + (item & (warps - 1))], item, warps);
-  }
-  {% else %}
-  __local state_t exchange[{{ owned }}][{{ group_size }}];
-  const int lane_shift = {{ "slot_bits" if is_columns else 0 }};
-  UNROLL for (int k = 0; k < {{ owned }}; k++) exchange[k][item] = states[k];
-  BARRIER();
-  for (int distance = lanes >> 1; distance > 0; distance >>= 1) {
-    if (lane < distance) {
-      UNROLL for (int k = 0; k < {{ owned }}; k++) {
-        exchange[k][item] = merged(exchange[k][item], exchange[k][item + (distance << lane_shift)]);
-      }
-    }
-    BARRIER();
-  }
-  UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = exchange[k][item - (lane << lane_shift)];
-  {% endif %}
+  {{ state.declare_exchange(owned) }}
+  {{ state.merge_lanes(owned) }}
 {% else %}
   base += max(end - base - 1, (index_t)0) & -stride;
   {{ load_batch(parts.inputs) }}

@@ -48,14 +48,15 @@ def extremes(dtype: torch.dtype, **terms: str) -> Reducer:
     )
 
 
-def located_extreme(dtype: torch.dtype, which: str) -> Reducer:
-    """The `largest` or `smallest` x as `value`, and its first `index`. NaN wins."""
+def located_extreme(dtype: torch.dtype, which: str, length: int) -> Reducer:
+    """The `largest` or `smallest` of `length` x as `value`, and its first `index`. NaN wins."""
     merge = f"""
-        const bool is_tie = b.value == a.value || (b.value != b.value && a.value != a.value);
-        const bool wins = is_tie ? b.index < a.index : b.value {_BEATS[which]} a.value || b.value != b.value;
+        const bool is_tie = (b.value == a.value) | ((b.value != b.value) & (a.value != a.value));
+        const bool wins = is_tie ? b.index < a.index : (b.value {_BEATS[which]} a.value) | (b.value != b.value);
         a.value = wins ? b.value : a.value;
         a.index = wins ? b.index : a.index;"""
-    fields = (Field("value", _worst(which, dtype)), Field("index", "LONG_MAX", torch.int64))
+    index = Field("index", "INT_MAX", torch.int32) if length < 1 << 31 else Field("index", "LONG_MAX", torch.int64)
+    fields = (Field("value", _worst(which, dtype)), index)
     return Reducer(fields, "const state_t b = {x, position};" + merge, merge, vectors=False, is_positional=True)
 
 

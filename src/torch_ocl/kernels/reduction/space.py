@@ -12,6 +12,7 @@ CPU_STRIP = 256  # neighbouring results that a CPU's work-item carries down the 
 CPU_ROWS = 128  # the longest serial sum down a column, for accuracy
 CPU_CHUNK = 1 << 14  # elements that make a work-item worth scheduling
 GPU_SERIAL_BATCHES = 16  # the longest serial sum, for accuracy
+GPU_LAUNCH_BATCHES = 10  # this many, one after another, take about as long as a second launch
 LARGE_GROUP = 1024
 
 
@@ -125,8 +126,10 @@ def gpu_schedule(device: Capabilities, space: Space, vectors: Vectors, sweeps: b
         if not is_long or tiles >= 4 * device.compute_units:
             return Schedule(tiles, 1, steps, local, lanes)
 
-    wanted = max(min(ceil_div(16 * device.compute_units, tiles), batches // 2), ceil_div(batches, GPU_SERIAL_BATCHES))
-    is_short = batches <= (GPU_SERIAL_BATCHES if tiles >= 4 * device.compute_units else 4)
+    # Down columns, a group has many states to merge at its end, so fewer groups each do more.
+    groups = (8 if space.is_columns else 16) * device.compute_units
+    wanted = max(min(groups // tiles, batches // 2), ceil_div(batches, GPU_SERIAL_BATCHES))
+    is_short = batches <= (GPU_SERIAL_BATCHES if tiles >= 4 * device.compute_units else GPU_LAUNCH_BATCHES)
     chunk = steps if is_short else round_up(ceil_div(steps, wanted), lanes * batch)
     return Schedule(tiles, ceil_div(steps, chunk), chunk, local, lanes)
 

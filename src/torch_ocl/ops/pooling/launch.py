@@ -79,6 +79,8 @@ def _launch(
         width = 1  # vectors of values and of places must have lanes of one size
     elif is_channels_last:
         width = _width(p, inner, source, indices)
+        if p.device.is_gpu and indices and direction == "backward":
+            width = min(width, 4)  # neighbouring work-items' loads of indices stay close together
     else:
         # A CPU mispredicts its way through a scalar maximum.
         is_cpu_maximum = not p.device.is_gpu and indices and windows.slides

@@ -1,0 +1,102 @@
+{# A reducer's state, and how the lanes of a GPU's work-group merge theirs. #}
+{% set group_size = local_size[0] %}
+{% set shuffles = device.ptx and not is_columns and group_size >= 32 %}
+
+{# Until the next use, statements compute on this many elements at once, with the quickest EXP for them. #}
+{% macro compute_on(count) %}
+  typedef VECTOR({{ compute | c_type }}, {{ count }}) T;
+#undef EXP
+#define EXP {{ "exp" if device.is_gpu or compute | c_type != "float" else "inline_exp" ~ (count if count > 1 else "") }}
+{% endmacro %}
+
+{# The state and its functions. With a `width`, every field is a vector and every name ends in it. #}
+{% macro declare_state(width="") %}
+{% set type = (compute | c_type) ~ width %}
+typedef struct {
+  {% for field in reducer.fields %}
+  {{ field.dtype | c_type if field.dtype else type }} {{ field.name }};
+  {% endfor %}
+} state{{ width }}_t;
+
+INLINE state{{ width }}_t empty_state{{ width }}(void) {
+  state{{ width }}_t a;
+  {% for field in reducer.fields %}
+  a.{{ field.name }} = ({{ (field.dtype or compute) | c_type }})({{ field.identity }});
+  {% endfor %}
+  return a;
+}
+
+INLINE state{{ width }}_t closed{{ width }}(state{{ width }}_t a) {
+  {{ compute_on(width or 1) }}
+  {{ reducer.close }}
+  return a;
+}
+
+INLINE state{{ width }}_t merged{{ width }}(state{{ width }}_t a, const state{{ width }}_t b) {
+  {{ compute_on(width or 1) }}
+  {{ reducer.merge }}
+  return a;
+}
+{% endmacro %}
+
+{% macro declare_shuffles() %}
+{% if shuffles %}
+INLINE uint shuffled_word(const uint word, const int source) {
+  uint received;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, 0xffffffff;" : "=r"(received) : "r"(word), "r"(source));
+  return received;
+}
+
+// The state of the warp's work-item `source`, counted modulo 32.
+INLINE state_t shuffled(state_t a, const int source) {
+  {% for field in reducer.fields %}
+  {% set dtype = field.dtype or compute %}
+  {% if dtype.itemsize == 8 %}
+  const uint2 {{ field.name }} = as_uint2(a.{{ field.name }});
+  a.{{ field.name }} = as_{{ dtype | c_type }}((uint2)(shuffled_word({{ field.name }}.x, source), shuffled_word({{ field.name }}.y, source)));
+  {% elif dtype.is_floating_point %}
+  a.{{ field.name }} = as_float(shuffled_word(as_uint(a.{{ field.name }}), source));
+  {% else %}
+  a.{{ field.name }} = shuffled_word(a.{{ field.name }}, source);
+  {% endif %}
+  {% endfor %}
+  return a;
+}
+
+// Gives each run of `count` work-items of a warp the merger of their states.
+INLINE state_t merged_in_warp(state_t a, const int item, const int count) {
+  for (int distance = count >> 1; distance > 0; distance >>= 1) a = merged(a, shuffled(a, item ^ distance));
+  return shuffled(a, item & -count);
+}
+{% endif %}
+{% endmacro %}
+
+{% macro declare_exchange(owned) %}
+  __local state_t exchange{{ "[%d]" % (group_size // 32) if shuffles else "[%d][%d]" % (owned, group_size) }};
+{% endmacro %}
+
+{# Gives every lane the merger of its slot's `states`. #}
+{% macro merge_lanes(owned) %}
+  {% if shuffles %}
+  states[0] = merged_in_warp(states[0], item, min(lanes, 32));
+  if (lanes > 32) {
+    const int warps = lanes >> 5;
+    if ((item & 31) == 0) exchange[item >> 5] = states[0];
+    BARRIER();
+    states[0] = merged_in_warp(exchange[slot * warps + (item & (warps - 1))], item, warps);
+  }
+  {% else %}
+  const int lane_shift = {{ "slot_bits" if is_columns else 0 }};
+  UNROLL for (int k = 0; k < {{ owned }}; k++) exchange[k][item] = states[k];
+  BARRIER();
+  for (int distance = lanes >> 1; distance > 0; distance >>= 1) {
+    if (lane < distance) {
+      UNROLL for (int k = 0; k < {{ owned }}; k++) {
+        exchange[k][item] = merged(exchange[k][item], exchange[k][item + (distance << lane_shift)]);
+      }
+    }
+    BARRIER();
+  }
+  UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = exchange[k][item - (lane << lane_shift)];
+  {% endif %}
+{% endmacro %}

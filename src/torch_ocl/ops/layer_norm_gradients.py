@@ -1,0 +1,81 @@
+"""A GPU's one pass for all the gradients of a layer or RMS norm whose rows fit in registers."""
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous
+from torch_ocl.kernels.reduction import reduce_elements
+from torch_ocl.kernels.reduction.reducers import sums
+from torch_ocl.plan import Builder, Kernel, Tensor
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import ceil_div
+
+WIDTH = 4
+MOST_HELD = 4  # vectors of a row in each work-item
+MOST_ROUNDS = 64  # the longest serial sum, for accuracy
+
+
+def suits_one_pass(p: Builder, grad: Tensor, x: Tensor, weight: Tensor) -> bool:
+    tensors = (grad, x, weight)
+    return (
+        p.device.is_gpu
+        and grad.dtype == x.dtype
+        and all(compute_dtype(each.dtype) == torch.float32 for each in tensors)
+        and all(each.is_contiguous and each.alignment >= WIDTH * each.dtype.itemsize for each in tensors)
+        and weight.numel % WIDTH == 0
+        and 0 < weight.numel <= min(x.numel, WIDTH * MOST_HELD * p.device.group_size)
+    )
+
+
+def gradients_in_one_pass(
+    p: Builder,
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor | None,
+    rstd: Tensor,
+    weight: Tensor,
+    grad_x: Tensor,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
+) -> None:
+    local, columns = p.device.group_size, weight.numel
+    rows = x.numel // columns
+    lane_bits = (ceil_div(columns, WIDTH * MOST_HELD) - 1).bit_length()
+    tiles = ceil_div(rows, local >> lane_bits)
+    rounds = min(ceil_div(tiles, 2 * p.device.compute_units), MOST_ROUNDS)
+    groups = ceil_div(tiles, rounds)
+    partials = p.empty((groups, 2, columns), torch.float32)
+    kernel = Kernel(
+        "ops/layer_norm_gradients.cl",
+        reducer=sums(sum="weighted", dot="weighted * normal"),
+        compute=torch.float32,
+        is_columns=False,
+        held=ceil_div(columns, WIDTH << lane_bits),
+    )
+    p.launch(
+        kernel,
+        [groups],
+        [local],
+        grad=grad,
+        x=x,
+        mean=mean and contiguous(p, mean),
+        rstd=contiguous(p, rstd),
+        weight=weight,
+        grad_x=grad_x,
+        partials=partials,
+        rows=rows,
+        columns=columns,
+        rounds=rounds,
+        lane_bits=lane_bits,
+    )
+    reduce_elements(
+        p,
+        sums(weight="of_weight", bias="of_bias"),
+        torch.float32,
+        [0],
+        {"of_weight": partials.select(1, 0), "of_bias": partials.select(1, 1)},
+        {
+            "grad_weight": grad_weight and grad_weight.view([columns]),
+            "grad_bias": grad_bias and grad_bias.view([columns]),
+        },
+        "grad_weight = a.weight; grad_bias = a.bias;",
+    )
