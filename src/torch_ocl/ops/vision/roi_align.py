@@ -52,9 +52,8 @@ def roi_align_backward(
     else:
         for first in range(0, total, _ORDERED_REGIONS):
             count = min(_ORDERED_REGIONS, total - first)
-            arguments = _arguments(
-                sums, *(each.narrow(0, first, count) for each in (regions, grad)), scale, ratio, aligned
-            )
+            own_regions, own_grad = regions.narrow(0, first, count), grad.narrow(0, first, count)
+            arguments = _arguments(sums, own_regions, own_grad, scale, ratio, aligned)
             launch_loops(p, Kernel(_TEMPLATE, action="ordered"), channels, region_count=count, **arguments)
     return to_dtype(p, sums, grad.dtype)
 
