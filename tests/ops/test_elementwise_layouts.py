@@ -120,3 +120,11 @@ def test_complex_tensors_fill_copy_and_cast():
         return z.conj().clone(), z.bool(), torch.full_like(z, 1 - 2j), torch.complex(z.imag, z.real)
 
     assert_matches_cpu(use, torch.tensor([1 + 2j, 0, 3j]))
+
+
+@pytest.mark.slow
+def test_polar_form_and_conjugate():
+    def use(z):
+        return torch.polar(z.abs(), z.angle()), z.conj().angle(), z.conj_physical(), z.clone().conj_physical_()
+
+    assert_matches_cpu(use, torch.randn(3, 5, dtype=torch.complex64).T)

@@ -33,9 +33,9 @@ def fill(p: Builder, target: Tensor, value: Scalar | float) -> Tensor:
         map_elements(p, MOVE, bits.dtype, {"out": bits}, {"a": 0})
     elif target.dtype.is_complex:
         number = complex(value.value if isinstance(value, Scalar) else value)
-        pairs = target.reinterpret(target.dtype.to_real())
-        fill(p, pairs.select(-1, 0), number.real)
-        fill(p, pairs.select(-1, 1), -number.imag if target.is_conj else number.imag)
+        real, imaginary = parts(target)
+        fill(p, real, number.real)
+        fill(p, imaginary, -number.imag if target.is_conj else number.imag)
     elif target.dtype == torch.float64 and not p.device.fp64:
         float64.fill(p, target, value.value if isinstance(value, Scalar) else value)
     else:
@@ -67,6 +67,14 @@ def updatable(p: Builder, tensor: Tensor) -> Tensor:
     return tensor if destination == tensor else copy(p, destination or p.empty_like(tensor), tensor)
 
 
+def parts(tensor: Tensor) -> tuple[Tensor, ...]:
+    """Views of the real and imaginary parts as they are stored. A real tensor has only the first."""
+    if not tensor.dtype.is_complex:
+        return (tensor,)
+    pairs = tensor.reinterpret(tensor.dtype.to_real())
+    return pairs.select(-1, 0), pairs.select(-1, 1)
+
+
 def _as_bits(*tensors: Tensor) -> list[Tensor]:
     """Tensors of one dtype and shape, as integers. Where their rows allow, as 32-bit words: those move fastest, and
     every dtype then shares one program."""
@@ -95,22 +103,15 @@ def _cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
 
 def _copy_complex(p: Builder, target: Tensor, source: Tensor) -> None:
     negate = source.is_neg != target.is_neg
-    (target_real, target_imaginary), (source_real, source_imaginary) = _parts(target), _parts(source)
-    if target.dtype == torch.bool and source_imaginary:
-        bits = BITS[source_real.dtype.itemsize]
-        parts = {"a": source_real.reinterpret(bits), "b": source_imaginary.reinterpret(bits)}
+    targets, sources = parts(target), parts(source)
+    if target.dtype == torch.bool:
+        bits = BITS[sources[0].dtype.itemsize]
+        inputs = {"a": sources[0].reinterpret(bits), "b": sources[1].reinterpret(bits)}
         without_sign = f"(a | b) & {torch.iinfo(bits).max}l"
-        map_elements(p, f"out = {without_sign};", bits, {"out": target}, parts)
+        map_elements(p, f"out = {without_sign};", bits, {"out": target}, inputs)
         return
-    _cast(p, target_real, source_real, negate)
-    if target_imaginary and source_imaginary:
-        _cast(p, target_imaginary, source_imaginary, negate != (source.is_conj != target.is_conj))
-    elif target_imaginary:
-        fill(p, target_imaginary, 0)
-
-
-def _parts(tensor: Tensor) -> tuple[Tensor, Tensor | None]:
-    if not tensor.dtype.is_complex:
-        return tensor, None
-    pairs = tensor.reinterpret(tensor.dtype.to_real())
-    return pairs.select(-1, 0), pairs.select(-1, 1)
+    _cast(p, targets[0], sources[0], negate)
+    if target.dtype.is_complex and source.dtype.is_complex:
+        _cast(p, targets[1], sources[1], negate != (source.is_conj != target.is_conj))
+    elif target.dtype.is_complex:
+        fill(p, targets[1], 0)

@@ -1,4 +1,4 @@
-"""Ops that only move elements: cat, stack, flip, roll, triangles, and complex numbers from their parts."""
+"""Ops that only move elements: cat, stack, flip, roll and triangles."""
 
 import functools
 import itertools
@@ -8,8 +8,7 @@ import torch
 
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, reshape
-from torch_ocl.kernels.pointwise import map_elements
-from torch_ocl.kernels.promotion import empty_following, empty_preserving
+from torch_ocl.kernels.promotion import empty_preserving
 from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape, wrap_dim
@@ -89,31 +88,6 @@ def tril(p: Builder, self: Tensor, diagonal: int) -> Tensor:
 @planner("triu")
 def triu(p: Builder, self: Tensor, diagonal: int) -> Tensor:
     return _band(p, self, diagonal, self.numel)
-
-
-@planner("complex")
-def complex_from_parts(p: Builder, real: Tensor, imaginary: Tensor) -> Tensor:
-    out, pairs = _complex_output(p, real, imaginary)
-    with batched(p):
-        copy(p, pairs.select(-1, 0), real)
-        copy(p, pairs.select(-1, 1), imaginary)
-    return out
-
-
-@planner("polar")
-def polar(p: Builder, radius: Tensor, angle: Tensor) -> Tensor:
-    require(radius.dtype != torch.float16, "polar does not take fp16")
-    out, pairs = _complex_output(p, radius, angle)
-    parts = {"x": pairs.select(-1, 0), "y": pairs.select(-1, 1)}
-    code = "x = radius * cos(angle); y = radius * sin(angle);"
-    map_elements(p, code, radius.dtype, parts, {"radius": radius, "angle": angle}, vectors=True)
-    return out
-
-
-def _complex_output(p: Builder, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    require(first.dtype == second.dtype in (torch.float16, torch.float32, torch.float64), "the parts' dtypes are wrong")
-    out = empty_following(p, first.dtype.to_complex(), first, second)
-    return out, out.reinterpret(first.dtype)
 
 
 def _band(p: Builder, self: Tensor, lowest: int, highest: int) -> Tensor:

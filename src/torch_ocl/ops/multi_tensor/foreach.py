@@ -6,7 +6,7 @@ from typing import Any
 
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, fill
-from torch_ocl.ops.pointwise import activations, arithmetic, logic, special, unary  # noqa: F401 (they register the item ops)
+from torch_ocl.ops.pointwise import activations, arithmetic, complex_parts, logic, special, unary  # noqa: F401 (they register the item ops)
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
 from torch_ocl.plan.table import KERNELS
 

@@ -1,0 +1,61 @@
+"""Ops between complex numbers and their real parts. Complex arithmetic has no kernels."""
+
+from dataclasses import replace
+
+import torch
+
+from torch_ocl.kernels.batch import batched
+from torch_ocl.kernels.copy import copy, parts
+from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.promotion import elementwise_output, empty_following
+from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise_planner
+from torch_ocl.plan import Builder, Tensor, planner, require
+
+_ABS = Formula("a", "fabs(a)", Takes.NUMBERS, integer="abs(a)")
+_ANGLE = Formula("a", "a != a ? a : a < 0 ? (T)PI : (T)0")
+
+
+@planner("complex")
+def from_parts(p: Builder, real: Tensor, imaginary: Tensor) -> Tensor:
+    out = _complex_output(p, real, imaginary)
+    with batched(p):
+        for target, source in zip(parts(out), (real, imaginary), strict=True):
+            copy(p, target, source)
+    return out
+
+
+@planner("polar")
+def polar(p: Builder, radius: Tensor, angle: Tensor) -> Tensor:
+    require(radius.dtype != torch.float16, "polar does not take fp16")
+    out = _complex_output(p, radius, angle)
+    x, y = parts(out)
+    code = "x = radius * cos(angle); y = radius * sin(angle);"
+    map_elements(p, code, radius.dtype, {"x": x, "y": y}, {"radius": radius, "angle": angle}, vectors=True)
+    return out
+
+
+@pointwise_planner("abs", casts_output=False)
+def magnitude(p: Builder, self: Tensor) -> Tensor:
+    return _of_parts(p, "hypot(x, y)", self) if self.dtype.is_complex else _ABS(p, self)
+
+
+@pointwise_planner("angle")
+def angle(p: Builder, self: Tensor) -> Tensor:
+    return _of_parts(p, "atan2(y, x)", self) if self.dtype.is_complex else _ANGLE(p, self)
+
+
+@planner("_conj_physical", "conj_physical")
+def conjugate(p: Builder, self: Tensor) -> Tensor:
+    return copy(p, p.empty_like(self), replace(self, is_conj=self.dtype.is_complex and not self.is_conj))
+
+
+def _complex_output(p: Builder, first: Tensor, second: Tensor) -> Tensor:
+    require(first.dtype == second.dtype in (torch.float16, torch.float32, torch.float64), "the parts' dtypes are wrong")
+    return empty_following(p, first.dtype.to_complex(), first, second)
+
+
+def _of_parts(p: Builder, code: str, self: Tensor) -> Tensor:
+    x, y = parts(self)
+    out = elementwise_output(p, x.dtype, self)
+    map_elements(p, f"out = {code};", x.dtype, {"out": out}, {"x": x, "y": y}, vectors=True)
+    return out
