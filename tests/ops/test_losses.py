@@ -19,7 +19,7 @@ def test_a_target_out_of_bounds_raises():
         F.nll_loss(torch.ones(2, 3).to("ocl"), torch.tensor([0, 3]).to("ocl")).item()
 
 
-@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize("reduction", [pytest.param("none", marks=pytest.mark.slow), "mean"])
 @pytest.mark.parametrize("loss", [F.mse_loss, F.smooth_l1_loss, F.huber_loss, F.soft_margin_loss])
 def test_elementwise_losses(loss, reduction):
     assert_matches_cpu(loss, torch.randn(5, 9, requires_grad=True), torch.randn(5, 9), reduction=reduction)

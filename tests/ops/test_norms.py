@@ -30,6 +30,11 @@ def test_batch_norm_trains(kernel_kind, sizes, memory_format):
     assert_matches_cpu(batch_norm, *batch_norm_arguments(sizes, memory_format), rtol=2e-4, atol=1e-4)
 
 
+def test_frozen_batch_norm_passes_gradients_on():
+    x, *frozen = batch_norm_arguments((3, 5, 4, 6))
+    assert_matches_cpu(batch_norm, x, *(each.detach() for each in frozen), training=False)
+
+
 def test_batch_norm_evaluates(kernel_kind):
     assert_matches_cpu(batch_norm, *batch_norm_arguments((3, 5, 4, 6)), training=False)
 
@@ -61,7 +66,9 @@ def test_gradients_are_as_accurate_as_the_cpus(kernel_kind, function, shapes):
         assert relative_error(ours, exact) < max(2 * relative_error(theirs, exact), 2e-7)
 
 
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    "memory_format", [torch.contiguous_format, pytest.param(torch.channels_last, marks=pytest.mark.slow)]
+)
 def test_group_norm(memory_format):
     x, weight, bias = leaves((2, 12, 4, 6), 12, 12)
     assert_matches_cpu(
@@ -74,12 +81,23 @@ def test_group_norm(memory_format):
     )
 
 
+@pytest.mark.slow
+def test_rms_norm_without_a_weight(kernel_kind):
+    assert_matches_cpu(F.rms_norm, *leaves((5, 70)), [70])
+
+
 def test_rms_norm(kernel_kind):
     assert_matches_cpu(lambda x, weight: F.rms_norm(x, [3, 8], weight), *leaves((5, 3, 8), (3, 8)))
 
 
 def test_weight_norm():
     assert_matches_cpu(lambda v, g: torch._weight_norm(v, g, 0), *leaves((5, 3, 4), (5, 1, 1)))
+
+
+def test_a_layer_of_one_has_no_input_gradient():
+    x, weight = torch.randn(9, 1).to("ocl").requires_grad_(), torch.randn(1).to("ocl")
+    F.layer_norm(x, [1], weight).backward(torch.randn(9, 1).to("ocl"))
+    assert x.grad.cpu().eq(0).all()
 
 
 def test_an_empty_batch_has_zero_parameter_gradients():

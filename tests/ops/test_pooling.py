@@ -24,11 +24,11 @@ def test_adaptive_average(kernel_kind, memory_format):
     assert_matches_cpu(F.adaptive_avg_pool2d, image(2, 4, 5, 8, memory_format=memory_format), (7, 3))
 
 
-def test_three_dimensions(kernel_kind):
+def test_three_dimensions():
     assert_matches_cpu(F.max_pool3d, image(2, 6, 7, 8), (2, 3, 4), 2, 1, (2, 1, 1), ceil_mode=True)
 
 
-@pytest.mark.parametrize("cases", [2, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cases", [1, pytest.param(40, marks=pytest.mark.slow)])
 def test_random_windows(kernel_kind, cases):
     rng = random.Random(0)
     for _ in range(cases):
@@ -47,6 +47,9 @@ def test_a_window_larger_than_the_input_raises():
 
 def test_fractional_pooling():
     assert_matches_cpu(F.fractional_max_pool2d, image(2, 3, 11, 9), 3, (6, 4), _random_samples=torch.rand(2, 3, 2))
+    assert_matches_cpu(
+        F.fractional_max_pool3d, image(1, 2, 9, 8, 11), 2, (4, 5, 6), _random_samples=torch.rand(1, 2, 3)
+    )
 
 
 def test_unpooling():

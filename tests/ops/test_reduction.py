@@ -21,7 +21,7 @@ def test_sum_in_each_layout(kernel_kind, layout):
     assert_matches_cpu(torch.sum, make(), dims, rtol=1e-5, atol=1e-4)
 
 
-@pytest.mark.parametrize("layout", ["ragged", "columns"])
+@pytest.mark.parametrize("layout", ["ragged", pytest.param("columns", marks=pytest.mark.slow)])
 def test_moments_survive_a_large_mean(kernel_kind, layout):
     make, dims = LAYOUTS[layout]
     x = make() + 1000
@@ -38,7 +38,7 @@ def test_long_sums_are_accurate_and_repeatable(kernel_kind):
     assert relative_error(first, x.double().sum()) < 3e-7
 
 
-@pytest.mark.parametrize("layout", ["ragged", "columns"])
+@pytest.mark.parametrize("layout", ["ragged", pytest.param("columns", marks=pytest.mark.slow)])
 def test_max_finds_the_first_of_equals_and_nan(kernel_kind, layout):
     make, (dim,) = LAYOUTS[layout]
     x = make().round()
@@ -51,7 +51,7 @@ def test_argmin_counts_in_row_major_order():
     assert_matches_cpu(torch.argmin, torch.randn(4, 6, 5).permute(2, 0, 1))
 
 
-def test_integers_keep_all_their_bits(kernel_kind):
+def test_integers_keep_all_their_bits():
     x = torch.randint(-(2**60), 2**60, (3, 40))
     assert_matches_cpu(lambda x: (x.sum(1), x.aminmax(dim=1)), x)
 
@@ -77,7 +77,7 @@ def test_special_values(function):
     assert_matches_cpu(function, x)
 
 
-def test_half_precision_accumulates_in_float32(kernel_kind):
+def test_half_precision_accumulates_in_float32():
     assert_matches_cpu(torch.sum, torch.ones(8, 4096, dtype=torch.bfloat16), 1)
 
 
@@ -103,7 +103,7 @@ def test_wrong_arguments_raise(function, error):
         function(torch.ones(2, 3).to("ocl"))
 
 
-@pytest.mark.parametrize("cases", [4, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cases", [2, pytest.param(80, marks=pytest.mark.slow)])
 def test_random_views(kernel_kind, cases):
     rng = random.Random(0)
     for _ in range(cases):

@@ -3,7 +3,11 @@ import torch
 from support import assert_matches_cpu
 
 
-@pytest.mark.parametrize(("sizes", "dim"), [((9, 1003), 1), ((3, 17, 8), 1)], ids=["ragged rows", "columns"])
+@pytest.mark.parametrize(
+    ("sizes", "dim"),
+    [((9, 1003), 1), pytest.param((3, 17, 8), 1, marks=pytest.mark.slow)],
+    ids=["ragged rows", "columns"],
+)
 def test_log_softmax(kernel_kind, sizes, dim):
     assert_matches_cpu(torch.log_softmax, (torch.randn(sizes) * 5).requires_grad_(), dim, rtol=1e-5, atol=2e-5)
 

@@ -134,6 +134,11 @@ def batch_norm_backward(
         shared |= {"grad_mean": "a.sum / n", "slope": "a.dot / n * spread * spread"}
     code = "grad_x = (grad - grad_mean - (x - mean) * slope) * scale;" if training else "grad_x = grad * scale;"
     parameters = {"mean": mean, "spread": spread, "weight": weight}
+    if grad_x and not (training or grad_weight or grad_bias):
+        frozen = {name: _along_channels(parameters[name], x) or 1.0 for name in ("spread", "weight")} | {"eps": eps}
+        sweep = Sweep(code, {"grad_x": grad_x}, shared)
+        reduce_elements(p, None, x.dtype, _batch_dims(x), {"grad": grad}, {}, parameters=frozen, sweep=sweep)
+        return grad_x, None, None
     reduce_elements(
         p,
         sums(sum="grad", dot="grad * (x - mean)"),
