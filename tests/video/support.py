@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pytest
 import torch
 
 from torch_ocl.video import DeviceInterface, OutputOptions, registry
@@ -29,12 +30,19 @@ FRAME_COUNTS = {
 QUIET_X265 = "log-level=none:pools=none:frame-threads=1"
 
 
+def slow_except(names, quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
 def sequential_frames(source):
     frames = []
     with av.open(io.BytesIO(source) if isinstance(source, bytes) else str(source)) as container:
-        for packet in container.demux(video=0):
-            with suppress(av.InvalidDataError):
-                frames += packet.decode()
+        with suppress(av.FFmpegError):
+            for packet in container.demux(video=0):
+                with suppress(av.InvalidDataError):
+                    frames += packet.decode()
+        with suppress(av.EOFError):
+            frames += container.streams.video[0].codec_context.decode(None)
     return frames
 
 

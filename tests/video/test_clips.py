@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from video.support import CLIPS, FRAME_COUNTS, assert_any_order_gives, sequential_decode, sequential_frames
+from video.support import CLIPS, FRAME_COUNTS, assert_any_order_gives, sequential_decode, sequential_frames, slow_except
 
 from torch_ocl.video import TruncatedVideoError, TruncatedVideoWarning, VideoDecoder, VideoError
 from torch_ocl.video.testing.reference import psnr
@@ -16,7 +16,10 @@ def test_any_order_of_access(name):
     assert_any_order_gives(VideoDecoder(CLIPS / name, num_decoders=3), expected)
 
 
-@pytest.mark.parametrize("name", sorted(FRAME_COUNTS.keys() - {"vfr.mp4"}))
+@pytest.mark.parametrize(
+    "name",
+    slow_except(sorted(FRAME_COUNTS.keys() - {"vfr.mp4"}), {"editlist_cut.mp4", "mpegts.ts", "bframes_no_pts.avi"}),
+)
 def test_approximate_seeking_is_right_at_a_constant_rate(name):
     decoder = VideoDecoder(CLIPS / name, seek_mode="approximate", num_decoders=2)
     assert_any_order_gives(decoder, sequential_decode(CLIPS / name))

@@ -1,12 +1,23 @@
 """The clips' kinds of trouble, in other containers and codecs."""
 
 import io
+import warnings
+from contextlib import suppress
 from fractions import Fraction
 
 import av
 import pytest
 import torch
-from video.support import QUIET_X265, assert_any_order_gives, mix, remux, sequential_decode, with_bytes
+from video.support import (
+    QUIET_X265,
+    assert_any_order_gives,
+    mix,
+    remux,
+    sequential_decode,
+    sequential_frames,
+    slow_except,
+    with_bytes,
+)
 
 from torch_ocl.video import TruncatedVideoError, TruncatedVideoWarning, VideoDecoder, VideoError
 from torch_ocl.video.testing.synthetic import encode
@@ -47,6 +58,17 @@ KINDS = {
     "gif": ("gif", "gif", {"pixel_format": "rgb8"}),
     "y4m": ("rawvideo", "yuv4mpegpipe", {}),
 }
+QUICK_KINDS = {
+    "h264-late-mkv",
+    "h264-open-ts",
+    "h264-open-avi",
+    "h264-open-raw",
+    "h264-refresh",
+    "hevc-layers",
+    "mpeg2-ps",
+    "mpeg4-avi",
+    "gif",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +76,7 @@ def quiet_encoders(monkeypatch):
     monkeypatch.setenv("SVT_LOG", "0")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_except(KINDS, QUICK_KINDS))
 def test_exact_and_approximate(kind):
     codec, container, arguments = KINDS[kind]
     data = encode(codec, container, **arguments)
@@ -131,15 +153,35 @@ def test_damaged_frame_is_an_error_and_its_neighbours_keep_their_indices():
     assert_any_order_gives(VideoDecoder(data, seek_mode="decoded"), sequential_decode(data))
 
 
-@pytest.mark.parametrize("container", ["matroska", "avi", "flv"])
+@pytest.mark.parametrize("container", ["matroska", "avi", "flv", "mpegts"])
 def test_cut_file(container):
     whole = encode("libx264", container, frames=60, options=CLOSED)
     with pytest.warns(TruncatedVideoWarning):
-        decoder = VideoDecoder(whole[: len(whole) * 2 // 3])
+        decoder = VideoDecoder(whole[: len(whole) * 2 // 3 | 1])
     assert 20 < len(decoder) < 45
     assert_any_order_gives(decoder, sequential_decode(whole)[: len(decoder)])
     with pytest.raises(TruncatedVideoError, match="cut short"):
         decoder[55]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [kind for kind, (_, container, _) in KINDS.items() if container not in ("mp4", "mov")])
+def test_every_kind_of_file_cut(kind):
+    codec, container, arguments = KINDS[kind]
+    whole = encode(codec, container, **{"frames": 90, **arguments})
+    expected = sequential_decode(whole)
+    for share in (0.7, 0.8, 0.9):
+        data = whole[: int(share * len(whole)) | 1]
+        with warnings.catch_warnings(record=True, action="always") as noticed:
+            decoder = VideoDecoder(data)
+        assert len(decoder) >= len(sequential_frames(data)) - 4
+        # These formats state no lengths, so their last picture may be a fragment and those before it may be missing.
+        is_whole = len(decoder) == len(expected)
+        assert noticed or is_whole or container in ("h264", "hevc", "vob", "nut", "asf", "gif", "yuv4mpegpipe")
+        certain = len(decoder) if noticed else len(decoder) - 4
+        assert torch.equal(decoder[:certain], expected[:certain])
+        with suppress(TruncatedVideoError):
+            assert len(decoder[certain:]) == len(decoder) - certain
 
 
 @pytest.mark.parametrize("container", ["matroska", "avi", "mov"])

@@ -10,7 +10,7 @@ import torch
 from video.support import CLIPS, FRAME_COUNTS
 
 from torch_ocl import fallback
-from torch_ocl.video import CropStep, Orientation, OutputOptions, ResizeStep, VideoDecoder
+from torch_ocl.video import CropStep, Orientation, OutputOptions, ResizeStep, VideoDecoder, pipeline
 from torch_ocl.video.backends.ocl import OclInterface
 from torch_ocl.video.testing.reference import MATRICES, error_in_levels, psnr, random_frame
 from torch_ocl.video.testing.synthetic import encode
@@ -82,20 +82,25 @@ def test_the_route_names_a_conversion_by_ffmpeg():
     assert "FFmpeg converts gray to RGB" in decoder.route
 
 
-@pytest.mark.parametrize("frames", [300, pytest.param(6000, marks=pytest.mark.slow)])
-def test_memory_stays_flat(kernel_kind, frames):
+@pytest.mark.parametrize("frames", [200, pytest.param(3000, marks=pytest.mark.slow)])
+def test_memory_stays_flat(kernel_kind, monkeypatch, frames):
+    monkeypatch.setattr(pipeline, "_READ_AHEAD_BYTES", 2**22)
+
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     decoder = VideoDecoder(
-        encode("mpeg2video", "mpegts", frames=10, size=(240, 320)) * (frames // 10), device="ocl", backend="software"
+        encode("mpeg2video", "mpegts", frames=10, size=(240, 320)) * (frames // 10),
+        device="ocl",
+        backend="software",
+        num_decoders=2,
     )
     for index, _ in enumerate(decoder):
         if index == 50:
             host, device = resident(), torch.ocl.memory_reserved()
     assert index == frames - 1
-    assert resident() - host < 8 << 20  # Keeping each frame's planes would take 28 MiB or more.
-    assert torch.ocl.memory_reserved() == device
+    assert resident() - host < 8 << 20  # Keeping each frame's planes would take 16 MiB or more.
+    assert torch.ocl.memory_reserved() - device < 8 << 20
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -89,6 +89,20 @@ def test_a_broken_plug_in_is_one_warning(advertise):
         VideoDecoder(PATH, backend="broken")
 
 
+def test_a_plug_in_that_fails_to_start_is_a_warning_unless_it_was_named():
+    class Failing(Minimal):
+        priority = 1
+
+        def __init__(self, device, options):
+            raise OSError("its library is missing")
+
+    register_device_interface("cpu", "failing", Failing)
+    with pytest.warns(RuntimeWarning, match="'failing' failed to start.*library is missing"):
+        assert VideoDecoder(PATH).backend == "software"
+    with pytest.raises(OSError, match="library is missing"):
+        VideoDecoder(PATH, backend="failing")
+
+
 @pytest.mark.filterwarnings("error")
 def test_plug_ins_load_only_when_needed(advertise):
     advertise("cpu.broken = no_such_module:Interface", "meta.broken = no_such_module:Interface")

@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from torch_ocl.video import registry
 from torch_ocl.video.errors import TruncatedVideoError, TruncatedVideoWarning
 from torch_ocl.video.frames import CpuFallbackStatus, Frame, FrameBatch
 from torch_ocl.video.metadata import describe, orientation_of
@@ -93,7 +92,7 @@ class VideoDecoder:
             found,
             options,
             self.device,
-            registry.choose_backend(self.device) if backend is None else backend,
+            backend,
             num_decoders,
             num_ffmpeg_threads,
         )

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -13,7 +14,7 @@ from av.video.stream import VideoStream
 
 from torch_ocl.video import registry
 from torch_ocl.video.batching import fill_batches
-from torch_ocl.video.errors import UnsupportedStreamError, VideoError
+from torch_ocl.video.errors import TruncatedVideoError, UnsupportedStreamError, VideoError
 from torch_ocl.video.frames import FrameBatch
 from torch_ocl.video.interface import DeviceInterface
 from torch_ocl.video.options import OutputOptions
@@ -32,7 +33,7 @@ class Pipeline:
         survey: Survey,
         options: OutputOptions,
         device: torch.device,
-        backend: str,
+        backend: str | None,
         decoders: int,
         ffmpeg_threads: int,
     ) -> None:
@@ -48,11 +49,25 @@ class Pipeline:
         self._closed = False
         self._refused: list[str] = []
         self.fallback_reason: str | None = None
-        self._start(backend)
+        if backend is None:
+            self._start_best()
+        else:
+            self._start(backend)
         self.check_fits(1)
         if self.interface.fallback_backend or self.fallback_reason:
             # Settles at once whether the stream is taken.
             self.read(self._timeline.positions_of(np.zeros(1, np.int64)))
+
+    def _start_best(self) -> None:
+        """Nobody asked for any one back end, so a broken one must not stand in the others' way."""
+        while True:
+            backend = registry.choose_backend(self._device, self._refused)
+            try:
+                self._start(backend)
+                return
+            except Exception as error:
+                self._refused.append(backend)
+                warnings.warn(f"video back end {backend!r} failed to start: {error!r}", RuntimeWarning, stacklevel=4)
 
     def _start(self, backend: str) -> None:
         interface_type = registry.find_interface(self._device.type, backend)
@@ -105,7 +120,11 @@ class Pipeline:
                     return batch
             except (MemoryError, torch.OutOfMemoryError) as error:
                 raise self._too_large(len(positions), "which with the decoded planes is more than is free") from error
-            except UnsupportedStreamError as refusal:
+            except (UnsupportedStreamError, VideoError) as refusal:
+                if isinstance(refusal, TruncatedVideoError) or (
+                    isinstance(refusal, VideoError) and not interface.fallback_backend
+                ):
+                    raise
                 with self._lock:
                     if self.interface is interface:  # Or another thread has fallen back meanwhile.
                         self._pool.close()

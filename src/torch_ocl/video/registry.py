@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections.abc import Container
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 
@@ -43,9 +44,9 @@ def list_backends(device: torch.device | str) -> dict[str, str | None]:
     return {backend: _unavailable_reason(device, backend) for backend in _backends(device.type)}
 
 
-def choose_backend(device: torch.device) -> str:
+def choose_backend(device: torch.device, passed_over: Container[str] = ()) -> str:
     """The available back end with the highest priority; among equals, the first registered."""
-    loaded = {backend: _load((device.type, backend)) for backend in _backends(device.type)}
+    loaded = {name: _load((device.type, name)) for name in _backends(device.type) if name not in passed_over}
     priorities = {backend: interface.priority for backend, interface in loaded.items() if interface}
     for backend in sorted(priorities, key=priorities.__getitem__, reverse=True):
         if priorities[backend] >= 0 and _unavailable_reason(device, backend) is None:

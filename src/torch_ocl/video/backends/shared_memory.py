@@ -21,6 +21,7 @@ from torch_ocl.video.surface import Layout
 
 EXTENSION = "cl_khr_external_memory_opaque_fd"
 _CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR = 0x2060
+_CL_MEM_DEVICE_HANDLE_LIST_KHR = 0x2051
 _Handover = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint, c_void_p, c_uint, c_void_p, c_void_p)
 
 
@@ -67,7 +68,8 @@ class SharedBuffers:
 
     def _new_buffer(self, size: int) -> tuple[ExportableMemory, cl.Buffer]:
         memory = ExportableMemory(self._cuda_ordinal, size)
-        properties = (c_uint64 * 3)(_CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR, memory.export(), 0)
+        devices_allowed = (_CL_MEM_DEVICE_HANDLE_LIST_KHR, self._device.handle.int_ptr, 0)
+        properties = (c_uint64 * 6)(_CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR, memory.export(), *devices_allowed, 0)
         status = c_int()
         create = self._loader["clCreateBufferWithProperties"]
         create.restype = c_void_p

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import av
 
-from torch_ocl.video.errors import VideoError
+from torch_ocl.video.errors import TruncatedVideoError, VideoError
 from torch_ocl.video.reading.packets import UNSET, landmark
 from torch_ocl.video.reading.timeline import Decoded
 from torch_ocl.video.reading.track import Track
@@ -74,6 +74,8 @@ class ExactReader:
             self._begin(int(self._packets.keyframes[entry]), group)
             if frame := self._decode_until(index):
                 return frame
+        if self._index.packet_of_index[index] == len(self._packets) - 1:
+            raise TruncatedVideoError(f"{self.track.source.name}: frame {index} is incomplete: the file is cut short")
         raise VideoError(
             f"{self.track.source.name}: frame {index} is damaged and does not decode "
             f'({self.track.last_error or "its packet gives no picture"}); seek_mode="decoded" leaves such frames out'

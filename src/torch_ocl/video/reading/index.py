@@ -44,6 +44,8 @@ class FrameIndex:
             shown = _timestamp_order(packets, first_shown)
         if packets.cut_short and self.skippable:
             shown = _without_uncertain_tail(shown, packets)
+        elif packets.cut_short:  # At most this many frames are stored before a lost one but shown after it.
+            shown = shown[: max(0, len(shown) - track.stream.codec_context.reorder_depth)]
         if not len(shown):
             raise VideoError(f"{track.source.name}: the file is cut short before its first whole frame")
 

@@ -1,5 +1,6 @@
 """One pass over a stream's packets, without decoding them."""
 
+import math
 import zlib
 from array import array
 from collections.abc import Iterable
@@ -8,10 +9,12 @@ from dataclasses import dataclass
 import av
 import numpy as np
 
-from torch_ocl.video.reading.track import Track, nonempty_packets
+from torch_ocl.video.reading.track import Track
 
 UNSET = -(2**63)
 _FIELDS = 6
+_MATROSKA_SEGMENT_ID = bytes.fromhex("18538067")
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _DURATION_SLACK_SECONDS = 0.25
 
 Landmark = tuple[int | None, int | None, int]
@@ -66,8 +69,9 @@ def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
             else:
                 inherited_sets[number] = latest_sets
 
+    ends_corrupt = ends_corrupt or _ends_inside_a_transport_packet(track)
     columns = np.array(rows, dtype=np.int64).reshape(-1, _FIELDS).T
-    cut_short = ends_corrupt or _header_promises_more(track, columns[0], columns[2])
+    cut_short = ends_corrupt or bool(track.demux_failures) or _header_promises_more(track, columns[0], columns[2])
     pts, dts, duration, size, position, shown = columns[:, : -1 if ends_corrupt else None]
     return PacketTable(
         pts,
@@ -84,6 +88,12 @@ def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
     )
 
 
+def _ends_inside_a_transport_packet(track: Track) -> bool:
+    """MPEG-TS gives no length, for the file or for a picture, so this is the only sign of a cut."""
+    size = track.source.size
+    return track.container.format.name == "mpegts" and all(size and size % unit for unit in _TRANSPORT_PACKET_BYTES)
+
+
 def _header_promises_more(track: Track, pts: np.ndarray, duration: np.ndarray) -> bool:
     entries = track.stream.index_entries
     if track.source.size and len(entries):
@@ -96,17 +106,19 @@ def _header_promises_more(track: Track, pts: np.ndarray, duration: np.ndarray) -
     container = track.container.format.name
     if container == "avi":  # Its header counts ticks, whether or not each has a picture.
         return end < float(track.stream.frames * track.time_base) - _DURATION_SLACK_SECONDS
-    if container in ("matroska,webm", "flv") and track.container.duration:
-        promised = track.container.duration / av.time_base - _DURATION_SLACK_SECONDS
-        return end < promised and _end_of_longest_stream(track) < promised
+    if container == "matroska,webm" and _matroska_size(track.source.head()) > (track.source.size or math.inf):
+        # If only the trailing index is lost, the pictures still last as long as the file should.
+        return end + float(int(duration.max()) * track.time_base) / 2 < (track.container.duration or 0) / av.time_base
     return False
 
 
-def _end_of_longest_stream(track: Track) -> float:
-    """The file's duration covers its sound too, which may outlast the pictures."""
-    end = 0.0
-    with track.source.open() as container:
-        for packet in nonempty_packets(container.demux()):
-            if packet.pts is not None:
-                end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
-    return end
+def _matroska_size(head: bytes) -> int:
+    """Where the file's one segment ends, or 0 if its writer could not say."""
+    before, found, rest = head.partition(_MATROSKA_SEGMENT_ID)
+    if not rest or not rest[0]:
+        return 0
+    # The leading zeros of the size's first byte count its further bytes. All ones mean "unknown".
+    length = 9 - rest[0].bit_length()
+    unknown = (1 << 7 * length) - 1
+    size = int.from_bytes(rest[:length], "big") & unknown
+    return 0 if size == unknown else len(before + found) + length + size

@@ -73,10 +73,14 @@ class Source:
         except av.FFmpegError as error:
             raise VideoError(f"{self.name}: {self._diagnose(error)}") from error
 
+    def head(self) -> bytes:
+        """The first bytes of a local source."""
+        return b"" if self._url else self._read_at(256, 0)
+
     def _diagnose(self, error: av.FFmpegError) -> str:
         if self._url:
             return f"cannot be opened as a video ({error.strerror})"
-        head = self._read_at(256, 0)
+        head = self.head()
         if _PLAYLIST.match(head):
             return (
                 "this is a playlist, and the files and addresses that a file names are never opened; pass one of them"

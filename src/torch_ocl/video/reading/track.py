@@ -1,6 +1,5 @@
 """One video stream of an open file, with the codec that decodes it."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import partial
@@ -51,6 +50,7 @@ class Track:
         self.bitstream = Bitstream(stored.codec.canonical_name, stored.extradata)
         self.codec = self._open_codec(self.stream) if self._open_codec else stored
         self.last_error: str | None = None
+        self.demux_failures: list[str] = []
         self._carried: dict[str, Any] = {}
         self._skipping = False
         self.packets = self._demux()
@@ -85,7 +85,7 @@ class Track:
 
     def _demux(self) -> Iterator[av.Packet]:
         # Built without a reference to self, so that dropping a track frees its codec at once.
-        return nonempty_packets(self.container.demux(self.stream))
+        return _nonempty_packets(self.source, self.container.demux(self.stream), self.demux_failures)
 
     def reopen(self) -> None:
         """Go back to the very start, with a codec that has seen nothing."""
@@ -131,11 +131,15 @@ class Track:
         self.container.close()
 
 
-def nonempty_packets(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
-    # A demuxer that meets a cut or damaged part stops there; what is missing is reported by frame.
-    with contextlib.suppress(av.InvalidDataError):
+def _nonempty_packets(source: Source, packets: Iterator[av.Packet], failures: list[str]) -> Iterator[av.Packet]:
+    """A demuxer that fails at a cut or damaged part just ends, and the reason is added to `failures`."""
+    try:
         for packet in packets:
             if packet.size:
                 yield packet
             elif packet.dts is None and packet.pos is None:
                 return  # PyAV's end marker. Reading on would raise if a new stream has appeared in mid-file.
+    except av.FFmpegError as error:
+        if source.size is None:  # Over a network, more may well be there.
+            raise VideoError(f"{source.name}: reading failed ({error.strerror})") from error
+        failures.append(error.strerror or "")
