@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,8 +24,8 @@ def batched(p: Builder) -> Iterator[None]:
     p.launches[start:] = [joined for jobs in alike.values() for joined in _join_all(jobs, p.device.argument_bytes)]
 
 
-def _program(launch: Launch) -> Hashable:
-    def form(value: Any) -> Hashable:
+def _program(launch: Launch) -> tuple[object, ...]:
+    def form(value: Any) -> object:
         if isinstance(value, Tensor | Number):
             return type(value), value.dtype
         return len(value) if isinstance(value, tuple) else type(value)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_ocl.kernels.batch import batched
-from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.pointwise import Operand, map_elements
 from torch_ocl.ops.multi_tensor.foreach import items
 from torch_ocl.plan import Builder, Number, Scalar, Tensor, planner, require
 
@@ -104,7 +104,7 @@ def update_scale_(
       if (streak == interval) streak = 0;
     """
     state = {"scale": scale.view(()), "streak": streak.view(())}
-    inputs = {**state, "found_inf": found_inf.view(()), "growth": growth, "backoff": backoff}
+    inputs: dict[str, Operand] = {**state, "found_inf": found_inf.view(()), "growth": growth, "backoff": backoff}
     map_elements(p, code, torch.float32, state, inputs, own_type=("streak",), interval=interval)
     return scale
 
@@ -115,7 +115,7 @@ def _step(
     code: str,
     setup: str = "",
     steps: Tensors | None = None,
-    arguments: Mapping[str, Number] | None = None,
+    arguments: Mapping[str, Any] | None = None,
     *,
     maximize: bool,
     grad_scale: Tensor | None,

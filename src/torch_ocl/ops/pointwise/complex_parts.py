@@ -36,12 +36,16 @@ def polar(p: Builder, radius: Tensor, angle: Tensor) -> Tensor:
 
 @pointwise_planner("abs", casts_output=False)
 def magnitude(p: Builder, self: Tensor) -> Tensor:
-    return _of_parts(p, "hypot(x, y)", self) if self.dtype.is_complex else _ABS(p, self)
+    if not self.dtype.is_complex:
+        return _ABS(p, self)
+    return _map_parts(p, "out = hypot(x, y);", elementwise_output(p, self.dtype.to_real(), self), self)
 
 
 @pointwise_planner("angle")
 def angle(p: Builder, self: Tensor) -> Tensor:
-    return _of_parts(p, "atan2(y, x)", self) if self.dtype.is_complex else _ANGLE(p, self)
+    if not self.dtype.is_complex:
+        return _ANGLE(p, self)
+    return _map_parts(p, "out = atan2(y, x);", p.empty(self.sizes, self.dtype.to_real()), self)
 
 
 @planner("_conj_physical", "conj_physical")
@@ -54,8 +58,7 @@ def _complex_output(p: Builder, first: Tensor, second: Tensor) -> Tensor:
     return empty_following(p, first.dtype.to_complex(), first, second)
 
 
-def _of_parts(p: Builder, code: str, self: Tensor) -> Tensor:
+def _map_parts(p: Builder, code: str, out: Tensor, self: Tensor) -> Tensor:
     x, y = parts(self)
-    out = elementwise_output(p, x.dtype, self)
-    map_elements(p, f"out = {code};", x.dtype, {"out": out}, {"x": x, "y": y}, vectors=True)
+    map_elements(p, code, out.dtype, {"out": out}, {"x": x, "y": y}, vectors=True)
     return out

@@ -68,7 +68,7 @@ class Formula:
         if self.takes is Takes.TO_FLOAT:
             dtype = floating(dtype)
         else:
-            require(Takes.of(dtype) in self.takes, f"it does not take {dtype}")
+            require(Takes.of(dtype) & self.takes, f"it does not take {dtype}")
         if self.check:
             self.check(dtype, *values)
         return dtype
