@@ -29,9 +29,9 @@ def assert_matches_cpu(function, *args, rtol=None, atol=None, **kwargs):
         actual = _outcome(function, args, kwargs, "ocl")
     on_host = tree_map_only(torch.Tensor, torch.Tensor.cpu, actual)
     torch.testing.assert_close(on_host, expected, rtol=rtol, atol=atol, equal_nan=True)
-    for ours, theirs in zip(_tensors(actual["results"]), _tensors(expected["results"]), strict=True):
+    for ours, theirs in zip(tensors(actual["results"]), tensors(expected["results"]), strict=True):
         assert ours.is_ocl
-        assert _significant_strides(ours) == _significant_strides(theirs)
+        assert significant_strides(ours) == significant_strides(theirs)
 
 
 def run_python(script, *arguments, **options):
@@ -40,9 +40,9 @@ def run_python(script, *arguments, **options):
 
 def _outcome(function, args, kwargs, device):
     args, kwargs = tree_map_only(torch.Tensor, lambda tensor: moved(tensor, device), (args, kwargs))
-    inputs = _tensors((args, kwargs))
+    inputs = tensors((args, kwargs))
     results = function(*args, **kwargs)
-    differentiable = [result for result in _tensors(results) if result.requires_grad]
+    differentiable = [result for result in tensors(results) if result.requires_grad]
     if differentiable:
         generator = torch.Generator().manual_seed(0)
         seeds = [torch.randn(each.shape, generator=generator).to(device, each.dtype) for each in differentiable]
@@ -50,9 +50,9 @@ def _outcome(function, args, kwargs, device):
     return {"results": results, "inputs": inputs, "gradients": [each.grad for each in inputs if each.is_leaf]}
 
 
-def _tensors(tree):
+def tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def _significant_strides(tensor):
+def significant_strides(tensor):
     return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1 and tensor.numel()]

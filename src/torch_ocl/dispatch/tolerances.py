@@ -15,12 +15,16 @@ _MULTIPLIES_MATRICES = re.compile(r"mm|mv$|conv|linear|attention|dist|lstm|gru|r
 _DEVIATIONS = 6
 
 
+def of_dtypes(dtypes: Sequence[torch.dtype]) -> float:
+    return max((_BY_DTYPE.get(dtype.to_real(), 0.0) for dtype in dtypes), default=0.0)
+
+
 def relative_tolerance(op: Op, dtypes: Sequence[torch.dtype], state: Settings) -> float:
     """That of the coarsest dtype among a call's tensors, or of the precision that float32 products are made in."""
-    tolerances = [_BY_DTYPE.get(dtype.to_real(), 0.0) for dtype in dtypes]
+    tolerances = [of_dtypes(dtypes)]
     if torch.float32 in dtypes and _MULTIPLIES_MATRICES.search(op.base_name):
         tolerances += [_BY_PRECISION[each] for each in (state.precision or "highest", state.torch_precision)]
-    return max(tolerances, default=0.0)
+    return max(tolerances)
 
 
 def disturbed(tensor: torch.Tensor, tolerance: float, generator: torch.Generator) -> torch.Tensor:

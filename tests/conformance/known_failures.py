@@ -1,0 +1,36 @@
+"""Every case that is known not to be right, with its cause. One that starts to pass fails the run."""
+
+from typing import NamedTuple
+
+from conformance.results import DTYPES
+
+
+class Known(NamedTuple):
+    names: tuple[str, ...]
+    status: str
+    cause: str
+    dtypes: tuple[str, ...] = DTYPES
+
+
+KNOWN = [
+    Known(
+        ("sparse.mm.reduce", "sparse.sampled_addmm", "to_sparse", "optim.SparseAdam"),
+        "error",
+        "Sparse tensors must stay on the CPU.",
+    ),
+]
+
+
+def find(result):
+    return next((each for each in KNOWN if result.name in each.names and result.dtype in each.dtypes), None)
+
+
+def surprise(result):
+    """Why a result fails the run, if it does."""
+    known = find(result)
+    if result.status == "right":
+        # A capped run may have left out the samples that fail.
+        return "passes, but is listed as a known failure" if known and result.trials and result.cap is None else None
+    if known and known.status == result.status:
+        return None
+    return f"{result.status}: " + "\n    ".join(result.problems)

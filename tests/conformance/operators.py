@@ -1,0 +1,102 @@
+"""Trials from op_db: results, changed arguments, gradients, and in-place and out= forms."""
+
+import functools
+
+import torch
+from support import tensors
+
+from conformance.trials import Trial, attempt, gradients, refusal, spread
+
+UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+# As on CUDA, these positions of (input, *args) stay on the CPU.
+HOST_ARGUMENTS = {"tensor_split": 1}
+# These may point at any of several equal values. With the position of `dim` in (input, *args).
+BREAK_TIES_FREELY = {"topk": 2, "kthvalue": 2, "mode": 1, "median": 1, "nanmedian": 1}
+
+
+def entries():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {info.full_name: info for info in op_db if not info.name.startswith("jiterator")}  # those need CUDA
+
+
+def supports(info, dtype):
+    return dtype in info.supported_dtypes("cpu")
+
+
+def trials(info, dtype, cap):
+    has_gradient = info.supports_autograd and dtype.is_floating_point and dtype in info.supported_backward_dtypes("cpu")
+    samples = spread(info.sample_inputs("cpu", dtype, requires_grad=has_gradient), cap)
+    for sample in samples:
+        yield _trial(info, sample, dtype, has_gaps=False)
+    for sample in spread(samples, (len(samples) + 2) // 3):
+        if all(each.layout == torch.strided for each in tensors((sample.input, sample.args, sample.kwargs))):
+            yield _trial(info, sample.noncontiguous(), dtype, has_gaps=True)
+    if dtype == torch.float32 and info.error_inputs_func:
+        for each in info.error_inputs("cpu"):
+            yield refusal(each.error_regex, functools.partial(_call_with_aliases, info, each.sample_input))
+
+
+def _trial(info, sample, dtype, has_gaps):
+    outcome = functools.partial(_outcome, info, sample, dtype, has_gaps)
+    return Trial(lambda: "non-contiguous " * has_gaps + sample.summary(), outcome, info.name not in UNINITIALISED)
+
+
+def _arguments(info, sample, side):
+    kept = HOST_ARGUMENTS.get(info.name)
+    args = [each if at == kept else side.move(each) for at, each in enumerate((sample.input, *sample.args))]
+    return args, side.move(sample.kwargs) | ({"device": side.device} if info.is_factory_function else {})
+
+
+def _call_with_aliases(info, sample, side):
+    """Some arguments are wrong because they share memory, which must survive the move."""
+    args, kwargs = _arguments(info, sample, side)
+    storages = {}
+    with torch.no_grad():
+        for given, copy in zip(tensors((sample.input, sample.args, sample.kwargs)), tensors((args, kwargs))):  # noqa: B905
+            if given.layout == torch.strided and given.numel():
+                storage = storages.setdefault(given.untyped_storage().data_ptr(), copy.untyped_storage())
+                copy.set_(storage, copy.storage_offset(), copy.shape, copy.stride())
+    return info(*args, **kwargs)
+
+
+def _outcome(info, sample, dtype, has_gaps, side):
+    args, kwargs = _arguments(info, sample, side)
+    result = info(*args, **kwargs)
+    inputs, outputs = tensors((args, kwargs)), tensors(result)
+    found = {"result": result, "arguments": inputs}
+    found["gradients"] = gradients(sample.output_process_fn_grad(result), inputs, dtype)
+    with torch.no_grad():
+        if info.inplace_variant and not sample.broadcasts_input and outputs[0].dtype == side.dtype(dtype):
+            fresh_args, fresh_kwargs = _arguments(info, sample, side)
+            found["in place"] = attempt(info.inplace_variant, *fresh_args, **fresh_kwargs)
+        if info.supports_out and outputs:
+            fresh_args, fresh_kwargs = _arguments(info, sample, side)
+            outs = [_destination(each, has_gaps) for each in outputs]
+            out = outs[0] if isinstance(result, torch.Tensor) else outs
+            returned = attempt(info, *fresh_args, **fresh_kwargs | {"out": out})
+            found["out"] = returned if isinstance(returned, str) else outs
+        if info.name in BREAK_TIES_FREELY:
+            _forget_ties(found, args, kwargs, BREAK_TIES_FREELY[info.name])
+    return found
+
+
+def _destination(result, has_gaps):
+    if has_gaps:
+        return torch.empty((*result.shape, 2), dtype=result.dtype, device=result.device)[..., 1]
+    return torch.empty(0, dtype=result.dtype, device=result.device)
+
+
+def _forget_ties(found, args, kwargs, position):
+    """Replaces indices by the values that they point at, and a gradient by its values in order."""
+    if isinstance(found["result"], torch.Tensor):
+        return
+    source = torch.atleast_1d(args[0].cpu())
+    dim = kwargs.get("dim", args[position] if len(args) > position else -1)
+    for form in ("result", "out"):
+        if isinstance(found.get(form), list | tuple):
+            values, indices = found[form]
+            at = indices.cpu()
+            found[form] = values
+            found[f"{form} at indices"] = source.gather(dim, at if at.ndim == source.ndim else at.unsqueeze(dim))
+    found["gradients"] = [each.cpu().sort(dim).values for each in found["gradients"] or ()]

@@ -1,0 +1,67 @@
+"""The generated part of docs/ops.md."""
+
+from collections import Counter, defaultdict
+
+from conformance import known_failures
+from conformance.results import DTYPES, STATUSES
+
+MARKER = "<!-- `make conformance` writes the rest of this page. -->"
+
+
+def totals(results):
+    groups = defaultdict(list)
+    for each in results:
+        if each.trials:
+            groups[each.device, each.torch, each.dtype].append(each)
+    rows = []
+    for key, group in sorted(groups.items(), key=lambda item: (item[0][:2], DTYPES.index(item[0][2]))):
+        statuses = Counter(each.status for each in group)
+        on_device = sum(each.status == "right" and not each.fallbacks for each in group)
+        caps = " or ".join(sorted({str(each.cap or "none") for each in group}))
+        shares = [f"{count} ({count / len(group):.1%})" for count in (statuses["right"], on_device)]
+        trials = f"{sum(each.trials for each in group):,}"
+        rows.append([*key, caps, trials, len(group), *shares, *(statuses[each] for each in STATUSES[1:])])
+    return _table(["device", "torch", "dtype", "cap", "trials", "entries", "right", "no fallback", *STATUSES[1:]], rows)
+
+
+def rewrite(page, results):
+    sections = {"Totals": totals(results), "Known failures": _known(), "Entries": _entries(results)}
+    generated = "".join(f"\n\n## {title}\n\n{text}" for title, text in sections.items())
+    page.write_text(page.read_text().partition(MARKER)[0] + MARKER + generated + "\n")
+
+
+def _known():
+    rows = [
+        [_code(each.names), "all" if each.dtypes == DTYPES else ", ".join(each.dtypes), each.status, each.cause]
+        for each in known_failures.KNOWN
+    ]
+    return _table(["entries", "dtypes", "status", "cause"], rows)
+
+
+def _entries(results):
+    """Entries with the same row share it. A cell has the worst result of any device."""
+    by_name = defaultdict(list)
+    for each in results:
+        if each.trials:
+            by_name[each.name].append(each)
+    names = defaultdict(list)
+    for name, found in sorted(by_name.items()):
+        names[tuple(_cell([each for each in found if each.dtype == dtype]) for dtype in DTYPES)].append(name)
+    order = sorted(names, key=lambda cells: (sorted(set(cells) - {"yes", "-"}), -len(names[cells])))
+    return _table([*DTYPES, "entries"], [[*cells, _code(names[cells])] for cells in order])
+
+
+def _cell(results):
+    if not results:
+        return "-"
+    status = max((each.status for each in results), key=STATUSES.index)
+    return status if status != "right" else "CPU" if any(each.fallbacks for each in results) else "yes"
+
+
+def _code(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(header, rows):
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
