@@ -53,7 +53,9 @@ def test_assignment_writes_through_a_view():
     assert_matches_cpu(assign, torch.randn(5, 7), torch.tensor([4, -1, 0]), torch.randn(5))
 
 
-@pytest.mark.parametrize(("reduce", "include_self"), [("amax", False), ("mean", True)])
+@pytest.mark.parametrize(
+    ("reduce", "include_self"), [("amax", False), pytest.param("mean", True, marks=pytest.mark.slow)]
+)
 def test_scatter_reduce_keeps_nan(kernel_kind, reduce, include_self):
     source = torch.randn(3, 30)
     source[1, 4] = torch.nan
@@ -80,6 +82,7 @@ def test_deterministic_sums_repeat_their_bits(deterministic):
     assert relative_error(sums[0], exact) < 1e-6
 
 
+@pytest.mark.slow
 def test_take_and_put_count_in_logical_order():
     index = torch.tensor([[0, -1], [7, 7]])
     assert_matches_cpu(torch.take, strided(3, 4), index)

@@ -50,6 +50,7 @@ def test_cummax_keeps_the_last_tie_and_nan():
     assert_matches_cpu(torch.cummax, x, 1)
 
 
+@pytest.mark.slow
 def test_logcumsumexp_handles_infinities():
     x = torch.tensor([[-torch.inf, -torch.inf, 1, 200, -3], [0, torch.inf, torch.inf, torch.nan, 0]])
     assert_matches_cpu(torch.logcumsumexp, x, 1)

@@ -30,7 +30,7 @@ def test_padding_and_cropping(mode, rank):
         (2, {"mode": "bilinear"}),
         (2, {"mode": "bicubic", "align_corners": True}),
         (2, {"mode": "bicubic", "antialias": True}),
-        (2, {"mode": "nearest-exact"}),
+        pytest.param(2, {"mode": "nearest-exact"}, marks=slow),
         pytest.param(1, {"mode": "linear"}, marks=slow),
         pytest.param(3, {"mode": "trilinear", "align_corners": True}, marks=slow),
     ],
