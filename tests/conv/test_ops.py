@@ -5,7 +5,18 @@ import torch
 import torch.nn.functional as F
 from support import assert_matches_cpu
 
+from torch_ocl.runtime.native import core
+
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+@pytest.fixture(autouse=True)
+def few_programs(monkeypatch):
+    """The ops do the same for every solver, and this one serves all shapes with a few builds."""
+    monkeypatch.setenv("PYTORCH_OCL_FIND_ONLY_SOLVER", "direct")
+    core.clear_routes()
+    yield
+    core.clear_routes()
 
 
 def leaf(*sizes, channels_last=False, dtype=torch.float32):

@@ -31,11 +31,15 @@ _SCHEMA = """CREATE TABLE records (
     device TEXT, driver TEXT, problem TEXT, precision TEXT, record TEXT NOT NULL,
     PRIMARY KEY (device, driver, problem, precision))"""
 _BY_KEY = "WHERE device = ? AND driver = ? AND problem = ? AND precision = ?"
-_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_READONLY_DBMOVED")  # the last: set aside while we wrote
 
 
 class Unavailable(OSError):
     """The file cannot be used, and is left as it is."""
+
+
+class _BadRecord(sqlite3.DatabaseError):
+    """Damage that SQLite does not notice, as in a file cut off within its last page."""
 
 
 class UserDb:
@@ -129,9 +133,12 @@ class UserDb:
     def _set_aside(self) -> None:
         """Renames a damaged file, and starts a new one with the records that can still be read."""
         with filelock.FileLock(f"{self.path}.lock", timeout=PATIENCE_SECONDS):
-            with suppress(sqlite3.DatabaseError):
+            try:
                 if self._attempt(_is_sound, writes=False) is not False:  # another process has seen to it
                     return
+            except sqlite3.DatabaseError as error:
+                if not _is_damage(error):
+                    raise
             aside = self.path.with_name(f"{self.path.name}.corrupt-{time.time_ns()}")
             self.path.rename(aside)
             readable = list(_salvage(aside.read_bytes()))
@@ -162,7 +169,10 @@ def _in_folder(folder: str | None) -> UserDb:
 
 def _select(connection: sqlite3.Connection, clause: str, values: Sequence[Any]) -> list[Record]:
     rows = connection.execute(f"SELECT CAST(record AS BLOB) FROM records {clause}", values)
-    return [record for (text,) in rows if (record := _decode(text))]
+    decoded = [_decode(text) for (text,) in rows]
+    if not all(decoded):
+        raise _BadRecord("a record is malformed")
+    return list(filter(None, decoded))
 
 
 def _merge(connection: sqlite3.Connection, newer: Iterable[Record]) -> int:
@@ -185,10 +195,12 @@ def _decode(text: bytes) -> Record | None:
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith(_DAMAGE) or "unsupported file format" in str(error)
+    is_reported = getattr(error, "sqlite_errorname", "").startswith(_DAMAGE) or "unsupported file format" in str(error)
+    return is_reported or isinstance(error, _BadRecord)
 
 
 def _is_sound(connection: sqlite3.Connection) -> bool:
+    _select(connection, "", [])
     return connection.execute("PRAGMA integrity_check(1)").fetchone()[0] == "ok"
 
 

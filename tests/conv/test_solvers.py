@@ -1,0 +1,162 @@
+"""Every solver against float64, on seeded random problems."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from support import relative_error
+
+from torch_ocl import conv
+from torch_ocl.conv import reference
+from torch_ocl.conv.geometry import ROLES
+from torch_ocl.conv.solvers import SOLVERS, im2col, winograd
+from torch_ocl.plan import Builder, Capabilities, Settings
+from torch_ocl.runtime import devices, launcher, settings
+from torch_ocl.runtime.limits import limited
+from torch_ocl.tuning.choice import plan_with
+from torch_ocl.tuning.task import Task
+
+FORWARD, DATA, WEIGHTS = DIRECTIONS = tuple(ROLES)
+
+
+def draw_problem(seed, form="any", **fixed):
+    draw = random.Random(seed)
+    while True:
+        rank = draw.choice([1, 2, 2, 2, 3]) if form == "any" else 2
+
+        def each(*choices, rank=rank):
+            return tuple(draw.choice(choices) for _ in range(rank))
+
+        groups, channels, filters = draw.choice([1, 1, 2, 3]), draw.choice([1, 3, 8, 17]), draw.choice([1, 4, 8, 19])
+        options = {"stride": each(1, 1, 2, 3), "padding": each(0, 1, 1, 3), "dilation": each(1, 1, 1, 2)}
+        taps = each(1, 2, 3, 3, 5)
+        if form == "depthwise":
+            groups, channels, filters = draw.choice([3, 8, 12, 40]), 1, 1
+        elif form == "3x3":
+            groups, channels, filters, taps = 1, channels + 8, filters + 8, (3, 3)
+            options |= {"stride": 1, "dilation": 1}
+        transposed = draw.random() < 0.3
+        weight = (groups * channels, filters) if transposed else (groups * filters, channels)
+        options |= {"groups": groups, "transposed": transposed, "output_padding": each(0, 0, 1) if transposed else 0}
+        options |= {"channels_last": draw.random() < 0.5, "direction": draw.choice(DIRECTIONS)}
+        sizes = each(1, 4, 7, 8, 13, 21) if rank < 3 else each(2, 5, 6)
+        try:
+            return conv.Problem(
+                (draw.choice([1, 2, 5]), groups * channels, *sizes), (*weight, *taps), **options | fixed
+            )
+        except ValueError:
+            continue
+
+
+def check(problem, names=None, configs=slice(None), misaligned=False):
+    """Runs each config with a bias where there can be one, into memory with guards at both ends."""
+    geometry, p = problem.geometry, devices.device().builder()
+    task = Task(p, geometry, [each for each in SOLVERS if not names or each.name in names], None)
+    operands = reference.random_operands(problem)
+    exact = reference.exact(problem, *operands)
+    bias = torch.randn(exact.shape[1]).to(problem.dtype) if problem.direction == FORWARD else None
+    if bias is not None:
+        exact += bias.double().view(-1, *[1] * (exact.ndim - 2))
+    if problem.transposed and problem.direction == WEIGHTS:
+        operands.reverse()
+    guard = 17 if misaligned else 16
+
+    def guarded(tensor):
+        flat = (tensor.movedim(1, -1) if problem.channels_last else tensor).flatten()
+        return torch.nn.functional.pad(flat, (guard, guard), value=torch.nan).to("ocl")
+
+    assert task.candidates
+    for candidate in task.candidates[configs]:
+        solver, config = task.resolve(candidate)
+
+        def planner(p, first, second, result, bias, solver=solver, config=config):
+            scratch = geometry.scratch().operands
+            views = {
+                role: flat.as_strided(getattr(scratch, role).sizes, getattr(scratch, role).strides, guard)
+                for role, flat in zip(ROLES[geometry.direction], (first, second, result), strict=True)
+            }
+            plan_with(p, geometry, solver, config, replace(scratch, **views, bias=bias))
+
+        result = guarded(torch.full(exact.shape, torch.nan, dtype=problem.dtype))
+        launcher.run(planner, *map(guarded, operands), result, None if bias is None else bias.to("ocl"))
+        result, expected = result.cpu(), (exact.movedim(1, -1) if problem.channels_last else exact).flatten()
+        assert result[:guard].isnan().all() and result[-guard:].isnan().all(), (candidate, problem)
+        if expected.any():
+            error = relative_error(result[guard:-guard], expected)
+            assert error <= reference.error_bound(problem.dtype, geometry.level(p.settings)), (candidate, problem)
+        else:
+            assert not result[guard:-guard].any(), (candidate, problem)
+
+
+def test_direct():
+    for seed in range(60):
+        check(draw_problem(seed), ["direct"], misaligned=seed % 2)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_depthwise(kernel_kind, direction, channels_last):
+    """The shapes share one program."""
+    for size, padding in [((3, 40, 19, 35), 1), ((1, 8, 2, 3), (2, 3)), ((20, 72, 12, 9), 0)]:
+        options = {"stride": (1, 2), "groups": size[1], "channels_last": channels_last, "direction": direction}
+        check(conv.Problem(size, (size[1], 1, 3, 2), padding=padding, **options), ["depthwise"], slice(-1, None))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_im2col_in_runs_of_images(monkeypatch, direction):
+    monkeypatch.setattr(im2col, "images_at_once", lambda *_: 2)
+    check(conv.Problem((4, 6, 9, 8), (8, 3, 3, 2), (2, 1), 1, (1, 2), groups=2, direction=direction), ["im2col"])
+
+
+@pytest.mark.parametrize("direction, config", [(FORWARD, 1), (DATA, 1), (WEIGHTS, 0)])
+def test_winograd_keeps_the_bound_of_high(direction, config):
+    with settings.scoped(precision="high"):
+        problem = conv.Problem((2, 24, 9, 11), (16, 24, 3, 3), padding=(1, 0), direction=direction)
+        check(problem, ["winograd"], slice(config, config + 1))
+
+
+@pytest.mark.parametrize(
+    "chosen, expected",
+    [
+        (Settings(), {"direct", "implicit_gemm", "im2col"}),
+        (Settings(torch_precision="high"), {"direct", "implicit_gemm", "im2col"}),
+        (Settings(precision="high"), {"direct", "implicit_gemm", "im2col", "winograd"}),
+        (Settings(precision="high", emulate_passes=True), {"split_gemm", "im2col"}),
+    ],
+)
+def test_the_level_decides_which_solvers_apply(chosen, expected):
+    geometry = conv.Problem((8, 64, 28, 28), (64, 64, 3, 3)).geometry
+    assert set(Task(Builder(Capabilities(), chosen), geometry, SOLVERS, None).solvers) == expected
+
+
+@pytest.mark.parametrize(
+    "device", [Capabilities(), Capabilities(kind="cpu"), Capabilities(ptx=90, matrix_units="wgmma")]
+)
+def test_a_fast_solver_needs_no_workspace(device):
+    for seed in range(30):
+        problem = draw_problem(seed, ["any", "depthwise"][seed % 2], dtype=[torch.float32, torch.float16][seed % 3 % 2])
+        task = Task(Builder(device), problem.geometry, SOLVERS, 0)
+        assert {each.solver for each in task.candidates if task.fits(each)} - {"direct"}, problem
+
+
+def test_a_long_direct_convolution_is_split_into_short_launches():
+    task = Task(Builder(), conv.Problem((64, 256, 56, 56), (256, 256, 3, 3)).geometry, SOLVERS[:1], None)
+    (candidate,) = task.candidates
+    launches = task.plan(candidate).launches
+    assert task.estimate(candidate) / len(launches) < 500 < task.estimate(candidate)
+    assert sum(launch.arguments["count"] for launch in launches) == 64 * 256 * 54 * 54
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["any", "depthwise", "3x3"])
+@pytest.mark.parametrize("seed", range(16))
+def test_every_solver_and_config(monkeypatch, form, seed):
+    dtype = [torch.float32, torch.float16, torch.bfloat16, torch.float64][0 if form == "3x3" else seed // 2 % 4]
+    if dtype == torch.float64 and not devices.device().capabilities.fp64:
+        dtype = torch.float32
+    if seed % 4 == 0:
+        monkeypatch.setattr(winograd, "images_at_once", lambda *_: 2)
+    names = {"any": None, "depthwise": ["depthwise"], "3x3": ["winograd"]}[form]
+    with limited(kind=["cpu", "gpu"][seed % 2]), settings.scoped(precision="high" if form == "3x3" else "highest"):
+        check(draw_problem(seed, form, dtype=dtype), names, misaligned=seed % 3 == 0)
