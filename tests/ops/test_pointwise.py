@@ -94,8 +94,8 @@ def test_integer_division_by_zero_raises_and_the_device_stays_usable():
     assert (values % 3).tolist() == [1, 0]
 
 
-def test_a_number_is_rounded_before_a_comparison_but_not_before_a_product():
-    assert_matches_cpu(lambda x: (x == 0.1, x * 1e5), torch.tensor([0.1, 0.2], dtype=torch.float16))
+def test_a_number_is_rounded_before_a_comparison_or_sum_but_not_before_a_product():
+    assert_matches_cpu(lambda x: (x == 0.1, x - 0.1, x * 1e5), torch.tensor([0.1, 0.2], dtype=torch.float16))
 
 
 def test_bool_arithmetic_and_promotion():

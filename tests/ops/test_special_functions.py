@@ -11,6 +11,7 @@ POSITIVE = torch.cat([torch.logspace(-12, 0, 40), torch.linspace(1.01, 30, 120),
 SIGNED = torch.cat([POSITIVE, -POSITIVE[:-2] - 0.013])
 UNIT = torch.cat([torch.logspace(-30, -1, 60), torch.linspace(0.1, 0.9, 50), 1 - torch.logspace(-7, -1, 30)])
 GRID = torch.cat([torch.logspace(-2, 2, 20), torch.tensor([900.0, 930.0, 30000.0, 30100.0])])
+DEGREES = torch.tensor([0.0, 1, 4, 9])[:, None]
 
 CASES = {
     "erfinv": (exact.erfinv, torch.cat([UNIT, -UNIT])),
@@ -31,8 +32,10 @@ CASES = {
     "bessel_j1": (exact.j1, SIGNED),
     "bessel_y0": (exact.y0, POSITIVE),
     "bessel_y1": (exact.y1, POSITIVE),
-    "chebyshev_polynomial_u": (exact.eval_chebyu, torch.tensor([0.0, 1, 4, 9])[:, None], torch.linspace(-1.5, 1.5, 13)),
-    "hermite_polynomial_he": (exact.eval_hermitenorm, torch.tensor([0.0, 1, 4, 9])[:, None], torch.linspace(-2, 2, 5)),
+    "chebyshev_polynomial_u": (exact.eval_chebyu, DEGREES, torch.linspace(-1.5, 1.5, 13)),
+    "laguerre_polynomial_l": (exact.eval_laguerre, DEGREES, torch.linspace(-2, 2, 9)),
+    "legendre_polynomial_p": (exact.eval_legendre, DEGREES, torch.linspace(-2, 2, 9)),
+    "hermite_polynomial_he": (lambda n, x: exact.eval_hermitenorm(n.astype(int), x), DEGREES, torch.linspace(-2, 2, 5)),
 }
 QUICK = ("erfinv", "digamma", "i0e")
 

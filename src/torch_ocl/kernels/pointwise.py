@@ -41,7 +41,7 @@ def map_elements(
     own_type: Collection[str] = (),
     includes: tuple[str, ...] = (),
     vectors: bool = False,
-    rounds_inputs: bool = False,
+    rounded: Collection[str] = (),
     setup: str = "",
     **arguments: Any,
 ) -> None:
@@ -53,7 +53,7 @@ def map_elements(
     own_type: operands that keep their own value type.
     includes: templates of helper functions, which may use T.
     vectors: promises that the code is also right where T is a float vector, as a CPU wants it.
-    rounds_inputs: where `compute` has 16 bits, inputs of other dtypes are rounded to it first.
+    rounded: inputs that are first rounded to `compute`, where it has 16 bits.
     setup: statements that each work-item runs once, before its elements.
     arguments: reach the kernel as they are, such as a Failure.
     """
@@ -77,9 +77,7 @@ def map_elements(
         width = lanes = CPU_LANES if is_vector or (only_moves and not own_type and not includes) else 1
         chunk, local, turns = CPU_CHUNK, 1, 1
 
-    may_round = (
-        rounds_inputs and compute != compute_dtype(compute) and any(t.dtype == compute for t in tensors.values())
-    )
+    may_round = compute != compute_dtype(compute) and any(each.dtype == compute for each in tensors.values())
     accesses = []
     for name, value in operands.items():
         dtype = compute_dtype(value.dtype if name in own_type and isinstance(value, Tensor | Scalar) else compute)
@@ -89,7 +87,7 @@ def map_elements(
                 arguments[f"{name}_strides"] = strides[name]
         else:
             arguments[f"{name}_number"] = Number(value, dtype)
-        rounds = may_round and not (isinstance(value, Tensor) and value.dtype == compute)
+        rounds = may_round and name in rounded and not (isinstance(value, Tensor) and value.dtype == compute)
         rounding = c_type(compute).name if rounds else ""
         accesses.append(Access(name, name in inputs, name in outputs, dtype, inners.get(name, "number"), rounding))
 

@@ -17,7 +17,7 @@ from torch_ocl.plan.layout import Shape, wrap_dim
 @planner("cat", casts_output=True)
 def cat(p: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
     require(tensors and all(tensor.ndim for tensor in tensors), "cat needs tensors with dimensions")
-    require(not p.aliases, "the output overlaps an input")
+    require(not any(p.aliases.values()), "the output is an input")
     dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
     parts = [tensor for tensor in tensors if tensor.sizes != (0,)]  # PyTorch lets that shape join any other
     if not parts:

@@ -48,7 +48,7 @@ pointwise("hardsigmoid", "a", "minimum(maximum(a + 3, 0), 6) / 6", Takes.FLOATS)
 pointwise("hardsigmoid_backward", "grad, a", "a > -3 && a < 3 ? grad * REAL(0.16666666666666667) : (T)0", Takes.FLOATS)
 pointwise("hardswish", "a", "a * minimum(maximum(a + 3, 0), 6) / 6", Takes.FLOATS)
 pointwise("hardswish_backward", "grad, a", "a <= -3 ? (T)0 : a < 3 ? grad * (a / 3 + REAL(0.5)) : grad", Takes.FLOATS)
-pointwise("hardshrink", "a, *amount", "fabs(a) <= amount ? (T)0 : a", Takes.FLOATS, rounds_inputs=True)
+pointwise("hardshrink", "a, *amount", "fabs(a) <= amount ? (T)0 : a", Takes.FLOATS, rounds="amount")
 pointwise(
     "softshrink",
     "a, *amount",
@@ -61,7 +61,7 @@ pointwise(
     "grad, a, *amount",
     "fabs(a) <= amount ? (T)0 : grad",
     Takes.FLOATS,
-    rounds_inputs=True,
+    rounds="amount",
 )
 
 _GELU = {

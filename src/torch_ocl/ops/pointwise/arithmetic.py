@@ -25,9 +25,13 @@ def _check_addcdiv(dtype: torch.dtype, a: Any, b: Tensor, c: Tensor, value: Any)
     require(b.dtype.is_floating_point or c.dtype.is_floating_point, "addcdiv does not divide integers")
 
 
-pointwise("add.Tensor add.Scalar", "a, b, *alpha", "a + alpha * b", Takes.ALL, check=_check_alpha)
-pointwise("sub.Tensor sub.Scalar", "a, b, *alpha", "a - alpha * b", Takes.NUMBERS, check=_check_subtraction)
-pointwise("rsub.Tensor rsub.Scalar", "b, a, *alpha", "a - alpha * b", Takes.NUMBERS, check=_check_subtraction)
+pointwise("add.Tensor add.Scalar", "a, b, *alpha", "a + alpha * b", Takes.ALL, rounds="a, b", check=_check_alpha)
+pointwise(
+    "sub.Tensor sub.Scalar", "a, b, *alpha", "a - alpha * b", Takes.NUMBERS, rounds="a, b", check=_check_subtraction
+)
+pointwise(
+    "rsub.Tensor rsub.Scalar", "b, a, *alpha", "a - alpha * b", Takes.NUMBERS, rounds="a, b", check=_check_subtraction
+)
 pointwise("_add_relu.Tensor _add_relu.Scalar", "a, b, *alpha", "maximum(a + alpha * b, 0)", Takes.NUMBERS)
 pointwise("mul.Tensor mul.Scalar", "a, b", "a * b", Takes.ALL)
 pointwise("addcmul", "a, b, c, *value", "a + value * b * c", Takes.NUMBERS)
@@ -45,7 +49,7 @@ pointwise(
     "modulo(a, b)",
     Takes.NUMBERS,
     divides=True,
-    rounds_inputs=True,
+    rounds="a, b",
 )
 pointwise(
     "fmod.Tensor fmod.Scalar",
@@ -54,7 +58,7 @@ pointwise(
     Takes.NUMBERS,
     integer="truncated_rest(a, b)",
     divides=True,
-    rounds_inputs=True,
+    rounds="a, b",
 )
 pointwise("gcd", "a, b", "common_divisor(a, b)", Takes.INTEGERS)
 pointwise("lcm", "a, b", "abs(quotient(a, common_divisor(a, b)) * b)", Takes.INTEGERS)
@@ -73,7 +77,9 @@ pointwise(
     "a == 0 && b == b ? (T)0 : a * log1p(b)",
 )
 
-_POWER = pointwise("pow.Tensor_Tensor pow.Scalar", "a, b", "pow(a, b)", Takes.NUMBERS, integer="integer_power(a, b)")
+_POWER = pointwise(
+    "pow.Tensor_Tensor pow.Scalar", "a, b", "pow(a, b)", Takes.NUMBERS, integer="integer_power(a, b)", rounds="a, b"
+)
 _COMMON_POWERS = {
     2: "a * a",
     3: "a * a * a",

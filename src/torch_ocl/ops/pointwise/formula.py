@@ -47,7 +47,7 @@ class Formula:
     boolean: str = ""
     is_predicate: bool = False
     same_dtype: bool = False  # tensors of different dtypes are an error
-    rounds_inputs: bool = False  # the result jumps, so it matters that a number is rounded to fp16 or bf16 first
+    rounds: str = ""  # arguments that PyTorch rounds to fp16 or bf16 first; other numbers keep fp32's precision
     divides: bool = False  # an integer `b` must not be zero
     library: str = ""  # a template of further functions, which take no vectors
     check: Callable[..., None] | None = None  # given the computing dtype and the arguments
@@ -88,7 +88,7 @@ class Formula:
             inputs,
             includes=(MATH, self.library) if self.library else (MATH,),
             vectors=not self.library,
-            rounds_inputs=self.rounds_inputs,
+            rounded=self.rounds.split(", "),
             by_zero=Failure("ZeroDivisionError", is_index_error=False) if may_fail else None,
         )
         return out

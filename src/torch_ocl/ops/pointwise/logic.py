@@ -8,9 +8,7 @@ from torch_ocl.plan import Builder, Scalar, Tensor, require
 from torch_ocl.plan.layout import broadcast_sizes
 
 for _name, _operator in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
-    pointwise(
-        f"{_name}.Tensor {_name}.Scalar", "a, b", f"a {_operator} b", Takes.ALL, is_predicate=True, rounds_inputs=True
-    )
+    pointwise(f"{_name}.Tensor {_name}.Scalar", "a, b", f"a {_operator} b", Takes.ALL, is_predicate=True, rounds="a, b")
 
 pointwise("logical_and", "a, b", "a != 0 && b != 0", Takes.ALL, is_predicate=True)
 pointwise("logical_or", "a, b", "a != 0 || b != 0", Takes.ALL, is_predicate=True)
