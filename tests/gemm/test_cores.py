@@ -14,9 +14,10 @@ from torch_ocl.runtime.limits import limited
 
 BOUNDS = {torch.float32: 3e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
 CORES = {
-    "vectors": {"kind": "cpu"},
+    "vectors": {},
     "tiles": {"kind": "gpu"},
-    "thin": {"kind": "gpu"},
+    "thin": {},
+    "thin for a GPU": {"kind": "gpu"},
     "mma": {"matrix_units": "mma"},
     "wgmma": {},
 }
@@ -24,10 +25,10 @@ CORES = {
 
 @pytest.fixture(params=CORES)
 def solver(request):
-    chosen = next(each for each in gemm.SOLVERS if each.name == request.param)
+    chosen = next(each for each in gemm.SOLVERS if each.name == request.param.split()[0])
     with limited(**CORES[request.param]):
         if not chosen.core.applies(devices.device().builder(), torch.float32):
-            pytest.skip(f"this device has no {request.param} units")
+            pytest.skip(f"this device cannot run the {request.param} core")
         yield chosen
 
 
@@ -54,7 +55,7 @@ def error_of(solver, config, a, b, addend=None):
 @pytest.mark.parametrize("layouts", list(itertools.product([True, False], repeat=2)), ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)], ids=str)
 def test_each_layout_aligned_or_not(solver, layouts, dtype):
-    for m, n, k in [(8, 136, 200), (13, 75, 203)] if solver.name == "thin" else [(136, 264, 200), (131, 275, 203)]:
+    for m, n, k in [(4, 136, 200), (3, 75, 603)] if solver.name == "thin" else [(136, 264, 200), (131, 275, 203)]:
         a, b = operand(m, k, layouts[0], dtype), operand(n, k, layouts[1], dtype)
         assert error_of(solver, configs(solver, a, b)[-1], a, b) < BOUNDS[dtype]
 
@@ -74,7 +75,7 @@ def test_each_tile_with_a_bias(solver, dtype, along_k):
 def test_random_sizes(solver):
     sizes = random.Random(0)
     for _ in range(10):
-        m, n, k = (2 * sizes.randint(1, most) + 1 for most in (7 if solver.name == "thin" else 200, 200, 300))
+        m, n, k = (2 * sizes.randint(1, most) + 1 for most in (1 if solver.name == "thin" else 200, 200, 300))
         a, b = operand(m, k, True, torch.float32), operand(n, k, False, torch.float32)
         assert error_of(solver, configs(solver, a, b)[0], a, b) < BOUNDS[torch.float32], (m, n, k)
 

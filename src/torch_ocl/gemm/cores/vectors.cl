@@ -1,10 +1,17 @@
-{# One work-item computes a tile. For each stretch of k it packs all of b's tile, in panels of 16 rows, and then six
-   rows of a at a time. Loads take eight elements along the axis that is closest in memory. #}
+{# One work-item computes a tile. For each stretch of k it packs all of b's tile, in panels of 16 rows, and then a few
+   rows of a at a time, which it multiplies in sixes. Loads take eight elements along the axis that is closest in memory. #}
 {% from "gemm/matrix.cl" import declare_place, locate, locate_batch, exists, offset %}
 {% import "gemm/epilogue.cl" as epilogue with context %}
 {{ declare_place() }}
 typedef {{ T | c_type }} T;
 typedef {{ T | c_type }}8 T8;
+
+// OpenCL's own prefetch does nothing on PoCL. No address faults.
+#ifdef __clang__
+#define PREFETCH(address) __builtin_prefetch((const void*)(size_t)(address))
+#else
+#define PREFETCH(address)
+#endif
 
 // The places of eight neighbours on an axis.
 typedef struct {
@@ -76,10 +83,11 @@ INLINE void transpose(T8* rows) {
 }
 
 {% call kernel() %}
-  T8 sums[{{ MOST_M }}][{{ MOST_N // 8 }}];
-  T8 b_panels[{{ MOST_N // 16 }}][{{ DEPTH }}][2];
-  T8 a_panel[{{ DEPTH if A.along_rows else 6 * DEPTH // 8 }}];
-#define A_AT(row, k) ((T*)a_panel)[{{ "(k) * 8 + (row)" if A.along_rows else "(row) * %d + (k)" % DEPTH }}]
+  // Each is padded by a cache line, so that its rows do not compete for one set of the cache.
+  T8 sums[{{ MOST_M }}][{{ MOST_N // 8 }} + 2] __attribute__((aligned(64)));
+  T8 b_panels[{{ MOST_N // 16 }}][{{ DEPTH }} + 1][2] __attribute__((aligned(64)));
+  T8 a_block[{{ 6 * DEPTH if A.along_rows else 6 * DEPTH // 8 }}] __attribute__((aligned(64)));
+#define A_AT(row, k) ((T*)a_block)[{{ "(k) * 48 + in_block + (row)" if A.along_rows else "(row) * %d + (k)" % DEPTH }}]
   const index_t tile = get_group_id(0);
   const index_t a_first = tile % tiles_m * tile_m;
   const index_t b_first = tile / tiles_m % tiles_n * tile_n;
@@ -112,12 +120,18 @@ INLINE void transpose(T8* rows) {
     {% if B.along_rows %}
     for (int k = 0; k < ks; k++) {
       const place_t k_place = b_ks[k];
-      for (int j = 0; j < 2 * panels; j++) {{ load_eight("b_panels[j >> 1][k][j & 1]", B, "b_places[j]", "k_place") }}
+      const index_t ahead = b_start + b_ks[min(k + 4, ks - 1)].offset;
+      for (int j = 0; j < panels; j++) {
+        PREFETCH(b + ahead + b_places[2 * j].offset.s0);
+        UNROLL for (int side = 0; side < 2; side++) {{ load_eight("b_panels[j][k][side]", B, "b_places[2 * j + side]", "k_place") }}
+      }
     }
     {% else %}
     for (int j = 0; j < 2 * panels; j++) {
       for (int k = 0; k < ks; k += 8) {
         T8 block[8];
+        const int next = 8 * min(j + 1, 2 * panels - 1) + (k & 8) / 2;
+        UNROLL for (int i = 0; i < 4; i++) PREFETCH(b + b_start + b_places[next + i].offset + b_ks[k >> 3].offset.s0);
         UNROLL for (int i = 0; i < 8; i++) {{ load_eight("block[i]", B, "b_ks[k >> 3]", "b_places[8 * j + i]") }}
         transpose(block);
         UNROLL for (int i = 0; i < 8; i++) b_panels[j >> 1][k + i][j & 1] = block[i];
@@ -127,17 +141,36 @@ INLINE void transpose(T8* rows) {
 
     for (int row = 0; row < rows; row += 6) {
       {% if A.along_rows %}
-      places_t a_places;
-      {{ locate_eight("a_places", A, "rows", "a_first + row") }}
-      for (int k = 0; k < ks; k++) {{ load_eight("a_panel[k]", A, "a_places", "a_ks[k]") }}
+      const int in_block = row % 48;
+      if (in_block == 0) {
+        places_t a_places[6];
+        const int parts = min(6, (rows - row + 5 + 7) / 8);
+        for (int i = 0; i < parts; i++) { {{ locate_eight("a_places[i]", A, "rows", "a_first + row + 8 * i") }} }
+        for (int k = 0; k < ks; k++) {
+          const place_t k_place = a_ks[k];
+          const index_t ahead = a_start + a_ks[min(k + 12, ks - 1)].offset;
+          for (int i = 0; i < parts; i++) {
+            PREFETCH(a + ahead + a_places[i].offset.s0);
+            {{ load_eight("a_block[6 * k + i]", A, "a_places[i]", "k_place") }}
+          }
+        }
+      }
       {% else %}
       for (int i = 0; i < 6; i++) {
         place_t a_place;
         {{ locate("a_place", A, "rows", "a_first + row + i") }}
-        for (int k = 0; k < ks; k += 8) {{ load_eight("a_panel[i * %d + (k >> 3)]" % (DEPTH // 8), A, "a_ks[k >> 3]", "a_place") }}
+        for (int k = 0; k < ks; k += 8) {{ load_eight("a_block[i * %d + (k >> 3)]" % (DEPTH // 8), A, "a_ks[k >> 3]", "a_place") }}
       }
       {% endif %}
       for (int panel = 0; panel < panels; panel++) {
+        {% if not A.along_rows %}
+        if (panel < 6) {  // the next six rows arrive while these are multiplied
+          place_t next;
+          {{ locate("next", A, "rows", "a_first + row + 6 + panel") }}
+          for (int k = 0; k < ks; k += 16) PREFETCH(a + a_start + next.offset + a_ks[k >> 3].offset.s0);
+        }
+        {% endif %}
+        UNROLL for (int i = 0; i < 6; i++) PREFETCH(&sums[row + i][2 * panel]);
         T8 left[6], right[6];
         UNROLL for (int i = 0; i < 6; i++) left[i] = right[i] = 0;
         _Pragma("unroll 4") for (long k = 0; k < ks; k++) {

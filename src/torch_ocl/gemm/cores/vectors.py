@@ -9,7 +9,7 @@ from torch_ocl.plan.layout import ceil_div, round_up
 from torch_ocl.tuning.solver import Config
 
 _BLOCK_M, _BLOCK_N = 6, 16  # the sums that stay in registers
-_MOST_M, _MOST_N, _DEPTH = 264, 256, 192
+_MOST_M, _MOST_N, _DEPTH = 528, 256, 256
 
 
 class Vectors(Core):
@@ -30,18 +30,19 @@ class Vectors(Core):
 
     def multiply(self, p: Builder, product: Product, config: Config) -> None:
         extent = product.extent
-        tile_m, tile_n = _tile_sizes(extent, p.device.compute_units)
+        most_m = _MOST_M // 2 if extent.dtype.itemsize == 8 else _MOST_M  # a tile lives on the stack
+        tile_m, tile_n = _tile_sizes(extent, most_m, p.device.compute_units)
         tiles_m, tiles_n = ceil_div(extent.m, tile_m), ceil_div(extent.n, tile_n)
         constants, arguments = product.epilogue(1)
         for name, operand in (("a", product.a), ("b", product.b)):
             constants[name.upper()] = operand.layout(name, 1)
             arguments |= operand.arguments(name) | {f"{name}_span": operand.tensor.span}
-        kernel = Kernel("gemm/cores/vectors.cl", MOST_M=_MOST_M, MOST_N=_MOST_N, DEPTH=_DEPTH, **constants)
+        kernel = Kernel("gemm/cores/vectors.cl", MOST_M=most_m, MOST_N=_MOST_N, DEPTH=_DEPTH, **constants)
         sizes = {"tile_m": tile_m, "tile_n": tile_n, "tiles_m": tiles_m, "tiles_n": tiles_n, "depth": extent.k}
         p.launch(kernel, [extent.batch * tiles_m * tiles_n], [1], **sizes, **arguments)
 
 
-def _tile_sizes(extent: Extent, units: int) -> tuple[int, int]:
+def _tile_sizes(extent: Extent, most_m: int, units: int) -> tuple[int, int]:
     """The tiles that finish soonest, counting the packing that each repeats."""
 
     def sizes(length: int, most: int, block: int) -> set[int]:
@@ -50,8 +51,8 @@ def _tile_sizes(extent: Extent, units: int) -> tuple[int, int]:
 
     def cost(tile: tuple[int, int]) -> int:
         m, n = tile
-        return ceil_div(extent.batch * ceil_div(extent.m, m) * ceil_div(extent.n, n), units) * (m * n + 8 * (m + n))
+        return ceil_div(extent.batch * ceil_div(extent.m, m) * ceil_div(extent.n, n), units) * (m * n + 24 * (m + n))
 
     return min(
-        ((m, n) for m in sizes(extent.m, _MOST_M, _BLOCK_M) for n in sizes(extent.n, _MOST_N, _BLOCK_N)), key=cost
+        ((m, n) for m in sizes(extent.m, most_m, _BLOCK_M) for n in sizes(extent.n, _MOST_N, _BLOCK_N)), key=cost
     )

@@ -1,11 +1,13 @@
-{# Two warp groups multiply 64 rows each, or half the columns each of a 64-row tile. A third keeps a ring of stages
-   filled, running ahead into the next tile while they store. Each stage has a `full` and an `empty` barrier.
+{# Two warp groups multiply. They share a tile by rows, or by columns if it has only 64 rows; or they take whole tiles
+   in turn, so that one stores while the other multiplies. A third group keeps a ring of stages filled, running ahead
+   into the next tile. Each stage has a `full` and an `empty` barrier.
    Instructions that only sm_90a has are written as comments, for runtime/ptx.py. #}
 {% from "gemm/matrix.cl" import declare_place %}
 {% from "gemm/cores/tiled.cl" import find_tile with context %}
 {% import "gemm/cores/nvidia.cl" as nvidia with context %}
 {% import "gemm/epilogue.cl" as epilogue with context %}
 {% set COLUMNS = TILE_N if TILE_M == 128 else TILE_N // 2 %}
+{% set BLOCKS = 2 if TAKES_TURNS else 1 %}{# of 64 rows, for each group #}
 {% set SUMS = COLUMNS // 2 %}
 {% set PROMOTES = PLANES > 1 %}
 {{ declare_place() }}
@@ -45,18 +47,20 @@ INLINE void arrive(const uint barrier) {
 
 {% call kernel() %}
   __local uchar stage_ring[1024] __attribute__((aligned(128)));
-  __local ulong barriers[2 * {{ STAGES }}];
+  __local ulong barriers[2 * {{ STAGES }} + 2];
   HOPPER("grow stage_ring to {{ STAGES * 2 * PLANES * (TILE_M + TILE_N) * TILE_K + STAGING_BYTES + 1024 }}");
   const uint ring = ((uint)(ulong)stage_ring + 1023) & ~1023u;  // swizzling works on absolute addresses
   const uint full = (uint)(ulong)barriers;
   const uint empty = full + 8 * {{ STAGES }};
+  const uint turns = empty + 8 * {{ STAGES }};
   const uint item = get_local_id(0);
   uint group;  // through a shuffle, which tells the assembler that a warp agrees on it
   asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, 0xffffffff;" : "=r"(group) : "r"(item / 128));
   if (item < {{ STAGES }}) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 128;" :: "r"(full + 8 * item) : "memory");
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 8;" :: "r"(empty + 8 * item) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], {{ 4 if TAKES_TURNS else 8 }};" :: "r"(empty + 8 * item) : "memory");
   }
+  if (item < 2) asm volatile("mbarrier.init.shared::cta.b64 [%0], 4;" :: "r"(turns + 8 * item) : "memory");
   BARRIER();
   uint stage = 0, phase = 0;
 
@@ -78,13 +82,26 @@ INLINE void arrive(const uint barrier) {
 
   const int lane = item % 32;
   const uint staging = ring + {{ STAGES }} * STAGE_BYTES + item / 32 * WARP_STAGING_BYTES;
-  const int group_row = {{ "group * 64" if TILE_M == 128 else 0 }};
-  const int group_column = {{ 0 if TILE_M == 128 else "group * %d" % COLUMNS }};
-  for (index_t tile = first_tile + get_group_id(0); tile < end_tile; tile += get_num_groups(0)) {
+  const int group_row = {{ "group * 64" if TILE_M > 64 * BLOCKS else 0 }};
+  const int group_column = {{ "group * %d" % COLUMNS if TILE_N > COLUMNS else 0 }};
+  uint taken = 0;  // tiles so far
+  for (index_t tile = first_tile + get_group_id(0); tile < end_tile; tile += get_num_groups(0), taken++) {
     {{ find_tile("tile") }}
-    float sums[{{ SUMS }}]{{ ", partial[%d]" % SUMS if PROMOTES }};
-    UNROLL for (int i = 0; i < {{ SUMS }}; i++) sums[i] = {{ "partial[i] = " if PROMOTES }}0;
-    {% set c = "partial" if PROMOTES else "sums" %}
+    {% if TAKES_TURNS %}
+    if (taken % 2 != group) {
+      stage += max(end_step - first_step, (index_t)0);
+      phase ^= stage / {{ STAGES }} % 2;
+      stage %= {{ STAGES }};
+      continue;
+    }
+    // A barrier's phase is one bit, so a group may not look at a stage while the other is a lap behind.
+    if (taken) wait_for(turns + 8 * group, (taken - 1) / 2 % 2);
+    {% endif %}
+    float sums[{{ BLOCKS }}][{{ SUMS }}]{{ ", partial[%d]" % SUMS if PROMOTES }};
+    UNROLL for (int i = 0; i < {{ SUMS }}; i++) {
+      {% for block in range(BLOCKS) %}sums[{{ block }}][i] = {% endfor %}{{ "partial[i] = " if PROMOTES }}0;
+    }
+    {% set accumulators = ["partial"] if PROMOTES else ["sums[0]", "sums[1]"][:BLOCKS] %}
     uint in_use = 0;  // the barrier of the stage that the units still read
     for (index_t step = first_step; step < end_step; step++) {
       const uint address = ring + stage * STAGE_BYTES;
@@ -92,12 +109,17 @@ INLINE void arrive(const uint barrier) {
       const ulong b_tile = b_DESCRIPTOR(address + group_column * {{ 2 * TILE_K }});
       wait_for(full + 8 * stage, phase);
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      {% for c in accumulators %}
       PIN({{ c }});
+      {% endfor %}
       HOPPER("wgmma.fence.sync.aligned;");
       {% for a_plane, b_plane in PASSES %}
       {% set is_first_pass = loop.first %}
       {% for k in range(0, TILE_K, 16) %}
-      MULTIPLY({{ c }}, a_tile + a_ADVANCE({{ a_plane }}, {{ k }}), b_tile + b_ADVANCE({{ b_plane }}, {{ k }}), {{ 0 if PROMOTES and is_first_pass and loop.first else 1 }});
+      {% set accumulates = 0 if PROMOTES and is_first_pass and loop.first else 1 %}
+      {% for c in accumulators %}
+      MULTIPLY({{ c }}, a_tile + a_ADVANCE({{ a_plane }}, {{ k }}) + {{ loop.index0 * 8 * TILE_K }}, b_tile + b_ADVANCE({{ b_plane }}, {{ k }}), {{ accumulates }});
+      {% endfor %}
       {% endfor %}
       {% endfor %}
       HOPPER("wgmma.commit_group.sync.aligned;");
@@ -106,7 +128,7 @@ INLINE void arrive(const uint barrier) {
       HOPPER("wgmma.wait_group.sync.aligned 0;");
       PIN(partial);
       if (lane == 0) arrive(empty + 8 * stage);
-      UNROLL for (int i = 0; i < {{ SUMS }}; i++) sums[i] += partial[i];
+      UNROLL for (int i = 0; i < {{ SUMS }}; i++) sums[0][i] += partial[i];
       {% else %}
       HOPPER("wgmma.wait_group.sync.aligned 1;");
       if (lane == 0 && step > first_step) arrive(in_use);
@@ -114,12 +136,20 @@ INLINE void arrive(const uint barrier) {
       {% endif %}
       NEXT_STAGE();
     }
+    {% if TAKES_TURNS %}
+    if (lane == 0) arrive(turns + 8 * (group ^ 1));
+    {% endif %}
     {% if not PROMOTES %}
     HOPPER("wgmma.wait_group.sync.aligned 0;");
-    PIN(sums);
+    {% for c in accumulators %}
+    PIN({{ c }});
+    {% endfor %}
     if (lane == 0 && end_step > first_step) arrive(in_use);
     {% endif %}
     {{ epilogue.prepare("slice") }}
-    {{ nvidia.store_rows("sums", COLUMNS, "a_first + group_row + (int)(item / 32 % 4 * 16)", "b_first + group_column", "staging") }}
+    const index_t warp_row = a_first + group_row + (int)(item / 32 % 4 * 16);
+    {% for block in range(BLOCKS) %}
+    {{ nvidia.store_rows("sums[%d]" % block, COLUMNS, "warp_row + %d" % (64 * block), "b_first + group_column", "staging") }}
+    {% endfor %}
   }
 {% endcall %}

@@ -29,8 +29,14 @@ class Wgmma(NvidiaCore):
         multiplying = len(precision.passes(extent.planes)) * m * n * k / _MULTIPLY_ADDS
         is_narrow = m * n <= 64 * 128  # its instructions wait for local memory
         cycles = max(multiplying * (1.08 if is_narrow else 1), stage_bytes(extent.planes, m, n, k) / _LOAD_BYTES)
-        return Tile(m, n, k, cycles, 1200 + m * n / 10, 0)
+        return Tile(m, n, k, cycles, 600 if _takes_turns(extent.planes, m, n) else 1000 + m * n / 4.2, 0)
 
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
         stages = min(8, _LOCAL_BYTES // stage_bytes(product.planes, tile.m, tile.n, tile.k))
-        return super().constants(p, product, tile) | {"STAGES": stages}
+        takes_turns = _takes_turns(product.planes, tile.m, tile.n)
+        return super().constants(p, product, tile) | {"STAGES": stages, "TAKES_TURNS": takes_turns}
+
+
+def _takes_turns(planes: int, m: int, n: int) -> bool:
+    """Whether one warp group has the registers for a whole tile."""
+    return planes == 1 and m == 128 and n <= 128
