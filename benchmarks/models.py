@@ -4,6 +4,8 @@ A training step is forward, backward and the optimizer. Its checked result is th
 dropout, which no two devices draw alike.
 """
 
+import copy
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +31,17 @@ class Model:
 
     def loss(self, network: torch.nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return network(inputs, labels=labels).loss if self.tokens else F.cross_entropy(network(inputs), labels)
+
+
+def fresh(build: Callable[[], torch.nn.Module]) -> torch.nn.Module:
+    return copy.deepcopy(_built(build))
+
+
+@functools.cache
+def _built(build: Callable[[], torch.nn.Module]) -> torch.nn.Module:
+    with torch.random.fork_rng(devices=[]):  # so that the inputs do not depend on whether it was cached
+        torch.manual_seed(1)
+        return build()
 
 
 def vision(name: str) -> Callable[[], torch.nn.Module]:
@@ -59,7 +72,7 @@ def training(model: Model, autocast: bool = False) -> Callable[[str, bool], Work
     def prepare(device: str, exact: bool) -> Workload:
         dtype = torch.float64 if exact else torch.float32
         layout = torch.channels_last if autocast and not model.tokens else torch.contiguous_format
-        network = model.build().to(device, dtype).to(memory_format=layout)
+        network = fresh(model.build).to(device, dtype).to(memory_format=layout)
         inputs, labels = model.inputs(device, dtype, layout)
         if model.uses_sgd:
             optimizer: torch.optim.Optimizer = torch.optim.SGD(network.parameters(), 1e-3, momentum=0.9, fused=True)
@@ -91,7 +104,7 @@ def training(model: Model, autocast: bool = False) -> Callable[[str, bool], Work
 def inference(model: Model) -> Callable[[str, bool], Workload]:
     def prepare(device: str, exact: bool) -> Workload:
         dtype = torch.float64 if exact else torch.float32
-        network = model.build().to(device, dtype).eval()
+        network = fresh(model.build).to(device, dtype).eval()
         inputs, _ = model.inputs(device, dtype, torch.contiguous_format)
         return Workload(torch.no_grad()(lambda: network(inputs).logits if model.tokens else network(inputs)))
 
@@ -99,7 +112,7 @@ def inference(model: Model) -> Callable[[str, bool], Workload]:
 
 
 def generation(device: str, exact: bool) -> Workload:
-    network: Any = gpt2().to(device, torch.float64 if exact else torch.float32).eval()
+    network: Any = fresh(gpt2).to(device, torch.float64 if exact else torch.float32).eval()
     prompt = torch.randint(30000, (1, 16)).to(device)
     options = {"min_new_tokens": 32, "max_new_tokens": 32, "do_sample": False, "pad_token_id": 50256}
     return Workload(lambda: network.generate(prompt, attention_mask=torch.ones_like(prompt), **options))
