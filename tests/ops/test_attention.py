@@ -64,7 +64,7 @@ def formula(query, key, value, bias=None, *, is_causal, scale, kept):
     return torch._safe_softmax(logits, -1) * kept @ value
 
 
-def errors(*inputs, dropout=0.0, is_causal=False, scale=None):
+def errors(*inputs, dropout=0.0, is_causal=False, scale=None, backward=True):
     """Of the result and of each input's gradient."""
     ours = [moved(each, "ocl").requires_grad_() for each in inputs]
     exact = [each.double().requires_grad_() for each in inputs]
@@ -78,10 +78,10 @@ def errors(*inputs, dropout=0.0, is_causal=False, scale=None):
             kept = kept_mask(node._saved_philox_seed.cpu(), node._saved_philox_offset.cpu(), dropout).double()
             kept /= 1 - dropout
         grad_out = torch.randn(out.shape).to(out.dtype)
-        actual = [out, *torch.autograd.grad(out, ours, grad_out.to("ocl"))]
+        actual = [out, *(torch.autograd.grad(out, ours, grad_out.to("ocl")) if backward else ())]
     reference = formula(*exact, is_causal=is_causal, scale=scale, kept=kept)
     expected = [reference, *torch.autograd.grad(reference, exact, grad_out.double())]
-    return [relative_error(*pair) for pair in zip(actual, expected, strict=True)]
+    return [relative_error(*pair) for pair in zip(actual, expected[: len(actual)], strict=True)]
 
 
 def assert_accurate(*inputs, tolerance=None, **options):
@@ -96,19 +96,20 @@ def awkward_bias(*sizes, dtype=torch.float32):
     return bias.to(dtype)
 
 
-@pytest.mark.parametrize("name", ["vectors", "tiles", "wgmma"])
-def test_every_option_at_once_on_random_lengths(name):
+@pytest.mark.parametrize(
+    ("name", "backward"),
+    [
+        *(("vectors", True), ("tiles", False), ("wgmma", False)),
+        *(pytest.param(name, True, marks=slow) for name in ("tiles", "wgmma")),
+    ],
+)
+def test_every_option_at_once_on_random_lengths(name, backward):
     draw = random.Random(name)
     with engine(name):
         for _ in range(2 if name == "wgmma" else 8):
-            queries, keys, sharing = draw.randint(5, 200), draw.randint(3, 200), draw.choice([1, 2])
-            bias = awkward_bias(2, 2, queries, keys)
-            assert_accurate(*operands(2, 2, 2 // sharing, queries, keys, 32, 24), bias, dropout=0.25, is_causal=True)
-
-
-def test_sixteen_bits_on_mma():
-    with engine("mma"):
-        assert_accurate(*operands(1, 2, 1, 70, 75, 64, dtype=torch.bfloat16))
+            queries, keys, key_heads = draw.randint(5, 200), draw.randint(3, 200), draw.choice([1, 2])
+            inputs = *operands(2, 2, key_heads, queries, keys, 32, 24), awkward_bias(2, 2, queries, keys)
+            assert_accurate(*inputs, dropout=0.25, is_causal=True, backward=backward)
 
 
 @slow
@@ -248,7 +249,7 @@ def test_wrong_sizes_raise(key, mask, message):
         F.scaled_dot_product_attention(query, key, key, mask)
 
 
-@pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
+@slow
 def test_the_decompositions_match_the_kernels():
     inputs = [
         each.to("ocl").requires_grad_() for each in (*operands(2, 2, 1, 9, 11, 32, 24), awkward_bias(2, 2, 9, 11))
@@ -309,5 +310,13 @@ def test_every_head_size_fits_the_device(device, dtype):
 def test_long_work_is_split_into_launches(monkeypatch):
     launches = plans(Capabilities(), 1 << 16, 1 << 16)[0].launches
     assert len(launches) > 10
-    monkeypatch.setattr("torch_ocl.ops.attention.launches._groups_per_launch", lambda *_: 5)
+    monkeypatch.setattr("torch_ocl.ops.attention.blocks._groups_per_launch", lambda *_: 5)
     assert_accurate(*operands(3, 2, 2, 101, 103, 32), torch.randn(3, 2, 101, 103))
+
+
+@slow
+def test_a_long_cache_is_decoded_in_parts():
+    bias = torch.randn(1, 1, 2, 2200)
+    bias[..., :700] = bias[..., 1, :] = -torch.inf
+    with limited(kind="gpu"):
+        assert_accurate(*operands(1, 1, 1, 2, 2200, 32), bias)

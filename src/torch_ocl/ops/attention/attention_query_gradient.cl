@@ -37,7 +37,7 @@
     {% if grad_bias %}
     EACH_SCORE(r, c) EACH_LANE {
       if (HELD_ROW(r) < queries && tile + STREAMED(c) < keys) {
-        STORE(grad_bias, {{ shared.bias_offset("grad_bias", "HELD_ROW(r)") }}, LANE(float, scores[r][c], lane));
+        STORE(grad_bias, BIAS_OFFSET(grad_bias, HELD_ROW(r), tile + STREAMED(c)), LANE(float, scores[r][c], lane));
       }
     }
     {% endif %}

@@ -14,7 +14,8 @@
    An engine (engines/) shares these out among work-items, and does the two products. It defines:
      real, WIDTH                      float, or a vector of WIDTH neighbouring held rows
      HELD(r), STREAMED(c), DIM(d)     an item's places in the block, the tile and the head; RUN dims are neighbours
-     EACH(i, n)                       a loop over an item's share
+     EACH(i, n), EACH_LANE            loops over an item's share
+     LOAD_BIASES                      the bias of each score
      AWAIT_SCORES, AWAIT_SUMS         wait for a product, leaving `pending` later ones in flight
      ROW_MAX, ROW_SUM                 combine the values of the items that share a row; IS_ROW_LEADER is one of them
      NOTE(name, c)                    a streamed row's number in one of `notes`
@@ -42,6 +43,8 @@ typedef struct {
 #define HELD_ROWS(tensor) ROWS_OF(tensor, held_head, block, held_length)
 #define STREAMED_ROWS(tensor, head, tile) \
   ROWS_OF(tensor, {{ "key_head" if holds_queries else "head" }}, tile, streamed_length)
+#define BIAS_OFFSET(tensor, held_row, streamed_row) \
+  (ROW_OFFSET(tensor, head, {{ "held_row) + (streamed_row" if holds_queries else "streamed_row) + (held_row" }}))
 // Notes are dense, with a row for each head of the queries.
 #define NOTE_OFFSET(head, length) ((batch * heads + (head)) * (length))
 #define READ_NOTE(name, row) \
@@ -50,9 +53,8 @@ typedef struct {
 {{ engine.definitions() }}
 
 #define EACH_SCORE(r, c) EACH(r, ROWS) EACH(c, COLUMNS)
-#define EACH_LANE UNROLL for (int lane = 0; lane < WIDTH; lane++)
 #define HELD_ROW(r) (block + HELD(r) + lane)
-#define NEAREST_HELD_ROW(r) min(HELD_ROW(r), held_length - 1)
+#define NEAREST_HELD_ROW(r) MIN(HELD_ROW(r), held_length - 1)
 #define CLEAR(sums) EACH(r, ROWS) EACH(d, DIMS) sums[r][d] = 0
 typedef VECTOR(uint, WIDTH) draw_t;
 
@@ -75,6 +77,7 @@ typedef VECTOR(uint, WIDTH) draw_t;
   EACH(r, ROWS) EACH_LANE if (IS_ROW_LEADER && HELD_ROW(r) < held_length) \
     name[NOTE_OFFSET(held_head, held_length) + HELD_ROW(r)] = LANE(float, values[r], lane)
 
+{% set is_cpu_shaped = tiling.engine == "vectors" %}
 {% include "ops/attention/exponential.cl" %}
 
 // WEIGHT is exp(logit - base) / 2^remainder. A mask's lowest float must meet `base` before anything scales it.
@@ -107,14 +110,13 @@ typedef VECTOR(uint, WIDTH) draw_t;
   const index_t held_length = queries, streamed_length = keys;
   const index_t block = (blocks.value - 1 - rank) * BLOCK;
   const index_t key_head = DIVIDE(held_head, sharing);
-  const index_t first_head = held_head, end_head = held_head + 1;
-  const index_t first_tile = 0, end_tile = {{ "min(keys, min(queries, block + BLOCK))" if is_causal else "keys" }};
+  const index_t first_head = held_head;
+  const index_t first_tile = 0, end_tile = {{ "MIN(keys, MIN(queries, block + BLOCK))" if is_causal else "keys" }};
   {% else %}
   const index_t held_length = keys, streamed_length = queries;
   const index_t block = rank * BLOCK;
-  const index_t first_tile = {{ "block / TILE * TILE" if is_causal else "0" }}, end_tile = queries;
+  const index_t first_tile = {{ "MIN(block, queries - 1) / TILE * TILE" if is_causal else "0" }}, end_tile = queries;
   const index_t first_head = held_head * sharing.value;
-  const index_t end_head = first_head + (first_tile < end_tile ? sharing.value : 0);
   {% endif %}
   {{ engine.start() }}
   {% if query_draws %}
@@ -124,45 +126,34 @@ typedef VECTOR(uint, WIDTH) draw_t;
   {% endif %}
 {% endmacro %}
 
-{# `head` counts the queries' heads: held keys meet all the heads that share them. #}
+{# Runs at least once. `head` counts the queries' heads: held keys meet all the heads that share them. #}
 {% macro for_each_tile() %}
-  {% if holds_queries %}
-  const index_t head = held_head, next_head = head;
-  for (index_t tile = first_tile; tile < end_tile; tile += TILE) {
-    const index_t next_tile = tile + TILE;
-    const bool is_last = next_tile >= end_tile;
-    {{ engine.advance() }}
-    {{ caller() }}
-  }
-  {% else %}
-  for (index_t head = first_head, tile = first_tile; head < end_head;) {
+  index_t head = first_head, tile = first_tile;
+  bool is_last;
+  do {
     const bool ends_head = tile + TILE >= end_tile;
+    {% if holds_queries %}
+    const index_t next_head = head, next_tile = tile + TILE;
+    is_last = ends_head;
+    {% else %}
     const index_t next_head = head + ends_head, next_tile = ends_head ? first_tile : tile + TILE;
-    const bool is_last = next_head == end_head;
+    is_last = next_head == first_head + sharing.value;
+    {% endif %}
     {{ engine.advance() }}
     {{ caller() }}
-    {% if query_draws %}
+    {% if query_draws and not holds_queries %}
     if (ends_head && !is_last) LOAD_HELD_NOTE(uint, held_draws, key_draws, next_head);
     {% endif %}
     head = next_head;
     tile = next_tile;
-  }
-  {% endif %}
+  } while (!is_last);
 {% endmacro %}
-
-{% macro bias_offset(tensor, held_row) -%}
-{% set query_row, key_row = (held_row, "tile + STREAMED(c)") if holds_queries else ("tile + STREAMED(c)", held_row) %}
-ROW_OFFSET({{ tensor }}, head, {{ query_row }}) + {{ key_row }}
-{%- endmacro %}
 
 {# Waits for `scores`, and turns them into logits, counted in LOGIT_UNIT. #}
 {% macro await_logits(pending) %}
     {% if bias %}
     real biases[ROWS][COLUMNS];
-    EACH_SCORE(r, c) EACH_LANE {
-      const bool exists = tile + STREAMED(c) < streamed_length;
-      LANE(float, biases[r][c], lane) = exists ? LOAD(bias, {{ bias_offset("bias", "NEAREST_HELD_ROW(r)") }}) : 0;
-    }
+    LOAD_BIASES(biases);
     {% endif %}
     AWAIT_SCORES(scores, {{ pending }});
     {% if not defers_scale %}

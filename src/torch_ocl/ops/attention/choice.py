@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from torch_ocl.gemm.precision import must_split
 from torch_ocl.ops.attention.problem import obstacle
 from torch_ocl.plan import decomposition, routine
 from torch_ocl.runtime import settings
@@ -28,7 +29,7 @@ def choose(
         return MATH
     if not enable_gqa and key.shape[1] not in (1, query.shape[1]):
         return MATH  # which raises
-    return MATH if query.dtype == torch.float32 and settings.current().emulate_passes else FUSED
+    return MATH if must_split(settings.current(), query.dtype) else FUSED
 
 
 @decomposition("_fused_sdp_choice")

@@ -1,6 +1,6 @@
 // 2^x for a softmax: x is never far above zero, and results below the normal range may be zero.
 INLINE real power_of_two(real x) {
-{% if tiling.engine == "vectors" %}
+{% if is_cpu_shaped %}
   x = x < -127.0f ? (real)(-127.0f) : x;
   const real rounded = x + 0x1.8p23f;  // its lowest bits hold the nearest whole number
   const real fraction = x - (rounded - 0x1.8p23f);
@@ -11,7 +11,7 @@ INLINE real power_of_two(real x) {
   power = power * fraction + 2.40226509e-1f;
   power = power * fraction + 6.93147207e-1f;
   power = power * fraction + 1.0f;
-  return power * as_float8((as_uint8(rounded) + 127u) << 23);
+  return power * JOIN(as_, VECTOR(float, WIDTH))((JOIN(as_, VECTOR(uint, WIDTH))(rounded) + 127u) << 23);
 {% elif device.ptx %}
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));

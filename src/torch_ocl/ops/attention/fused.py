@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from torch_ocl.kernels.copy import contiguous, fill
-from torch_ocl.ops.attention import dropout, operands, tiling
-from torch_ocl.ops.attention.launches import is_decoding, launch_blocks, launch_decoding
+from torch_ocl.ops.attention import decoding, dropout, operands, tiling
+from torch_ocl.ops.attention.blocks import launch_blocks
 from torch_ocl.ops.attention.problem import describe
 from torch_ocl.plan import Builder, Declined, Scalar, Tensor, planner
 
@@ -42,14 +42,15 @@ def forward(
 
     inputs = {"query": query, "key": key, "value": value}
     inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
-    common = operands.arguments(out=out, bias=operands.readable_bias(p, problem, bias))
-    common |= {"logsumexp": logsumexp, "remainder": remainder}
-    if is_decoding(problem):
-        launch_decoding(p, problem, **operands.arguments(**inputs), **common)
+    bias = operands.readable_bias(p, problem, bias)
+    results = operands.arguments(out=out) | {"logsumexp": logsumexp, "remainder": remainder}
+    if decoding.applies(problem):
+        decoding.launch(p, problem, operands.arguments(**inputs, bias=bias), results)
     else:
         chosen = tiling.choose(p, problem, "forward")
-        common |= operands.arguments(**{name: operands.split(p, each, chosen.planes) for name, each in inputs.items()})
-        launch_blocks(p, problem, "forward", chosen, query_draws=query_draws, key_draws=key_draws, **common)
+        inputs = {name: operands.split(p, tensor, chosen) for name, tensor in inputs.items()}
+        read = operands.arguments(**inputs, bias=bias) | {"query_draws": query_draws, "key_draws": key_draws}
+        launch_blocks(p, problem, "forward", chosen, **read, **results)
     out = operands.trimmed(p, out, problem.value_size)
     return out, logsumexp, remainder, None, problem.queries, problem.keys, query_draws, key_draws, None
 
@@ -94,7 +95,7 @@ def backward(
 
     for_queries, for_keys = (tiling.choose(p, problem, role) for role in ("query_gradient", "key_gradient"))
     inputs = {"query": query, "key": key, "value": value, "grad_out": grad_out}
-    inputs = {name: operands.split(p, operands.readable(p, each), for_queries.planes) for name, each in inputs.items()}
+    inputs = {name: operands.split(p, operands.readable(p, each), for_queries) for name, each in inputs.items()}
     common = operands.arguments(**inputs, bias=operands.readable_bias(p, problem, bias)) | notes
     grad_query, grad_key, grad_value = (operands.writable(p, each, each.sizes[3]) for each in (query, key, value))
 

@@ -6,6 +6,7 @@ import torch
 
 from torch_ocl.kernels.copy import contiguous, copy, fill
 from torch_ocl.ops.attention.problem import Attention
+from torch_ocl.ops.attention.tiling import Tiling
 from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
 from torch_ocl.plan.layout import round_up
 
@@ -25,13 +26,13 @@ def readable(p: Builder, tensor: Tensor) -> Tensor:
     return padded
 
 
-def split(p: Builder, tensor: Tensor, plane_count: int) -> Tensor:
+def split(p: Builder, tensor: Tensor, tiling: Tiling) -> Tensor:
     """A readable fp32 tensor as planes of bf16, along a new last dimension. Other tensors stay as they are."""
-    if tensor.dtype != torch.float32 or not plane_count:
+    if tensor.dtype != torch.float32 or not tiling.is_split_before:
         return tensor
-    planes = p.empty((*tensor.sizes, plane_count), torch.bfloat16, (4, 0, 1, 2, 3))
+    planes = p.empty((*tensor.sizes, tiling.planes), torch.bfloat16, (4, 0, 1, 2, 3))
     p.launch_each(
-        Kernel("ops/attention/attention_split.cl", plane_count=plane_count),
+        Kernel("ops/attention/attention_split.cl", plane_count=tiling.planes),
         tensor.numel // ROW_STEP,
         whole=tensor,
         planes=planes,

@@ -5,13 +5,13 @@ from typing import Literal
 
 import torch
 
+from torch_ocl.gemm import precision
 from torch_ocl.ops.attention.problem import Attention
 from torch_ocl.plan import Builder
 from torch_ocl.plan.layout import round_up
 
 Role = Literal["forward", "query_gradient", "key_gradient"]
 
-PLANES = {"default": 1, "high": 2, "highest": 3}  # of bf16 for each float, which take 1, 3 and 6 passes
 HOPPER_LOCAL_MEMORY = 227 << 10
 MOST_NOTES = 4
 
@@ -29,6 +29,7 @@ class Tiling:
     instruction: str = ""
     planes: int = 0
     stages: int = 0
+    is_split_before: bool = False  # fp32 operands are split by a launch of their own, not as they are loaded
     registers: int = 0  # a limit for each work-item, so that more groups run at once
 
     def local_bytes(self, held_tensors: int) -> int:
@@ -39,22 +40,22 @@ class Tiling:
         return rows * self.head * 2 * self.planes + notes + (1024 if self.instruction == "wgmma" else 0)
 
 
-# By head size and planes: (block, tile, stages, registers) for the forward pass and the two gradients.
-_WGMMA = {
-    (64, 1): ((128, 64, 2, 128), (128, 64, 2, 128), (64, 64, 2, 168)),
-    (64, 2): ((128, 64, 2, 0), (128, 64, 2, 0), (128, 64, 2, 0)),
-    (64, 3): ((128, 64, 2, 0), (128, 64, 2, 0), (128, 64, 2, 0)),
-    (128, 1): ((128, 64, 2, 0), (128, 64, 2, 0), (128, 64, 2, 0)),
-    (128, 2): ((128, 64, 2, 0), (128, 32, 2, 0), (128, 32, 2, 0)),
-    (128, 3): ((128, 32, 2, 0), (64, 32, 2, 0), (64, 32, 2, 0)),
-    (256, 1): ((128, 64, 2, 0), (128, 32, 2, 0), (128, 32, 2, 0)),
+# Each is (block, tile, stages, registers), for the forward pass and then the two gradients. Measured on an H100.
+_WGMMA_16_BITS = {
+    64: ((64, 64, 2, 128), (64, 64, 2, 128), (64, 64, 2, 168)),
+    128: ((64, 64, 2, 168), (64, 64, 2, 0), (64, 64, 2, 0)),
+    256: ((128, 64, 2, 0), (128, 32, 2, 0), (128, 32, 2, 0)),
 }
-# In order of preference, (block, tile, stages). The first that fits local memory runs.
-_MMA = ((64, 64, 2), (64, 32, 2), (64, 32, 1), (64, 16, 1), (32, 32, 1))
+_WGMMA_FP32 = {
+    64: ((64, 64, 1, 168), (64, 64, 1, 0), (64, 64, 1, 0)),
+    128: ((128, 64, 1, 0), (64, 64, 1, 0), (64, 64, 1, 0)),
+}
+# (block, tile, stages). The first that fits local memory runs.
+_MMA = ((64, 64, 2), (64, 32, 2), (64, 32, 1), (64, 16, 1), (32, 32, 1), (32, 16, 1))
 # By head size: (block, tile, items, members).
 _TILES = {
     32: (128, 32, 256, 8),
-    64: (64, 64, 256, 16),
+    64: (64, 64, 128, 16),
     128: (64, 64, 256, 16),
     256: (32, 64, 256, 16),
     512: (16, 64, 256, 16),
@@ -68,7 +69,7 @@ def choose(p: Builder, problem: Attention, role: Role) -> Tiling:
         for candidate in (_matrix, _tiles):
             if tiling := candidate(p, problem, role):
                 return tiling
-    return _vectors(problem, role)
+    return _vectors(problem)
 
 
 def padded_head(problem: Attention, smallest: int) -> int:
@@ -76,17 +77,20 @@ def padded_head(problem: Attention, smallest: int) -> int:
 
 
 def _matrix(p: Builder, problem: Attention, role: Role) -> Tiling | None:
-    head = padded_head(problem, 64)
-    planes = PLANES[p.settings.precision or p.settings.torch_precision] if problem.dtype == torch.float32 else 1
-    if p.device.matrix_units == "wgmma" and (head, planes) in _WGMMA:
-        block, tile, stages, registers = _WGMMA[head, planes][_ROLES.index(role)]
-        return Tiling("matrix", head, block, tile, 2 * block, 0, "wgmma", planes, stages, registers)
-    # On most cards before Hopper, six passes are slower than plain fp32.
+    head, is_fp32 = padded_head(problem, 64), problem.dtype == torch.float32
+    planes = precision.planes(p.settings, problem.dtype)
+
+    def tiling(instruction: str, block: int, tile: int, stages: int, registers: int = 0) -> Tiling:
+        return Tiling("matrix", head, block, tile, 2 * block, 0, instruction, planes, stages, head > 64, registers)
+
+    measured = _WGMMA_FP32 if is_fp32 else _WGMMA_16_BITS
+    if p.device.matrix_units == "wgmma" and head in measured:
+        return tiling("wgmma", *measured[head][_ROLES.index(role)])
+    # Most cards before Hopper multiply bf16 less than six times as fast as fp32.
     if p.device.matrix_units == "none" or head > 128 or planes == 3:
         return None
-    tilings = (Tiling("matrix", head, block, tile, 2 * block, 0, "mma", planes, stages) for block, tile, stages in _MMA)
-    held_tensors = 1 if role == "forward" else 2
-    return next((each for each in tilings if each.local_bytes(held_tensors) <= p.device.local_memory), None)
+    candidates, held_tensors = (tiling("mma", *sizes) for sizes in _MMA), 1 if role == "forward" else 2
+    return next((each for each in candidates if each.local_bytes(held_tensors) <= p.device.local_memory), None)
 
 
 def _tiles(p: Builder, problem: Attention, role: Role) -> Tiling | None:
@@ -98,5 +102,5 @@ def _tiles(p: Builder, problem: Attention, role: Role) -> Tiling | None:
     return tiling if tiling.items >= 8 * members and tiling.local_bytes(1) <= p.device.local_memory else None
 
 
-def _vectors(problem: Attention, role: Role) -> Tiling:
+def _vectors(problem: Attention) -> Tiling:
     return Tiling("vectors", round_up(problem.widest, 16 if problem.widest <= 128 else 64), block=48, tile=32)

@@ -6,9 +6,7 @@
    Local memory has the held blocks, then STAGES sets of streamed tiles, then as many sets of notes. A block or tile
    is [plane][slab of 64 dims][row][8 chunks of 16 bytes], with chunk i of a row at i ^ (row % 8). #}
 {% macro definitions() %}
-typedef float real;
-#define WIDTH 1
-#define LANE_NUMBERS 0
+{% include "ops/attention/engines/gpu.cl" %}
 #define PLANES {{ tiling.planes }}
 #define STAGES {{ tiling.stages }}
 #define ITEM ((int)get_local_id(0))
@@ -19,8 +17,6 @@ typedef float real;
 #define HELD(r) (ITEM / 32 * 16 + ITEM % 32 / 4 + (r) * 8)
 #define STREAMED(c) (ITEM % 4 * 2 + ((c) / 2 * 8 + (c) % 2))
 #define DIM(d) STREAMED(d)
-#define EACH(i, n) {{ "UNROLL" if device.ptx else '_Pragma("nounroll")' }} for (int i = 0; i < (n); i++)
-#define LARGER fmax
 #define IS_ROW_LEADER (ITEM % 4 == 0)
 
 #define SLABS (HEAD / 64)
@@ -30,10 +26,9 @@ typedef float real;
 #define CHUNK(row, chunk) ((row) * ROW_BYTES + (((chunk) ^ ((row) & 7)) << 4))
 
 // The products of planes that matter, smallest first: the units truncate as they accumulate.
-{% set pairs = {1: [(0, 0)], 2: [(1, 0), (0, 1), (0, 0)], 3: [(2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0)]}[tiling.planes] %}
-#define PASSES {{ pairs | length }}
+#define PASSES {{ passes | length }}
 {% for name, side in (("LEFT", 0 if holds_queries else 1), ("RIGHT", 1 if holds_queries else 0)) %}
-#define {{ name }}_PLANE(pass) ({% for pair in pairs[:-1] %}(pass) == {{ loop.index0 }} ? {{ pair[side] }} : {% endfor %}0)
+#define {{ name }}_PLANE(pass) ({% for pair in passes[:-1] %}(pass) == {{ loop.index0 }} ? {{ pair[side] }} : {% endfor %}0)
 {% endfor %}
 
 // For the same reason, split operands sum each tile afresh, a slab at a time, and ordinary adds take it from there.
@@ -44,39 +39,13 @@ typedef uint fragments_t[PLANES][TILE / 16][4];
 {% include "ops/attention/engines/%s.cl" % ("ptx" if device.ptx else "ptx_emulated") %}
 {% include "ops/attention/engines/%s.cl" % tiling.instruction %}
 
-INLINE void fetch(const shared_t target, const int height, const rows_t rows) {
-  const int chunk = ITEM % 8, first_row = ITEM / 8, step = ITEMS / 8;
-  EACH(i, (height + step - 1) / step) {
-    const int row = first_row + i * step;
-    if (height % step && row >= height) break;
-    EACH(slab, SLABS) {
-      const int dim = slab * 64 + chunk * 8;
-      const bool exists = row < rows.count && (rows.width == HEAD || dim < rows.width);
-      __global const query_stored* source = rows.first + (exists ? row * rows.stride + dim : 0);
-      EACH(plane, PLANES) {
-        const shared_t slot = target + CHUNK(first_row, chunk) + (SLAB(height, plane, slab) + i * step * ROW_BYTES);
-        copy_16_bytes(slot, source + plane * rows.plane_stride, exists);
-      }
-    }
-  }
-}
-
-INLINE void fetch_notes(const shared_t target, __global const uint* notes, const index_t count) {
-  EACH(i, (TILE + ITEMS - 1) / ITEMS) {
-    const int row = ITEM + i * ITEMS;
-    if (row < TILE) copy_4_bytes(target + 4 * row, notes + (row < count ? row : 0), row < count);
-  }
-}
+{% include "ops/attention/engines/matrix_loads.cl" %}
 
 // Scores already lie as the units want their left operand.
 INLINE void split(fragments_t fragments, float scores[ROWS][COLUMNS]) {
   EACH(k, TILE / 16) EACH(i, 4) {
     float2 rest = (float2)(scores[i % 2][k * 4 + i / 2 * 2], scores[i % 2][k * 4 + i / 2 * 2 + 1]);
-    EACH(plane, PLANES) {
-      const uint pair = round_pair(rest);
-      fragments[plane][k][i] = pair;
-      rest -= (float2)(as_float(pair << 16), as_float(pair & 0xffff0000u));
-    }
+    EACH(plane, PLANES) fragments[plane][k][i] = take_plane(&rest, false);
   }
 }
 
@@ -103,20 +72,39 @@ INLINE void accumulate(const shared_t memory, float sums[ROWS][DIMS], float scor
 #define ROW_SUM(values) EACH(r, ROWS) EACH(i, 2) values[r] += swap_lanes(memory, values[r], 1 << i)
 #define NOTE(name, c) ((c) % 2 ? name##_pairs[(c) / 2 * 4].y : name##_pairs[(c) / 2 * 4].x)
 
-#define STAGE_BYTES ({{ streamed | length }} * BYTES(TILE))
-#define STAGE_NOTE_BYTES ({{ notes | length }} * TILE * 4)
-#define LOCAL_BYTES ({{ held | length }} * BYTES(BLOCK) + STAGES * (STAGE_BYTES + STAGE_NOTE_BYTES))
+{% if holds_queries %}
+#define LOAD_BIASES(biases) \
+  if (bias_has_pairs && tile + TILE <= keys) { \
+    EACH(r, ROWS) EACH(pair, COLUMNS / 2) { \
+      const float2 values = LOADN(2, bias, BIAS_OF(r, 0) + pair * 8); \
+      biases[r][pair * 2] = values.x; \
+      biases[r][pair * 2 + 1] = values.y; \
+    } \
+  } else LOAD_EACH_BIAS(biases)
+{% else %}
+#define LOAD_BIASES LOAD_EACH_BIAS
+{% endif %}
+
+#define BLOCK_AT(index) (blocks_start + (index) * BYTES(BLOCK))
+#define TILE_AT(stage, index) (BLOCK_AT({{ held | length }}) + ((stage) * 2 + (index)) * BYTES(TILE))
+#define NOTES_AT(stage, index) (TILE_AT(STAGES, 0) + ((stage) * {{ notes | length }} + (index)) * TILE * 4)
+#define LOCAL_BYTES {{ tiling.local_bytes(held | length) }}
 {% endmacro %}
 
-{% macro fetch_stage(stage, head, tile) %}
-      {% for name in streamed %}
-      fetch(stages + {{ stage }} * STAGE_BYTES + {{ loop.index0 }} * BYTES(TILE), TILE, STREAMED_ROWS({{ name }}, {{ head }}, {{ tile }}));
-      {% endfor %}
-      {% for name in notes %}
-      fetch_notes(stage_notes + {{ stage }} * STAGE_NOTE_BYTES + {{ loop.index0 }} * TILE * 4,
-                  (__global const uint*){{ name }} + NOTE_OFFSET({{ head }}, streamed_length) + {{ tile }},
-                  streamed_length - {{ tile }});
-      {% endfor %}
+{% macro load_tiles(stage, head, tile) %}
+  {
+    {% for name in streamed %}
+    in_flight_t {{ name }}_in_flight[CHUNKS(TILE)];
+    start_load(TILE_AT({{ stage }}, {{ loop.index0 }}), TILE, {{ name }}_in_flight, STREAMED_ROWS({{ name }}, {{ head }}, {{ tile }}));
+    {% endfor %}
+    {% for name in notes %}
+    load_notes(NOTES_AT({{ stage }}, {{ loop.index0 }}), (__global const uint*){{ name }} + NOTE_OFFSET({{ head }}, streamed_length) + {{ tile }},
+               streamed_length - {{ tile }});
+    {% endfor %}
+    {% for name in streamed %}
+    finish_load(TILE_AT({{ stage }}, {{ loop.index0 }}), TILE, {{ name }}_in_flight);
+    {% endfor %}
+  }
 {% endmacro %}
 
 {% macro start() %}
@@ -135,17 +123,16 @@ INLINE void accumulate(const shared_t memory, float sums[ROWS][DIMS], float scor
   __local uint4 arena[LOCAL_BYTES / 16] __attribute__((aligned(128)));
   const shared_t memory = (shared_t)arena, blocks_start = memory;
   {% endif %}
-  const shared_t stages = blocks_start + {{ held | length }} * BYTES(BLOCK), stage_notes = stages + STAGES * STAGE_BYTES;
-  if (first_head < end_head) {
-    {% for name in held %}
-    fetch(blocks_start + {{ loop.index0 }} * BYTES(BLOCK), BLOCK, HELD_ROWS({{ name }}));
-    {% endfor %}
-    {% if tiling.stages > 1 %}
-    {{ fetch_stage(0, "first_head", "first_tile") }}
-    {% endif %}
-  }
   {% for name in held %}
-  const shared_t {{ name }}_block = blocks_start + {{ loop.index0 }} * BYTES(BLOCK) + FIRST_HELD_ROW * ROW_BYTES;
+  in_flight_t {{ name }}_in_flight[CHUNKS(BLOCK)];
+  start_load(BLOCK_AT({{ loop.index0 }}), BLOCK, {{ name }}_in_flight, HELD_ROWS({{ name }}));
+  {% endfor %}
+  {% for name in held %}
+  finish_load(BLOCK_AT({{ loop.index0 }}), BLOCK, {{ name }}_in_flight);
+  {% endfor %}
+  {{ load_tiles(0, "first_head", "first_tile") if tiling.stages > 1 }}
+  {% for name in held %}
+  const shared_t {{ name }}_block = BLOCK_AT({{ loop.index0 }}) + FIRST_HELD_ROW * ROW_BYTES;
   {% endfor %}
   int stage = STAGES - 1;
 {% endmacro %}
@@ -153,21 +140,18 @@ INLINE void accumulate(const shared_t memory, float sums[ROWS][DIMS], float scor
 {% macro advance() %}
     {% if tiling.stages == 1 %}
     BARRIER();
-    {{ fetch_stage(0, "head", "tile") }}
+    {{ load_tiles(0, "head", "tile") }}
     {% endif %}
     await_copies();
     BARRIER();
     {% if tiling.stages > 1 %}
-    if (!is_last) {
-      {{ fetch_stage("stage", "next_head", "next_tile") }}
-    }
+    if (!is_last) {{ load_tiles("stage", "next_head", "next_tile") }}
     stage ^= 1;
     {% endif %}
     {% for name in streamed %}
-    const shared_t {{ name }}_tile = stages + stage * STAGE_BYTES + {{ loop.index0 }} * BYTES(TILE);
+    const shared_t {{ name }}_tile = TILE_AT(stage, {{ loop.index0 }});
     {% endfor %}
     {% for name in notes %}
-    __local const {{ name.dtype.value }}2* {{ name }}_pairs =
-        (__local const {{ name.dtype.value }}2*)(stage_notes + stage * STAGE_NOTE_BYTES + {{ loop.index0 }} * TILE * 4) + ITEM % 4;
+    __local const {{ name.dtype.value }}2* {{ name }}_pairs = (__local const {{ name.dtype.value }}2*)NOTES_AT(stage, {{ loop.index0 }}) + ITEM % 4;
     {% endfor %}
 {% endmacro %}

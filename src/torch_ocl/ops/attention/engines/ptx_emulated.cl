@@ -14,8 +14,7 @@
 
 INLINE void show(const shared_t memory, const uint* first, const int first_count, const uint* second, const int second_count) {
   BARRIER();
-  for (int i = 0; i < first_count; i++) SHOWN(ITEM)[i] = first[i];
-  for (int i = 0; i < second_count; i++) SHOWN(ITEM)[first_count + i] = second[i];
+  EACH(i, first_count + second_count) SHOWN(ITEM)[i] = i < first_count ? first[i] : second[i - first_count];
   BARRIER();
 }
 
@@ -27,7 +26,21 @@ INLINE void copy_4_bytes(const shared_t target, __global const void* source, con
   *(__local uint*)target = exists ? *(__global const uint*)source : 0;
 }
 
+{% if query.dtype.name == "float32" %}
+#define DECODE_HALF(bits) as_float((uint)(bits) << 16)
+INLINE uint round_pair(const float2 values) {
+  const uint2 word = as_uint2(values);
+  const uint2 halves = values != values ? (uint2)(0x7fc0) : (word + 0x7fffu + (word >> 16 & 1u)) >> 16;
+  return halves.x | halves.y << 16;
+}
+{% else %}
+#define DECODE_HALF DECODE(1, query)
 INLINE uint round_pair(const float2 values) { return as_uint(ENCODE(2, query)(values)); }
+{% endif %}
+
+INLINE uint nearest_finite_pair(const uint pair) {
+  return pair & 0x80008000u | MIN(pair & 0x7fff0000u, 0x7f7f0000u) | MIN(pair & 0x7fffu, 0x7f7fu);
+}
 
 INLINE float swap_lanes(const shared_t memory, const float value, const int mask) {
   const uint bits = as_uint(value);
@@ -35,7 +48,7 @@ INLINE float swap_lanes(const shared_t memory, const float value, const int mask
   return as_float(SHOWN(ITEM ^ mask)[0]);
 }
 
-INLINE float half_of(const uint pair, const int which) { return DECODE(1, query)((ushort)(pair >> 16 * which)); }
+INLINE float half_of(const uint pair, const int which) { return DECODE_HALF((ushort)(pair >> 16 * which)); }
 
 // Column k of the item's row r in a 16 x 16 left operand, whose four registers the warp has shown.
 INLINE float shown_left(const shared_t memory, const int r, const int k) {
@@ -68,7 +81,7 @@ INLINE void mma(const shared_t memory, float* upper, float* lower, const uint* a
 INLINE float described(const shared_t memory, const ulong descriptor, const int row, const int dim) {
   const uint start = descriptor & 0x3fff, slab_step = descriptor >> 16 & 0x3fff, group_step = descriptor >> 32 & 0x3fff;
   const uint address = (start + dim / 64 * slab_step + row / 8 * group_step) * 16 + row % 8 * ROW_BYTES + dim % 64 * 2;
-  return DECODE(1, query)(*(__local ushort*)(memory + (address ^ (address >> 7 & 7) << 4)));
+  return DECODE_HALF(*(__local ushort*)(memory + (address ^ (address >> 7 & 7) << 4)));
 }
 
 INLINE void wgmma_rows_by_rows(const shared_t memory, float out[ROWS][COLUMNS], const ulong a, const ulong b,

@@ -6,9 +6,7 @@
      left   BLOCK x chunk of the held rows, or BLOCK x TILE of scores
      right  TILE x chunk of the streamed rows #}
 {% macro definitions() %}
-typedef float real;
-#define WIDTH 1
-#define LANE_NUMBERS 0
+{% include "ops/attention/engines/gpu.cl" %}
 #define MEMBERS {{ tiling.members }}
 #define TEAMS (ITEMS / MEMBERS)
 #define MEMBER ((int)(get_local_id(0) % MEMBERS))
@@ -21,12 +19,10 @@ typedef float real;
 #define HELD(r) (TEAM + (r) * TEAMS)
 #define STREAMED(c) (MEMBER + (c) * MEMBERS)
 #define DIM(d) ((d) / 4 * CHUNK + MEMBER * 4 + (d) % 4)
-{# PoCL, which only tests this engine, takes half a minute to build the unrolled form. #}
-#define EACH(i, n) {{ '_Pragma("nounroll")' if device.driver.startswith("Portable") else "UNROLL" }} for (int i = 0; i < (n); i++)
-#define LARGER fmax
 #define IS_ROW_LEADER (MEMBER == 0)
 #define AWAIT_SCORES(scores, pending)
 #define AWAIT_SUMS(sums)
+#define LOAD_BIASES LOAD_EACH_BIAS
 #define NOTE(name, c) READ_NOTE(name, tile + STREAMED(c))
 
 // Where a float4 lies. Eight neighbouring rows put it in different banks.
@@ -47,7 +43,8 @@ INLINE void fetch(__local float4* target, const int height, const rows_t rows, c
 INLINE void multiply(float scores[ROWS][COLUMNS], const rows_t held, const rows_t streamed, __local float4* left,
                      __local float4* right) {
   EACH(r, ROWS) EACH(c, COLUMNS) scores[r][c] = 0;
-  _Pragma("nounroll") for (int first_dim = 0; first_dim < held.width; first_dim += CHUNK) {
+  int first_dim = 0;
+  _Pragma("nounroll") do {
     BARRIER();
     fetch(left, BLOCK, held, first_dim);
     fetch(right, TILE, streamed, first_dim);
@@ -63,7 +60,8 @@ INLINE void multiply(float scores[ROWS][COLUMNS], const rows_t held, const rows_
         EACH(c, COLUMNS) scores[r][c] += a.w * b[c].w;
       }
     }
-  }
+    first_dim += CHUNK;
+  } while (first_dim < held.width);
 }
 
 INLINE void accumulate(float sums[ROWS][DIMS], float scores[ROWS][COLUMNS], const rows_t streamed,

@@ -14,6 +14,7 @@ typedef float8 real;
 #define STREAMED(c) (c)
 #define DIM(d) (d)
 #define EACH(i, n) _Pragma("nounroll") for (int i = 0; i < (n); i++)
+#define EACH_LANE EACH(lane, WIDTH)
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define IS_ROW_LEADER true
 #define ROW_MAX(values)
@@ -31,12 +32,44 @@ INLINE float8 read_run(const rows_t rows, const int row, const int dim) {
   return DECODE(8, query)(READ(8, query_stored, rows.first + row * rows.stride + dim));
 }
 
-INLINE void hold(real held[ROWS][HEAD], const rows_t rows) {
-  EACH(row, BLOCK) EACH(run, HEAD / 8) {
-    const float8 values = read_run(rows, row, run * 8);
-    UNROLL for (int i = 0; i < 8; i++) LANE(float, held[row / 8][run * 8 + i], row % 8) = LANE(float, values, i);
+INLINE void transpose(float8 square[8]) {
+  UNROLL for (int step = 0; step < 3; step++) {
+    float8 dealt[8];
+    UNROLL for (int i = 0; i < 4; i++) {
+      dealt[i] = (float8)(square[2 * i].even, square[2 * i + 1].even);
+      dealt[i + 4] = (float8)(square[2 * i].odd, square[2 * i + 1].odd);
+    }
+    UNROLL for (int i = 0; i < 8; i++) square[i] = dealt[i];
   }
 }
+
+INLINE void hold(real held[ROWS][HEAD], const rows_t rows) {
+  EACH(r, ROWS) EACH(run, HEAD / 8) {
+    EACH_LANE held[r][run * 8 + lane] = read_run(rows, r * 8 + lane, run * 8);
+    transpose(held[r] + run * 8);
+  }
+}
+
+{% if bias %}
+// One query's biases for eight keys.
+INLINE float8 read_biases(__global const bias_stored* bias, const index_t offset, const index_t count) {
+  if (count >= 8) return LOADN(8, bias, offset);
+  float8 values = 0;
+  EACH(i, count) LANE(float, values, i) = LOAD(bias, offset + i);
+  return values;
+}
+#define BIASES(query_row, key_row) \
+  read_biases(bias, ROW_OFFSET(bias, head, query_row) + (key_row), (query_row) < queries ? keys - (key_row) : 0)
+{% if holds_queries %}
+#define LOAD_BIASES(biases) \
+  EACH(r, ROWS) EACH(run, TILE / 8) { \
+    EACH_LANE biases[r][run * 8 + lane] = BIASES(block + HELD(r) + lane, tile + run * 8); \
+    transpose(biases[r] + run * 8); \
+  }
+{% else %}
+#define LOAD_BIASES(biases) EACH(c, COLUMNS) EACH(r, ROWS) biases[r][c] = BIASES(tile + c, block + HELD(r))
+{% endif %}
+{% endif %}
 
 INLINE void fetch(float8* tile, const rows_t rows) {
   EACH(row, TILE) for (int run = 0; run < HEAD / 8; run++) tile[row * (HEAD / 8) + run] = read_run(rows, row, run * 8);

@@ -1,18 +1,18 @@
-"""Launches the kernels that blocks.cl describes, and the one for decoding."""
+"""Launches the kernels that blocks.cl describes."""
 
 from typing import Any
 
 import torch
 
+from torch_ocl.gemm import precision
 from torch_ocl.ops.attention.dropout import kept_scale
 from torch_ocl.ops.attention.problem import Attention
-from torch_ocl.ops.attention.tiling import Role, Tiling, padded_head
-from torch_ocl.plan import Builder, Divisor, Kernel
+from torch_ocl.ops.attention.tiling import Role, Tiling
+from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
 from torch_ocl.plan.layout import ceil_div, round_up
 
 SECTION_BYTES = 12 << 20  # of streamed rows in use at once, to stay in a GPU's cache
 LAUNCH_SECONDS = 0.25
-MOST_DECODED_QUERIES = 4
 
 
 def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **arguments: Any) -> None:
@@ -24,6 +24,7 @@ def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **
     kernel = Kernel(
         f"ops/attention/attention_{role}.cl",
         tiling=tiling,
+        passes=precision.passes(tiling.planes),
         is_causal=problem.is_causal,
         fills_head=round_up(min(problem.head_size, problem.value_size), 8) == tiling.head,
         defers_scale=_defers_scale(problem, tiling),
@@ -37,6 +38,7 @@ def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **
         "blocks": Divisor(blocks),
         "held_heads": Divisor(held_heads),
         "sharing": Divisor(sharing),
+        "bias_has_pairs": int(_has_pairs(arguments["bias"])),
         "heads": problem.heads,
         "queries": problem.queries,
         "keys": problem.keys,
@@ -49,22 +51,11 @@ def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **
         p.launch(kernel, [min(step, groups - first)], [tiling.items], first_group=first, **arguments)
 
 
-def is_decoding(problem: Attention) -> bool:
-    return problem.queries <= MOST_DECODED_QUERIES and not problem.dropout
-
-
-def launch_decoding(p: Builder, problem: Attention, **arguments: Any) -> None:
-    p.launch(
-        Kernel("ops/attention/attention_decoding.cl", head=padded_head(problem, 32), is_causal=problem.is_causal),
-        [problem.batch * problem.heads * problem.queries],
-        [p.device.group_size if p.device.is_gpu else 1],
-        heads=Divisor(problem.heads),
-        sharing=Divisor(problem.heads // problem.key_heads),
-        queries=Divisor(problem.queries),
-        keys=problem.keys,
-        scale=problem.scale,
-        **arguments,
-    )
+def _has_pairs(bias: Tensor | None) -> bool:
+    """Whether every even key and the next can be read as one."""
+    if bias is None:
+        return False
+    return bias.alignment >= 2 * bias.dtype.itemsize and all(stride % 2 == 0 for stride in bias.strides[:3])
 
 
 def _defers_scale(problem: Attention, tiling: Tiling) -> bool:
