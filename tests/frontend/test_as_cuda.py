@@ -2,12 +2,15 @@ import copy
 import io
 import threading
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
 from torch_ocl.frontend.as_cuda import as_cuda
+from torch_ocl.plan import Capabilities
+from torch_ocl.runtime import devices
 
 
 @pytest.fixture
@@ -67,7 +70,7 @@ def test_other_threads_see_it(cuda):
 
 
 def test_cuda_module_answers_for_the_device(cuda):
-    assert torch.cuda.is_available() and torch.cuda.device_count() == torch.ocl.device_count()
+    assert torch.cuda.is_available()
     assert torch.cuda.get_device_name("cuda:0") == torch.ocl.get_device_name(0)
     properties = torch.cuda.get_device_properties(0)
     assert torch.cuda.get_device_capability() == (properties.major, properties.minor)
@@ -83,6 +86,17 @@ def test_cuda_module_answers_for_the_device(cuda):
     assert torch.cuda.memory_allocated() == torch.ocl.memory_allocated() >= kept.nbytes
     torch.cuda.manual_seed(7)
     assert torch.ocl.initial_seed() == 7
+
+
+@pytest.mark.parametrize("kinds, count", [(["gpu", "gpu", "cpu"], 2), (["cpu"], 1), ([], 0)])
+def test_the_cpu_is_counted_only_where_there_is_no_gpu(cuda, monkeypatch, kinds, count):
+    monkeypatch.setattr(devices, "_devices", [SimpleNamespace(hardware=Capabilities(kind=kind)) for kind in kinds])
+    assert torch.cuda.device_count() == count
+
+
+def test_data_parallel_uses_the_first_device(cuda):
+    result = nn.DataParallel(nn.Flatten(0)).cuda()(torch.ones(2, 1))
+    assert result.device == torch.device("ocl:0") and result.tolist() == [1, 1]
 
 
 def test_generator(cuda):

@@ -30,7 +30,10 @@ def elsewhere(tmp_path, monkeypatch):
 
 def test_pipeline():
     names = run_documented("pipeline(")
-    assert names["classify"].model.device.type == "ocl" and names["result"][0]["label"] == "POSITIVE"
+    model, (ours,) = names["classify"].model, names["result"]
+    assert model.device.type == "ocl"
+    (cpus,) = names["pipeline"]("text-classification", model.name_or_path, device="cpu")(names["text"])
+    assert ours == {"label": cpus["label"], "score": pytest.approx(cpus["score"], abs=1e-4)}
 
 
 def test_trainer(monkeypatch):

@@ -15,6 +15,7 @@ import torch
 import torch.distributed
 import torch.jit._builtins
 import torch.utils._device
+from torch.utils._pytree import tree_map_only
 
 from torch_ocl.frontend import cuda_names, device_module
 from torch_ocl.frontend.cuda_names import translate, translating
@@ -26,7 +27,7 @@ Replacement = tuple[Any, str, Any]  # an owner, the name of its attribute, and t
 def as_cuda() -> Iterator[None]:
     """Inside the block, "cuda" means "ocl" and `torch.cuda` answers for it, in the whole process."""
     torch.utils._device._device_constructors()  # caches the functions that it must recognise: the originals
-    groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _checkpoints, _distributed)
+    groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _checkpoints, _data_parallel, _distributed)
     with ExitStack() as undo:
         for owner, name, value in [replacement for group in groups for replacement in group()]:
             undo.enter_context(mock.patch.object(owner, name, value))
@@ -78,13 +79,13 @@ def _tensor_methods() -> Iterator[Replacement]:
 
 def _cuda_module() -> Iterator[Replacement]:
     def except_for_pytorch(name: str) -> Callable[[], Any]:
-        real, ours = getattr(torch.cuda, name), getattr(device_module, name)
+        real, ours = getattr(torch.cuda, name), values[name]
         return functools.wraps(real)(lambda: real() if _is_asked_by_pytorch() else ours())
 
     public = {name: value for name, value in vars(device_module).items() if callable(value) and name[0] != "_"}
     values = {name: value if isinstance(value, type) else translating(value) for name, value in public.items()}
-    values |= {name: except_for_pytorch(name) for name in ("is_available", "is_initialized", "device_count")}
     values |= cuda_names.CUDA_OVERRIDES
+    values |= {name: except_for_pytorch(name) for name in ("is_available", "is_initialized", "device_count")}
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
         yield from ((module, name, value) for name, value in values.items() if hasattr(module, name))
     for name in ("mark", "range_push", "range_pop", "range_start", "range_end", "range"):
@@ -122,6 +123,17 @@ def _checkpoints() -> Iterator[Replacement]:
 
     registry = torch.serialization._package_registry
     yield torch.serialization, "_package_registry", [(-1, lambda storage: None, restore), *registry]
+
+
+def _data_parallel() -> Iterator[Replacement]:
+    """PyTorch can scatter and gather only on CUDA, so the whole batch goes to the first device."""
+
+    def forward(self: torch.nn.DataParallel, *inputs: Any, **keywords: Any) -> Any:
+        device = torch.device("ocl", self.device_ids[0])
+        inputs, keywords = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), (inputs, keywords))
+        return self.module(*inputs, **keywords)
+
+    yield torch.nn.DataParallel, "forward", forward
 
 
 def _distributed() -> Iterator[Replacement]:

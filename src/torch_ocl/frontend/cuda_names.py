@@ -9,6 +9,7 @@ import torch
 
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.selection import DeviceLike, DeviceProperties, unchecked_index
+from torch_ocl.runtime import devices
 
 _TENSOR_TYPES = {
     "FloatTensor": torch.float32,
@@ -89,6 +90,11 @@ def _properties(device: DeviceLike = None) -> _CudaProperties:
     return _CudaProperties(**asdict(device_module.get_device_properties(translate(device))))
 
 
+def _device_count() -> int:
+    """A script that uses every GPU does not mean the CPU too, which is numbered after them."""
+    return sum(each.hardware.is_gpu for each in devices.all_devices()) or device_module.device_count()
+
+
 def _reset_peaks(device: DeviceLike = None) -> None:
     device_module.reset_peak_memory_stats(translate(device))
 
@@ -96,6 +102,7 @@ def _reset_peaks(device: DeviceLike = None) -> None:
 CUDA_OVERRIDES: dict[str, Any] = {
     "device": translating_class(device_module.device),
     "Stream": translating_class(torch.Stream),
+    "device_count": _device_count,
     "get_device_properties": _properties,
     "get_device_capability": lambda device=None: divmod(_properties(device).ptx, 10),
     "is_current_stream_capturing": lambda: False,
