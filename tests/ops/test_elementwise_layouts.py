@@ -73,7 +73,7 @@ def test_a_write_through_a_view_leaves_its_neighbours(kernel_kind):
 @pytest.mark.parametrize(
     ("source", "target"),
     [
-        (torch.float32, torch.float32),
+        pytest.param(torch.float32, torch.float32, marks=pytest.mark.slow),
         (torch.float32, torch.bfloat16),
         pytest.param(torch.float16, torch.float32, marks=pytest.mark.slow),
         pytest.param(torch.bfloat16, torch.bfloat16, marks=pytest.mark.slow),

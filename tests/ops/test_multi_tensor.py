@@ -71,7 +71,7 @@ def test_optimizer_steps(optimizer, options):
     assert_matches_cpu(train, tensors(), [tensors() for _ in range(3)])
 
 
-@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("fused", [pytest.param(False, marks=slow), True])
 def test_grad_scaler_skips_a_step_that_overflowed(fused):
     def train(param, factors):
         param = param.clone().requires_grad_()

@@ -22,7 +22,8 @@ def cases(quick, slow=""):
 @pytest.mark.parametrize(
     "name",
     cases(
-        "exp log tanh erf sigmoid rsqrt abs sign round isinf",
+        "exp tanh erf round isinf",
+        "log sigmoid rsqrt abs sign "
         "sin cos tan asin acos atan sinh cosh asinh acosh atanh exp2 expm1 log2 log10 log1p sqrt erfc reciprocal "
         "deg2rad rad2deg angle neg ceil floor trunc frac nan_to_num logit isnan isposinf isneginf signbit logical_not",
     ),
@@ -34,9 +35,9 @@ def test_unary(name):
 @pytest.mark.parametrize(
     "name",
     cases(
-        "add div pow remainder floor_divide maximum lt",
-        "sub rsub mul fmod atan2 hypot copysign logaddexp logaddexp2 xlogy minimum fmax fmin heaviside eq ne le gt ge "
-        "logical_and logical_or logical_xor",
+        "add pow remainder floor_divide maximum lt",
+        "div sub rsub mul fmod atan2 hypot copysign logaddexp logaddexp2 xlogy minimum fmax fmin heaviside "
+        "eq ne le gt ge logical_and logical_or logical_xor",
     ),
 )
 def test_binary(name):
@@ -47,7 +48,8 @@ def test_binary(name):
 @pytest.mark.parametrize(
     "name",
     cases(
-        "relu gelu silu hardswish",
+        "relu gelu",
+        "silu hardswish "
         "relu6 elu selu celu leaky_relu mish softplus hardsigmoid hardshrink softshrink logsigmoid tanh sigmoid glu",
     ),
 )

@@ -98,7 +98,7 @@ def test_a_view_is_filled_and_its_gaps_are_not():
     assert torch.equal(x.cpu() >= 1, (torch.arange(10) % 2 == 1).expand(6, 10))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=slow)])
 def test_dropout_and_its_gradient_share_a_mask(kernel_kind, dtype):
     x = full(3, dtype).requires_grad_()
     y = F.dropout(x, 0.75)

@@ -37,7 +37,7 @@ CASES = {
     "legendre_polynomial_p": (exact.eval_legendre, DEGREES, torch.linspace(-2, 2, 9)),
     "hermite_polynomial_he": (lambda n, x: exact.eval_hermitenorm(n.astype(int), x), DEGREES, torch.linspace(-2, 2, 5)),
 }
-QUICK = ("erfinv", "digamma", "i0e")
+QUICK = ("erfinv", "digamma")
 
 
 @pytest.mark.parametrize(
