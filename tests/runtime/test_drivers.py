@@ -28,7 +28,7 @@ def device(name, platform, cpu=False, bus=None, **overrides):
         opencl_c_version="OpenCL C 1.2 ",
         host_unified_memory=cpu,
         extensions="" if bus is None else "cl_khr_pci_bus_info",
-        pci_bus_info_khr=SimpleNamespace(pci_domain=0, pci_bus=bus, pci_device=0, pci_function=0),
+        pci_address=(0, bus, 0, 0),
     )
     return SimpleNamespace(**vars(fields) | overrides)
 
@@ -36,6 +36,7 @@ def device(name, platform, cpu=False, bus=None, **overrides):
 @pytest.fixture
 def found(monkeypatch):
     monkeypatch.delenv(drivers.VISIBLE, raising=False)
+    monkeypatch.setattr(drivers, "_query_integers", lambda device, code, count: device.pci_address)
 
     def find(*offered):
         monkeypatch.setattr(drivers, "survey", lambda: [(each.platform, [each]) for each in offered])
@@ -65,6 +66,12 @@ def test_each_piece_of_hardware_appears_once(found):
     for _ in range(20):
         shuffler.shuffle(offered)
         assert sorted(each.int_ptr for each in found(*offered)) == [each.int_ptr for each in (*twins, rocm, pocl)]
+
+
+def test_a_real_driver_answers_a_raw_query():
+    real, vendor_id, unknown = devices.device(0).handle, 0x1001, 0x7FFF
+    assert drivers._query_integers(real, vendor_id, 1) == (real.vendor_id,)
+    assert drivers._query_integers(real, unknown, 4) is None
 
 
 def test_twins_without_a_bus_address_are_both_kept(found):

@@ -73,7 +73,8 @@ def _tensor_methods() -> Iterator[Replacement]:
     for name, method in (methods | {"cuda": cuda, "type": type_, "is_cuda": property(is_cuda)}).items():
         yield torch.Tensor, name, method
     yield torch.UntypedStorage, "cuda", cuda
-    lazy: Any = torch.nn.parameter.UninitializedTensorMixin  # it lists by identity what a lazy parameter may do
+    # It lists by identity what a lazy parameter may do.
+    lazy = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
     yield lazy, "_allowed_methods", [*lazy._allowed_methods, methods["to"], cuda]
 
 

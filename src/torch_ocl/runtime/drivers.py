@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import tempfile
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 VISIBLE = "PYTORCH_OCL_VISIBLE_DEVICES"
 POCL = "Portable Computing Language"
 _GENERAL_DRIVERS = (POCL, "rusticl", "clvk", "OpenCLOn12")
+_PCI_BUS_INFO = 0x410F  # domain, bus, device and function
 
 
 def find_devices() -> list[cl.Device]:
@@ -113,11 +115,21 @@ def _driver_rank(device: cl.Device) -> int:
 def _hardware(device: cl.Device) -> object:
     if is_cpu(device):
         return "the host"
-    if "cl_khr_pci_bus_info" in device.extensions and (bus := _or_none(lambda: device.pci_bus_info_khr)):
-        return bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function
+    if "cl_khr_pci_bus_info" in device.extensions and (address := _query_integers(device, _PCI_BUS_INFO, 4)):
+        return address
     if "cl_amd_device_attribute_query" in device.extensions and (bus := _or_none(lambda: device.topology_amd)):
         return 0, bus.bus & 0xFF, bus.device, bus.function  # the bus is a signed byte
     return device.vendor_id, device.name
+
+
+def _query_integers(device: cl.Device, code: int, count: int) -> tuple[int, ...] | None:
+    """Asks the driver for a property that PyOpenCL does not know."""
+    from pyopencl import _cl
+
+    answer = (ctypes.c_uint32 * count)()
+    query = system.opencl_loader(_cl.__file__)["clGetDeviceInfo"]
+    failed = query(ctypes.c_void_p(device.int_ptr), code, ctypes.c_size_t(ctypes.sizeof(answer)), answer, None)
+    return None if failed else tuple(answer)
 
 
 def _visible(devices: list[cl.Device]) -> list[cl.Device]:

@@ -58,11 +58,14 @@ def _program(device: Device, source: str) -> cl.Program:
     # NVIDIA's compiler always logs something, even with -w.
     warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
 
+    def built(program: cl.Program) -> cl.Program:
+        return program.build(options, cache_dir=False)  # type: ignore[arg-type]  # False turns PyOpenCL's cache off
+
     def from_source() -> cl.Program:
-        return cl.Program(device.context, source).build(options, cache_dir=False)
+        return built(cl.Program(device.context, source))
 
     def from_binary(binary: bytes) -> cl.Program:
-        return cl.Program(device.context, [device.handle], [binary]).build(options, cache_dir=False)
+        return built(cl.Program(device.context, [device.handle], [binary]))
 
     # PoCL keeps its own cache, and asking it for a binary compiles the kernel a second time.
     if device.hardware.driver.startswith(drivers.POCL):
