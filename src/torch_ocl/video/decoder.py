@@ -21,8 +21,6 @@ from torch_ocl.video.reading.track import Track
 from torch_ocl.video.surface import bits_per_sample
 from torch_ocl.video.transforms import output_options
 
-_MOST_DEFAULT_DECODERS = 16
-
 
 class VideoDecoder:
     """Frames of one video stream as RGB tensors, by index or by time.
@@ -63,9 +61,8 @@ class VideoDecoder:
         _check_choice("seek_mode", seek_mode, ("exact", "approximate", "decoded"))
         _check_choice("output_dtype", output_dtype, (torch.uint8, torch.float32, "auto", None))
         _check_at_least("num_ffmpeg_threads", num_ffmpeg_threads, 0)
-        if num_decoders is None:
-            num_decoders = _default_decoders(num_ffmpeg_threads)
-        _check_at_least("num_decoders", num_decoders, 1)
+        if num_decoders is not None:
+            _check_at_least("num_decoders", num_decoders, 1)
         if custom_frame_mappings is not None and seek_mode != "exact":
             raise ValueError("custom_frame_mappings replaces the scan, so leave seek_mode unset")
         self._channels_first = dimension_order == "NCHW"
@@ -230,12 +227,6 @@ class VideoDecoder:
         if past_the_end and timeline.cut_short:
             return TruncatedVideoError(f"{self.name}: {problem}: the file is cut short after {extent}")
         return error_type(f"{self.name}: {problem}: it has {extent}")
-
-
-def _default_decoders(ffmpeg_threads: int) -> int:
-    if ffmpeg_threads == 0:  # FFmpeg takes every core already.
-        return 1
-    return max(1, min(torch.get_num_threads() // ffmpeg_threads, _MOST_DEFAULT_DECODERS))
 
 
 def _only_frame(batch: FrameBatch) -> Frame:

@@ -28,6 +28,9 @@ class DeviceInterface(ABC):
     fallback_backend: ClassVar[str | None] = None
     """The back end that takes over when this one is unavailable or raises `UnsupportedStreamError`."""
 
+    most_decoders: ClassVar[int] = 16
+    """How many codecs may be open at once, unless the user says otherwise."""
+
     survives_fork: ClassVar[bool] = False
     """Whether a decoder made before a fork still works in the child."""
 

@@ -34,7 +34,7 @@ class Pipeline:
         options: OutputOptions,
         device: torch.device,
         backend: str | None,
-        decoders: int,
+        decoders: int | None,
         ffmpeg_threads: int,
     ) -> None:
         self._source = source
@@ -83,7 +83,8 @@ class Pipeline:
         open_codec = partial(_open_codec, self.interface, self._ffmpeg_threads)
         strict = interface_type.fallback_backend is not None
         open_track = partial(self._open_track, open_codec, strict)
-        self._pool = ReaderPool(self._timeline, open_track, self.interface.prepare, self._decoders)
+        decoders = self._decoders or min(_decoders_for_threads(self._ffmpeg_threads), interface_type.most_decoders)
+        self._pool = ReaderPool(self._timeline, open_track, self.interface.prepare, decoders)
 
     def _fall_back(self, interface_type: type[DeviceInterface], refusal: Exception) -> None:
         self._refused.append(self.backend)
@@ -121,9 +122,7 @@ class Pipeline:
             except (MemoryError, torch.OutOfMemoryError) as error:
                 raise self._too_large(len(positions), "which with the decoded planes is more than is free") from error
             except (UnsupportedStreamError, VideoError) as refusal:
-                if isinstance(refusal, TruncatedVideoError) or (
-                    isinstance(refusal, VideoError) and not interface.fallback_backend
-                ):
+                if not _another_may_succeed(interface, refusal):
                     raise
                 with self._lock:
                     if self.interface is interface:  # Or another thread has fallen back meanwhile.
@@ -197,6 +196,19 @@ def _fork_error(name: str, device: torch.device) -> RuntimeError:
         'device="cpu" in the workers and move each batch, or use num_workers=0 (the decoder has threads of its own), '
         'or start workers with multiprocessing_context="spawn" and make the decoder inside them.'
     )
+
+
+def _another_may_succeed(interface: DeviceInterface, error: Exception) -> bool:
+    """A hardware decoder may lose a frame without a word, which looks like damage."""
+    if isinstance(error, UnsupportedStreamError):
+        return True
+    return interface.fallback_backend is not None and not isinstance(error, TruncatedVideoError)
+
+
+def _decoders_for_threads(ffmpeg_threads: int) -> int:
+    if ffmpeg_threads == 0:  # FFmpeg takes every core already.
+        return 1
+    return max(1, torch.get_num_threads() // ffmpeg_threads)
 
 
 def _open_codec(interface: DeviceInterface, threads: int, stream: VideoStream) -> VideoCodecContext:

@@ -25,6 +25,7 @@ _STREAM_FIELDS = ("extradata", "width", "height", "reorder_depth", "colorspace",
 
 class HardwareInterface(OclInterface):
     fallback_backend = "software"
+    most_decoders = 4  # Each holds a pool of pictures in video memory, and most GPUs have only one or two engines.
     ffmpeg_name: ClassVar[str]
     label: ClassVar[str]
 
