@@ -106,10 +106,9 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
 {% endmacro %}
 
 {% call batchable_kernel() %}
-  {{ setup }}
-  _Pragma("unroll 1") for (int turn = 0; turn < turns; turn++) {
-  const index_t first = ((group * turns + turn) * {{ local_size[0] }} + (int)get_local_id(0)) * {{ chunk }};
+  const index_t first = (group * {{ local_size[0] }} + (int)get_local_id(0)) * {{ chunk }};
   if (first >= count) return;
+  {{ setup }}
 {% if not device.is_gpu %}
   const index_t chunk_end = first + {{ chunk }} < count ? first + {{ chunk }} : count;
   for (index_t next = first; next < chunk_end;) {
@@ -154,5 +153,4 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
   STOREN({{ width }}, {{ access.name }}_data, {{ offset(access, "column") }}, {{ access.name }}_vector);
   {% endfor %}
 {% endif %}
-  }
 {% endcall %}

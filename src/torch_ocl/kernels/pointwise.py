@@ -15,7 +15,6 @@ Inner = Literal["dense", "broadcast", "strided", "number"]
 
 CPU_CHUNK = 16384  # elements for each work-item
 CPU_LANES = 8
-GPU_TURNS = 1  # vectors for each work-item of a large tensor
 MOVE = "out = a;"  # right for vectors of any type
 
 
@@ -69,13 +68,12 @@ def map_elements(
     if p.device.is_gpu:
         width, inners = _gpu_vectors(sizes, strides, tensors, inners, outputs)
         chunk, local, lanes = width, p.device.group_size, 1
-        turns = GPU_TURNS if first.numel >= 1 << 18 else 1
     else:
         stores_floats = all(each.dtype.is_floating_point or each.dtype == torch.bool for each in outputs.values())
         is_vector = vectors and not own_type and stores_floats and compute_dtype(compute) == torch.float32
         only_moves = code == MOVE and all(each.dtype == compute != torch.bool for each in tensors.values())
         width = lanes = CPU_LANES if is_vector or (only_moves and not own_type and not includes) else 1
-        chunk, local, turns = CPU_CHUNK, 1, 1
+        chunk, local = CPU_CHUNK, 1
 
     may_round = compute != compute_dtype(compute) and any(each.dtype == compute for each in tensors.values())
     accesses = []
@@ -105,8 +103,8 @@ def map_elements(
         straddles=p.device.is_gpu and len(sizes) > 1 and sizes[-1] % width != 0,
     )
     inner_sizes = tuple(map(Divisor, sizes[1:])) or None
-    groups = ceil_div(first.numel, chunk * local * turns)
-    p.launch(kernel, [groups], [local], count=first.numel, turns=turns, inner_sizes=inner_sizes, **arguments)
+    groups = ceil_div(first.numel, chunk * local)
+    p.launch(kernel, [groups], [local], count=first.numel, inner_sizes=inner_sizes, **arguments)
 
 
 def _iteration_space(first: Tensor, tensors: Mapping[str, Tensor]) -> tuple[Shape, dict[str, Shape]]:
