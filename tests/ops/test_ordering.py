@@ -70,12 +70,17 @@ def test_unique():
 
 
 @pytest.mark.slow
-def test_unique_slices_histograms_and_repeats():
+def test_unique_slices_bincount_and_repeats():
     x = torch.randint(3, (40, 3))
     assert_matches_cpu(torch.unique, x, dim=0, return_inverse=True, return_counts=True)
     assert_matches_cpu(torch.bincount, x[:, 0], torch.randn(40), minlength=5)
-    assert_matches_cpu(torch.histc, torch.randn(500), 7, -1, 2)
     assert_matches_cpu(torch.repeat_interleave, torch.randn(40), x[:, 1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_histc_rounds_as_the_cpu_does(dtype):
+    assert_matches_cpu(torch.histc, torch.randn(500, dtype=dtype), 100, -1, 2)
 
 
 def test_randperm_is_a_seeded_permutation():

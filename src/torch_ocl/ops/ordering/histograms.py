@@ -11,6 +11,12 @@ from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.plan import Builder, Scalar, Tensor, require, routine
 from torch_ocl.runtime.launcher import run
 
+# Each step rounds to the input's dtype, so that a 16-bit value lands in the same bin as on the CPU.
+_BIN = """
+    #define ROUNDED(value) DECODE(1, a_data)(ENCODE(1, a_data)(value))
+    const T place = ROUNDED(ROUNDED(ROUNDED(a - low) * ROUNDED((T)bins)) / ROUNDED(high - low));
+    out = a >= low && a <= high ? clamp((long)place, 0L, bins - 1L) : -1;"""
+
 
 @routine("bincount")
 def bincount(self: torch.Tensor, weights: torch.Tensor | None, minlength: int) -> torch.Tensor:
@@ -41,9 +47,8 @@ def histc(self: torch.Tensor, bins: int, low: float, high: float) -> torch.Tenso
 
 def _histc(p: Builder, self: Tensor, bins: int, low: Scalar, high: Scalar) -> Tensor:
     chosen = p.empty(self.sizes, torch.int64)
-    code = "out = a >= low && a <= high ? min((long)((a - low) * bins / (high - low)), bins - 1L) : -1;"
     map_elements(
-        p, code, self.dtype, {"out": chosen}, {"a": self, "low": low, "high": high}, own_type=["out"], bins=bins
+        p, _BIN, self.dtype, {"out": chosen}, {"a": self, "low": low, "high": high}, own_type=["out"], bins=bins
     )
     selection = replace(slices_along(zeros(p, [bins], torch.int64), 0, chosen), failure=None)
     return to_dtype(p, scatter(p, selection, fill(p, p.empty((), torch.int64), 1), SUM), self.dtype)
