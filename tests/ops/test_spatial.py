@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_cpu
+from support import assert_matches_cpu, on_device_only
 
 slow = pytest.mark.slow
 
@@ -61,6 +61,15 @@ def test_bytes_interpolate_to_within_rounding(mode):
 def test_grid_sample(rank, mode, padding, align_corners):
     x, grid = images(2, 3, *(4, 5, 6)[:rank]), (torch.randn(2, *(3, 7, 2)[:rank], rank) * 1.5).requires_grad_()
     assert_matches_cpu(F.grid_sample, x, grid, mode, padding, align_corners, rtol=1e-4, atol=1e-4)
+
+
+@slow
+def test_grid_sample_keeps_16_bit_coordinates_in_float32():
+    """The CPU rounds them to 16 bits at each step, so its float32 result is the reference."""
+    x, grid = torch.randn(2, 3, 5, 20).bfloat16(), torch.randn(2, 13, 10, 2).bfloat16()
+    with on_device_only():
+        actual = F.grid_sample(x.to("ocl"), grid.to("ocl"), align_corners=False).cpu()
+    torch.testing.assert_close(actual, F.grid_sample(x.float(), grid.float(), align_corners=False).bfloat16())
 
 
 def test_a_wild_grid_samples_nothing():
