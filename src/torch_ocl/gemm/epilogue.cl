@@ -1,4 +1,5 @@
 {# out = alpha * sum + beta * addend. Scaling has no stores and no branches, so that its loads can all be in flight. #}
+{% from "kernels/atomic.cl" import atomic_sum with context %}
 {% from "gemm/matrix.cl" import locate, locate_batch, exists, offset %}
 
 {% macro prepare(slice) %}
@@ -51,15 +52,8 @@
     place_t column_place;
     {{ locate("column_place", OUT, "columns", column) }}
     if {{ exists(OUT, row_place, "column_place") }} {
-      __global float* const target = out + {{ offset(OUT, row_place, "column_place") }};
-      {% if device.ptx %}
-      asm volatile("red.global.add.f32 [%0], %1;" :: "l"((ulong)target), "f"({{ value }}) : "memory");
-      {% else %}
-      for (uint expected = 0, found;; expected = found) {
-        found = atomic_cmpxchg((volatile __global uint*)target, expected, as_uint(as_float(expected) + {{ value }}));
-        if (found == expected) break;
-      }
-      {% endif %}
+      const float b = {{ value }};
+      {{ atomic_sum("out + " ~ offset(OUT, row_place, "column_place"), "float") }}
     }
   }
 {% endmacro %}
