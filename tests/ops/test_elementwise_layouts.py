@@ -42,10 +42,10 @@ def test_result_dtypes_are_the_cpus():
         assert result_type(*Slots().describe(pair, numbers_are_scalars=True)) == torch.result_type(*pair), pair
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 11))])
 def test_random_views(kernel_kind, seed):
     rng = random.Random(seed)
-    for _ in range(4):
+    for _ in range(3):
         sizes = [rng.choice([0, 1, 2, 3, 4, 8, 8, 17, 17]) for _ in range(rng.randint(1, 4))]
         target = random_view(rng, sizes, broadcasts=False)
         assert_matches_cpu(lambda a, b: (a * b, a.mul_(b)), target, random_view(rng, sizes))

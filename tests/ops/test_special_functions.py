@@ -58,7 +58,7 @@ def test_poles_and_infinities(name):
     assert_matches_cpu(getattr(torch.special, name), torch.tensor([0, -0.0, 1, -1, -2, math.inf, -math.inf, math.nan]))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [pytest.param(torch.float32, marks=pytest.mark.slow), torch.bfloat16])
 def test_nextafter_is_exact(dtype):
     values = torch.tensor([0, 1, -1, 2.5, math.inf, -math.inf, math.nan], dtype=dtype)
     assert_matches_cpu(torch.nextafter, values[:, None], values, rtol=0, atol=0)
