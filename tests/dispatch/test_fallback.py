@@ -204,3 +204,21 @@ def test_an_op_with_no_cpu_kernel_says_so(library):
 def test_sparse_and_quantized_tensors_are_told_to_stay_on_the_cpu(call):
     with pytest.raises(NotImplementedError, match="Keep it on the CPU"):
         call(torch.eye(2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch._grid_sampler_2d_cpu_fallback(x.view(1, 1, 4, 4), x.view(1, 2, 4, 2), 0, 0, False),
+        lambda x: torch._saturate_weight_to_fp16(x.view(4, 4) * 1e5),
+        lambda x: torch.choose_qparams_optimized(x, 16, 20, 0.16, 4),
+        lambda x: torch._rowwise_prune(x.view(4, 4), x[:4] > 0, torch.int32),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:FOUND weight out of range")
+def test_a_composite_that_reads_host_memory_gets_host_tensors(function):
+    x = torch.linspace(-1, 1, 16)
+    with fallback.report() as report:
+        actual = function(x.to("ocl"))
+    torch.testing.assert_close(actual, function(x), check_device=False)
+    assert ("explicit", "PyTorch's code for it reads host memory") in {(row.kind, row.reason) for row in report.rows}

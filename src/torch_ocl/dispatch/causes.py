@@ -16,7 +16,18 @@ class Cause(NamedTuple):
     reason: str
 
 
+# PyTorch offers these to every device, yet they read a tensor's memory from the host, which would crash.
+_HOST_CODE = """
+    _grid_sampler_2d_cpu_fallback _grid_sampler_2d_cpu_fallback_backward _nnpack_spatial_convolution mkldnn_convolution
+    _rowwise_prune _saturate_weight_to_fp16 choose_qparams_optimized _sobol_engine_draw _sobol_engine_ff_
+    _sobol_engine_initialize_state_ _sobol_engine_scramble_ fbgemm_linear_quantize_weight fbgemm_pack_gemm_matrix_fp16
+    fbgemm_pack_quantized_matrix fbgemm_linear_fp16_weight fbgemm_linear_fp16_weight_fp32_activation
+    fbgemm_linear_int8_weight fbgemm_linear_int8_weight_fp32_activation
+"""
+READS_HOST_MEMORY = frozenset(f"aten::{name}" for name in _HOST_CODE.split())
+
 _CHOSEN = {
+    "PyTorch's code for it reads host memory": _HOST_CODE,
     "dense factorisations and their solvers use the CPU's LAPACK": """
         _linalg_det _linalg_eigh _linalg_eigvals _linalg_slogdet _linalg_solve_ex _linalg_svd _cholesky_solve_helper
         cholesky cholesky_inverse geqrf linalg_cholesky_ex linalg_eig linalg_eigvals linalg_householder_product

@@ -7,6 +7,7 @@ import torch
 
 from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Call, Handler, describe_entry, look_up
+from torch_ocl.dispatch.causes import READS_HOST_MEMORY
 from torch_ocl.dispatch.routines import routine_handler
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.plan.table import COMPOUNDS, Routine
@@ -47,7 +48,7 @@ def torch_composite(op: Op) -> Any:
     def has(key: Any) -> bool:
         return torch._C._dispatch_has_kernel_for_dispatch_key(op.name, key)
 
-    if op.name in _DEAD_ENDS or "_overrideable" in op.base_name:
+    if op.name in _DEAD_ENDS or op.base_name in READS_HOST_MEMORY or "_overrideable" in op.base_name:
         return None
     for key in (_TorchKey.CompositeExplicitAutograd, _TorchKey.CompositeImplicitAutograd):
         if has(key):

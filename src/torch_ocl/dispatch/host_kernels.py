@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_ocl.dispatch.call import Handler
 from torch_ocl.dispatch.schemas import Op
+from torch_ocl.plan import Invalid
 from torch_ocl.plan.table import COMPOUNDS
 
 Results = tuple[Tensor | None, ...]
@@ -24,7 +25,10 @@ def find(op: Op) -> Handler | None:
 
     def run(values: list[Any]) -> Any:
         positional, keywords = op.bind(values, op)
-        return function(*positional, **keywords)
+        try:
+            return function(*positional, **keywords)
+        except Invalid as cause:
+            raise RuntimeError(f"{op.name}: {cause}") from None
 
     return run
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from torch_ocl.dispatch.causes import READS_HOST_MEMORY
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
@@ -32,7 +33,7 @@ _OTHER_LAYOUTS = {"SparsePrivateUse1": "sparse", "SparseCsrPrivateUse1": "sparse
 # PyTorch's kernels for these touch a nested tensor's data only through other ops, so they serve any device.
 _NESTED_AS_ON_CPU = (
     *("_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets", "values", "unbind.int"),
-    *("_to_copy", "clone", "copy_", "detach", "empty_like", "add.Tensor", "linear", "relu", "gelu"),
+    *("_to_copy", "clone", "copy_", "detach", "empty_like", "add.Tensor", "linear", "relu", "gelu", "native_dropout"),
 )
 _NESTED_OF_OUR_OWN = {
     "to_padded_tensor": "nested:to_padded_tensor",
@@ -43,7 +44,7 @@ _NESTED_OF_OUR_OWN = {
 
 _catch_alls = torch.library.Library("_", "IMPL")  # its registrations last as long as it does
 _collectives = torch.library.Library("c10d", "IMPL")
-_nested = torch.library.Library("aten", "IMPL")
+_attention = torch.library.Library("aten", "IMPL")
 
 
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
@@ -54,10 +55,10 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     core.register_native_ops()
     core.register_autocast()
-    core.register_attention_choice()
     core.register_routed_ops([name.removeprefix("aten::") for name in routed_ops()])
     for key, kind in _OTHER_LAYOUTS.items():
         _catch_alls.fallback(functools.partial(_refuse_layout, kind), key)
+    _register_attention()
     _register_nested()
     _print_from_the_host()
 
@@ -79,7 +80,8 @@ def routed_ops() -> list[str]:
     """
     having = torch._C._dispatch_get_registrations_for_dispatch_key
     composites = {*having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
-    names = composites - set(having("CompositeImplicitAutograd")) | set(having("CPU")) | _HAVE_OWN_DERIVATIVE
+    implicit = set(having("CompositeImplicitAutograd"))
+    names = composites - implicit | set(having("CPU")) | set(filter(_is_overridden, implicit))
     return sorted(name for name in names if name.startswith("aten::") and not is_outside_key_set(name))
 
 
@@ -91,10 +93,14 @@ def is_routed(name: str) -> bool:
 
     is_composite = has("CompositeImplicitAutograd")
     if name.startswith("aten::"):
-        return not is_outside_key_set(name) and (has("CPU") or name in _HAVE_OWN_DERIVATIVE or not is_composite)
+        return not is_outside_key_set(name) and (has("CPU") or _is_overridden(name) or not is_composite)
     return not is_composite and not has(
         "PrivateUse1", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"
     )
+
+
+def _is_overridden(name: str) -> bool:
+    return name in _HAVE_OWN_DERIVATIVE or name.partition(".")[0] in READS_HOST_MEMORY
 
 
 def is_outside_key_set(name: str) -> bool:
@@ -115,6 +121,12 @@ def _refuse_layout(kind: str, op: torch._ops.OpOverload, /, *_: Any, **__: Any) 
     raise keep_on_cpu(op.name(), kind)
 
 
+def _register_attention() -> None:
+    core.register_attention_choice()
+    # Under vmap the question has no rule of its own, and only the formula in plain ops can be batched.
+    _attention.impl("_fused_sdp_choice", lambda *_, **__: int(torch._C._SDPBackend.MATH), "FuncTorchBatched")
+
+
 def _register_nested() -> None:
     """`nn.TransformerEncoder` nests its input in eval mode, whatever the device."""
 
@@ -125,11 +137,11 @@ def _register_nested() -> None:
     def call(target: str, /, *arguments: Any) -> Any:
         return pkgutil.resolve_name(f"torch_ocl.ops.attention.{target}")(*arguments)
 
-    _nested.impl("_nested_view_from_buffer", borrowed("_nested_view_from_buffer", "CPU"), "PrivateUse1")
+    _attention.impl("_nested_view_from_buffer", borrowed("_nested_view_from_buffer", "CPU"), "PrivateUse1")
     for name in _NESTED_AS_ON_CPU:
-        _nested.impl(name, borrowed(name, "NestedTensorCPU"), "NestedTensorPrivateUse1")
+        _attention.impl(name, borrowed(name, "NestedTensorCPU"), "NestedTensorPrivateUse1")
     for name, target in _NESTED_OF_OUR_OWN.items():
-        _nested.impl(name, functools.partial(call, target), "NestedTensorPrivateUse1")
+        _attention.impl(name, functools.partial(call, target), "NestedTensorPrivateUse1")
 
 
 def _print_from_the_host() -> None:

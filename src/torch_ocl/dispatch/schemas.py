@@ -15,7 +15,7 @@ TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # Arguments that an op changes though its schema does not say so.
 _UNDECLARED_MUTATIONS = dict.fromkeys(
     ("aten::native_batch_norm", "aten::batch_norm_update_stats"), ("running_mean", "running_var")
-)
+) | {"aten::_saturate_weight_to_fp16": ("weight",)}
 
 
 class Op:
@@ -28,7 +28,7 @@ class Op:
             index for index, each in enumerate(self.arguments) if each.alias_info and each.alias_info.is_write
         ]
         self.outs = [index for index in self.written if self.arguments[index].kwarg_only]
-        self.is_in_place = schema.name.endswith("_") and not schema.name.endswith("__") and 0 in self.written
+        self.is_in_place = schema.name.endswith("_") and 0 in self.written
 
     @functools.cached_property
     def mutated(self) -> list[int]:
@@ -58,7 +58,9 @@ class Op:
         """The overload that takes the same inputs and returns new tensors, if this one has destinations."""
         if not self.destinations:
             return None
-        name = self.base_name.removesuffix("_") if self.is_in_place else self.base_name
+        name = self.base_name
+        if self.is_in_place:  # "add_" or "__ilshift__"
+            name = name.replace("::__i", "::__") if name.endswith("__") else name.removesuffix("_")
         for candidate in map(Op, torch._C._jit_get_schemas_for_operator(name)):
             options = set(TENSOR_OPTIONS) - {each.name for each in self.arguments} if self.outs else set()
             returns_enough = len(candidate.schema.returns) == len(self.destinations)
