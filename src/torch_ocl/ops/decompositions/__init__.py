@@ -1,0 +1,1 @@
+"""The allow-list of COMPOUND: ops that no family of kernels covers, written in ops that one does."""

@@ -1,0 +1,72 @@
+"""Variants of matrix products and convolution."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_ocl.plan import decomposition, require
+
+aten = torch.ops.aten
+
+
+@decomposition("_addmm_activation")
+def addmm_activation(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any, use_gelu: bool) -> Tensor:
+    product = torch.addmm(bias, a, b, beta=beta, alpha=alpha)
+    return aten.gelu_(product) if use_gelu else product.relu_()
+
+
+@decomposition("mm.dtype")
+def mm(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.mm(*_widened(a, b, dtype))
+
+
+@decomposition("bmm.dtype")
+def bmm(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.bmm(*_widened(a, b, dtype))
+
+
+@decomposition("addmm.dtype")
+def addmm(bias: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, **factors: Any) -> Tensor:
+    return torch.addmm(bias.to(dtype), *_widened(a, b, dtype), **factors)
+
+
+@decomposition("baddbmm.dtype")
+def baddbmm(bias: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, **factors: Any) -> Tensor:
+    return torch.baddbmm(bias.to(dtype), *_widened(a, b, dtype), **factors)
+
+
+def _widened(a: Tensor, b: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    require(a.dtype == b.dtype, "the matrices have different dtypes")
+    widens = dtype == torch.float32 and a.dtype in (torch.float16, torch.bfloat16)
+    require(dtype == a.dtype or widens, "out_dtype must be the matrices' dtype, or float32 for 16-bit floats")
+    return a.to(dtype), b.to(dtype)
+
+
+@decomposition("_int_mm")
+def int_mm(a: Tensor, b: Tensor) -> Tensor:
+    require(a.dtype in (torch.int8, torch.uint8) and b.dtype == torch.int8, "expected 8-bit integers")
+    return torch.mm(a.int(), b.int())
+
+
+@decomposition("_weight_int8pack_mm")
+def int8_weight_mm(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    require(x.is_floating_point() and weight.dtype == torch.int8, "expected floats and int8 weights")
+    require(scales.shape == weight.shape[:1], "each row of weights needs one scale")
+    return (torch.mm(x.float(), weight.float().t()) * scales).to(x.dtype)
+
+
+@decomposition("linalg_cross")
+def cross(a: Tensor, b: Tensor, *, dim: int) -> Tensor:
+    require(a.dtype == b.dtype != torch.bool and a.ndim == b.ndim, "the inputs differ in dtype or dimensions")
+    require(a.ndim > 0 and a.size(dim) == b.size(dim) == 3, "expected vectors of length 3")
+    dtype = a.dtype
+    if dtype in (torch.float16, torch.bfloat16):  # the difference cancels, so it must see whole products
+        a, b = a.float(), b.float()
+    return (a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)).to(dtype).contiguous()
+
+
+@decomposition("_convolution")
+def convolution(*arguments: Any) -> Tensor:
+    """What a traced TorchScript model calls. Its last four arguments are cuDNN's flags."""
+    return aten.convolution(*arguments[:-4])
