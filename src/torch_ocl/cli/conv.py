@@ -84,7 +84,7 @@ def _solve(problem: Problem, flags: argparse.Namespace) -> dict[str, Any]:
     layout = {4: torch.channels_last, 5: torch.channels_last_3d}[len(problem.input)]
     operands = [each.contiguous(memory_format=layout) if problem.channels_last else each for each in operands]
     operands = [each.to("ocl") for each in operands]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for solution in found:
         result = solution.run(*operands)
         error = None if exact is None else _relative_error(result.cpu().double(), exact)

@@ -78,7 +78,7 @@ def _check_amount(name: str, value: int | None, least: int) -> None:
 
 
 def _solutions(problem: Problem, task: Task, options: Iterable[Option], count: int | None) -> list[Solution]:
-    found, device = [], torch.device("ocl", task.device_index)
+    found, device = [], torch.device("ocl", devices.device(task.device_index).index)
     for candidate, time_ms, source in modes.fitting(task, options, count):
         plan, config = task.plan(candidate), dict(task.resolve(candidate)[1])
         assert plan is not None

@@ -53,8 +53,8 @@ class UserDb:
         self._recent: tuple[object, tuple[Record, ...]] = (None, ())
 
     def get(self, key: Key) -> Record | None:
-        stored = self._leniently(lambda: self._select(_BY_KEY, key)) or [None]
-        return self._unsaved[key].over(stored[0]) if key in self._unsaved else stored[0]
+        stored = next(iter(self._leniently(lambda: self._select(_BY_KEY, key)) or ()), None)
+        return self._unsaved[key].over(stored) if key in self._unsaved else stored
 
     def recent(self, limit: int = 4000) -> tuple[Record, ...]:
         """The same tuple until the file changes."""

@@ -5,6 +5,40 @@
 {% set lanes = block // width if channels_last else 1 %}
 {{ tile.declarations() }}
 
+{% macro store(is_whole) %}
+  UNROLL for (int row = 0; row < {{ Y.size }}; row++) {
+    {% if not is_whole %}
+    if (!{{ tile.has_row("target", "row") }}) continue;
+    {% endif %}
+    {% if X.lanes == 1 %}
+    UNROLL for (int column = 0; column < {{ X.size }}; column++) {
+      {% if not is_whole %}
+      if (!{{ tile.has_column("target", "column") }}) continue;
+      {% endif %}
+      STOREN({{ width }}, target, {{ tile.at("target", "row", "column") }}, sums[row][column]);
+    }
+    {% else %}
+    target_stored line[{{ 8 * X.size }}];
+    UNROLL for (int column = 0; column < {{ X.size }}; column++) {
+      const VECTOR(target_stored, 8) bits = ENCODE(8, target)(sums[row][column]);
+      {% for lane in range(8) %}
+      line[{{ lane * X.size }} + column] = bits.s{{ lane }};
+      {% endfor %}
+    }
+    __global target_stored* const to = target + ({{ tile.at("target", "row", 0) }});
+    {% if is_whole %}
+    UNROLL for (int i = 0; i < {{ 8 * X.size }}; i += 8) {
+      WRITE(8, target_stored, to + i, (VECTOR(target_stored, 8))({% for lane in range(8) %}line[i + {{ lane }}]{{ ", " if not loop.last }}{% endfor %}));
+    }
+    {% else %}
+    UNROLL for (int i = 0; i < {{ 8 * X.size }}; i++) {
+      if ({{ tile.has_column("target", "i") }}) to[i] = line[i];
+    }
+    {% endif %}
+    {% endif %}
+  }
+{% endmacro %}
+
 {% call kernel() %}
   {% if channels_last %}
   __local V filters[{{ taps }}][{{ lanes + 1 }}];
@@ -43,28 +77,12 @@
     sums[{{ row }}][{{ column }}] += value * {{ factor }};
     {% endcall %}
 
-    UNROLL for (int row = 0; row < {{ Y.size }}; row++) {
-      if (!{{ tile.has_row("target", "row") }}) continue;
-      {% if X.lanes == 1 %}
-      UNROLL for (int column = 0; column < {{ X.size }}; column++) {
-        if ({{ tile.has_column("target", "column") }}) STOREN({{ width }}, target, {{ tile.at("target", "row", "column") }}, sums[row][column]);
-      }
-      {% else %}
-      target_stored line[{{ 8 * X.size }}];
-      UNROLL for (int column = 0; column < {{ X.size }}; column++) {
-        const VECTOR(target_stored, 8) bits = ENCODE(8, target)(sums[row][column]);
-        {% for lane in range(8) %}
-        line[{{ lane * X.size }} + column] = bits.s{{ lane }};
-        {% endfor %}
-      }
-      __global target_stored* const to = target + ({{ tile.at("target", "row", 0) }});
-      if (target_x >= 0 && target_x + {{ 8 * X.size }} <= target_sizes[1]) {
-        UNROLL for (int i = 0; i < {{ 8 * X.size }}; i += 8) WRITE(8, target_stored, to + i, vload8(0, line + i));
-      } else {
-        const int end = min((index_t){{ 8 * X.size }}, target_sizes[1] - target_x);
-        UNROLL for (int i = 0; i < {{ 8 * X.size }}; i++) if (i < end && target_x + i >= 0) to[i] = line[i];
-      }
-      {% endif %}
+    // Two paths also keep a compiler from sinking each sum into its own store's branch, as one long chain.
+    if (target_y >= 0 && target_y + {{ Y.size }} <= target_sizes[0] &&
+        target_x >= 0 && target_x + {{ X.size * X.lanes }} <= target_sizes[1]) {
+      {{ store(is_whole=true) }}
+    } else {
+      {{ store(is_whole=false) }}
     }
   }
 {% endcall %}

@@ -52,10 +52,8 @@ class Depthwise(Solver[Geometry]):
         configs: list[Config] = [{"rows": rows, "columns": columns} for rows, columns in tiles]
         if problem.direction != "backward_weights":
             return configs
-        split = ({**config, "split": 1} for config in configs)
-        return [{**config, "split": 0} for config in configs] + [
-            each for each in split if _splits(p, problem, each) > 1
-        ]
+        both: list[Config] = [{**config, "split": split} for split in (0, 1) for config in configs]
+        return [config for config in both if not config["split"] or _splits(p, problem, config) > 1]
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         device, (y, x) = p.device, _axes(p, problem, config)

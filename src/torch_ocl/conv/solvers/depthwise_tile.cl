@@ -9,16 +9,10 @@ typedef VECTOR(source_t, {{ width }}) V;
 #define INSIDE(first, step, size) convert_{{ mask }}(as_uint8((int)(first) + (step) * LANES) < (uint)(size))
 #define MASKED(value, mask) as_{{ source.dtype.value }}8(as_{{ mask }}(value) & (mask))
 
-static __attribute__((noinline)) V gather(__global const source_stored* source, index_t first, int step, index_t span) {
+INLINE V gather(__global const source_stored* source, index_t first, int step, index_t span) {
   V value;
   for (int lane = 0; lane < 8; lane++) LANE(S, value, lane) = LOAD(source, clamp(first + lane * step, (index_t)0, span - 1));
   return value;
-}
-
-// Lanes that lie outside the row hold their neighbours' values, until they are masked.
-INLINE V read_lanes(__global const source_stored* source, index_t first, const int step, index_t span) {
-  if (step > 2 || first < 0 || first > span - 8 * step) return gather(source, first, step, span);
-  return step == 1 ? LOADN(8, source, first) : (V)(LOADN(8, source, first).even, LOADN(8, source, first + 8).even);
 }
 {% endif %}
 {% endmacro %}
@@ -52,26 +46,63 @@ INLINE V read_lanes(__global const source_stored* source, index_t first, const i
 
 {# Zero outside the image. #}
 {% macro read(name, y, x) -%}
-  {% if X.lanes > 1 %}
-  {% set step = X.source_step if name == "source" else X.size %}
-  ({{ has_row(name, y) }} ? MASKED(read_lanes({{ name }}, {{ at(name, y, x) }}, {{ step }}, {{ name }}_span),
-                                   INSIDE({{ name }}_x + {{ x }}, {{ step }}, {{ name }}_sizes[1])) : (V)(0))
-  {%- else %}
   DECODE({{ width }}, {{ name }})({{ has_row(name, y) }} & {{ has_column(name, x) }}
       ? READ({{ width }}, {{ name }}_stored, {{ name }} + ({{ at(name, y, x) }})) : (VECTOR({{ name }}_stored, {{ width }}))(0))
-  {%- endif %}
 {%- endmacro %}
+
+{# Declares `window`, with the values at these offsets. A vector that overhangs its row is read whole and masked,
+   unless it would leave the tensor. #}
+{% macro read_window(window, name, ys, xs) %}
+  V {{ window }}[{{ ys | length }}][{{ xs | length }}];
+  {% if X.lanes == 1 %}
+  {% for y in ys %}
+  {% set row = loop.index0 %}
+  {% for x in xs %}
+  {{ window }}[{{ row }}][{{ loop.index0 }}] = {{ read(name, y, x) }};
+  {% endfor %}
+  {% endfor %}
+  {% else %}
+  {% set step = X.source_step if name == "source" else X.size %}
+  {
+    const int ys[] = { {{ ys | join(", ") }} }, xs[] = { {{ xs | join(", ") }} };
+#define IN_ROW(value, x) MASKED(value, INSIDE({{ name }}_x + (x), {{ step }}, {{ name }}_sizes[1]))
+    _Pragma("nounroll") for (int row = 0; row < {{ ys | length }}; row++) {
+      const index_t first = {{ at(name, "ys[row]", 0) }};
+      if (!{{ has_row(name, "ys[row]") }}) {
+        UNROLL for (int i = 0; i < {{ xs | length }}; i++) {{ window }}[row][i] = 0;
+      {% if step <= 2 %}
+      } else if (first + {{ xs | first }} >= 0 && first + {{ (xs | last) + 8 * step }} <= {{ name }}_span) {
+        UNROLL for (int i = 0; i < {{ xs | length }}; i++) {
+          V value = LOADN(8, {{ name }}, (long)first + xs[i]);
+          {% if step == 2 %}
+          value = (V)(value.even, LOADN(8, {{ name }}, (long)first + xs[i] + 8).even);
+          {% endif %}
+          {{ window }}[row][i] = IN_ROW(value, xs[i]);
+        }
+      {% endif %}
+      } else {
+        _Pragma("nounroll") for (int i = 0; i < {{ xs | length }}; i++) {
+          {{ window }}[row][i] = IN_ROW(gather({{ name }}, first + xs[i], {{ step }}, {{ name }}_span), xs[i]);
+        }
+      }
+    }
+#undef IN_ROW
+  }
+  {% endif %}
+{% endmacro %}
 
 {# Calls back with each product's row, column and tap, `value` being in scope. The tile's shorter axis is outermost,
    so that few taps are in use at a time. #}
 {% macro products() %}
   {% set body = caller %}
   {% set by_rows = Y.size <= X.size %}
+  {% set ys, xs = Y.reads | map("first") | list, X.reads | map("first") | list %}
+  {{ read_window("window", "source", ys, xs) if X.lanes > 1 }}
   {% for outer in (Y if by_rows else X).reads %}
   {% for inner in (X if by_rows else Y).reads %}
   {% set (y, rows), (x, columns) = (outer, inner) if by_rows else (inner, outer) %}
   {
-    const V value = {{ read("source", y, x) }};
+    const V value = {{ "window[%d][%d]" % (ys.index(y), xs.index(x)) if X.lanes > 1 else read("source", y, x) }};
     {% for row, tap_y in rows %}
     {% for column, tap_x in columns %}
     {{ body(row, column, tap_y * filter[1] + tap_x) | trim }}

@@ -8,12 +8,7 @@
 {% macro add_tile() %}
   index_t rest = number;
   {{ tile.locate("rest", true) }}
-  V gradients[{{ Y.size }}][{{ X.size }}];
-  {% for row in range(Y.size) %}
-  {% for column in range(X.size) %}
-  gradients[{{ row }}][{{ column }}] = {{ tile.read("target", row, column) }};
-  {% endfor %}
-  {% endfor %}
+  {{ tile.read_window("gradients", "target", range(Y.size), range(X.size)) }}
   {% call(row, column, tap) tile.products() %}
   partial[{{ tap }}] += value * gradients[{{ row }}][{{ column }}];
   {% endcall %}
