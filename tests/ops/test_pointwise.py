@@ -61,6 +61,10 @@ def test_approximate_gelu_and_gradient():
     assert_matches_cpu(F.gelu, (torch.randn(5, 30) * 3).requires_grad_(), approximate="tanh")
 
 
+def test_a_huge_angle_leaves_its_neighbours_exact():
+    assert_matches_cpu(torch.sin, torch.tensor([1e-20, 1e-4, 0.3, -7.0, 5e6, 1e7, 1e30, math.inf]))
+
+
 def test_nan_passes_through_relu_and_clamp():
     assert_matches_cpu(lambda x: (x.relu(), x.clamp(-1, 1), x.clamp(math.nan, 1)), floats())
 

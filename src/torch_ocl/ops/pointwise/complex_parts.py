@@ -8,7 +8,7 @@ from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, parts
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import elementwise_output, empty_following
-from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise_planner
+from torch_ocl.ops.pointwise.formula import MATH, Formula, Takes, pointwise_planner
 from torch_ocl.plan import Builder, Tensor, planner, require
 
 _ABS = Formula("a", "fabs(a)", Takes.NUMBERS, integer="abs(a)")
@@ -29,8 +29,10 @@ def polar(p: Builder, radius: Tensor, angle: Tensor) -> Tensor:
     require(radius.dtype != torch.float16, "polar does not take fp16")
     out = _complex_output(p, radius, angle)
     x, y = parts(out)
-    code = "x = radius * cos(angle); y = radius * sin(angle);"
-    map_elements(p, code, radius.dtype, {"x": x, "y": y}, {"radius": radius, "angle": angle}, vectors=True)
+    code = "x = radius * cosine(angle); y = radius * sine(angle);"
+    map_elements(
+        p, code, radius.dtype, {"x": x, "y": y}, {"radius": radius, "angle": angle}, includes=(MATH,), vectors=True
+    )
     return out
 
 

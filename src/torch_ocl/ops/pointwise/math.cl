@@ -19,8 +19,20 @@ INLINE T error_function(const T a) {
   const T ratio = a * above / below;
   return s > 15.2f || fabs(ratio) > 1 ? copysign((T)1, a) : ratio;
 }
+
+// If one lane is huge or not finite, PoCL 3.0 reduces every lane as huge, and gives 0.0115 for sin(1e-20).
+{% for name, builtin in (("sine", "sin"), ("cosine", "cos"), ("tangent", "tan")) %}
+INLINE T {{ name }}(const T a) {
+  const int{{ lanes }} is_moderate = a > -0x1p22f && a < 0x1p22f;
+  if (all(is_moderate)) return {{ builtin }}(a);
+  return is_moderate ? {{ builtin }}(is_moderate ? a : (T)0) : {{ builtin }}(a);
+}
+{% endfor %}
 {% else %}
 #define error_function erf
+#define sine(a) sin(a)
+#define cosine(a) cos(a)
+#define tangent(a) tan(a)
 {% endif %}
 
 INLINE T sigmoid(const T a) { return 1 / (1 + exp(-a)); }

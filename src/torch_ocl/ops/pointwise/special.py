@@ -34,7 +34,7 @@ _MULTIVARIATE_LGAMMA = Formula(
 
 pointwise("i0 special_modified_bessel_i0", "a", "bessel_i(0, a)", library=BESSEL)
 pointwise("special_i1 special_modified_bessel_i1", "a", "bessel_i(1, a)", library=BESSEL)
-pointwise("special_spherical_bessel_j0", "a", "a == 0 ? (T)1 : isinf(a) ? (T)0 : sin(a) / a")
+pointwise("special_spherical_bessel_j0", "a", "a == 0 ? (T)1 : isinf(a) ? (T)0 : sine(a) / a")
 for _order in (0, 1):
     pointwise(f"special_i{_order}e", "a", f"scaled_bessel_i({_order}, a)", library=BESSEL)
     pointwise(f"special_scaled_modified_bessel_k{_order}", "a", f"scaled_bessel_k({_order}, a)", library=BESSEL)

@@ -6,16 +6,19 @@ from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise
 from torch_ocl.plan import Builder, Scalar, Tensor
 
 for _name in (
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erfc"),
 ):
     pointwise(_name, "a", f"{_name}(a)")
+pointwise("sin", "a", "sine(a)")
+pointwise("cos", "a", "cosine(a)")
+pointwise("tan", "a", "tangent(a)")
 pointwise("erf", "a", "error_function(a)")
 pointwise("rsqrt", "a", "1 / sqrt(a)")
 pointwise("reciprocal", "a", "1 / a")
 pointwise("deg2rad", "a", "a * REAL(0.017453292519943295769)")
 pointwise("rad2deg", "a", "a * REAL(57.295779513082320877)")
-pointwise("sinc", "a", "a == 0 ? (T)1 : sin(PI * a) / (PI * a)")
+pointwise("sinc", "a", "a == 0 ? (T)1 : sine(PI * a) / (PI * a)")
 pointwise("special_entr", "a", "a == 0 ? (T)0 : a < 0 ? (T)(-INFINITY) : -a * log(a)")
 
 pointwise("neg", "a", "-a", Takes.NUMBERS)
