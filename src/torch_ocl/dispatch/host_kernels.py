@@ -16,8 +16,10 @@ Results = tuple[Tensor | None, ...]
 
 def find(op: Op) -> Handler | None:
     """PyTorch's kernel, or else our decomposition on host tensors, or else a formula from here."""
-    # The composite of an op that is meant for other devices to override only raises.
-    if "_overrideable" not in op.base_name and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name, "CPU"):
+    # The composite of an op that is meant for other devices to override only raises. The CPU's choice of attention
+    # names a kernel of its own, which the device's call may not suit.
+    is_for_cpu = "_overrideable" not in op.base_name and op.name != "aten::_fused_sdp_choice"
+    if is_for_cpu and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name, "CPU"):
         return op.call
     function = COMPOUNDS[op.name].function if op.name in COMPOUNDS else _FORMULAS.get(op.name)
     if function is None:

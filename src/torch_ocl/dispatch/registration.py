@@ -124,7 +124,7 @@ def _refuse_layout(kind: str, op: torch._ops.OpOverload, /, *_: Any, **__: Any) 
 def _register_attention() -> None:
     core.register_attention_choice()
     # Under vmap the question has no rule of its own, and only the formula in plain ops can be batched.
-    _attention.impl("_fused_sdp_choice", lambda *_, **__: int(torch._C._SDPBackend.MATH), "FuncTorchBatched")
+    _attention.impl("_fused_sdp_choice", lambda *_, **__: torch._C._SDPBackend.MATH.value, "FuncTorchBatched")
 
 
 def _register_nested() -> None:
