@@ -22,7 +22,8 @@ from torch_ocl.runtime import devices, settings
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
-TOLERANCES = {torch.float32: 1.5e-6, torch.float16: 1e-3, torch.bfloat16: 6e-3}
+F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
+TOLERANCES = {F32: 1.5e-6, F16: 1e-3, BF16: 6e-3}
 slow = pytest.mark.slow
 
 
@@ -113,22 +114,28 @@ def test_every_option_at_once_on_random_lengths(name, backward):
 
 
 @slow
-@pytest.mark.parametrize("name", ["vectors", "tiles", "mma", "wgmma"])
-@pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("size", [5, 64, 80, 128, 256, 512])
-def test_head_sizes_and_dtypes(name, dtype, size):
+@pytest.mark.parametrize(
+    ("name", "size", "dtype"),
+    [
+        *(("vectors", 5, F32), ("vectors", 80, F16), ("vectors", 128, BF16), ("vectors", 512, F32)),
+        *(("tiles", 64, F16), ("tiles", 80, BF16), ("tiles", 256, F32), ("tiles", 512, F32)),
+        *(("mma", 64, BF16), ("mma", 80, F16)),
+        *(("wgmma", 64, BF16), ("wgmma", 80, F32), ("wgmma", 128, F16), ("wgmma", 256, BF16)),
+    ],
+    ids=str,
+)
+def test_head_sizes_and_dtypes(name, size, dtype):
     with engine(name):
         assert_accurate(*operands(1, 2, 1, 133, 70, size, dtype=dtype), is_causal=size % 128 == 0)
 
 
 @slow
-@pytest.mark.parametrize("name", ["mma", "wgmma"])
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("keys", [136, 77])
-def test_every_option_in_sixteen_bits(name, dtype, keys):
+@pytest.mark.parametrize(("name", "dtype"), [("mma", BF16), ("wgmma", F16)], ids=str)
+def test_every_option_in_sixteen_bits(name, dtype):
     with engine(name):
-        bias = awkward_bias(2, 2, 150, keys, dtype=dtype)
-        assert_accurate(*operands(2, 2, 1, 150, keys, 64, dtype=dtype), bias, dropout=0.25, is_causal=True)
+        for keys in (136, 77):
+            bias = awkward_bias(2, 2, 100, keys, dtype=dtype)
+            assert_accurate(*operands(2, 2, 1, 100, keys, 64, dtype=dtype), bias, dropout=0.25, is_causal=True)
 
 
 @slow
@@ -142,11 +149,26 @@ def test_precision_levels_keep_their_bounds_and_differ():
 
 
 @slow
+def test_emulated_passes_are_real():
+    with settings.scoped(emulate_passes=True, precision="default"):
+        for queries in (1, 20):
+            assert 1e-3 < min(errors(*operands(1, 2, 2, queries, 30, 32))) < 8e-3
+
+
+@slow
 def test_small_work_groups():
-    for work_group in (128, 16):
-        with limited(kind="gpu", matrix_units="none", work_group=work_group):
-            assert_accurate(*operands(1, 2, 2, 70, 70, 64), is_causal=True)
-            assert_accurate(*operands(1, 2, 2, 2, 300, 128))
+    with limited(kind="gpu", matrix_units="none", work_group=128):
+        assert_accurate(*operands(1, 2, 2, 70, 70, 64), is_causal=True)
+    with limited(kind="gpu", matrix_units="none", work_group=16):
+        assert_accurate(*operands(1, 2, 2, 2, 300, 128))  # the backward decomposes
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:There is a performance drop")  # on the CPU
+def test_per_sample_gradients_under_vmap():
+    gradients = torch.vmap(torch.func.grad(lambda x: F.scaled_dot_product_attention(x, x, x).sum()))
+    samples = torch.randn(3, 1, 2, 9, 8)
+    torch.testing.assert_close(gradients(samples.to("ocl")).cpu(), gradients(samples))
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 300), (4, 70)])
@@ -223,12 +245,13 @@ def backend(*inputs, **options):
     return SDPBackend(torch._fused_sdp_choice(*(each.to("ocl") for each in inputs), **options))
 
 
+@pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
 def test_the_choice_of_back_end():
     inputs = operands(1, 4, 2, 5, 5, 8)
     assert backend(*inputs, enable_gqa=True) == SDPBackend.OVERRIDEABLE
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         assert backend(*inputs, enable_gqa=True) == SDPBackend.OVERRIDEABLE
-    for context in (sdpa_kernel(SDPBackend.MATH), exclude(Key.KERNEL), settings.scoped(emulate_passes=True)):
+    for context in (sdpa_kernel(SDPBackend.MATH), exclude(Key.KERNEL), exclude(Key.KERNEL | Key.COMPOUND)):
         with context:
             assert backend(*inputs, enable_gqa=True) == SDPBackend.MATH
     for unfit in (

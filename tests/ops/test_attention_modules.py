@@ -47,6 +47,7 @@ def test_multi_head_attention(source, options, masks):
     assert_same_as_cpu(nn.MultiheadAttention(WIDTH, HEADS, batch_first=True), call, source, *masks.values())
 
 
+@pytest.mark.slow
 def test_native_attention_with_distinct_inputs(source):
     def call(module, *inputs):
         weights = (module.in_proj_weight, module.in_proj_bias, module.out_proj.weight, module.out_proj.bias)
@@ -65,6 +66,7 @@ def test_encoder_with_padding(source, padding):
     assert_same_as_cpu(encoder(), lambda module, x, mask: module(x, src_key_padding_mask=mask), source, padding)
 
 
+@pytest.mark.slow
 def test_a_hook_takes_nested_tensors_through_the_slow_path(source):
     module, seen = encoder(), []
     module.layers[0].register_forward_hook(lambda _, inputs, out: seen.append(out.is_nested))
@@ -72,6 +74,7 @@ def test_a_hook_takes_nested_tensors_through_the_slow_path(source):
     assert seen == [True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("need_weights", [False, True])
 def test_nested_input_from_the_user(need_weights):
     def call(module, x):

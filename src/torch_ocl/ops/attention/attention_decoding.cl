@@ -59,7 +59,8 @@ INLINE float sum_of(const run_t run) {
     _Pragma("unroll 4") for (int k = team; k < count; k += TEAMS) {
       const float weight = WEIGHT(logits[k], peak);
       total += weight;
-      EACH_RUN(i, dim, MEMBERS, value_width) sums[i] += weight * LOADN(RUN, value, ROW(value, key_head, tile + k) + dim);
+      const index_t value_row = ROW(value, key_head, tile + k);
+      EACH_RUN(i, dim, MEMBERS, value_width) sums[i] += weight * LOADN(RUN, value, value_row + dim);
     }
   }
 

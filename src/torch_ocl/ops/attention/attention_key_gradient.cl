@@ -17,7 +17,9 @@
     MULTIPLY(slopes, value, grad_out);
     {% endif %}
     {{ shared.await_logits(pending=1 if grad_key else 0) }}
-    EACH_SCORE(r, c) scores[r][c] = WEIGHT(scores[r][c], NOTE(logsumexp, c), {{ "NOTE(remainder, c)" if remainder else 0 }});
+    EACH_SCORE(r, c) {
+      scores[r][c] = WEIGHT(scores[r][c], NOTE(logsumexp, c), {{ "NOTE(remainder, c)" if remainder else 0 }});
+    }
     {% if grad_key %}
     AWAIT_SCORES(slopes, 0);
     {% endif %}

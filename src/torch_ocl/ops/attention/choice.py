@@ -4,12 +4,10 @@ from typing import Any
 
 import torch
 
-from torch_ocl.gemm.precision import must_split
 from torch_ocl.ops.attention.problem import obstacle
 from torch_ocl.plan import decomposition, routine
-from torch_ocl.runtime import settings
 
-MATH, FUSED = int(torch._C._SDPBackend.MATH), int(torch._C._SDPBackend.OVERRIDEABLE)
+MATH, FUSED = torch._C._SDPBackend.MATH.value, torch._C._SDPBackend.OVERRIDEABLE.value
 
 
 # A routine, since a plan's signature does not hold what `sdpa_kernel` allows.
@@ -29,7 +27,7 @@ def choose(
         return MATH
     if not enable_gqa and key.shape[1] not in (1, query.shape[1]):
         return MATH  # which raises
-    return MATH if must_split(settings.current(), query.dtype) else FUSED
+    return FUSED
 
 
 @decomposition("_fused_sdp_choice")

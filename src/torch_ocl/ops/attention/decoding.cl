@@ -4,7 +4,8 @@ typedef float real;
 {% set is_cpu_shaped = not device.is_gpu %}
 {% include "ops/attention/exponential.cl" %}
 
-#define ROW(tensor, head, row) (batch * tensor##_strides[0] + (head) * tensor##_strides[1] + (row) * tensor##_strides[2])
+#define ROW(tensor, head, row) \
+  (batch * tensor##_strides[0] + (head) * tensor##_strides[1] + (row) * tensor##_strides[2])
 #define BASE(peak) ((peak) == -INFINITY ? 0.0f : (peak))
 #define WEIGHT(logit, peak) power_of_two(((logit) - BASE(peak)) * M_LOG2E_F)
 #define INVERSE(total) ((total) == 0 ? 0.0f : 1 / (total))

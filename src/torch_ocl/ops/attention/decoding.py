@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from torch_ocl.gemm.precision import must_split
 from torch_ocl.ops.attention.problem import Attention
 from torch_ocl.ops.attention.tiling import padded_head
 from torch_ocl.plan import Builder, Divisor, Kernel
@@ -14,8 +15,8 @@ MOST_UNSHARED = 1 << 16  # key elements that one work-group reads sooner than a 
 KEY_STEP = 256
 
 
-def applies(problem: Attention) -> bool:
-    return problem.queries <= MOST_QUERIES and not problem.dropout
+def applies(p: Builder, problem: Attention) -> bool:
+    return problem.queries <= MOST_QUERIES and not problem.dropout and not must_split(p.settings, problem.dtype)
 
 
 def launch(p: Builder, problem: Attention, inputs: dict[str, Any], results: dict[str, Any]) -> None:

@@ -44,7 +44,7 @@ def forward(
     inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
     bias = operands.readable_bias(p, problem, bias)
     results = operands.arguments(out=out) | {"logsumexp": logsumexp, "remainder": remainder}
-    if decoding.applies(problem):
+    if decoding.applies(p, problem):
         decoding.launch(p, problem, operands.arguments(**inputs, bias=bias), results)
     else:
         chosen = tiling.choose(p, problem, "forward")
@@ -84,7 +84,7 @@ def backward(
     )
     notes = {
         "logsumexp": contiguous(p, _checked(logsumexp, rows, torch.float32)),
-        "remainder": contiguous(p, _checked(remainder, rows, torch.float32)) if bias else None,
+        "remainder": contiguous(p, _checked(remainder, rows, torch.float32)) if remainder else None,
         "expected": p.empty(rows, torch.float32),
         "query_draws": None,
         "key_draws": None,
@@ -111,10 +111,13 @@ def backward(
         for of_key, of_value in [(grad_key, grad_value)] if is_joint else [(grad_key, None), (None, grad_value)]:
             results = operands.arguments(grad_key=of_key, grad_value=of_value)
             launch_blocks(p, problem, "key_gradient", for_keys, **common, **results)
-    gradients = zip((grad_query, grad_key, grad_value), (query, key, value), wanted, strict=False)
-    return *(
-        operands.trimmed(p, each, of.sizes[3]) if is_wanted else None for each, of, is_wanted in gradients
-    ), grad_bias
+    gradients = (
+        operands.trimmed(p, gradient, of.sizes[3]) if is_wanted else None
+        for gradient, of, is_wanted in zip(
+            (grad_query, grad_key, grad_value), (query, key, value), wanted, strict=False
+        )
+    )
+    return *gradients, grad_bias
 
 
 def _checked(tensor: Tensor | None, sizes: tuple[int, ...], dtype: torch.dtype) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from torch_ocl.gemm import precision
 from torch_ocl.ops.attention.problem import Attention
-from torch_ocl.plan import Builder
+from torch_ocl.plan import Builder, Declined
 from torch_ocl.plan.layout import round_up
 
 Role = Literal["forward", "query_gradient", "key_gradient"]
@@ -46,6 +46,7 @@ _WGMMA_16_BITS = {
     128: ((64, 64, 2, 168), (64, 64, 2, 0), (64, 64, 2, 0)),
     256: ((128, 64, 2, 0), (128, 32, 2, 0), (128, 32, 2, 0)),
 }
+_WGMMA_16_BITS_WITH_BIAS = _WGMMA_16_BITS | {64: ((64, 64, 2, 128), (64, 32, 2, 128), (64, 32, 2, 128))}
 _WGMMA_FP32 = {
     64: ((64, 64, 1, 168), (64, 64, 1, 0), (64, 64, 1, 0)),
     128: ((128, 64, 1, 0), (64, 64, 1, 0), (64, 64, 1, 0)),
@@ -55,21 +56,22 @@ _MMA = ((64, 64, 2), (64, 32, 2), (64, 32, 1), (64, 16, 1), (32, 32, 1), (32, 16
 # By head size: (block, tile, items, members).
 _TILES = {
     32: (128, 32, 256, 8),
-    64: (64, 64, 128, 16),
+    64: (64, 64, 256, 16),
     128: (64, 64, 256, 16),
     256: (32, 64, 256, 16),
     512: (16, 64, 256, 16),
 }
+_NVIDIA_TILES = {64: (64, 64, 128, 16)}  # these need some 200 registers for each work-item
 _ROLES: tuple[Role, ...] = ("forward", "query_gradient", "key_gradient")
 
 
 def choose(p: Builder, problem: Attention, role: Role) -> Tiling:
     """Both gradients get the same engine, since they share their operands."""
-    if p.device.is_gpu:
-        for candidate in (_matrix, _tiles):
-            if tiling := candidate(p, problem, role):
-                return tiling
-    return _vectors(problem)
+    if p.device.is_gpu and (tiling := _matrix(p, problem, role)):
+        return tiling
+    if precision.must_split(p.settings, problem.dtype):
+        raise Declined("only matrix products emulate passes")
+    return _tiles(p, problem) if p.device.is_gpu else _vectors(problem)
 
 
 def padded_head(problem: Attention, smallest: int) -> int:
@@ -83,7 +85,7 @@ def _matrix(p: Builder, problem: Attention, role: Role) -> Tiling | None:
     def tiling(instruction: str, block: int, tile: int, stages: int, registers: int = 0) -> Tiling:
         return Tiling("matrix", head, block, tile, 2 * block, 0, instruction, planes, stages, head > 64, registers)
 
-    measured = _WGMMA_FP32 if is_fp32 else _WGMMA_16_BITS
+    measured = _WGMMA_FP32 if is_fp32 else _WGMMA_16_BITS_WITH_BIAS if problem.has_bias else _WGMMA_16_BITS
     if p.device.matrix_units == "wgmma" and head in measured:
         return tiling("wgmma", *measured[head][_ROLES.index(role)])
     # Most cards before Hopper multiply bf16 less than six times as fast as fp32.
@@ -93,13 +95,15 @@ def _matrix(p: Builder, problem: Attention, role: Role) -> Tiling | None:
     return next((each for each in candidates if each.local_bytes(held_tensors) <= p.device.local_memory), None)
 
 
-def _tiles(p: Builder, problem: Attention, role: Role) -> Tiling | None:
+def _tiles(p: Builder, problem: Attention) -> Tiling:
     head = padded_head(problem, 32)
-    block, tile, items, members = _TILES[head]
+    block, tile, items, members = (_TILES | _NVIDIA_TILES if p.device.ptx else _TILES)[head]
     shrink = items // min(items, p.device.group_size)
     tiling = Tiling("tiles", head, block // shrink, tile, items // shrink, members)
     # The layout of local memory needs eight teams.
-    return tiling if tiling.items >= 8 * members and tiling.local_bytes(1) <= p.device.local_memory else None
+    if tiling.items < 8 * members or tiling.local_bytes(1) > p.device.local_memory:
+        raise Declined("fused attention needs 128 work-items and 32 KB of local memory")
+    return tiling
 
 
 def _vectors(problem: Attention) -> Tiling:

@@ -28,7 +28,8 @@
 // The products of planes that matter, smallest first: the units truncate as they accumulate.
 #define PASSES {{ passes | length }}
 {% for name, side in (("LEFT", 0 if holds_queries else 1), ("RIGHT", 1 if holds_queries else 0)) %}
-#define {{ name }}_PLANE(pass) ({% for pair in passes[:-1] %}(pass) == {{ loop.index0 }} ? {{ pair[side] }} : {% endfor %}0)
+#define {{ name }}_PLANE(pass) \
+  ({% for pair in passes[:-1] %}(pass) == {{ loop.index0 }} ? {{ pair[side] }} : {% endfor %}0)
 {% endfor %}
 
 // For the same reason, split operands sum each tile afresh, a slab at a time, and ordinary adds take it from there.
@@ -38,7 +39,6 @@ typedef __local uchar* shared_t;
 typedef uint fragments_t[PLANES][TILE / 16][4];
 {% include "ops/attention/engines/%s.cl" % ("ptx" if device.ptx else "ptx_emulated") %}
 {% include "ops/attention/engines/%s.cl" % tiling.instruction %}
-
 {% include "ops/attention/engines/matrix_loads.cl" %}
 
 // Scores already lie as the units want their left operand.
@@ -49,7 +49,8 @@ INLINE void split(fragments_t fragments, float scores[ROWS][COLUMNS]) {
   }
 }
 
-INLINE void accumulate(const shared_t memory, float sums[ROWS][DIMS], float scores[ROWS][COLUMNS], const shared_t tile) {
+INLINE void accumulate(const shared_t memory, float sums[ROWS][DIMS], float scores[ROWS][COLUMNS],
+                       const shared_t tile) {
   fragments_t fragments;
   split(fragments, scores);
   {% if tiling.planes == 1 %}
@@ -95,10 +96,12 @@ INLINE void accumulate(const shared_t memory, float sums[ROWS][DIMS], float scor
   {
     {% for name in streamed %}
     in_flight_t {{ name }}_in_flight[CHUNKS(TILE)];
-    start_load(TILE_AT({{ stage }}, {{ loop.index0 }}), TILE, {{ name }}_in_flight, STREAMED_ROWS({{ name }}, {{ head }}, {{ tile }}));
+    start_load(TILE_AT({{ stage }}, {{ loop.index0 }}), TILE, {{ name }}_in_flight,
+               STREAMED_ROWS({{ name }}, {{ head }}, {{ tile }}));
     {% endfor %}
     {% for name in notes %}
-    load_notes(NOTES_AT({{ stage }}, {{ loop.index0 }}), (__global const uint*){{ name }} + NOTE_OFFSET({{ head }}, streamed_length) + {{ tile }},
+    load_notes(NOTES_AT({{ stage }}, {{ loop.index0 }}),
+               (__global const uint*){{ name }} + NOTE_OFFSET({{ head }}, streamed_length) + {{ tile }},
                streamed_length - {{ tile }});
     {% endfor %}
     {% for name in streamed %}
@@ -152,6 +155,7 @@ INLINE void accumulate(const shared_t memory, float sums[ROWS][DIMS], float scor
     const shared_t {{ name }}_tile = TILE_AT(stage, {{ loop.index0 }});
     {% endfor %}
     {% for name in notes %}
-    __local const {{ name.dtype.value }}2* {{ name }}_pairs = (__local const {{ name.dtype.value }}2*)NOTES_AT(stage, {{ loop.index0 }}) + ITEM % 4;
+    __local const {{ name.dtype.value }}2* {{ name }}_pairs =
+        (__local const {{ name.dtype.value }}2*)NOTES_AT(stage, {{ loop.index0 }}) + ITEM % 4;
     {% endfor %}
 {% endmacro %}

@@ -64,13 +64,16 @@ INLINE int same_in_warp(const int value) {
   return same;
 }
 
-{% macro registers(first, count) %}{{ "{" }}{% for i in range(first, first + count) %}%{{ i }}{{ ", " if not loop.last }}{% endfor %}{{ "}" }}{% endmacro %}
+{% macro registers(first, count) %}{{ "{%" ~ range(first, first + count) | join(", %") ~ "}" }}{% endmacro %}
 {% macro wgmma(columns, operands, flags, inputs) %}
   {% for adds in (1, 0) %}
   {{ "if (adds)" if adds else "else" }}
     asm volatile("//sm_90a wgmma.mma_async.sync.aligned.m64n{{ columns }}k16.f32.{{ type }}.{{ type }} "
                  "{{ registers(0, columns // 2) }}, {{ operands }}, {{ adds }}, 1, 1, {{ flags }};\n"
-                 : {% for i in range(columns // 2) %}"{{ "+" if adds else "=" }}f"(out[{{ i // 2 % 2 }}][{{ i // 4 * 2 + i % 2 }}]){{ ", " if not loop.last }}{% endfor +%}
+                 :
+    {% for i in range(columns // 2) %}
+                   "{{ "=+"[adds] }}f"(out[{{ i // 2 % 2 }}][{{ i // 4 * 2 + i % 2 }}]){{ "," if not loop.last }}
+    {% endfor %}
                  : {{ inputs }});
   {% endfor %}
 {% endmacro %}
@@ -83,6 +86,7 @@ INLINE void wgmma_rows_by_rows(const shared_t memory, float out[ROWS][COLUMNS], 
 {% set span = 64 if tiling.planes > 1 else tiling.head %}
 INLINE void wgmma_registers_by_columns(const shared_t memory, float out[ROWS][SPAN / 4], const uint* a, const ulong b,
                                        const bool adds) {
-  {{ wgmma(span, registers(span // 2, 4) ~ ", %" ~ (span // 2 + 4), "1", '"r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)') }}
+  {% set operands = registers(span // 2, 4) ~ ", %" ~ (span // 2 + 4) %}
+  {{ wgmma(span, operands, "1", '"r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)') }}
 }
 {% endif %}

@@ -12,7 +12,8 @@
 #define PIN(value)
 #define PIN_BITS(value)
 
-INLINE void show(const shared_t memory, const uint* first, const int first_count, const uint* second, const int second_count) {
+INLINE void show(const shared_t memory, const uint* first, const int first_count, const uint* second,
+                 const int second_count) {
   BARRIER();
   EACH(i, first_count + second_count) SHOWN(ITEM)[i] = i < first_count ? first[i] : second[i - first_count];
   BARRIER();

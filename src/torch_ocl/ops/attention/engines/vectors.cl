@@ -83,9 +83,11 @@ INLINE void product(real* out, const real* left, const float* right, const int c
       real patch[PATCH_ROWS][PATCH_COLUMNS];
       EACH_IN_PATCH(i, j) patch[i][j] = 0;
       _Pragma("unroll 2") for (long k = 0; k < depth; k++) {
-        EACH_IN_PATCH(i, j) patch[i][j] += left[(r + i) * depth + k] * right[k * depth_stride + (c + j) * column_stride];
+        const float* numbers = right + k * depth_stride + c * column_stride;
+        EACH_IN_PATCH(i, j) patch[i][j] += left[(r + i) * depth + k] * numbers[j * column_stride];
       }
-      EACH_IN_PATCH(i, j) out[(r + i) * columns + c + j] = adds ? out[(r + i) * columns + c + j] + patch[i][j] : patch[i][j];
+      if (adds) EACH_IN_PATCH(i, j) patch[i][j] += out[(r + i) * columns + c + j];
+      EACH_IN_PATCH(i, j) out[(r + i) * columns + c + j] = patch[i][j];
     }
   }
 }

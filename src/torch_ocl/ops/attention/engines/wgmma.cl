@@ -25,7 +25,8 @@ INLINE void multiply(const shared_t memory, float scores[ROWS][COLUMNS], const s
   COMMIT_PRODUCTS();
 }
 
-INLINE void weigh(const shared_t memory, float sums[ROWS][SPAN / 4], fragments_t a, const shared_t tile, const bool adds) {
+INLINE void weigh(const shared_t memory, float sums[ROWS][SPAN / 4], fragments_t a, const shared_t tile,
+                  const bool adds) {
   const uint right = describe(memory, tile);
   if (adds) PIN_ALL(sums, SPAN / 4);
   EACH(plane, PLANES) EACH(k, TILE / 16) EACH(i, 4) PIN_BITS(a[plane][k][i]);
