@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all conformance lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
@@ -14,6 +14,9 @@ test: $(READY)
 
 test-all: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+conformance: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m conformance $(or $(ARGS),--docs docs/ops.md)
 
 lint: $(READY)
 	$(BIN)/ruff check .

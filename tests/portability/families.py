@@ -1,0 +1,102 @@
+"""A little work for each family of kernels, small enough for an interpreter. Odd sizes reach the edges of tiles.
+
+As a script, it runs the family that its argument names against the CPU.
+"""
+
+import sys
+
+import torch
+import torch.nn.functional as F
+from support import assert_matches_cpu
+
+
+def indices(count, limit, like):
+    return (torch.arange(count) * 7 % limit).to(like.device)
+
+
+@torch.no_grad()
+def copies(x):
+    return x.T.contiguous(), x.half(), x[1:, 1:].bfloat16(), torch.cat([x, x[:5]]), x.flip(1), x.triu(), x.new_ones(9)
+
+
+@torch.no_grad()
+def draws(x):
+    drawn = torch.rand_like(x), torch.randn_like(x), F.dropout(x), x.abs().multinomial(2, replacement=True)
+    return [each.isfinite() for each in drawn], torch.randperm(70, device=x.device).sort().values
+
+
+@torch.no_grad()
+def ordering(x):
+    ordered = x.sort().values
+    return ordered, x.topk(7), x.cumsum(1), x.cumsum(0), x[x > 1], torch.searchsorted(ordered, x), x.long().unique()
+
+
+def indexing(x):
+    rows = indices(40, 13, x)
+    return F.embedding(rows, x), x[rows, 3], x.gather(0, rows[:, None].expand(40, 37))
+
+
+def losses(x):
+    labels = indices(3, 5, x)
+    ctc = F.ctc_loss(x.log_softmax(2), indices(6, 4, x).view(3, 2) + 1, [7, 6, 5], [2, 2, 1])
+    return F.cross_entropy(x[0], labels), F.multi_margin_loss(x[0], labels), F.mse_loss(x[0], x[1]), ctc
+
+
+def norms(x, by_channel, by_column):
+    return (
+        F.batch_norm(x, None, None, by_channel, by_channel, training=True),
+        F.layer_norm(x, by_column.shape, by_column, by_column),
+        F.group_norm(x, 2, by_channel, by_channel),
+    )
+
+
+def resampling(x, grid):
+    padded = F.pad(x, (1, 2, 2, 1), mode="reflect")
+    return (
+        F.interpolate(x, (9, 11), mode="bilinear"),
+        padded,
+        F.unfold(x, 2),
+        F.grid_sample(x, grid, align_corners=True),
+    )
+
+
+@torch.no_grad()
+def multi_tensor(*tensors):
+    return torch._foreach_addcmul(tensors, tensors, tensors, value=0.5), torch._foreach_norm(tensors)
+
+
+FAMILIES = {
+    "copy": (copies, (35, 67)),
+    "pointwise": (lambda x, y: (x * y + 0.1, F.gelu(x), x.T.tanh()), (9, 67), (67,)),
+    "random": (draws, (3, 67)),
+    "reduction": (lambda x: (x.sum(), x.mean(0), x.var(1), x.argmax(1)), (9, 1031)),
+    "softmax": (lambda x: (x.softmax(1), x.log_softmax(0)), (5, 300)),
+    "norm": (norms, (3, 4, 5, 35), (4,), (35,)),
+    "loss": (losses, (7, 3, 5)),
+    "pooling": (lambda x: (F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2), F.adaptive_avg_pool2d(x, 3)), (2, 3, 7, 9)),
+    "resampling": (resampling, (2, 3, 5, 7), (2, 3, 4, 2)),
+    "indexing": (indexing, (13, 37)),
+    "ordering": (ordering, (2, 600)),
+    "recurrent": (lambda x, h, a, b: torch.lstm_cell(x, [h, h], a, b), (3, 5), (3, 2), (8, 5), (8, 2)),
+    "matmul": (lambda a, b: (a @ b, a[:1] @ b), (37, 19), (19, 35)),
+    "convolution": (
+        lambda x, dense, depthwise: (F.conv2d(x, dense, padding=1), F.conv2d(x, depthwise, stride=2, groups=3)),
+        *[(2, 3, 5, 7), (5, 3, 3, 3), (3, 1, 3, 3)],
+    ),
+    "attention": (
+        lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True).contiguous(),
+        *[(1, 1, 37, 16)] * 3,
+    ),
+    "multi-tensor": (multi_tensor, (7, 31), (131,)),
+}
+
+
+def check(name):
+    function, *shapes = FAMILIES[name]
+    torch.manual_seed(0)
+    assert_matches_cpu(function, *(torch.randn(shape, requires_grad=True) for shape in shapes), rtol=1e-4, atol=1e-4)
+
+
+if __name__ == "__main__":
+    print(torch.ocl.get_device_name())
+    check(sys.argv[1])

@@ -1,0 +1,56 @@
+"""Runs each family's GPU-shaped kernels under Oclgrind, which reports races and accesses outside a buffer."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from portability.families import FAMILIES
+
+DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DRIVER.exists(), reason="needs Debian's oclgrind package")]
+
+FAULTY = """
+import pyopencl as cl
+context = cl.Context(next(each for each in cl.get_platforms() if "Oclgrind" in each.name).get_devices())
+program = cl.Program(context, "kernel void faulty(global int* x) { x[0] = get_global_id(0); x[9] = 1; }").build()
+program.faulty(cl.CommandQueue(context), (4,), (4,), cl.Buffer(context, cl.mem_flags.READ_WRITE, 16)).wait()
+"""
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    """Runs Python with Oclgrind as the device, and gives its output and Oclgrind's complaints."""
+    (tmp_path / "oclgrind.icd").write_text(str(DRIVER))
+    log = tmp_path / "complaints"
+    variables = {
+        "OCL_ICD_VENDORS": str(tmp_path),
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_MAX_ERRORS": "5",
+        "OCLGRIND_LOG": str(log),
+        "PYTORCH_OCL_VISIBLE_DEVICES": "Oclgrind",
+        "PYTORCH_OCL_LIMITS": "kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024",
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]),
+    }
+
+    def run(*arguments):
+        process = subprocess.run(
+            [sys.executable, *arguments], env=os.environ | variables, capture_output=True, text=True
+        )
+        assert process.returncode == 0, process.stderr[-3000:]
+        return process.stdout, log.read_text()
+
+    return run
+
+
+def test_oclgrind_sees_a_planted_race_and_stray_write(simulate):
+    _, complaints = simulate("-c", FAULTY)
+    assert "data race" in complaints and "Invalid write" in complaints
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_race_or_stray_access(simulate, family):
+    output, complaints = simulate("-m", "portability.families", family)
+    assert "Oclgrind" in output
+    assert not complaints, complaints
