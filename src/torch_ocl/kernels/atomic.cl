@@ -4,7 +4,7 @@
 {% macro atomic_combine(pointer, type, combine) %}
 {
   volatile __global uint* const word = (volatile __global uint*)({{ pointer }});
-  uint seen = *word, expected;
+  uint seen = atomic_or(word, 0), expected;  // a plain read would race with the other updates
   do {
     expected = seen;
     const {{ type }} a = as_{{ type }}(expected);
