@@ -239,9 +239,9 @@ def find_resnet(options: argparse.Namespace) -> None:
 
 
 def first_use(folder: Path) -> None:
-    from torch_ocl.runtime.environment import cache_folder
+    from torch_ocl.runtime import cache
 
-    (folder / "core").symlink_to(cache_folder() / "core", target_is_directory=True)
+    (folder / "core").symlink_to(cache.root() / "core", target_is_directory=True)
     cold = {"PYTORCH_OCL_CACHE_DIR": folder, "CUDA_CACHE_PATH": folder / "nvidia", "POCL_CACHE_DIR": folder / "pocl"}
     print(f"{'Find for ResNet-50, in fp32':40}{'seconds':>8}{'winners, total ms':>18}")
     for label, db, flags in (
@@ -249,10 +249,10 @@ def first_use(folder: Path) -> None:
         ("second process", "clean", []),
         ("another db, after a search with 0 bytes", "limited", ["--zero-first"]),
     ):
-        print(f"{label:40}", end="", flush=True)
         variables = {name: str(path) for name, path in (cold | {"PYTORCH_OCL_DB_DIR": folder / db}).items()}
         command = [sys.executable, __file__, "find-resnet", *sys.argv[2:], *flags]
-        subprocess.run(command, check=True, env=os.environ | variables)
+        figures = subprocess.check_output(command, env=os.environ | variables, text=True)
+        print(f"{label:40}{figures}", end="", flush=True)
 
 
 def main() -> None:

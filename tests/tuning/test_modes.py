@@ -8,7 +8,7 @@ import torch
 
 from torch_ocl import conv, fallback
 from torch_ocl.runtime import settings
-from torch_ocl.tuning import archive, choice, search, user_db
+from torch_ocl.tuning import archive, choice, search, timer, user_db
 
 
 def names(solutions):
@@ -98,6 +98,11 @@ def test_a_faulty_solver_is_dropped_and_logged(lab, caplog, fault, estimate):
         assert names(conv.find(lab.problem)) == ["fast", "middle", "slow"]
     assert "dropped the solver faulty" in caplog.text
     assert names(conv.stored(lab.problem)) == names(conv.solutions(lab.problem)) == ["fast", "middle", "slow"]
+
+
+def test_a_search_in_which_everything_fails_stores_nothing(lab, monkeypatch):
+    monkeypatch.setattr(timer, "milliseconds", lambda *_: 1 / 0)
+    assert (conv.find(lab.problem), user_db.current().everything()) == ([], [])
 
 
 def test_a_new_version_or_a_new_solver_is_all_that_is_timed_again(lab):

@@ -146,9 +146,9 @@ def _store(search: Search, ranking: Ranking) -> list[Option]:
     for candidate in task.candidates:
         task.fits(candidate)
     is_whole = not task.only and (not task.shortfalls or controls.stores_short_searches())
-    is_whole &= any(each.time_ms for each in ranking.timings)
+    is_credible = any(each.time_ms for each in search.results)  # if all fail, the fault is likely the device's
     fresh = tuple(each for each in search.results if each.candidate in search.fresh)
-    if not task.is_hobbled and (fresh or is_whole):
+    if is_credible and not task.is_hobbled and (fresh or is_whole):
         ranking = replace(ranking, timings=tuple(task.current(ranking.timings)))
         user_db.current().remember(task.record(fresh, ranking if is_whole else None))
     options = _measured(task, search.results, "user_db")

@@ -6,10 +6,11 @@ Threads would not do: NVIDIA's driver builds one program at a time in each proce
 import multiprocessing
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
 
 from torch_ocl.plan import Capabilities, Plan
 from torch_ocl.runtime import devices, programs
+from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.parameters import Packer
 from torch_ocl.runtime.templates import ProgramSpec
 
@@ -24,6 +25,8 @@ def prebuild(plans: Iterable[Plan], seconds: float | None = None) -> None:
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
         wait([pool.submit(_build, device.index, spec) for spec in _distinct(plans, device.capabilities)], seconds)
+    except BrokenExecutor as error:
+        log.warning("programs will be built one at a time: %s", error)
     finally:
         pool.shutdown(cancel_futures=True)
 

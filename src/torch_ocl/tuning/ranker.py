@@ -117,6 +117,7 @@ def _errors(record: Record, _versions: object) -> Errors:
     levels = {"default": Settings(precision="default"), "high": Settings(precision="high")}
     settings = Settings(precision=levels.get(level, Settings()).precision or "highest", emulate_passes=bool(emulated))
     task = Task(Builder(record.device, settings), problem, solvers, None)
+    task.only = set()
     estimates = estimated(task)
     timings = (each for each in task.current(record.timings) if each.candidate in estimates)
     return {each.candidate: math.log(each.time_ms / estimates[each.candidate]) for each in timings if each.time_ms}

@@ -9,12 +9,14 @@ import torch
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
-from torch_ocl.tuning import ranker, timer
+from torch_ocl.tuning import ranker, system_db, timer
 from torch_ocl.tuning.checker import Checker
 from torch_ocl.tuning.records import Candidate, Timing, fastest_first
 from torch_ocl.tuning.task import Task
 
 CONFIGS_FOR_EACH_SOLVER, LEANEST_CONFIGS = 4, 2
+# A config may cost a build, so a solver's later ones are timed only if predicted within this ratio of the best of all.
+KNOWN_REACH, UNKNOWN_REACH = 1.3, 4  # on a device that the system db describes, and on any other
 SPECIALISED_CANDIDATES = 2
 HOPELESS_RATIO = 20  # of a prediction to a rival's time
 BUDGET_MS = 2000  # for one run of each candidate of a problem, unless the search is exhaustive
@@ -31,9 +33,13 @@ class Search:
         self.fresh: set[Candidate] = set()  # timed by this search
 
     @functools.cached_property
-    def predictions(self) -> dict[Candidate, float]:
+    def learned(self) -> dict[Candidate, float] | None:
         """Never from the user's db, so that the same candidates are tried whatever was searched before."""
-        return ranker.learned(self.task) or ranker.estimated(self.task)
+        return ranker.learned(self.task)
+
+    @functools.cached_property
+    def predictions(self) -> dict[Candidate, float]:
+        return self.learned or ranker.estimated(self.task)
 
     @property
     def results(self) -> tuple[Timing, ...]:
@@ -45,9 +51,12 @@ class Search:
         if self.exhaustive:
             return ordered
         chosen = set()
+        is_known = self.learned and system_db.describes(self.task.device)
+        reach = (KNOWN_REACH if is_known else UNKNOWN_REACH) * min(self.predictions.values(), default=0)
         for name in self.task.solvers:
             own = [each for each in ordered if each.solver == name]
-            chosen |= {*own[:CONFIGS_FOR_EACH_SOLVER], *sorted(own, key=self.task.needs)[:LEANEST_CONFIGS]}
+            for best in (own[:CONFIGS_FOR_EACH_SOLVER], sorted(own, key=self.task.needs)[:LEANEST_CONFIGS]):
+                chosen |= {*best[:1], *(each for each in best if self.predictions[each] <= reach)}
         return [each for each in ordered if each in chosen]
 
     def specialised_shortlist(self) -> list[Candidate]:

@@ -32,6 +32,10 @@ def get(key: Key) -> Record | None:
     return next((load(path)[key] for path in matching if key in load(path)), None)
 
 
+def describes(device: Capabilities) -> bool:
+    return device_key(device) in map(device_key, files().values())
+
+
 def everything() -> list[Record]:
     return [record for path in files() for record in load(path).values()]
 

@@ -41,7 +41,8 @@ class Task:
         named = controls.only_solvers([solver.name for solver in solvers])
         self.only = named & {solver.name for solver in solvers}
         delegates = (solver for kind in problem.delegates_to if kind in KINDS for solver in KINDS[kind][1])
-        self.is_hobbled = any(solver.name in named for solver in delegates)  # its timings are not the usual ones
+        # Its timings would not be the usual ones, and are not stored.
+        self.is_hobbled = p.settings.deterministic or any(solver.name in named for solver in delegates)
 
     @functools.cached_property
     def key(self) -> Key:
