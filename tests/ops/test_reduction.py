@@ -4,6 +4,8 @@ import pytest
 import torch
 from support import assert_matches_cpu, on_device_only, relative_error
 
+from torch_ocl.runtime.limits import limited
+
 # One for each way through the skeleton: short, ragged and split rows, two reduced dimensions, columns, and gaps.
 LAYOUTS = {
     "rows": (lambda: torch.randn(37, 24), [1]),
@@ -45,6 +47,12 @@ def test_max_finds_the_first_of_equals_and_nan(kernel_kind, layout):
     x[1, 3:5] = x[2, 3] = torch.nan
     x[4] = -torch.inf
     assert_matches_cpu(torch.max, x, dim)
+
+
+def test_partial_states_that_are_themselves_split():
+    x = torch.randn(1 << 18)
+    with limited(kind="gpu", work_group=4):
+        assert_matches_cpu(lambda x: (x.round().sum(), x.log_softmax(0)), x)
 
 
 def test_argmin_counts_in_row_major_order():

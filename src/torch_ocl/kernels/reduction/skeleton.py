@@ -139,19 +139,19 @@ def _plan(p: Builder, stage: _Stage) -> None:
         return
 
     # Each split reports its state. The partial states lie side by side, along a new last dimension.
+    # Very many of them are split in turn, under a new name.
     fields = stage.reducer.fields
+    prefix = f"{next(iter(stage.inputs))}_" if stage.reads_partials else "partial_"
     order = next(iter(stage.streams.values())).expand(stage.sizes).order
     partials = {
-        f"partial_{each.name}": p.empty(
-            (*kept_sizes, schedule.splits), each.dtype or stage.compute, (*order, len(order))
-        )
+        prefix + each.name: p.empty((*kept_sizes, schedule.splits), each.dtype or stage.compute, (*order, len(order)))
         for each in fields
     }
     firsts = {name: tensor.select(-1, 0) for name, tensor in partials.items()}
-    report = " ".join(f"partial_{each.name} = a.{each.name};" for each in fields)
+    report = " ".join(f"{prefix}{each.name} = a.{each.name};" for each in fields)
     _launch(p, replace(stage, results=firsts, report=report, updated=(), shared={}, sweep=None), vectors, schedule)
 
-    shared = {name: p.empty(kept_sizes, stage.compute, order) for name in stage.shared}
+    shared = {name: p.empty(kept_sizes, stage.compute, order) for name in stage.shared if stage.sweep}
     take = f"const state_t b = {{{', '.join(partials)}}}; a = merged(a, b);"
     results = {**stage.results, **{f"shared_{name}": tensor for name, tensor in shared.items()}}
     merging = replace(
