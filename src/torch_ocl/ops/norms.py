@@ -247,8 +247,8 @@ def _input_gradient(
         {},
         parameters={"mean": mean or 0.0, "rstd": rstd},
         sweep=Sweep(
-            # Its own statement rounds the product as the sum did, so that the two can cancel exactly.
-            "const T weighted = grad * weight; grad_x = (weighted - grad_mean - (x - mean) * slope) * rstd;",
+            # Adding zero rounds the product as the sum did, even where the compiler fuses, so the two can cancel.
+            "grad_x = ((grad * weight + 0) - grad_mean - (x - mean) * slope) * rstd;",
             {"grad_x": grad_x},
             {"grad_mean": "a.sum / n" if mean else "0", "slope": "a.dot / n * rstd * rstd"},
         ),
