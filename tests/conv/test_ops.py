@@ -47,6 +47,11 @@ def test_either_operand_makes_the_result_channels_last(input_last, weight_last):
     assert_matches_cpu(F.conv2d, input, weight, leaf(3), rtol=1e-5, atol=2e-5)
 
 
+def test_a_sequence_takes_the_layout_of_its_weight():
+    assert_matches_cpu(F.conv1d, torch.randn(2, 7, 4).mT, torch.randn(5, 4, 3))
+    assert_matches_cpu(F.conv1d, torch.randn(2, 4, 7), torch.randn(5, 3, 4).mT)
+
+
 def test_operands_with_gaps_and_offsets():
     input, weight, bias = torch.randn(2, 4, 7, 13)[:, 1:, :, 1::2], torch.randn(5, 3, 3, 3).mT, torch.randn(11)[1::2]
     assert_matches_cpu(F.conv2d, input, weight, bias, rtol=1e-5, atol=2e-5)

@@ -112,6 +112,8 @@ def _geometry(
     # The CPU has no channels-last kernel for volumes of float64 or integers.
     has_layouts = input.ndim == 4 or (input.ndim == 5 and dtype.is_floating_point and dtype != torch.float64)
     channels_last = has_layouts and (_suggests_channels_last(input) or _suggests_channels_last(weight))
+    if input.ndim == weight.ndim == 3:  # the CPU makes a sequence contiguous, and treats it as an image of one row
+        channels_last = _suggests_channels_last(weight.unsqueeze(2))
     return forward_geometry(
         input.sizes, weight.sizes, stride, padding, dilation, transposed, output_padding, groups, dtype, channels_last
     )
