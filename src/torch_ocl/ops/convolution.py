@@ -8,7 +8,7 @@ from torch_ocl.conv.shapes import directed, forward_geometry
 from torch_ocl.kernels.copy import contiguous, zeros
 from torch_ocl.kernels.reduction import sum_into
 from torch_ocl.plan import Builder, Tensor, planner, require
-from torch_ocl.plan.layout import Shape, channels_last_order
+from torch_ocl.plan.layout import Shape
 
 _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
 
@@ -120,12 +120,4 @@ def _geometry(
 
 
 def _suggests_channels_last(tensor: Tensor) -> bool:
-    """PyTorch's suggest_memory_format: strides rise in channels-last order, and ambiguous ones count as contiguous."""
-    if tensor.ndim not in (4, 5) or tensor.strides[1] == 0:
-        return False
-    least = 0
-    for dim in reversed(channels_last_order(tensor.ndim)):
-        if tensor.sizes[dim] == 0 or tensor.strides[dim] < least or (dim == 0 and least == tensor.strides[1]):
-            return False
-        least = tensor.strides[dim] * tensor.sizes[dim]
-    return True
+    return tensor.suggested_order != tuple(range(tensor.ndim))
