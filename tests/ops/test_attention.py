@@ -16,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_ocl.dispatch.keys import Key, exclude
 from torch_ocl.ops.attention import fused, tiling
 from torch_ocl.ops.attention.dropout import kept_mask
-from torch_ocl.plan import Builder, Capabilities, Settings
+from torch_ocl.plan import Builder, Capabilities, Declined, Settings
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import devices, settings
 from torch_ocl.runtime.limits import limited
@@ -160,7 +160,9 @@ def test_small_work_groups():
     with limited(kind="gpu", matrix_units="none", work_group=128):
         assert_accurate(*operands(1, 2, 2, 70, 70, 64), is_causal=True)
     with limited(kind="gpu", matrix_units="none", work_group=16):
-        assert_accurate(*operands(1, 2, 2, 2, 300, 128))  # the backward decomposes
+        assert_accurate(*operands(1, 2, 2, 2, 300, 128), backward=False)
+    with pytest.raises(Declined, match="128 work-items"):
+        plans(Capabilities(work_group=64), 100, 100)
 
 
 @slow
@@ -273,6 +275,7 @@ def test_wrong_sizes_raise(key, mask, message):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
 def test_the_decompositions_match_the_kernels():
     inputs = [
         each.to("ocl").requires_grad_() for each in (*operands(2, 2, 1, 9, 11, 32, 24), awkward_bias(2, 2, 9, 11))
