@@ -32,6 +32,12 @@ class TestNvdec(InterfaceContract):
     backend = "nvdec"
 
 
+class TestNvdecThroughHostMemory(TestNvdec):
+    @pytest.fixture(autouse=True)
+    def without_sharing(self, monkeypatch):
+        monkeypatch.setattr("torch_ocl.video.backends.shared_memory.EXTENSION", "an extension that no driver has")
+
+
 class TestVaapi(TestNvdec):
     backend = "vaapi"
 

@@ -20,13 +20,13 @@ class NvdecInterface(HardwareInterface):
     priority = 20
     ffmpeg_name = "cuda"
     label = "NVDEC"
-    shares_memory = True
+    most_decoders = 8  # An H100 has seven engines; it is slower with 16.
 
     def __init__(self, device: torch.device, options: OutputOptions) -> None:
         super().__init__(device, options)
         self._ordinal = int(self.ffmpeg_device or 0)
         self._shared: shared_memory.SharedBuffers | None = None
-        if self.shares_memory and shared_memory.EXTENSION in adapter_of(device).extensions:
+        if shared_memory.EXTENSION in adapter_of(device).extensions:
             try:
                 self._shared = shared_memory.SharedBuffers(self.device, self._ordinal)
             except UnsupportedStreamError as error:
