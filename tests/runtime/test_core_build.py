@@ -114,8 +114,11 @@ def test_no_compiler_names_the_cure(cache_root, monkeypatch):
         core_build.built_library()
 
 
-def test_a_failed_build_gives_the_cause_and_keeps_the_log(fake_compiler, cache_root):
+@pytest.mark.parametrize("through_pytorch", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_failed_build_gives_the_cause_and_keeps_the_log(fake_compiler, cache_root, monkeypatch, through_pytorch):
     fake_compiler("echo 'x.h:1: fatal error: Python.h: No such file' >&2; exit 1")
+    if not through_pytorch:
+        monkeypatch.setattr(core_build, "_BUILD_SCRIPT", "import os; os.execl(os.environ['CXX'], 'c++', '-c')")
     with pytest.raises(ImportError, match="(?s)Python.h: No such file.*Install") as caught:
         core_build.built_library()
     (log,) = (cache_root / "core").glob("*.log")

@@ -90,17 +90,20 @@ def test_a_cpu_device_is_announced_once(life):
     assert life[0].stderr.count("ocl:0 is a CPU") == ("Portable" in torch.ocl.get_device_properties().driver)
 
 
-def test_two_devices_under_a_read_only_home(tmp_path):
-    (tmp_path / "file").touch()  # not even root can make a folder under it
-    (tmp_path / "ours").mkdir(mode=0o700)
-    (tmp_path / "ours" / "core").symlink_to(next(cache.folders("core")))
-    variables = {name: value for name, value in os.environ.items() if "VISIBLE" not in name and "POCL" not in name}
-    variables |= {
-        "POCL_DEVICES": "pthread pthread",
-        "XDG_CACHE_HOME": str(tmp_path / "file" / "cache"),
-        cache.VARIABLE: str(tmp_path / "ours"),
-    }
-    ran = run_python(_TWO_DEVICES, env=variables)
+def test_two_devices():
+    variables = {name: value for name, value in os.environ.items() if "VISIBLE" not in name}
+    ran = run_python(_TWO_DEVICES, env=variables | {"POCL_DEVICES": "pthread pthread"})
     if "one device" in ran.stderr:
         pytest.skip("needs two devices, or PoCL")
     assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.slow
+def test_a_read_only_home(tmp_path):
+    (tmp_path / "file").touch()  # not even root can make a folder under it
+    (tmp_path / "ours").mkdir(mode=0o700)
+    (tmp_path / "ours" / "core").symlink_to(next(cache.folders("core")))
+    variables = {name: value for name, value in os.environ.items() if name != "POCL_CACHE_DIR"}
+    variables |= {"XDG_CACHE_HOME": str(tmp_path / "file" / "cache"), cache.VARIABLE: str(tmp_path / "ours")}
+    ran = run_python("import torch, torch_ocl; print(torch.ones(2, device='ocl').tolist())", env=variables)
+    assert ran.stdout == "[1.0, 1.0]\n", ran.stderr
