@@ -5,7 +5,7 @@ import statistics
 import pytest
 import torch
 import torch.nn.functional as F
-from models.comparison import generated, language_loss, three_steps, without_dropout
+from models.comparison import generated, three_steps, without_dropout
 from support import on_device_only, relative_error
 
 transformers = pytest.importorskip("transformers")
@@ -45,7 +45,11 @@ def test_resnet_50(weights):
 def test_gpt2(weights):
     kind = transformers.GPT2LMHeadModel
     model = kind.from_pretrained("openai-community/gpt2") if weights == "pretrained" else kind(kind.config_class())
-    assert_as_accurate_as_cpu(model, language_loss, [(torch.randint(50257, (1, 32)),) for _ in range(INPUTS)])
+
+    def loss(model, tokens):  # the library's own is in float32 even for a float64 model
+        return F.cross_entropy(model(tokens).logits[0, :-1], tokens[0, 1:])
+
+    assert_as_accurate_as_cpu(model, loss, [(torch.randint(50257, (1, 32)),) for _ in range(INPUTS)])
 
 
 def test_pretrained_whisper_gives_the_cpus_tokens():

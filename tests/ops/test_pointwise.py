@@ -149,3 +149,9 @@ def test_errors_are_the_cpus(function):
     with pytest.raises(RuntimeError) as actual:
         function(torch.ones(3).to("ocl"))
     assert str(actual.value) == str(expected.value)
+
+
+@pytest.mark.parametrize("function", [torch.tanh, F.mish])
+def test_a_saturated_tanh_has_no_slope(function):
+    x = torch.tensor([-1e4, -200.0, 25.0, 300.0, 1e4, 1e30], requires_grad=True)
+    assert_matches_cpu(function, x, rtol=0, atol=0)

@@ -32,11 +32,11 @@ pointwise("sigmoid_backward", "grad, y", "grad * (1 - y) * y", Takes.FLOATS)
 pointwise("tanh_backward", "grad, y", "grad * (1 - y * y)", Takes.FLOATS)
 pointwise("silu", "a", "a / (1 + exp(-a))", Takes.FLOATS)
 pointwise("silu_backward", "grad, a", "const T s = sigmoid(a); out = grad * s * (1 + a * (1 - s));", Takes.FLOATS)
-pointwise("mish", "a", "a * tanh(softplus(a))", Takes.FLOATS)
+pointwise("mish", "a", "a > 20 ? a : a * tanh(softplus(a))", Takes.FLOATS)
 pointwise(
     "mish_backward",
     "grad, a",
-    "const T t = tanh(softplus(a)); out = grad * (t + a * sigmoid(a) * (1 - t * t));",
+    "const T t = a > 20 ? (T)1 : tanh(softplus(a)); out = grad * (t + a * sigmoid(a) * (1 - t * t));",
     Takes.FLOATS,
 )
 pointwise("softplus", "a, *beta, *limit", "a * beta > limit ? a : softplus(a * beta) / beta", Takes.FLOATS)

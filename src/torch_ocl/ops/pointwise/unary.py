@@ -6,13 +6,15 @@ from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise
 from torch_ocl.plan import Builder, Scalar, Tensor
 
 for _name in (
-    *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erfc"),
 ):
     pointwise(_name, "a", f"{_name}(a)")
 pointwise("sin", "a", "sine(a)")
 pointwise("cos", "a", "cosine(a)")
 pointwise("tan", "a", "tangent(a)")
+# PoCL's tanh stops one step short of 1. That leaves a slope of 1e-7, which a written-out GELU multiplies by x cubed.
+pointwise("tanh", "a", "fabs(a) > (T)(sizeof(REAL(1.0)) == 8 ? 19.07f : 9.02f) ? copysign((T)1, a) : tanh(a)")
 pointwise("erf", "a", "error_function(a)")
 pointwise("rsqrt", "a", "1 / sqrt(a)")
 pointwise("reciprocal", "a", "1 / a")
