@@ -11,10 +11,10 @@ from torch_ocl import fallback
 on_device_only = fallback.forbid
 
 
-def moved(tensor, device):
+def moved(tensor, device, dtype=None):
     """A copy with the same strides and offset, which `.to()` keeps only for dense tensors."""
     whole = tensor.detach().as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0)
-    copy = whole.to(device, copy=True).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    copy = whole.to(device, dtype, copy=True).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     return copy.requires_grad_(tensor.requires_grad)
 
 

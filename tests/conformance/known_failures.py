@@ -18,6 +18,20 @@ KNOWN = [
         "error",
         "Sparse tensors must stay on the CPU.",
     ),
+    Known(("narrow_copy",), "wrong", "The CPU is wrong: it ignores the strides of an `out=` tensor."),
+    Known(
+        ("nn.CTCLoss",),
+        "wrong",
+        "The CPU is wrong: it misplaces the rows of concatenated targets that are not contiguous.",
+        ("float32", "float64"),
+    ),
+    Known(
+        ("nn.functional.scaled_dot_product_attention",),
+        "wrong",
+        "Fused attention finds gradients from its 16-bit output, and is as far off as the CPU's fused kernel. "
+        "For inputs with gaps the CPU takes an unfused path that is five times closer.",
+        ("bfloat16",),
+    ),
 ]
 
 

@@ -11,7 +11,18 @@ UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_
 # As on CUDA, these positions of (input, *args) stay on the CPU.
 HOST_ARGUMENTS = {"tensor_split": 1}
 # These may point at any of several equal values. With the position of `dim` in (input, *args).
-BREAK_TIES_FREELY = {"topk": 2, "kthvalue": 2, "mode": 1, "median": 1, "nanmedian": 1}
+BREAK_TIES_FREELY = {
+    "topk": 2,
+    "kthvalue": 2,
+    "mode": 1,
+    "median": 1,
+    "nanmedian": 1,
+    "sort": 1,
+    "argsort": 1,
+    "msort": 1,
+}
+# The CPU fails to resize an empty out= tensor for these.
+NEED_SIZED_OUT = {"normal"}
 
 
 def entries():
@@ -72,12 +83,12 @@ def _outcome(info, sample, dtype, has_gaps, side):
             found["in place"] = attempt(info.inplace_variant, *fresh_args, **fresh_kwargs)
         if info.supports_out and outputs:
             fresh_args, fresh_kwargs = _arguments(info, sample, side)
-            outs = [_destination(each, has_gaps) for each in outputs]
+            outs = [_destination(each, has_gaps or info.name in NEED_SIZED_OUT) for each in outputs]
             out = outs[0] if isinstance(result, torch.Tensor) else outs
             returned = attempt(info, *fresh_args, **fresh_kwargs | {"out": out})
             found["out"] = returned if isinstance(returned, str) else outs
-        if info.name in BREAK_TIES_FREELY:
-            _forget_ties(found, args, kwargs, BREAK_TIES_FREELY[info.name])
+        if info.name in BREAK_TIES_FREELY and not kwargs.get("stable"):
+            _forget_ties(info.name, found, args, kwargs)
     return found
 
 
@@ -87,16 +98,16 @@ def _destination(result, has_gaps):
     return torch.empty(0, dtype=result.dtype, device=result.device)
 
 
-def _forget_ties(found, args, kwargs, position):
+def _forget_ties(name, found, args, kwargs):
     """Replaces indices by the values that they point at, and a gradient by its values in order."""
-    if isinstance(found["result"], torch.Tensor):
-        return
-    source = torch.atleast_1d(args[0].cpu())
-    dim = kwargs.get("dim", args[position] if len(args) > position else -1)
+    source, position = torch.atleast_1d(args[0].cpu()), BREAK_TIES_FREELY[name]
+    dim = kwargs.get("dim", args[position] if len(args) > position else 0 if name == "msort" else -1)
     for form in ("result", "out"):
-        if isinstance(found.get(form), list | tuple):
-            values, indices = found[form]
-            at = indices.cpu()
-            found[form] = values
-            found[f"{form} at indices"] = source.gather(dim, at if at.ndim == source.ndim else at.unsqueeze(dim))
+        parts = tensors(found.get(form))
+        if len(parts) == 2 or parts and name == "argsort":
+            *found[form], indices = parts
+            at = indices.cpu() if indices.ndim == source.ndim else indices.cpu().unsqueeze(dim)
+            found[f"{form} at indices"] = source.gather(dim, at)
+    if name.endswith("median") and isinstance(found["result"], torch.Tensor):
+        return  # of all elements, with a gradient that ties share
     found["gradients"] = [each.cpu().sort(dim).values for each in found["gradients"] or ()]

@@ -39,10 +39,10 @@ class Side:
         if isinstance(value, torch.dtype):
             return self.dtype(value)
         if not isinstance(value, torch.Tensor):
-            return self.device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
-        if value.dtype != self.dtype(value.dtype):
-            return value.detach().double().requires_grad_(value.requires_grad)
-        return moved(value, self.device) if value.layout == torch.strided else value.to(self.device)
+            return self.device if isinstance(value, str | torch.device) and str(value) in ("cpu", "cuda") else value
+        if value.layout != torch.strided:
+            return value.to(self.device)
+        return moved(value, self.device, self.dtype(value.dtype))
 
 
 @dataclass(frozen=True)
@@ -147,15 +147,21 @@ def _form(value):
     return (value.shape, value.dtype) if isinstance(value, torch.Tensor) else type(value)
 
 
+def _mismatch(ours, theirs):
+    try:
+        torch.testing.assert_close(ours, theirs, equal_nan=True)
+    except AssertionError as error:
+        return str(error)
+    return None
+
+
 def _difference(ours, theirs, dtype, variants):
     if not (isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor)):
         is_same = type(ours) is type(theirs) and (ours == theirs or ours != ours and theirs != theirs)
         return None if is_same else f"is {ours!r:.100}, but the CPU gives {theirs!r:.100}"
     ours, theirs = ours.detach().cpu(), theirs.detach()
-    try:
-        torch.testing.assert_close(ours, theirs, equal_nan=True)
-    except AssertionError as error:
-        if variants is None:
-            return str(error)
-        return tolerances.difference(ours, theirs, tolerances.of_dtypes([dtype, theirs.dtype]), variants)
-    return None
+    if not (mismatch := _mismatch(ours, theirs)) or variants is None:
+        return mismatch
+    if any(not _mismatch(ours, each.detach().to(theirs.dtype)) for each in variants()):
+        return None  # the CPU is the one that is off, as its 16-bit fmod is where x / y overflows
+    return tolerances.difference(ours, theirs, tolerances.of_dtypes([dtype, theirs.dtype]), variants)

@@ -33,6 +33,9 @@ def route(call: Call) -> Any:
         return None
     form, implementation = found
     if isinstance(implementation, Routine):
+        if call.op.outs and call.overlaps:
+            call.invalid = "an output overlaps another argument"
+            return None
         return call.handled_by(routine_handler(call.op, form, implementation))
     try:
         return _plan(call, form, implementation)

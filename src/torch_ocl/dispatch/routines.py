@@ -11,7 +11,8 @@ from torch_ocl.dispatch.call import Handler
 from torch_ocl.dispatch.causes import Cause
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.staging import is_dense
-from torch_ocl.plan import Declined, Invalid
+from torch_ocl.dispatch.values import tensors_in
+from torch_ocl.plan import Declined, Invalid, require
 from torch_ocl.plan.table import Routine
 from torch_ocl.runtime.programs import BuildError
 
@@ -22,6 +23,7 @@ def routine_handler(op: Op, form: Op, routine: Routine) -> Handler:
     def run(values: list[Any]) -> Any:
         positional, keywords = form.bind(values, op)
         try:
+            require(not any(map(_is_expanded, tensors_in([values[at] for at in op.outs]))), "an output is expanded")
             returned = routine.function(*positional, **keywords)
         except (Declined, Invalid, BuildError) as refusal:
             cause, is_invalid = Cause("explicit", str(refusal)), isinstance(refusal, Invalid)
@@ -51,6 +53,11 @@ def resize_output(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[
     tensor.resize_(sizes)
     if strides:
         tensor.as_strided_(sizes, strides)
+
+
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    sides = zip(tensor.shape, tensor.stride(), strict=True)
+    return tensor.numel() > 0 and any(size > 1 and stride == 0 for size, stride in sides)
 
 
 def _deliver(op: Op, destination: Any, result: Any) -> None:

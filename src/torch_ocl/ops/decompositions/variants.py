@@ -10,7 +10,8 @@ aten = torch.ops.aten
 
 @decomposition("narrow_copy")
 def narrow_copy(x: Tensor, dim: int, start: int, length: int) -> Tensor:
-    require(x.ndim > 0 and length >= 0 and abs(start) <= x.size(dim), "the range is outside the tensor")
+    require(-x.ndim <= dim < x.ndim, "the dimension is out of range")
+    require(length >= 0 and abs(start) <= x.size(dim), "the range is outside the tensor")
     return x.narrow(dim, start, length).clone(memory_format=torch.contiguous_format)
 
 
