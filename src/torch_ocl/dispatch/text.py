@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -40,6 +41,7 @@ def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]])
     for row in rows:
         grid.add_row(*(Text(str(cell)) for cell in row))
     output = io.StringIO()
-    width = max(100, shutil.get_terminal_size(fallback=(1000, 0)).columns)
+    # In a log, a folded name or path could not be searched for.
+    width = max(100, shutil.get_terminal_size().columns) if sys.stdout and sys.stdout.isatty() else 10_000
     Console(file=output, width=width, color_system=None, force_jupyter=False).print(grid)
     return "\n".join([title, *(line.rstrip() for line in output.getvalue().splitlines())])
