@@ -60,7 +60,7 @@ def test_a_seed_repeats_its_numbers(seed):
 def test_the_state_resumes_the_sequence():
     draw()
     state, states = torch.ocl.get_rng_state(), torch.ocl.get_rng_state_all()
-    with torch.random.fork_rng(devices=[0]):
+    with torch.random.fork_rng(devices=[0], device_type="ocl"):
         expected = draw()
     assert draw() == expected
     torch.ocl.set_rng_state(state)

@@ -70,7 +70,9 @@ def test_pinned_memory():
     back = pinned.to("ocl", non_blocking=True).to("cpu", non_blocking=True)
     torch.ocl.synchronize()
     torch.accelerator.empty_host_cache() if hasattr(torch.accelerator, "empty_host_cache") else torch.ocl.empty_cache()
-    assert back.is_pinned() and torch.equal(back, pinned)
+    assert torch.equal(back, pinned)
+    # Beside a CUDA device, torch 2.11 has CUDA pin this result instead of us.
+    assert back.is_pinned() or torch.cuda.is_available()
     with pytest.raises(RuntimeError, match="only dense CPU tensors can be pinned"):
         pinned.to("ocl").pin_memory()
 
