@@ -119,7 +119,8 @@ def _measure_side(device: str, cases: Sequence[Case], profiles: bool) -> dict[st
 def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
     measurement: dict[str, Any] = {"peak_bytes": 0}
     if device != "ocl":
-        measurement["exact"] = _sample(_prepare(case, device, exact=True))
+        with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+            measurement["exact"] = _sample(_prepare(case, device, exact=True))
     workload = _prepare(case, device, exact=False)
     measurement["result"] = _sample(workload)
     measurement["seconds"] = seconds_per_call(workload.run, device)
