@@ -1,5 +1,6 @@
 """Convolution as matrix products, plain and on split operands, against float64."""
 
+import functools
 import random
 
 import pytest
@@ -29,7 +30,7 @@ def errors(solver, input, weight, stride, padding, dilation, groups, channels_la
         tensors = [each.ocl() for each in tensors]
 
         def plan(p, geometry, x, w, y, bias):
-            config = min(solver.configs(p, geometry), key=lambda each: solver.estimate(p, geometry, each))
+            config = min(solver.configs(p, geometry), key=functools.partial(solver.estimate, p, geometry))
             solver.plan(p, geometry, config, Operands(x, w, y, bias))
 
         with settings.scoped(emulate_passes=solver is SOLVERS["split"]):

@@ -47,6 +47,14 @@
   }
 {% endmacro %}
 
+{% macro finish_one(sum, matrix, row, column) %}
+  {{ prepare(matrix) }}
+  {{ scale(sum, row, column) }}
+  place_t out_row;
+  {{ locate("out_row", OUT, "rows", row) }}
+  {{ store(sum, "out_row", column, 1) }}
+{% endmacro %}
+
 {% macro add_atomically(value, row_place, column) %}
   {
     place_t column_place;

@@ -66,7 +66,7 @@ def _elements(problem: Problem) -> int:
 
 
 def _product(operands: Operands, a: Matrix, b: Matrix) -> Product:
-    addend = operands.addend and Matrix.of(operands.addend)
+    addend = Matrix.of(operands.addend) if operands.addend else None
     return Product(a, b, Matrix.of(operands.out), addend, operands.alpha, operands.beta)
 
 

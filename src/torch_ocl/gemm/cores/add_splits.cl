@@ -1,5 +1,5 @@
 {# Adds the partial sums of a product that was split along k, in a fixed order. #}
-{% from "gemm/matrix.cl" import declare_place, locate %}
+{% from "gemm/matrix.cl" import declare_place %}
 {% import "gemm/epilogue.cl" as epilogue with context %}
 {{ declare_place() }}
 
@@ -20,9 +20,5 @@
   for (; split < splits; split++) sum += sums[first + split * size];
   {% endif %}
 
-  {{ epilogue.prepare("matrix") }}
-  {{ epilogue.scale("sum", "row", "column") }}
-  place_t out_row;
-  {{ locate("out_row", OUT, "rows", "row") }}
-  {{ epilogue.store("sum", "out_row", "column", 1) }}
+  {{ epilogue.finish_one("sum", "matrix", "row", "column") }}
 {% endcall %}

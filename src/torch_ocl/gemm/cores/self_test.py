@@ -1,4 +1,4 @@
-"""Proves a core that relies on inline assembly, on its first use, so that a driver which mishandles it is passed over."""
+"""Proves a core that relies on inline assembly on its first use, since a driver may mishandle it."""
 
 import functools
 import warnings

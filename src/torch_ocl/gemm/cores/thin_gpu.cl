@@ -55,10 +55,6 @@
     for (int k = 0; k < {{ DEEP }}; k++) sum += partial[k][item];
     const index_t row = a_first + item / {{ COLUMNS }};
     const index_t column = b_first + item % {{ COLUMNS }};
-    {{ epilogue.prepare("matrix") }}
-    {{ epilogue.scale("sum", "row", "column") }}
-    place_t out_row;
-    {{ locate("out_row", OUT, "rows", "row") }}
-    {{ epilogue.store("sum", "out_row", "column", 1) }}
+    {{ epilogue.finish_one("sum", "matrix", "row", "column") }}
   }
 {% endcall %}
