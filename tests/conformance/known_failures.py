@@ -18,7 +18,6 @@ KNOWN = [
         "error",
         "Sparse tensors must stay on the CPU.",
     ),
-    Known(("narrow_copy",), "wrong", "The CPU is wrong: it ignores the strides of an `out=` tensor."),
     Known(
         ("nn.CTCLoss",),
         "wrong",

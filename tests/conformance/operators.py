@@ -93,9 +93,10 @@ def _outcome(info, sample, dtype, has_gaps, side):
 
 
 def _destination(result, has_gaps):
-    if has_gaps:
-        return torch.empty((*result.shape, 2), dtype=result.dtype, device=result.device)[..., 1]
-    return torch.empty(0, dtype=result.dtype, device=result.device)
+    if not has_gaps:
+        return torch.empty(0, dtype=result.dtype, device=result.device)
+    spaced = torch.full((*result.shape, 2), 7).to(result.dtype).to(result.device)[..., 1]
+    return spaced.contiguous() if result.is_cpu else spaced  # some of the CPU's kernels ignore an out='s strides
 
 
 def _forget_ties(name, found, args, kwargs):

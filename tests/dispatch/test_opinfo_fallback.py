@@ -14,6 +14,13 @@ QUICK = [
 QUICK_SAMPLES = 4
 SHARDS = 16
 
+# The fallback gives the CPU an out= tensor as it is. These must fail only with one that has gaps, or is wrong input.
+CANNOT_PASS = {
+    "the CPU ignores its strides": "native_batch_norm _native_batch_norm_legit nn.functional.avg_pool3d narrow_copy",
+    "the CPU rounds differently into it": "addbmm",
+    "it overlaps an input only once it is resized, which its host copy does not": "gather",
+}
+
 
 def run(name, excluded, cap, strict):
     # Left alone, attention picks another algorithm for each device, which rounds differently.
@@ -30,7 +37,14 @@ def test_a_few_samples(name):
 def assert_shard_passes(shard, excluded, cap, strict):
     names = [name for source, name, _ in cases.supported(["float32"]) if source == "op_db"][shard::SHARDS]
     results = [run(name, excluded, cap, strict) for name in names]
-    assert {each.name: each.problems for each in results if each.problems and not known_failures.find(each)} == {}
+    excused = " ".join(CANNOT_PASS.values()).split()
+    unexpected = [
+        (each.name, problem)
+        for each in results
+        for problem in each.problems
+        if not known_failures.find(each) and not (each.name in excused and problem.startswith(("['out']", "['error']")))
+    ]
+    assert unexpected == []
 
 
 @pytest.mark.slow
