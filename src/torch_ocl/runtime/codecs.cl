@@ -23,6 +23,11 @@ INLINE ushort{{ w }} encode_{{ name }}_{{ n }}(const float{{ w }} value) {
   bits = as_ushort2(pair);
   {% elif device.ptx >= oldest %}
   bits = (ushort{{ n }})(encode_{{ name }}_{{ n // 2 }}(value.lo), encode_{{ name }}_{{ n // 2 }}(value.hi));
+  {% elif name == "float16" and n == 1 and device.is_gpu %}
+  {# Between barriers, PoCL 3.0 returns garbage from a lone half in private memory. #}
+  ushort2 pair;
+  vstore_half2_rte((float2)(value), 0, (half*)&pair);
+  bits = pair.x;
   {% elif name == "float16" %}
   vstore_half{{ w }}_rte(value, 0, (half*)&bits);
   {% else %}
