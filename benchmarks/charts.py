@@ -1,4 +1,4 @@
-"""Draws the docs' charts from the --json files of matmul.py and models.py."""
+"""Draws a chart from a --json report: `precision` from matmul.py's, `models` from models.py's."""
 
 import argparse
 import json
@@ -41,17 +41,18 @@ def draw_models(report: dict[str, Any], file: Path) -> None:
     labels = [f"{row['name']} ({row['group']})" for row in rows]
     axes.bar_label(axes.barh(labels, ratios, color=[OURS if ratio >= 1 else PEER for ratio in ratios]), fmt=" %.2f")
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("our speed ÷ CUDA's")
+    axes.set_xlabel(f"our speed ÷ the peer's ({report['peer']})")
     axes.set_title(report["ocl"], loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(file, dpi=110)
 
 
+CHARTS = {"precision": draw_precision, "models": draw_models}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("matmul", type=Path)
-    parser.add_argument("models", type=Path)
+    parser.add_argument("chart", choices=CHARTS)
+    parser.add_argument("report", type=Path)
     parser.add_argument("--folder", type=Path, default=Path(__file__).parent.parent / "docs")
     options = parser.parse_args()
-    draw_precision(json.loads(options.matmul.read_text()), options.folder / "precision.png")
-    draw_models(json.loads(options.models.read_text()), options.folder / "models.png")
+    CHARTS[options.chart](json.loads(options.report.read_text()), options.folder / f"{options.chart}.png")

@@ -23,6 +23,7 @@ import torch
 SAMPLE = 1 << 18  # elements of a result that are compared
 BATCH_SECONDS = 0.02
 BATCHES = 5
+DONE = "measured"
 
 
 @dataclass
@@ -62,15 +63,21 @@ def main(cases: Sequence[Case]) -> None:
     options = parser.parse_args()
     chosen = [case for case in cases if any(name in f"{case.group} {case.name}" for name in options.names or [""])]
     if options.side:
-        torch.save(_measure_side(options.side[0], chosen, options.profile), options.side[1])
+        _serve(options.side[0], Path(options.side[1]), chosen, options.profile)
         return
-    peer, ours = _run_side(options.peer), _run_side("ocl")
-    rows = [_row(case, *sides) for case, *sides in zip(chosen, ours["cases"], peer["cases"], strict=True)]
-    report = {"ocl": ours["hardware"], "peer": peer["hardware"], "torch": torch.__version__, "rows": rows}
-    _print(report)
-    if options.json:
-        options.json.write_text(json.dumps(report, indent=1) + "\n")
-    if not all(row["is_right"] for row in rows):
+    report: dict[str, Any] = {"torch": torch.__version__, "rows": []}
+    with _side(options.peer) as peer, _side("ocl") as ours:
+        for index, case in enumerate(chosen):
+            sides = {"peer": peer(index), "ocl": ours(index)}
+            if not report["rows"]:
+                report |= {label: side["hardware"] for label, side in sides.items()}
+                _print_heading(report)
+            report["rows"].append(_row(case, sides["ocl"], sides["peer"]))
+            _print_row(report["rows"][-1])
+            if options.json:  # after every case, so that a run cut short keeps its rows
+                options.json.write_text(json.dumps(report, indent=1) + "\n")
+    _print_groups(report["rows"])
+    if not all(row["is_right"] for row in report["rows"]):
         sys.exit("Some results are wrong.")
 
 
@@ -94,26 +101,38 @@ def synchronize(device: str) -> None:
     torch.get_device_module(device).synchronize()
 
 
-def _run_side(device: str) -> dict[str, Any]:
+@contextlib.contextmanager
+def _side(device: str) -> Iterator[Callable[[int], dict[str, Any]]]:
+    """A process that measures one case at a time. The two sides take turns, so neither disturbs the other."""
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "side.pt"
-        subprocess.run([sys.executable, *sys.argv, "--side", device, str(file)], check=True)
-        return torch.load(file)
+        file = Path(folder) / "measurement.pt"
+        command = [sys.executable, *sys.argv, "--side", device, str(file)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+            def measure(index: int) -> dict[str, Any]:
+                print(index, file=process.stdin, flush=True)
+                for line in process.stdout or ():
+                    if line.rstrip() == DONE:
+                        return torch.load(file)
+                    print(line, end="")
+                sys.exit(f"The {device} side failed.")
+
+            yield measure
 
 
-def _measure_side(device: str, cases: Sequence[Case], profiles: bool) -> dict[str, Any]:
+def _serve(device: str, file: Path, cases: Sequence[Case], profiles: bool) -> None:
     if device == "ocl":
         import torch_ocl  # noqa: F401  (never in the peer's process, where it would break CUDA's backward)
-    is_cpu = device == "cpu"
-    hardware = (
-        f"CPU, {torch.get_num_threads()} threads" if is_cpu else torch.get_device_module(device).get_device_name()
-    )
-    measurements = []
-    for case in cases:
+    module = torch.get_device_module(device)
+    hardware = f"CPU, {torch.get_num_threads()} threads" if device == "cpu" else module.get_device_name()
+    for line in sys.stdin:
+        case = cases[int(line)]
         with _settings(device, case):
-            measurements.append(_measure(device, case, profiles))
+            torch.save(_measure(device, case, profiles) | {"hardware": hardware}, file)
         gc.collect()
-    return {"hardware": hardware, "cases": measurements}
+        if device != "cpu":
+            module.empty_cache()
+        print(DONE, flush=True)
 
 
 def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
@@ -172,23 +191,27 @@ def _row(case: Case, ours: dict[str, Any], peer: dict[str, Any]) -> dict[str, An
     return row
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print_heading(report: dict[str, Any]) -> None:
     print(f"ocl: {report['ocl']}; peer: {report['peer']}; torch {report['torch']}. Pairs are ocl, peer.")
     print(f"{'':52}{'ms':>20}{'speed ratio':>13}{'TFLOP/s':>16}{'error':>18}{'peak MB':>14}")
-    for group in dict.fromkeys(row["group"] for row in report["rows"]):
-        rows = [row for row in report["rows"] if row["group"] == group]
-        for row in rows:
-            sides = row["ocl"], row["peer"]
-            times = "".join(f"{side['seconds'] * 1e3:10.4g}" for side in sides)
-            rates = "".join(
-                f"{row['flops'] / side['seconds'] / 1e12:8.3g}" if row["flops"] else " " * 8 for side in sides
-            )
-            errors = "".join(f"{side['error']:9.1e}" for side in sides)
-            peaks = "".join(f"{side['peak_bytes'] / 1e6:7.0f}" for side in sides)
-            label = f"{group} {row['name']}".strip()
-            print(f"{label:52}{times}{row['ratio']:13.2f}{rates}{errors}{peaks}{'' if row['is_right'] else '  WRONG'}")
-        if group and len(rows) > 2:
+
+
+def _print_row(row: dict[str, Any]) -> None:
+    sides = row["ocl"], row["peer"]
+    times = "".join(f"{side['seconds'] * 1e3:10.4g}" for side in sides)
+    rates = "".join(f"{row['flops'] / side['seconds'] / 1e12:8.3g}" if row["flops"] else " " * 8 for side in sides)
+    errors = "".join(f"{side['error']:9.1e}" for side in sides)
+    peaks = "".join(f"{side['peak_bytes'] / 1e6:7.0f}" for side in sides)
+    label = f"{row['group']} {row['name']}".strip()
+    verdict = "" if row["is_right"] else "  WRONG"
+    print(f"{label:52}{times}{row['ratio']:13.2f}{rates}{errors}{peaks}{verdict}", flush=True)
+
+
+def _print_groups(all_rows: list[dict[str, Any]]) -> None:
+    for group in dict.fromkeys(row["group"] for row in all_rows):
+        rows = [row for row in all_rows if row["group"] == group]
+        if len(rows) > 2:
             ratios = [row["ratio"] for row in rows]
             summed = sum(row["peer"]["seconds"] for row in rows) / sum(row["ocl"]["seconds"] for row in rows)
             mean = statistics.geometric_mean(ratios)
-            print(f"{group}: geometric mean {mean:.2f}, lowest {min(ratios):.2f}, in summed time {summed:.2f}\n")
+            print(f"{group}: geometric mean {mean:.2f}, lowest {min(ratios):.2f}, in summed time {summed:.2f}")
