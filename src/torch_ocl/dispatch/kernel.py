@@ -33,7 +33,7 @@ def route(call: Call) -> Any:
         return None
     form, implementation = found
     if isinstance(implementation, Routine):
-        if call.op.outs and call.overlaps:
+        if call.op.outs and call.overlaps and form.has_tag(torch.Tag.dynamic_output_shape):
             call.invalid = "an output overlaps another argument"
             return None
         return call.handled_by(routine_handler(call.op, form, implementation))

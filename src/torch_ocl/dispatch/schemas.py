@@ -41,8 +41,10 @@ class Op:
 
     @functools.cached_property
     def is_random(self) -> bool:
-        tags = torch._C._get_operation_overload(self.base_name, self.schema.overload_name)[2]
-        return self.generator is not None or torch.Tag.nondeterministic_seeded in tags
+        return self.generator is not None or self.has_tag(torch.Tag.nondeterministic_seeded)
+
+    def has_tag(self, tag: torch.Tag) -> bool:
+        return tag in torch._C._get_operation_overload(self.base_name, self.schema.overload_name)[2]
 
     def is_named_in(self, names: Collection[str]) -> bool:
         """By its own name or its functional form's, with or without the overload."""
