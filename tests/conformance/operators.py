@@ -23,6 +23,8 @@ BREAK_TIES_FREELY = {
 }
 # The CPU fails to resize an empty out= tensor for these.
 NEED_SIZED_OUT = {"normal"}
+# The CPU ignores an out= tensor's strides for these, so its functional result is the reference.
+WRONG_OUT_ON_CPU = {"native_batch_norm", "_native_batch_norm_legit", "nn.functional.avg_pool3d", "narrow_copy"}
 
 
 def entries():
@@ -86,6 +88,8 @@ def _outcome(info, sample, dtype, has_gaps, side):
             outs = [_destination(each, has_gaps or info.name in NEED_SIZED_OUT) for each in outputs]
             out = outs[0] if isinstance(result, torch.Tensor) else outs
             returned = attempt(info, *fresh_args, **fresh_kwargs | {"out": out})
+            if info.name in WRONG_OUT_ON_CPU and side.device == "cpu":
+                outs = outputs
             found["out"] = returned if isinstance(returned, str) else outs
         if info.name in BREAK_TIES_FREELY and not kwargs.get("stable"):
             _forget_ties(info.name, found, args, kwargs)
@@ -95,8 +99,7 @@ def _outcome(info, sample, dtype, has_gaps, side):
 def _destination(result, has_gaps):
     if not has_gaps:
         return torch.empty(0, dtype=result.dtype, device=result.device)
-    spaced = torch.full((*result.shape, 2), 7).to(result.dtype).to(result.device)[..., 1]
-    return spaced.contiguous() if result.is_cpu else spaced  # some of the CPU's kernels ignore an out='s strides
+    return torch.full((*result.shape, 2), 7).to(result.dtype).to(result.device)[..., 1]
 
 
 def _forget_ties(name, found, args, kwargs):

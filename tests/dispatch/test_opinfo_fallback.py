@@ -1,7 +1,7 @@
 """PyTorch's own OpInfo samples in float32, with no kernel of ours: values, gradients, in-place and out= forms."""
 
 import pytest
-from conformance import cases, known_failures
+from conformance import cases, known_failures, operators
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from torch_ocl import dispatch
@@ -14,12 +14,9 @@ QUICK = [
 QUICK_SAMPLES = 4
 SHARDS = 16
 
-# The fallback gives the CPU an out= tensor as it is. These must fail only with one that has gaps, or is wrong input.
-CANNOT_PASS = {
-    "the CPU ignores its strides": "native_batch_norm _native_batch_norm_legit nn.functional.avg_pool3d narrow_copy",
-    "the CPU rounds differently into it": "addbmm",
-    "it overlaps an input only once it is resized, which its host copy does not": "gather",
-}
+# With the part of the outcome that fails. The fallback shares the CPU's faults with out=. In one wrong call of gather,
+# out= overlaps an input only once it is resized, which its host copy does not.
+CANNOT_PASS = dict.fromkeys(operators.WRONG_OUT_ON_CPU, "['out']") | {"gather": "['error']"}
 
 
 def run(name, excluded, cap, strict):
@@ -37,12 +34,11 @@ def test_a_few_samples(name):
 def assert_shard_passes(shard, excluded, cap, strict):
     names = [name for source, name, _ in cases.supported(["float32"]) if source == "op_db"][shard::SHARDS]
     results = [run(name, excluded, cap, strict) for name in names]
-    excused = " ".join(CANNOT_PASS.values()).split()
     unexpected = [
         (each.name, problem)
         for each in results
         for problem in each.problems
-        if not known_failures.find(each) and not (each.name in excused and problem.startswith(("['out']", "['error']")))
+        if not known_failures.find(each) and not problem.startswith(CANNOT_PASS.get(each.name, ()))
     ]
     assert unexpected == []
 
