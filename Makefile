@@ -2,18 +2,30 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+NEWEST := .venv-newest
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
 
-.PHONY: demo test test-all conformance lint
+.PHONY: demo test test-all test-modest-gpu test-newest-torch conformance lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
 
 test: $(READY)
 	$(BIN)/python -c "import torch_ocl"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST)
+
+# GPU-shaped kernels within the least that a GPU may offer, on whatever device is present.
+test-modest-gpu: $(READY)
+	PYTORCH_OCL_LIMITS=$(MODEST_GPU) $(PYTEST) -m "not slow" tests/portability tests/gemm tests/models \
+		tests/ops/test_attention.py tests/ops/test_softmax.py tests/ops/test_pooling.py tests/ops/test_rearrange.py
+
+test-newest-torch: $(NEWEST)/.ready
+	$(NEWEST)/bin/pytest -q -m "not slow" tests/conformance/test_slice.py tests/ops/test_vision.py \
+		tests/models/test_torchvision.py
 
 conformance: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m conformance $(or $(ARGS),--docs docs/ops.md)
@@ -27,4 +39,9 @@ lint: $(READY)
 $(READY): requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e .
+	touch $@
+
+$(NEWEST)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 pytest expecttest -e .
 	touch $@
