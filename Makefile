@@ -16,6 +16,7 @@ test: $(READY)
 	$(PYTEST) -m "not slow"
 
 test-all: $(READY)
+	$(BIN)/pip install --quiet accelerate==1.16.0 lightning==2.6.6 diffusers==0.43.0
 	$(PYTEST)
 
 # GPU-shaped kernels within the least that a GPU may offer, on whatever device is present.
@@ -43,5 +44,5 @@ $(READY): requirements-dev.txt pyproject.toml
 
 $(NEWEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(NEWEST)
-	$(NEWEST)/bin/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 pytest expecttest -e .
+	$(NEWEST)/bin/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 pytest expecttest hypothesis -e .
 	touch $@
