@@ -17,6 +17,11 @@ SHARDS = 16
 # With the part of the outcome that fails. The fallback shares the CPU's faults with out=. In one wrong call of gather,
 # out= overlaps an input only once it is resized, which its host copy does not.
 CANNOT_PASS = dict.fromkeys(operators.WRONG_OUT_ON_CPU, "['out']") | {"gather": "['error']"}
+# PyTorch's composite layer norm leaves 1e-4 of rounding in a layer of one element, which it scales by eps ** -0.5.
+COMPOSITE_ROUNDS = {
+    "native_layer_norm": "['result'][0] differs in 1 of 1 elements",
+    "nn.functional.layer_norm": "['result'] differs in 1 of 1 elements",
+}
 
 
 def run(name, excluded, cap, strict):
@@ -31,14 +36,14 @@ def test_a_few_samples(name):
     assert result.trials and not result.problems
 
 
-def assert_shard_passes(shard, excluded, cap, strict):
+def assert_shard_passes(shard, excluded, known, cap, strict):
     names = [name for source, name, _ in cases.supported(["float32"]) if source == "op_db"][shard::SHARDS]
     results = [run(name, excluded, cap, strict) for name in names]
     unexpected = [
         (each.name, problem)
         for each in results
         for problem in each.problems
-        if not known_failures.find(each) and not problem.startswith(CANNOT_PASS.get(each.name, ()))
+        if not known_failures.find(each) and not problem.startswith(known.get(each.name, ()))
     ]
     assert unexpected == []
 
@@ -46,10 +51,10 @@ def assert_shard_passes(shard, excluded, cap, strict):
 @pytest.mark.slow
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_every_sample(shard):
-    assert_shard_passes(shard, Key.KERNEL | Key.COMPOUND, cap=None, strict=True)
+    assert_shard_passes(shard, Key.KERNEL | Key.COMPOUND, CANNOT_PASS, cap=None, strict=True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_decompositions_reach_the_cpu(shard):
-    assert_shard_passes(shard, Key.KERNEL, cap=6, strict=False)
+    assert_shard_passes(shard, Key.KERNEL, CANNOT_PASS | COMPOSITE_ROUNDS, cap=6, strict=False)
