@@ -170,7 +170,8 @@ def time_of(solution: Any) -> float:
     task = survey.task_of(solution.problem.geometry.key)
     configs = task.configs.items()
     candidate = next(each for each, config in configs if (each.solver, config) == (solution.solver, solution.config))
-    search = Search(task, user_db.current().get(task.key).timings, exhaustive=True, affordable_ms=math.inf)
+    record = user_db.current().get(task.key)  # None where Find answered from the system db
+    search = Search(task, record.timings if record else (), exhaustive=True, affordable_ms=math.inf)
     search.run([candidate])
     return search.timings[candidate].time_ms
 
