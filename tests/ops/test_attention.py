@@ -213,6 +213,31 @@ def test_nan_reaches_only_the_rows_that_see_it():
     assert out.cpu().isnan().all(-1).tolist() == [[[row == 3 for row in range(9)], [True] * 9]]
 
 
+@pytest.mark.parametrize(
+    ("name", "size", "level"),
+    [
+        ("wgmma", 64, "highest"),
+        pytest.param("wgmma", 128, "highest", marks=slow),
+        pytest.param("wgmma", 64, "default", marks=slow),
+        pytest.param("mma", 64, "high", marks=slow),
+        pytest.param("tiles", 64, "highest", marks=slow),
+    ],
+)
+def test_infinities_and_the_largest_floats_come_out_as_in_fp32(name, size, level):
+    query, key, value = operands(1, 3, 3, 20, 22, size)
+    value[0, 0, 4, 1], value[0, 0, 9, 2] = torch.inf, -torch.inf
+    query[0, 1, :, 0], key[0, 1, 5, 0] = 1, -torch.inf  # no query attends to this key
+    value[0, 2, 7, 3] = torch.finfo(F32).max
+    key[0, 2, 7] = 0
+    query[0, 2, :, 0], key[0, 2, 8, 0] = 1, 40  # another key has the peak, so that the sum stays finite
+    with engine(name), torch.backends.ocl.mat_mul_precision(level), on_device_only():
+        out = F.scaled_dot_product_attention(*(each.to("ocl") for each in (query, key, value))).cpu()
+    expected = formula(query, key, value, is_causal=False, scale=None, kept=1)
+    assert expected.isinf().sum() == 40 and not expected.isnan().any()
+    tolerance = {"default": 5e-2, "high": 2e-4, "highest": 1e-5}[level]
+    torch.testing.assert_close(out, expected, rtol=tolerance, atol=tolerance)
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)])
 def test_results_follow_a_fused_projection(order):
     def attend(projected, mask):

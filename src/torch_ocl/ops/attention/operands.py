@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 
+from torch_ocl.gemm.split import split as split_into_planes
 from torch_ocl.kernels.copy import contiguous, copy, fill
 from torch_ocl.ops.attention.problem import Attention
 from torch_ocl.ops.attention.tiling import Tiling
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan import Builder, Tensor
 from torch_ocl.plan.layout import round_up
 
 ROW_STEP = 8  # elements
@@ -30,16 +31,8 @@ def split(p: Builder, tensor: Tensor, tiling: Tiling) -> Tensor:
     """A readable fp32 tensor as planes of bf16, along a new last dimension. Other tensors stay as they are."""
     if tensor.dtype != torch.float32 or not tiling.is_split_before:
         return tensor
-    planes = p.empty((*tensor.sizes, tiling.planes), torch.bfloat16, (4, 0, 1, 2, 3))
-    p.launch_each(
-        Kernel("ops/attention/attention_split.cl", plane_count=tiling.planes),
-        tensor.numel // ROW_STEP,
-        whole=tensor,
-        planes=planes,
-        sizes=tuple(map(Divisor, (*tensor.sizes[:3], tensor.sizes[3] // ROW_STEP))),
-        strides=(*tensor.strides[:3], ROW_STEP),
-    )
-    return planes
+    first, plane_stride = split_into_planes(p, tensor, tiling.planes)
+    return first.as_strided((*first.sizes, tiling.planes), (*first.strides, plane_stride))
 
 
 def readable_bias(p: Builder, problem: Attention, bias: Tensor | None) -> Tensor | None:

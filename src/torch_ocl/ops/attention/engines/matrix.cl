@@ -45,7 +45,7 @@ typedef uint fragments_t[PLANES][TILE / 16][4];
 INLINE void split(fragments_t fragments, float scores[ROWS][COLUMNS]) {
   EACH(k, TILE / 16) EACH(i, 4) {
     float2 rest = (float2)(scores[i % 2][k * 4 + i / 2 * 2], scores[i % 2][k * 4 + i / 2 * 2 + 1]);
-    EACH(plane, PLANES) fragments[plane][k][i] = take_plane(&rest, false);
+    EACH(plane, PLANES) fragments[plane][k][i] = take_piece(&rest, rest);
   }
 }
 

@@ -9,11 +9,24 @@
   (CHUNK(ITEM / 8, ITEM % 8) + (SLAB(height, plane, (i) % SLABS) + (i) / SLABS * ROWS_AT_ONCE * ROW_BYTES))
 typedef float8 in_flight_t;
 
-// Rounds a pair, and leaves what is left of it. `may_overflow` keeps the largest floats finite.
-INLINE uint take_plane(float2* rest, const bool may_overflow) {
-  const uint pair = may_overflow ? nearest_finite_pair(round_pair(*rest)) : round_pair(*rest);
+#define LARGEST_BFLOAT16 0x1.fep127f
+
+// Rounds `piece`, and takes the outcome from `rest`.
+INLINE uint take_piece(float2* rest, const float2 piece) {
+  const uint pair = round_pair(piece);
   *rest -= (float2)(as_float(pair << 16), as_float(pair & 0xffff0000u));
   return pair;
+}
+
+// What a plane may take of infinities and of the largest floats. gemm/planes.cl says why.
+INLINE float2 guarded(const float2 rest, const int plane) {
+  const float2 special = plane == PLANES - 1 ? rest : plane == 0 ? copysign((float2)(1.0f), rest) : (float2)(0.0f);
+  return fabs(rest) < INFINITY ? clamp(rest, -LARGEST_BFLOAT16, LARGEST_BFLOAT16) : special;
+}
+
+INLINE bool needs_guards(const float8 values) {
+  const float4 four = fmax(fabs(values.lo), fabs(values.hi));
+  return fmax(fmax(four.x, four.y), fmax(four.z, four.w)) > LARGEST_BFLOAT16;
 }
 
 INLINE void start_load(const shared_t target, const int height, in_flight_t* in_flight, const rows_t rows) {
@@ -31,11 +44,22 @@ INLINE void start_load(const shared_t target, const int height, in_flight_t* in_
 INLINE void finish_load(const shared_t target, const int height, const in_flight_t* in_flight) {
   {% if query.dtype.name == "float32" %}
   EACH_CHUNK(i, height) {
-    float2 rest[4] = {in_flight[i].s01, in_flight[i].s23, in_flight[i].s45, in_flight[i].s67};
-    EACH(plane, PLANES) {
-      uint pairs[4];
-      EACH(j, 4) pairs[j] = take_plane(rest + j, PLANES > 1 && plane == 0);
-      *(__local uint4*)(target + PLACE_OF(i, height, plane)) = (uint4)(pairs[0], pairs[1], pairs[2], pairs[3]);
+    float8 values = in_flight[i];
+    if (needs_guards(values)) {
+      // Rare, so it stays a loop: unrolled, it would double the kernel.
+      _Pragma("unroll 1") for (int j = 0; j < 4; j++, values = values.s23456701) {
+        float2 rest = values.s01;
+        EACH(plane, PLANES) {
+          ((__local uint*)(target + PLACE_OF(i, height, plane)))[j] = take_piece(&rest, guarded(rest, plane));
+        }
+      }
+    } else {
+      float2 rest[4] = {values.s01, values.s23, values.s45, values.s67};
+      EACH(plane, PLANES) {
+        uint pairs[4];
+        EACH(j, 4) pairs[j] = take_piece(rest + j, rest[j]);
+        *(__local uint4*)(target + PLACE_OF(i, height, plane)) = (uint4)(pairs[0], pairs[1], pairs[2], pairs[3]);
+      }
     }
   }
   {% endif %}

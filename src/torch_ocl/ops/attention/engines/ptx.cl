@@ -22,11 +22,6 @@ INLINE uint round_pair(const float2 values) {
   return pair;
 }
 
-INLINE uint nearest_finite_pair(uint pair) {
-  asm("min.bf16x2 %0, %0, %1; max.bf16x2 %0, %0, %2;" : "+r"(pair) : "r"(0x7f7f7f7fu), "r"(0xff7fff7fu));
-  return pair;
-}
-
 INLINE float swap_lanes(const shared_t memory, const float value, const int mask) {
   float other;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(mask));

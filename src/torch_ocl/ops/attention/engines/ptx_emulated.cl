@@ -39,10 +39,6 @@ INLINE uint round_pair(const float2 values) {
 INLINE uint round_pair(const float2 values) { return as_uint(ENCODE(2, query)(values)); }
 {% endif %}
 
-INLINE uint nearest_finite_pair(const uint pair) {
-  return pair & 0x80008000u | MIN(pair & 0x7fff0000u, 0x7f7f0000u) | MIN(pair & 0x7fffu, 0x7f7fu);
-}
-
 INLINE float swap_lanes(const shared_t memory, const float value, const int mask) {
   const uint bits = as_uint(value);
   show(memory, &bits, 1, 0, 0);
