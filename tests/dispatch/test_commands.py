@@ -1,4 +1,6 @@
 import json
+import signal
+import subprocess
 import sys
 import tempfile
 
@@ -49,6 +51,28 @@ def test_run_keeps_the_exit_status_and_reports_after_a_crash(run, ending, status
     actual, out, err = run(FALLS_BACK + ending)
     assert actual == status
     assert "aten::linalg_eig" in out and message in err and "runpy" not in err
+
+
+@pytest.mark.parametrize(
+    ("ending", "flags", "status"),
+    [
+        ("import ctypes\nctypes.string_at(0)", [], -signal.SIGSEGV),
+        pytest.param("import os\nos._exit(3)", ["--json"], 3, marks=pytest.mark.slow),
+    ],
+)
+def test_run_reports_after_the_process_dies(tmp_path, ending, flags, status):
+    (tmp_path / "train.py").write_text(FALLS_BACK + ending)
+    command = [sys.executable, "-m", "torch_ocl", "run", *flags, tmp_path / "train.py"]
+    died = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert died.returncode == status
+    assert "aten::linalg_eig" in died.stdout and "train.py:3" in died.stdout
+    assert json.loads(died.stdout)["status"] is None if flags else "The script died" in died.stdout
+
+
+def test_run_reports_once_after_an_ordinary_end(tmp_path, capfd):
+    (tmp_path / "train.py").write_text(FALLS_BACK)
+    assert main(["run", str(tmp_path / "train.py")]) == 0
+    assert capfd.readouterr().out.count("fell back") == 1
 
 
 def test_run_profiles_a_scripts_threads_into_json_and_a_trace(run, tmp_path):

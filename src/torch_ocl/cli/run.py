@@ -2,17 +2,22 @@
 
 import argparse
 import json
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from torch_ocl.cli import UsageError, output
+from torch_ocl.cli.last_words import last_words
 from torch_ocl.cli.scripts import run_script
 from torch_ocl.dispatch import Key
 from torch_ocl.dispatch.profiles import Profile, profile
-from torch_ocl.dispatch.reports import Report, report
+from torch_ocl.dispatch.reports import Report, Row, report
 from torch_ocl.runtime import settings
+
+_STALEST_SECONDS = 1
 
 
 def add_parser(subparsers: Any) -> None:
@@ -43,12 +48,12 @@ def run(arguments: argparse.Namespace) -> int:
 
             stack.enter_context(as_cuda())
         fallbacks = stack.enter_context(report())
+        _keep_current(stack.enter_context(last_words()), fallbacks, arguments.json)
         times = stack.enter_context(profile()) if profiles else None
         status = run_script(arguments.script[0], arguments.script[1:])
 
     if arguments.json:
-        # On one line, the last, which a reader can tell from the script's own output.
-        print("\n" + json.dumps(_as_json(status, fallbacks, times, arguments.shapes)))
+        print(_as_json(status, fallbacks, times, arguments.shapes))
     else:
         print(*([times.table(arguments.shapes)] if times else []), fallbacks, sep="\n\n")
     if times and trace:
@@ -56,9 +61,26 @@ def run(arguments: argparse.Namespace) -> int:
     return status
 
 
-def _as_json(status: int, fallbacks: Report, times: Profile | None, shapes: bool) -> dict[str, Any]:
-    summary = {"status": status, "fallbacks": [vars(row) | {"location": row.location} for row in fallbacks.rows]}
+def _keep_current(set_text: Callable[[str], None], fallbacks: Report, as_json: bool) -> None:
+    """A table is too slow to draw at every call, so only an op's first is sure to be in it."""
+    drawn_at = 0.0
+
+    def draw(row: Row | None = None) -> None:
+        nonlocal drawn_at
+        if row is None or row.calls == 1 or time.monotonic() > drawn_at + _STALEST_SECONDS:
+            drawn_at = time.monotonic()
+            table = f"\nThe script died. Its last second of calls may be missing here.\n{fallbacks}"
+            set_text(_as_json(None, fallbacks) if as_json else table)
+
+    fallbacks.on_record = draw
+    draw()
+
+
+def _as_json(status: int | None, fallbacks: Report, times: Profile | None = None, shapes: bool = False) -> str:
+    """On a line of its own, the last, which a reader can tell from the script's own output."""
+    summary: dict[str, Any] = {"status": status}
+    summary["fallbacks"] = [vars(row) | {"location": row.location} for row in fallbacks.rows]
     if times:
         summary["ops"] = [asdict(row) for row in times.by_op(shapes)]
         summary["kernels"] = [asdict(row) for row in times.by_kernel()]
-    return summary
+    return "\n" + json.dumps(summary)

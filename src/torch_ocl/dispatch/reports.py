@@ -3,9 +3,9 @@
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch_ocl.dispatch import text
 from torch_ocl.dispatch.causes import MEANINGS, Cause, Kind
@@ -42,13 +42,15 @@ class Row:
 
 class Report:
     def __init__(self) -> None:
+        self.on_record: Callable[[Row], None] | None = None  # told of each fallback, once its row counts it
         self._rows: dict[tuple[str, Cause], Row] = {}
 
     @property
     def rows(self) -> list[Row]:
         """The most time lost first."""
         with _lock:
-            return sorted(self._rows.values(), key=lambda row: -row.seconds)
+            copies = [replace(row, locations=dict(row.locations)) for row in self._rows.values()]
+        return sorted(copies, key=lambda row: -row.seconds)
 
     def __str__(self) -> str:
         rows = self.rows
@@ -103,9 +105,12 @@ def record(op: str, cause: Cause, seconds: float, bytes_moved: int) -> None:
         return
     location = str(user_location())
     with _lock:
-        for each in _open_reports:
-            row = each._rows.setdefault((op, cause), Row(op, *cause))
+        rows = [(each, each._rows.setdefault((op, cause), Row(op, *cause))) for each in _open_reports]
+        for _, row in rows:
             row.calls += 1
             row.seconds += seconds
             row.bytes += bytes_moved
             row.locations[location] += seconds
+    for each, row in rows:
+        if each.on_record:
+            each.on_record(row)
