@@ -19,7 +19,15 @@ from torch.nn import functional as F
         ("nll_loss", lambda table, index: F.nll_loss(table[:2], index)),
     ],
 )
-@pytest.mark.parametrize("synchronize", [lambda _: torch.ocl.synchronize(), torch.Tensor.cpu], ids=["sync", "copy"])
+@pytest.mark.parametrize(
+    "synchronize",
+    [
+        lambda _: torch.ocl.synchronize(),
+        lambda _: torch.ocl.current_stream().record_event().synchronize(),
+        torch.Tensor.cpu,
+    ],
+    ids=["sync", "event", "copy"],
+)
 def test_a_bad_index_raises_at_the_next_synchronisation(name, op, synchronize):
     table, good = torch.randn(4, 4), torch.tensor([0, 3])
     with on_device_only():
@@ -27,6 +35,20 @@ def test_a_bad_index_raises_at_the_next_synchronisation(name, op, synchronize):
         with pytest.raises(IndexError, match=name):
             synchronize(result)
         torch.testing.assert_close(op(table.to("ocl"), good.to("ocl")).cpu(), op(table, good))
+
+
+def test_an_event_neither_waits_for_later_work_nor_raises_its_failures():
+    table, good, bad = (each.to("ocl") for each in (torch.randn(4, 4), torch.tensor([0]), torch.tensor([4])))
+    F.embedding(good, table)
+    event = torch.ocl.current_stream().record_event()
+    F.embedding(bad, table)
+    with stalled():
+        later = torch.ocl.current_stream().record_event()
+        event.synchronize()
+        assert not later.query()
+    with pytest.raises(IndexError):
+        later.synchronize()
+    later.synchronize()
 
 
 def test_a_device_lost_during_a_wait():

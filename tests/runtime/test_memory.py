@@ -102,8 +102,11 @@ def test_a_driver_that_runs_out_at_first_use(entry_point, op):
 
 def test_a_driver_that_runs_out_after_accepting_the_work():
     tensor = torch.full((3,), 2.0, device="ocl")
-    with commands_ending_with(ALLOCATION_FAILURE), pytest.raises(torch.OutOfMemoryError):
+    allocate(8 * MIB)
+    cached = torch.ocl.memory_reserved()
+    with commands_ending_with(ALLOCATION_FAILURE), pytest.raises(torch.OutOfMemoryError, match="is allocated"):
         tensor.cpu()
+    assert torch.ocl.memory_reserved() < cached
     assert_device_works()
 
 

@@ -73,6 +73,15 @@ class Allocator final : public c10::DeviceAllocator {
     return status;
   }
 
+  // Work that the driver gave up after accepting it cannot be tried again, but the next op finds more room.
+  [[noreturn]] void give_up(c10::DeviceIndex index, const std::string& cause) {
+    {
+      std::lock_guard lock(mutex_);
+      free_cached(pools_[index]);
+    }
+    raise_out_of_memory(index, cause);
+  }
+
   void set_memory_fraction(c10::DeviceIndex index, double fraction) {
     device(index);
     std::lock_guard lock(mutex_);
@@ -283,5 +292,7 @@ class Allocator final : public c10::DeviceAllocator {
   std::map<uintptr_t, Block*> by_address_;
   uintptr_t next_address_ = uintptr_t{1} << 56;  // no host mapping is here, so a stray access faults
 };
+
+inline void cl::raise_out_of_memory(const std::string& cause) { Allocator::instance().give_up(current_device, cause); }
 
 }  // namespace ocl

@@ -59,7 +59,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void synchronizeDevice(c10::DeviceIndex index) const override { device(or_current(index)).synchronize(); }
 
   void record(void** event, const c10::Stream& on, c10::DeviceIndex, c10::EventFlag) const override {
-    Record record{queue_of(on).mark(), on.device_index()};
+    Queue& queue = queue_of(on);
+    Record record{&queue, queue.copy_failure_flag(), queue.mark(), on.device_index()};
     delete static_cast<Record*>(*event);
     *event = new Record(std::move(record));
   }
@@ -75,7 +76,10 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   bool queryEvent(void* event) const override { return !event || event_of(event).done(); }
 
   void synchronizeEvent(void* event) const override {
-    if (event) event_of(event).wait();
+    if (!event) return;
+    const Record record = *static_cast<Record*>(event);  // another thread may record it anew during the wait
+    record.event.wait();
+    if (record.failure && *static_cast<const int*>(record.failure.data()) != 0) record.queue->synchronize();
   }
 
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
@@ -89,6 +93,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
  private:
   struct Record {
+    Queue* queue;
+    c10::Storage failure;  // the queue's flag as it stood just before the event
     Event event;
     c10::DeviceIndex device;
   };

@@ -48,10 +48,14 @@ inline void bind_entry_points(const std::function<uintptr_t(const char*)>& addre
 
 inline bool is_out_of_memory(int status) { return status == kAllocationFailure || status == kOutOfHostMemory; }
 
+// The allocator defines it: empties the cache, and raises with the sizes.
+[[noreturn]] inline void raise_out_of_memory(const std::string& cause);
+
 inline void check(int status, const char* action) {
   if (C10_LIKELY(status >= 0)) return;
-  TORCH_CHECK_WITH(OutOfMemoryError, !is_out_of_memory(status), "ocl out of memory: the driver could not ", action,
-                   " (OpenCL error ", status, ").");
+  if (is_out_of_memory(status)) {
+    raise_out_of_memory(c10::str("The driver could not ", action, " (OpenCL error ", status, ")"));
+  }
   TORCH_CHECK(false, "The OpenCL driver could not ", action, " (OpenCL error ", status,
               "). If the device was reset or lost, restart the process.");
 }

@@ -1,5 +1,6 @@
 // One in-order command queue: what a torch stream is on this device.
 #pragma once
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/Storage.h>
 
 #include <atomic>
@@ -76,6 +77,18 @@ class Queue {
     }
     release_finished();
     return event;
+  }
+
+  // Queues a copy of the failure flag, if any kernel may have set it. Reading the flag later would wait for later work.
+  c10::Storage copy_failure_flag() {
+    if (!may_have_failed_) return {};
+    c10::Storage code(c10::Storage::use_byte_size_t(), sizeof(int), c10::GetCPUAllocator());
+    cl::Handle event = nullptr;
+    cl::check(cl::clEnqueueReadBuffer(handle_, failure_flag_, false, 0, sizeof(int), code.mutable_data(), 0, nullptr,
+                                      &event),
+              "read a buffer");
+    hold(event, code);
+    return code;
   }
 
   // Waits for `last`, the newest command of this queue, and raises what a kernel before it reported.
