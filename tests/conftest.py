@@ -1,8 +1,15 @@
+import signal
+
 import pytest
 import torch
 
 import torch_ocl  # noqa: F401
 from torch_ocl.runtime.limits import limited
+
+
+def pytest_configure():
+    # A shell's background job starts with Ctrl-C ignored, and passes that on to its children.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header():
