@@ -18,6 +18,8 @@ from torch_ocl.plan import Builder
 from torch_ocl.plan.layout import ceil_div, channels_last_order, round_up
 from torch_ocl.tuning.solver import Config
 
+_SECTOR_BYTES = 32  # the least that a GPU's memory moves
+
 
 class SplitGemm(ImplicitGemm):
     name = "split_gemm"
@@ -30,25 +32,28 @@ class SplitGemm(ImplicitGemm):
         return tuple(replace(extent, planes=planes) for extent in product_extents(problem, padded=True))
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        is_ready = problem.channels_last and problem.dtype.itemsize == 2 and problem.weight[1] % CHUNK == 0
-        traffic = _plane_bytes(p, problem) * (
-            1 + problem.dtype.itemsize / 2 / precision.planes(p.settings, problem.dtype)
-        )
-        splitting = 0 if is_ready else 2 * LAUNCH_SECONDS + memory_seconds(p.device, traffic)
-        return splitting + super().estimate(p, problem, config)
+        used = _unstrided(problem)
+        is_ready = used == problem and problem.channels_last and problem.dtype.itemsize == 2
+        traffic = _plane_bytes(p, used) * (1 + problem.dtype.itemsize / 2 / precision.planes(p.settings, problem.dtype))
+        seconds = super().estimate(p, problem, config)
+        if not is_ready or problem.weight[1] % CHUNK:
+            seconds += 2 * LAUNCH_SECONDS + memory_seconds(p.device, traffic)
+        if _goes_through_pixels(problem):
+            seconds += LAUNCH_SECONDS + memory_seconds(p.device, 2 * math.prod(problem.input) * problem.dtype.itemsize)
+        if problem.direction == "backward_weights" and not problem.channels_last and max(problem.weight[2:]) > 1:
+            # The product's neighbouring columns lie a filter apart, so each is stored on its own.
+            seconds += memory_seconds(p.device, _SECTOR_BYTES * math.prod(problem.weight))
+        return seconds
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
-        is_strided = max(problem.stride) > 1
-        if is_strided and problem.direction == "backward_data" and not problem.channels_last:
-            # Each phase would store single elements, a stride apart. Whole pixels and a copy are faster.
+        if _goes_through_pixels(problem):
             pixels = p.empty(problem.input, problem.dtype, channels_last_order(len(problem.input)))
             self._multiply(p, problem, config, replace(operands, input=pixels))
             copy(p, operands.input, pixels)
-        elif is_strided and problem.direction != "backward_data" and _is_pointwise(problem):
+        elif (unstrided := _unstrided(problem)) != problem:
             used = operands.input
             for dim, stride in enumerate(problem.stride, 2):
                 used = used.narrow(dim, 0, problem.output[dim], stride)
-            unstrided = replace(problem, input=used.sizes, stride=(1,) * problem.rank)
             self._multiply(p, unstrided, config, replace(operands, input=used))
         else:
             self._multiply(p, problem, config, operands)
@@ -71,8 +76,17 @@ class SplitGemm(ImplicitGemm):
                 self._core(p, problem).multiply(p, replace(product, addend=addend, planes=planes), config)
 
 
-def _is_pointwise(problem: Geometry) -> bool:
-    return max(problem.weight[2:]) == 1 and not any(problem.padding)
+def _goes_through_pixels(problem: Geometry) -> bool:
+    """Each phase would store single elements, a stride apart. Whole pixels and a copy are faster."""
+    return max(problem.stride) > 1 and problem.direction == "backward_data" and not problem.channels_last
+
+
+def _unstrided(problem: Geometry) -> Geometry:
+    """Of a strided 1 x 1 filter's input, only the pixels that it meets need splitting."""
+    is_pointwise = max(problem.weight[2:]) == 1 and not any(problem.padding)
+    if not is_pointwise or max(problem.stride) == 1 or problem.direction == "backward_data":
+        return problem
+    return replace(problem, input=(*problem.input[:2], *problem.output[2:]), stride=(1,) * problem.rank)
 
 
 def _plane_bytes(p: Builder, problem: Geometry) -> int:
