@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from models.comparison import assert_trains_as_on_cpu, generated, language_loss, logits, without_dropout
-from support import on_device_only
+from models.comparison import assert_trains_as_on_cpu, generated, language_loss, logits, step, without_dropout
+from support import on_device_only, relative_error
 
 transformers = pytest.importorskip("transformers")
 slow = pytest.mark.slow
@@ -67,6 +67,14 @@ def test_causal_model(name):
     if name == "mixtral":
         model.set_experts_implementation("eager")  # the CPU's grouped product has no float64
     assert_trains_as_on_cpu(model, language_loss, torch.randint(3, WORDS, (2, 11)))
+
+
+@slow
+def test_experts_in_one_grouped_product():
+    """The library's default, which takes CUDA's path on any device but the CPU."""
+    model, tokens = build("CausalLM", "mixtral", CAUSAL_MODELS["mixtral"] | TOKENS), torch.randint(3, WORDS, (2, 11))
+    ours, theirs = (step(model, language_loss, [tokens], device) for device in ("ocl", "cpu"))
+    assert relative_error(ours.all_gradients, theirs.all_gradients) < 1e-5
 
 
 @slow

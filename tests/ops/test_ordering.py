@@ -83,6 +83,14 @@ def test_histc_rounds_as_the_cpu_does(dtype):
     assert_matches_cpu(torch.histc, torch.randn(500, dtype=dtype), 100, -1, 2)
 
 
+@pytest.mark.parametrize("options", [(8, 0, 7), (5, 0, 0), (3, -2, 4)])
+def test_histc_counts_integers_as_cuda_does(options):
+    values = torch.randint(-3, 11, (300,), dtype=torch.int32)
+    with on_device_only():
+        counts = torch.histc(values.to("ocl"), *options)
+    torch.testing.assert_close(counts.cpu(), torch.histc(values.double(), *options).int())
+
+
 def test_randperm_is_a_seeded_permutation():
     with on_device_only():
         first, second = (torch.randperm(500, device="ocl").cpu() for _ in range(2))

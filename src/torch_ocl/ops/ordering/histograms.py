@@ -16,6 +16,7 @@ _BIN = """
     #define ROUNDED(value) DECODE(1, a_data)(ENCODE(1, a_data)(value))
     const T place = ROUNDED(ROUNDED(ROUNDED(a - low) * ROUNDED((T)bins)) / ROUNDED(high - low));
     out = a >= low && a <= high ? clamp((long)place, 0L, bins - 1L) : -1;"""
+_INTEGER_BIN = "out = a >= low && a <= high ? MIN((a - low) * bins / (high - low), bins - 1L) : -1;"
 
 
 @routine("bincount")
@@ -36,19 +37,26 @@ def bincount(self: torch.Tensor, weights: torch.Tensor | None, minlength: int) -
 
 @routine("histc")
 def histc(self: torch.Tensor, bins: int, low: float, high: float) -> torch.Tensor:
-    require(self.is_floating_point() and bins > 0, "expected floating-point values and at least one bin")
+    """As on CUDA, and unlike the CPU, it takes integers too. Mixture-of-experts models count their tokens so."""
+    require(not self.is_complex() and self.dtype != torch.bool and bins > 0, "expected numbers and at least one bin")
+    if not self.is_floating_point():
+        require(math.isfinite(low) and math.isfinite(high), "the range is not finite")
+        low, high = int(low), int(high)
     if low == high and self.numel():
         low, high = torch.stack(self.aminmax()).tolist()
     if low == high:
         low, high = low - 1, high + 1
     require(math.isfinite(low) and math.isfinite(high) and low < high, "the range is not finite, or is reversed")
-    return run(_histc, self, bins, *torch.tensor([low, high], dtype=self.dtype, device="cpu"))
+    return run(_histc, self, bins, *torch.tensor([low, high], dtype=_bin_dtype(self.dtype), device="cpu"))
 
 
 def _histc(p: Builder, self: Tensor, bins: int, low: Scalar, high: Scalar) -> Tensor:
     chosen = p.empty(self.sizes, torch.int64)
-    map_elements(
-        p, _BIN, self.dtype, {"out": chosen}, {"a": self, "low": low, "high": high}, own_type=["out"], bins=bins
-    )
+    code, inputs = _BIN if self.dtype.is_floating_point else _INTEGER_BIN, {"a": self, "low": low, "high": high}
+    map_elements(p, code, _bin_dtype(self.dtype), {"out": chosen}, inputs, own_type=["out"], bins=bins)
     selection = replace(slices_along(zeros(p, [bins], torch.int64), 0, chosen), failure=None)
     return to_dtype(p, scatter(p, selection, fill(p, p.empty((), torch.int64), 1), SUM), self.dtype)
+
+
+def _bin_dtype(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype.is_floating_point else torch.int64
