@@ -10,7 +10,7 @@ from support import relative_error
 from torch_ocl import conv
 from torch_ocl.conv import reference
 from torch_ocl.conv.geometry import ROLES
-from torch_ocl.conv.solvers import SOLVERS, im2col, winograd
+from torch_ocl.conv.solvers import SOLVERS, im2col, narrow, winograd
 from torch_ocl.plan import Builder, Capabilities, Settings
 from torch_ocl.runtime import devices, launcher, settings
 from torch_ocl.runtime.limits import limited
@@ -33,6 +33,8 @@ def draw_problem(seed, form="any", **fixed):
         taps = each(1, 2, 3, 3, 5)
         if form == "depthwise":
             groups, channels, filters = draw.choice([3, 8, 12, 40]), 1, 1
+        elif form == "narrow":
+            channels, filters = draw.choice([2, 3, 4, 13]), draw.choice([1, 3, 4, 16])
         elif form == "3x3":
             groups, channels, filters, taps = 1, channels + 8, filters + 8, (3, 3)
             options |= {"stride": 1, "dilation": 1}
@@ -104,6 +106,20 @@ def test_depthwise(kernel_kind, direction, channels_last):
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
+def test_narrow(monkeypatch, direction):
+    """The shapes share one program. Blocks overhang their groups, and the last shape takes several launches."""
+    monkeypatch.setattr(narrow, "LONGEST_LAUNCH_SECONDS", 1e-5)
+    for size, weight, groups in [
+        ((1, 5, 2, 3), (7, 5), 1),
+        ((3, 45, 9, 35), (18, 15), 3),
+        ((9, 10, 60, 70), (14, 5), 2),
+    ]:
+        options = {"stride": (1, 2), "padding": (1, 2), "groups": groups, "direction": direction}
+        with limited(kind="gpu"):
+            check(conv.Problem(size, (*weight, 3, 2), **options), ["narrow"], slice(-1, None), misaligned=True)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
 def test_im2col_in_runs_of_images(monkeypatch, direction):
     monkeypatch.setattr(im2col, "images_at_once", lambda *_: 2)
     check(conv.Problem((4, 6, 9, 8), (8, 3, 3, 2), (2, 1), 1, (1, 2), groups=2, direction=direction), ["im2col"])
@@ -160,3 +176,11 @@ def test_every_solver_and_config(monkeypatch, form, seed):
     names = {"any": None, "depthwise": ["depthwise"], "3x3": ["winograd"]}[form]
     with limited(kind=["cpu", "gpu"][seed % 2]), settings.scoped(precision="high" if form == "3x3" else "highest"):
         check(draw_problem(seed, form, dtype=dtype), names, misaligned=seed % 3 == 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
+def test_every_narrow_config(seed):
+    dtype = [torch.float32, torch.float16, torch.bfloat16][seed % 3]
+    with limited(kind="gpu"):
+        check(draw_problem(seed, "narrow", dtype=dtype, channels_last=False), ["narrow"], misaligned=seed % 2)

@@ -3,7 +3,9 @@
 As a script, it runs the family that its argument names against the CPU.
 """
 
+import os
 import sys
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -83,6 +85,7 @@ FAMILIES = {
         lambda x, dense, depthwise: (F.conv2d(x, dense, padding=1), F.conv2d(x, depthwise, stride=2, groups=3)),
         *[(2, 3, 5, 7), (5, 3, 3, 3), (3, 1, 3, 3)],
     ),
+    "narrow convolution": (lambda x, w: F.conv2d(x, w, stride=2, padding=1, groups=2), (2, 6, 9, 7), (10, 3, 3, 3)),
     "attention": (
         lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True).contiguous(),
         *[(1, 1, 37, 16)] * 3,
@@ -94,7 +97,9 @@ FAMILIES = {
 def check(name):
     function, *shapes = FAMILIES[name]
     torch.manual_seed(0)
-    assert_matches_cpu(function, *(torch.randn(shape, requires_grad=True) for shape in shapes), rtol=1e-4, atol=1e-4)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    with mock.patch.dict(os.environ, {"PYTORCH_OCL_FIND_ONLY_SOLVER": "narrow"} if "narrow" in name else {}):
+        assert_matches_cpu(function, *inputs, rtol=1e-4, atol=1e-4)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from torch_ocl.conv.solvers.depthwise import Depthwise
 from torch_ocl.conv.solvers.direct import Direct
 from torch_ocl.conv.solvers.im2col import Im2col
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
+from torch_ocl.conv.solvers.narrow import Narrow
 from torch_ocl.conv.solvers.split_gemm import SplitGemm
 from torch_ocl.conv.solvers.winograd import Winograd
 from torch_ocl.tuning.solver import Solver
@@ -15,6 +16,7 @@ SOLVERS: list[Solver[Geometry]] = [
     ImplicitGemm(),
     SplitGemm(),
     Depthwise(),
+    Narrow(),
     Im2col(),
     Winograd(),
 ]

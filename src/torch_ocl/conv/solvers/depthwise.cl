@@ -1,6 +1,6 @@
 {# Forward, or the input's gradient. Channels-last, a work-group takes one block of channels and turns its filters
    so that channels are innermost there too. #}
-{% import "conv/solvers/depthwise_tile.cl" as tile with context %}
+{% import "conv/solvers/window_tile.cl" as tile with context %}
 {% set taps = filter[0] * filter[1] %}
 {% set lanes = block // width if channels_last else 1 %}
 {{ tile.declarations() }}

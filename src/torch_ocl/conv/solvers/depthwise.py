@@ -3,33 +3,20 @@
 Vectors run along the channels where those are innermost, and otherwise, on a CPU, along the rows.
 """
 
-import functools
 import math
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
 
 from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.solvers.window_tile import MOST_STRIDE, WindowTile, tile_configs
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.kernels.reduction import sum_into
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel
 from torch_ocl.plan.dtypes import compute_dtype
-from torch_ocl.plan.layout import ceil_div, round_up
+from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config, Solver
 
-MOST_TAPS, MOST_STRIDE = 81, 4  # kernels are unrolled over both
+MOST_TAPS = 81  # kernels are unrolled over them
 GPU_ITEMS, CHANNEL_BLOCK, CPU_TILES, CPU_LANES = 256, 32, 64, 8
-
-
-@dataclass(frozen=True)
-class Axis:
-    """How a tile of the target, which is the output or else the input's gradient, lies over its source."""
-
-    size: int
-    reads: tuple[tuple[int, tuple[tuple[int, int], ...]], ...]  # each source offset, with its (position, tap) pairs
-    lanes: int  # tiles side by side in one vector
-    source_step: int  # from one tile to the next
 
 
 class Depthwise(Solver[Geometry]):
@@ -47,22 +34,18 @@ class Depthwise(Solver[Geometry]):
             tiles = [(1, 4), (2, 4), (1, 7)] if p.device.is_gpu else [(1, 4), (1, 7)]
         else:
             tiles = [(7, 1), (7, 2), (4, 2), (4, 4)] if p.device.is_gpu else [(7, 1), (4, 1)]
-        if problem.input[2] == problem.output[2] == 1:
-            tiles = list(dict.fromkeys((1, columns) for _, columns in tiles))
-        configs: list[Config] = [{"rows": rows, "columns": columns} for rows, columns in tiles]
+        configs = tile_configs(problem, tiles)
         if problem.direction != "backward_weights":
             return configs
         both: list[Config] = [{**config, "split": split} for split in (0, 1) for config in configs]
         return [config for config in both if not config["split"] or _splits(p, problem, config) > 1]
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        device, (y, x) = p.device, _axes(p, problem, config)
-        tiles = problem.input[0] * problem.groups * math.prod(_tile_counts(problem, (y, x)))
-        loads = len(y.reads) * len(x.reads) + y.size * x.size
-        products = math.prod(sum(len(pairs) for _, pairs in axis.reads) for axis in (y, x))
+        device, tile = p.device, _tile(p, problem, config)
+        tiles, loads, products = problem.groups * tile.count, tile.reads + tile.pixels, tile.products
         width = _width(p, problem)
         if device.is_gpu:
-            scatter = 1 if problem.channels_last else max(1, x.source_step / 2)
+            scatter = 1 if problem.channels_last else max(1, tile.x.source_step / 2)
             cycles = tiles * (products + (5 * scatter * loads + 40) / width + math.prod(problem.weight[2:])) / 100
         else:
             cycles = tiles * (0.6 * products + 2.5 * loads + 30) / width
@@ -75,24 +58,13 @@ class Depthwise(Solver[Geometry]):
         return LAUNCH_SECONDS * (2 + (splits > 1)) + seconds / occupancy
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
-        source, target = operands.input, operands.output
-        if problem.direction == "backward_data":
-            source, target = target, source
-        y, x = _axes(p, problem, config)
-        width = _width(p, problem)
+        tile, width = _tile(p, problem, config), _width(p, problem)
         if problem.channels_last and p.device.is_gpu:
-            width = math.gcd(width, *(each.alignment // each.dtype.itemsize for each in (source, target)))
-        tiles_y, tiles_x = _tile_counts(problem, (y, x))
-        constants = {
-            "Y": y,
-            "X": x,
-            "filter": problem.weight[2:],
-            "width": width if problem.channels_last else x.lanes,
-            "channels_last": problem.channels_last,
-            "block": _block(p, problem),
-        }
-        arguments = _placement(problem, source, target) | {"tiles_y": Divisor(tiles_y), "tiles_x": Divisor(tiles_x)}
-        tiles, local = problem.input[0] * tiles_y * tiles_x, GPU_ITEMS if p.device.is_gpu else 1
+            alignments = (each.alignment // each.dtype.itemsize for each in (operands.input, operands.output))
+            width = math.gcd(width, *alignments)
+        constants = tile.constants | {"width": width * tile.x.lanes, "block": _block(p, problem)}
+        arguments = tile.arguments(operands.input, operands.output) | {"channels": Divisor(problem.groups)}
+        tiles, local = tile.count, GPU_ITEMS if p.device.is_gpu else 1
         if problem.direction == "backward_weights":
             splits, weight = _splits(p, problem, config), operands.weight
             whole = weight.view((1, weight.numel))
@@ -111,49 +83,8 @@ class Depthwise(Solver[Geometry]):
         p.launch(kernel, [blocks * ceil_div(tiles, in_group)], [local], **arguments)
 
 
-def _placement(problem: Geometry, source: Tensor, target: Tensor) -> dict[str, Any]:
-    """The first tile of an input's gradient starts where its padded position is a multiple of the stride."""
-    paddings = list(zip(problem.padding, problem.stride, strict=True))
-    is_backward = problem.direction == "backward_data"
-    return {
-        "source": source,
-        "target": target,
-        "source_span": source.numel,
-        "target_span": target.numel,
-        "source_sizes": source.sizes[2:],
-        "target_sizes": target.sizes[2:],
-        "source_start": tuple(padding // stride if is_backward else -padding for padding, stride in paddings),
-        "target_start": tuple(-(padding % stride) if is_backward else 0 for padding, stride in paddings),
-        "channels": Divisor(problem.groups),
-    }
-
-
-def _axes(p: Builder, problem: Geometry, config: Config) -> tuple[Axis, Axis]:
-    lanes = 1 if problem.channels_last or p.device.is_gpu else CPU_LANES
-    y, x = zip((config["rows"], config["columns"]), problem.weight[2:], problem.stride, problem.dilation, strict=True)
-    is_backward = problem.direction == "backward_data"
-    return _axis(*y, is_backward, 1), _axis(*x, is_backward, lanes)
-
-
-@functools.cache
-def _axis(size: int, taps: int, stride: int, dilation: int, is_backward: bool, lanes: int) -> Axis:
-    size = round_up(size, stride) if is_backward else size
-    reads = defaultdict(list)
-    for position in range(size):
-        for tap in range(taps):
-            if not is_backward:
-                reads[position * stride + tap * dilation].append((position, tap))
-            elif (position - tap * dilation) % stride == 0:
-                reads[(position - tap * dilation) // stride].append((position, tap))
-    ordered = tuple((offset, tuple(reads[offset])) for offset in sorted(reads))
-    return Axis(size, ordered, lanes, size // stride if is_backward else size * stride)
-
-
-def _tile_counts(problem: Geometry, axes: tuple[Axis, Axis]) -> list[int]:
-    sizes = problem.output[2:]
-    if problem.direction == "backward_data":
-        sizes = tuple(problem.input[2 + dim] + problem.padding[dim] % problem.stride[dim] for dim in range(2))
-    return [ceil_div(size, axis.size * axis.lanes) for size, axis in zip(sizes, axes, strict=True)]
+def _tile(p: Builder, problem: Geometry, config: Config) -> WindowTile:
+    return WindowTile.of(problem, config, 1 if problem.channels_last or p.device.is_gpu else CPU_LANES)
 
 
 def _width(p: Builder, problem: Geometry) -> int:
@@ -183,6 +114,6 @@ def _splits(p: Builder, problem: Geometry, config: Config) -> int:
     """Work-groups that share each sum of the weight's gradient."""
     if not config["split"]:
         return 1
-    tiles = problem.input[0] * math.prod(_tile_counts(problem, _axes(p, problem, config)))
+    tiles = _tile(p, problem, config).count
     at_once = GPU_ITEMS * _width(p, problem) // _block(p, problem) if p.device.is_gpu else CPU_TILES
     return max(1, min(p.device.compute_units * 6 // _blocks(p, problem), tiles // (2 * at_once)))

@@ -1,5 +1,5 @@
 {# The weight's gradient. A work-group sums one split of the tiles, for one block of channels. #}
-{% import "conv/solvers/depthwise_tile.cl" as tile with context %}
+{% import "conv/solvers/window_tile.cl" as tile with context %}
 {% set taps = filter[0] * filter[1] %}
 {% set lanes = block // width if channels_last else 1 %}
 {% set items = local_size[0] %}
@@ -50,27 +50,12 @@
     {{ add_tile() }}
   }
 
-  // Eight sums at a time: 32 work-items fold each to 32 values, and one for each lane adds what is left.
-  __local S scalars[8][{{ items }}], folded[8][33];
-  const int which = item / 32, part = item % 32;
   S own[{{ taps * width }}];
   {% for i in range(taps * width) %}
   own[{{ i }}] = partial[{{ i % taps }}]{{ ".s%d" % (i // taps) if width > 1 }};
   {% endfor %}
-  {% for first in range(0, taps * width, 8) %}
-  UNROLL for (int i = 0; i < {{ [8, taps * width - first] | min }}; i++) scalars[i][item] = own[{{ first }} + i];
-  BARRIER();
-  {
-    S total = 0;
-    UNROLL for (int i = 0; i < {{ items }}; i += 32) total += scalars[which][i + part];
-    folded[which][part] = total;
-  }
-  BARRIER();
-  if (part < {{ lanes }} && {{ first }} + which < {{ taps * width }} && channel < channels.value) {
-    S total = 0;
-    UNROLL for (int i = 0; i < 32; i += {{ lanes }}) total += folded[which][i + part];
-    STORE(sums, first_sum + {{ first }} + which, total);
-  }
-  {% endfor %}
+  {% call tile.add_across_items(taps * width, lanes) %}
+  if (channel < channels.value) STORE(sums, first_sum + index, total);
+  {% endcall %}
   {% endif %}
 {% endcall %}

@@ -1,4 +1,4 @@
-{# What the depthwise kernels share: where a tile lies, reading under it, and the order of its products.
+{# What the depthwise and narrow kernels share: where a tile lies, reading under it, and the order of its products.
    A value is `width` channels of one pixel, or one channel in X.lanes neighbouring tiles. #}
 {% macro declarations() %}
 typedef source_t S;
@@ -17,23 +17,30 @@ INLINE V gather(__global const source_stored* source, index_t first, int step, i
 {% endif %}
 {% endmacro %}
 
-{# `rest` holds the tile's number. Without a channel, the number counts channels too. #}
-{% macro locate(rest, has_channel) %}
+{# `rest` holds the tile's number, and is left with that of its image. #}
+{% macro place(rest) %}
   const index_t tile_x = DIVMOD({{ rest }}, tiles_x);
   const index_t tile_y = DIVMOD({{ rest }}, tiles_y);
-  {% if not has_channel %}
-  const index_t channel = DIVMOD({{ rest }}, channels);
-  {% endif %}
   {% for name, step_y, step_x in (("source", Y.source_step, X.source_step), ("target", Y.size, X.size)) %}
   const index_t {{ name }}_y = {{ name }}_start[0] + tile_y * {{ step_y }};
   const index_t {{ name }}_x = {{ name }}_start[1] + tile_x * {{ step_x * X.lanes }};
-  {% if channels_last %}
-  const index_t {{ name }}_first =
-      (({{ rest }} * {{ name }}_sizes[0] + {{ name }}_y) * {{ name }}_sizes[1] + {{ name }}_x) * channels.value + channel;
-  {% else %}
-  const index_t {{ name }}_first =
-      (({{ rest }} * channels.value + channel) * {{ name }}_sizes[0] + {{ name }}_y) * {{ name }}_sizes[1] + {{ name }}_x;
+  {% endfor %}
+{% endmacro %}
+
+{# Declares the offset of the tile's first value. `plane` counts every image's channels, or channels-last only images. #}
+{% macro first(name, plane) %}
+  const index_t {{ name }}_first = ((({{ plane }}) * {{ name }}_sizes[0] + {{ name }}_y) * {{ name }}_sizes[1] + {{ name }}_x)
+      {{- " * channels.value + channel" if channels_last }};
+{% endmacro %}
+
+{# Both, for one filter on each channel. Without a channel, the tile's number counts channels too. #}
+{% macro locate(rest, has_channel) %}
+  {{ place(rest) }}
+  {% if not has_channel %}
+  const index_t channel = DIVMOD({{ rest }}, channels);
   {% endif %}
+  {% for name in ("source", "target") %}
+  {{ first(name, rest if channels_last else rest ~ " * channels.value + channel") }}
   {% endfor %}
 {% endmacro %}
 
@@ -110,5 +117,28 @@ INLINE V gather(__global const source_stored* source, index_t first, int step, i
     {% endfor %}
   }
   {% endfor %}
+  {% endfor %}
+{% endmacro %}
+
+{# Adds up each of a GPU work-item's `own` sums over every `lanes`-th item, and calls back with `index` and `total`
+   in scope. Eight sums at a time: 32 work-items fold each to 32 values, and one for each lane adds what is left. #}
+{% macro add_across_items(count, lanes) %}
+  __local S scalars[8][{{ local_size[0] }}], folded[8][33];
+  const int which = item / 32, part = item % 32;
+  {% for start in range(0, count, 8) %}
+  UNROLL for (int i = 0; i < {{ [8, count - start] | min }}; i++) scalars[i][item] = own[{{ start }} + i];
+  BARRIER();
+  {
+    S total = 0;
+    UNROLL for (int i = 0; i < {{ local_size[0] }}; i += 32) total += scalars[which][i + part];
+    folded[which][part] = total;
+  }
+  BARRIER();
+  if (part < {{ lanes }} && {{ start }} + which < {{ count }}) {
+    const int index = {{ start }} + which;
+    S total = 0;
+    UNROLL for (int i = 0; i < 32; i += {{ lanes }}) total += folded[which][i + part];
+    {{ caller() }}
+  }
   {% endfor %}
 {% endmacro %}
