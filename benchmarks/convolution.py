@@ -8,6 +8,7 @@ Each run starts from an empty find-db of its own. The peer runs in its own proce
 """
 
 import argparse
+import contextlib
 import functools
 import itertools
 import json
@@ -181,6 +182,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
         os.environ |= {"PYTORCH_OCL_LIMITS": "matrix_units=none", "PYTORCH_OCL_SYSTEM_DB_DIR": str(folder / "none")}
     peer_file = options.peer_file or folder / "peer.pt"
     command = [sys.executable, __file__, "peer", *sys.argv[2:], f"--peer-file={peer_file}"]
+    start = time.perf_counter()
     with subprocess.Popen(command) as peer:
         from torch_ocl import conv, fallback
         from torch_ocl.tuning import prebuild, search, survey
@@ -193,12 +195,18 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     if peer.returncode:
         sys.exit("The peer failed.")
     warnings.simplefilter("ignore", conv.WorkspaceWarning)
-    with fallback.forbid():
-        rows = list(measure_ours(cases, torch.load(peer_file), options.exhaustive))
+    print(f"The peer and our builds took {time.perf_counter() - start:.0f} s.", file=sys.stderr)
+    rows = []
+    with fallback.forbid(), contextlib.suppress(KeyboardInterrupt):  # Ctrl-C reports on the cases so far
+        for row in measure_ours(cases, torch.load(peer_file), options.exhaustive):
+            rows.append(row)
+            print(f"{len(rows)} of {len(cases)}", end="\r", file=sys.stderr)
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1) + "\n")
     print(f"ocl: {torch.ocl.get_device_name()}; peer: {options.peer}; torch {torch.__version__}; batch {options.batch}")
     report(rows, options.worst)
+    if len(rows) < len(cases):
+        print(f"\nCUT SHORT after {len(rows)} of {len(cases)} cases.")
     if wrong := [row for row in rows if not row["is_right"]]:
         sys.exit("\n".join(f"WRONG: {row['name']} {row['dtype']} {row['errors']}" for row in wrong))
 

@@ -40,6 +40,7 @@ class Case:
     group: str = ""  # the cases of a group are summed up together
     tolerance: float = 1e-4  # on our relative error, unless the peer's is as large
     flops: float = 0
+    traffic: float = 0  # bytes, for a case that memory bounds
     precision: str = "highest"  # ours. Below `highest`, CUDA uses TF32 unless `peer_is_strict`
     peer_is_strict: bool = False
     limits: dict[str, Any] = field(default_factory=dict)  # capabilities to mask on our side
@@ -182,7 +183,7 @@ def _settings(device: str, case: Case) -> Iterator[None]:
 
 
 def _row(case: Case, ours: dict[str, Any], peer: dict[str, Any]) -> dict[str, Any]:
-    row: dict[str, Any] = {"group": case.group, "name": case.name, "flops": case.flops}
+    row: dict[str, Any] = {"group": case.group, "name": case.name, "flops": case.flops, "traffic": case.traffic}
     for label, side in (("ocl", ours), ("peer", peer)):
         error = ((side["result"] - peer["exact"]).norm() / peer["exact"].norm()).item()
         row[label] = {"seconds": side["seconds"], "error": error, "peak_bytes": side["peak_bytes"]}
@@ -193,13 +194,14 @@ def _row(case: Case, ours: dict[str, Any], peer: dict[str, Any]) -> dict[str, An
 
 def _print_heading(report: dict[str, Any]) -> None:
     print(f"ocl: {report['ocl']}; peer: {report['peer']}; torch {report['torch']}. Pairs are ocl, peer.")
-    print(f"{'':52}{'ms':>20}{'speed ratio':>13}{'TFLOP/s':>16}{'error':>18}{'peak MB':>14}")
+    print(f"{'':52}{'ms':>20}{'speed ratio':>13}{'TFLOP/s or TB/s':>16}{'error':>18}{'peak MB':>14}")
 
 
 def _print_row(row: dict[str, Any]) -> None:
     sides = row["ocl"], row["peer"]
     times = "".join(f"{side['seconds'] * 1e3:10.4g}" for side in sides)
-    rates = "".join(f"{row['flops'] / side['seconds'] / 1e12:8.3g}" if row["flops"] else " " * 8 for side in sides)
+    work = row["flops"] or row["traffic"]
+    rates = "".join(f"{work / side['seconds'] / 1e12:8.3g}" if work else " " * 8 for side in sides)
     errors = "".join(f"{side['error']:9.1e}" for side in sides)
     peaks = "".join(f"{side['peak_bytes'] / 1e6:7.0f}" for side in sides)
     label = f"{row['group']} {row['name']}".strip()

@@ -353,7 +353,7 @@ def test_every_head_size_fits_the_device(device, dtype):
         for held_tensors, plan in enumerate(plans(device, 100, 100, size, dtype), 1):
             tilings = [dict(launch.kernel.constants).get("tiling") for launch in plan.launches]
             for each in filter(None, tilings):
-                limit = tiling.HOPPER_LOCAL_MEMORY if each.instruction == "wgmma" else device.local_memory
+                limit = 227 << 10 if each.instruction == "wgmma" else device.local_memory
                 assert each.head >= size and each.items <= device.work_group
                 assert each.local_bytes(held_tensors) <= limit
 

@@ -12,7 +12,6 @@ from torch_ocl.plan.layout import round_up
 
 Role = Literal["forward", "query_gradient", "key_gradient"]
 
-HOPPER_LOCAL_MEMORY = 227 << 10
 MOST_NOTES = 4
 
 
