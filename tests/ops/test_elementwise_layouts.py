@@ -128,3 +128,11 @@ def test_polar_form_and_conjugate():
         return torch.polar(z.abs(), z.angle()), z.conj().angle(), z.conj_physical(), z.clone().conj_physical_()
 
     assert_matches_cpu(use, torch.randn(3, 5, dtype=torch.complex64).T)
+
+
+def test_rotation_by_complex_products(kernel_kind):
+    def rotate(x, turns):
+        pairs = torch.view_as_complex(x)
+        return torch.view_as_real(pairs * turns), turns.conj() * turns[:1], turns.clone().mul_(turns)
+
+    assert_matches_cpu(rotate, torch.randn(2, 5, 4, 2, requires_grad=True), torch.randn(4, 5, dtype=torch.complex64).T)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from torch_ocl.kernels.promotion import result_type
+from torch_ocl.ops.pointwise.complex_parts import complex_product
 from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
 from torch_ocl.plan import Builder, Scalar, Tensor, require
 
@@ -33,11 +34,11 @@ pointwise(
     "rsub.Tensor rsub.Scalar", "b, a, *alpha", "a - alpha * b", Takes.NUMBERS, rounds="a, b", check=_check_subtraction
 )
 pointwise("_add_relu.Tensor _add_relu.Scalar", "a, b, *alpha", "maximum(a + alpha * b, 0)", Takes.NUMBERS)
-pointwise("mul.Tensor mul.Scalar", "a, b", "a * b", Takes.ALL)
 pointwise("addcmul", "a, b, c, *value", "a + value * b * c", Takes.NUMBERS)
 pointwise("addcdiv", "a, b, c, *value", "a + value * b / c", Takes.FLOATS, check=_check_addcdiv)
 pointwise("lerp.Scalar", "a, b, *weight", "lerp(a, b, weight)", Takes.FLOATS, same_dtype=True, casts_output=True)
 
+_PRODUCT = Formula("a, b", "a * b", Takes.ALL)
 _DIVISIONS = {
     None: pointwise("div.Tensor div.Scalar", "a, b", "a / b"),
     "floor": pointwise("floor_divide floor_divide.Scalar", "a, b", "floor_divide(a, b)", Takes.NUMBERS, divides=True),
@@ -90,6 +91,13 @@ _COMMON_POWERS = {
     -2: "1 / (a * a)",
 }
 _LERP = Formula("a, b, weight", "lerp(a, b, weight)", Takes.FLOATS)
+
+
+@pointwise_planner("mul.Tensor mul.Scalar")
+def multiply(p: Builder, self: Tensor | Scalar, other: Tensor | Scalar) -> Tensor:
+    if isinstance(self, Tensor) and isinstance(other, Tensor) and self.dtype == other.dtype and self.dtype.is_complex:
+        return complex_product(p, self, other)
+    return _PRODUCT(p, self, other)
 
 
 @pointwise_planner("div.Tensor_mode div.Scalar_mode")

@@ -1,4 +1,4 @@
-"""Ops between complex numbers and their real parts. Complex arithmetic has no kernels."""
+"""Ops between complex numbers and their real parts. Of complex arithmetic, only the product has a kernel."""
 
 from dataclasses import replace
 
@@ -53,6 +53,18 @@ def angle(p: Builder, self: Tensor) -> Tensor:
 @planner("_conj_physical", "conj_physical")
 def conjugate(p: Builder, self: Tensor) -> Tensor:
     return copy(p, p.empty_like(self), replace(self, is_conj=self.dtype.is_complex and not self.is_conj))
+
+
+def complex_product(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+    """Rotary position embeddings are often written so, in every layer of a model."""
+    out = empty_following(p, a.dtype, a, b)
+    names = ("x", "y"), ("a_x", "a_y"), ("b_x", "b_y")
+    outputs, *inputs = (
+        dict(zip(pair, parts(each), strict=True)) for pair, each in zip(names, (out, a, b), strict=True)
+    )
+    code = "x = a_x * b_x - a_y * b_y; y = a_x * b_y + a_y * b_x;"
+    map_elements(p, code, a.dtype.to_real(), outputs, inputs[0] | inputs[1])
+    return out
 
 
 def _complex_output(p: Builder, first: Tensor, second: Tensor) -> Tensor:
