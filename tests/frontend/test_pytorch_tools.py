@@ -94,3 +94,21 @@ def test_cpu_graphs_still_go_to_inductor(dynamo, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch._inductor.compile_fx", inductor)
     inductor.get_patched_config_dict = lambda **_: {}
     assert torch.compile(lambda x: x + 1)(torch.ones(1)).item() == 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
+def test_a_traced_model_follows_new_inputs():
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = torch.nn.Conv2d(3, 4, 3)
+
+        def forward(self, x):
+            assert torch.equal(x[:, :1], x[:, :1])  # an op that the tracer does not record
+            return self.conv(x).relu()
+
+    model, x = Net(), torch.randn(2, 3, 6, 7)
+    expected = model(x)
+    with on_device_only():
+        traced = torch.jit.trace(model.to("ocl"), torch.randn(1, 3, 5, 9).to("ocl"))
+        torch.testing.assert_close(traced(x.to("ocl")).cpu(), expected)

@@ -45,9 +45,8 @@ class Staging:
         if original is None:
             return
         if original.shape != copy.shape:
-            original.resize_(copy.shape)
-            if is_dense(copy):
-                original.as_strided_(copy.shape, copy.stride())
+            start, stop = _extent(copy)
+            original.resize_((stop - start) // copy.itemsize).as_strided_(copy.shape, copy.stride())
         if self._use_kernels or is_dense(original):
             target, source = _unexpanded(original, original), _unexpanded(copy, original)
         else:

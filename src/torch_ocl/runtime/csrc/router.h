@@ -1,5 +1,8 @@
 // The kernel behind every routed op: look the signature up, ask Python on a miss, and follow the route.
 #pragma once
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/jit/frontend/tracer.h>
+
 #include <unordered_map>
 #include <variant>
 
@@ -118,7 +121,20 @@ inline void call_handler(const Handler& handler, const c10::FunctionSchema& sche
                    schema.returns());
 }
 
+inline void route_call(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
+// torch.jit.trace stays on only within the ops that it does not record. It relies on PyTorch's own `convolution` to
+// lead to one that it does. For any other op it must be off, or Python would see sizes as traced tensors.
+inline void route_while_tracing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  if (op.operator_name() == c10::OperatorName("aten::convolution", "")) {
+    return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
+  }
+  const auto resume = c10::make_scope_exit(torch::jit::tracer::pauseTracing());
+  route_call(op, stack);
+}
+
 inline void route_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  if (C10_UNLIKELY(torch::jit::tracer::isTracing())) return route_while_tracing(op, stack);
   const c10::FunctionSchema& schema = op.schema();
   const auto values = torch::jit::last(*stack, schema.arguments().size());
   const Signature signature(schema, values);
