@@ -3,11 +3,14 @@
 import itertools
 import math
 import random
+import warnings
 
 import pytest
 import torch
 from support import assert_matches_cpu
 
+from torch_ocl import fallback
+from torch_ocl.kernels import float8
 from torch_ocl.kernels.promotion import empty_following, result_type
 from torch_ocl.plan import Builder
 from torch_ocl.plan.specs import Slots
@@ -136,3 +139,30 @@ def test_rotation_by_complex_products(kernel_kind):
         return torch.view_as_real(pairs * turns), turns.conj() * turns[:1], turns.clone().mul_(turns)
 
     assert_matches_cpu(rotate, torch.randn(2, 5, 4, 2, requires_grad=True), torch.randn(4, 5, dtype=torch.complex64).T)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float8_e4m3fn, *(pytest.param(each, marks=pytest.mark.slow) for each in float8.DTYPES[1:])],
+)
+def test_casts_of_8_bit_floats_give_the_cpus_bits(kernel_kind, dtype):
+    every_byte = torch.arange(256, dtype=torch.uint8).view(dtype)
+    every_half = torch.arange(-(2**15), 2**15).short().view(torch.float16).float()
+    near_ties = torch.cat([every_half, every_half.nextafter(torch.tensor(1e9)), torch.tensor([1e30, -1e-40])])
+    assert_matches_cpu(lambda x: (x.float(), x.float().signbit() & (x.float() == 0)), every_byte, rtol=0, atol=0)
+    assert_matches_cpu(lambda x: x.to(dtype).view(torch.uint8), near_ties[~near_ties.isnan()])
+    assert_matches_cpu(lambda x: x.to(dtype).float(), torch.tensor([torch.nan, -torch.nan, 1.3]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("other", [torch.bfloat16, torch.float64, torch.int32, torch.bool, torch.float8_e5m2])
+def test_8_bit_floats_meet_other_dtypes(other):
+    assert_matches_cpu(lambda x: x.to(other).T.to(torch.float8_e4m3fn).to(other).float(), 9 * torch.randn(5, 7))
+
+
+def test_a_copy_that_no_kernel_takes_falls_back():
+    x = torch.rand(4, 6) + 0.5
+    with fallback.report() as report, warnings.catch_warnings(action="ignore"):
+        scales = x.to("ocl")[:, ::2].to(torch.float8_e8m0fnu).float()
+    torch.testing.assert_close(scales.cpu(), x[:, ::2].to(torch.float8_e8m0fnu).float())
+    assert {(row.op, row.kind) for row in report.rows} == {("aten::copy_", "explicit")}

@@ -15,8 +15,10 @@ from torch_ocl.runtime.native import core
 
 _TorchKey = torch._C.DispatchKey
 
-# Their composites raise on a device that PyTorch does not know, so the CPU must get the whole op.
-_DEAD_ENDS = ("aten::convolution", "aten::_convolution", "aten::convolution_backward", "aten::mode.values")
+# Their composites raise on a device that PyTorch does not know, or lead straight back. The CPU must get the whole op.
+_DEAD_ENDS = {
+    f"aten::{name}" for name in ("convolution", "_convolution", "convolution_backward", "mode.values", "copy_")
+}
 
 
 class _Decomposing(threading.local):

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import torch
 
-from torch_ocl.kernels import float64
+from torch_ocl.kernels import float8, float64
 from torch_ocl.kernels.pointwise import MOVE, map_elements
 from torch_ocl.kernels.transpose import try_transposing_copy
-from torch_ocl.plan import Builder, Scalar, Tensor
+from torch_ocl.plan import Builder, Declined, Scalar, Tensor
 from torch_ocl.plan.dtypes import BITS, compute_dtype
 from torch_ocl.plan.layout import coalesce
 
@@ -94,11 +94,24 @@ def _as_bits(*tensors: Tensor) -> list[Tensor]:
 
 
 def _cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
-    if torch.float64 in (source.dtype, target.dtype) and not p.device.fp64:
+    if source.dtype in float8.DTYPES or target.dtype in float8.DTYPES:
+        _cast_float8(p, target, source, negate)
+    elif torch.float64 in (source.dtype, target.dtype) and not p.device.fp64:
         float64.cast(p, target, source, negate)
     elif negate or not try_transposing_copy(p, target, source):
         code = "out = -a;" if negate else MOVE
         map_elements(p, code, compute_dtype(source.dtype), {"out": target}, {"a": source}, vectors=True)
+
+
+def _cast_float8(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
+    if negate:
+        raise Declined("8-bit floats have no arithmetic")
+    if compute_dtype(target.dtype) == torch.float32:
+        float8.decode(p, target, source)
+    elif compute_dtype(source.dtype) == torch.float32:
+        float8.encode(p, target, source)
+    else:
+        copy(p, target, to_dtype(p, source, torch.float32))
 
 
 def _copy_complex(p: Builder, target: Tensor, source: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Casts and fills of float64 on a device without fp64. A copy never falls back, so these work on bit patterns."""
+"""Casts and fills of float64 on a device without fp64. They work on bit patterns, so as not to fall back."""
 
 import struct
 
