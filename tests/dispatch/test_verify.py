@@ -235,3 +235,11 @@ def test_a_training_step_raises_no_false_alarm(forward):
         loss.backward()
         optimizer.step()
     assert loss.isfinite()
+
+
+def test_strides_that_the_cpu_misreads_raise_no_false_alarm():
+    def backward(grad, x, ones):
+        grad = grad.as_strided(x.shape, (8, 1, 32, 8))
+        torch.ops.aten.native_batch_norm_backward(grad, x, ones, ones, ones, None, None, False, 1e-5, [True] * 3)
+
+    assert not is_caught(backward, torch.randn(128), torch.randn(1, 8, 4, 4), torch.ones(8))

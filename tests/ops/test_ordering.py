@@ -91,6 +91,12 @@ def test_histc_counts_integers_as_cuda_does(options):
     torch.testing.assert_close(counts.cpu(), torch.histc(values.double(), *options).int())
 
 
+def test_logcumsumexp_keeps_small_terms_beside_a_large_one():
+    x = torch.full((4, 600), 1e4)
+    x[1, :70], x[2, 9:11], x[3, 300] = -torch.inf, torch.inf, torch.nan
+    assert_matches_cpu(torch.logcumsumexp, x, 1, rtol=0, atol=2e-3)
+
+
 def test_randperm_is_a_seeded_permutation():
     with on_device_only():
         first, second = (torch.randperm(500, device="ocl").cpu() for _ in range(2))

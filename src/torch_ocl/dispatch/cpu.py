@@ -18,7 +18,7 @@ from torch_ocl.dispatch.text import describe_tensors
 from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.runtime import settings
 
-_READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
+READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
 _RESULTS_KEPT_ON_HOST = {"aten::_pack_padded_sequence": 1}  # as on CUDA
 _CPU = torch.device("cpu")
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
@@ -85,7 +85,7 @@ def plain_ops() -> Iterator[None]:
 
 def stage(op: Op, values: list[Any]) -> Staging:
     values = [_CPU if isinstance(each, torch.device) and each.type == "ocl" else each for each in values]
-    return Staging(values, whole_storages=op.base_name in _READ_WHOLE_STORAGES, use_kernels=op.name != "aten::copy_")
+    return Staging(values, whole_storages=op.base_name in READ_WHOLE_STORAGES, use_kernels=op.name != "aten::copy_")
 
 
 def _admit(op: Op, values: list[Any], cause: Cause) -> None:

@@ -47,9 +47,24 @@ def _verify(op: Op, values: list[Any], state: Settings) -> Any:
             return result
         with exclude(Key.PROFILE), cpu.plain_ops():
             host_values, host_result = Staging([values, result]).values
-            if problem := _compare(op, inputs, outcome(op, host_values, host_result), state):
+            actual = outcome(op, host_values, host_result)
+            if (problem := _compare(op, inputs, actual, state)) and not _is_fault_of_cpu(op, inputs, actual, state):
                 raise _mismatch(op, values, inputs, problem)
     return result
+
+
+def _is_fault_of_cpu(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> bool:
+    """Some of its kernels misread unusual strides, as batch norm's backward does with one channels-last image."""
+    if (
+        op.mutated
+        or op.base_name in cpu.READ_WHOLE_STORAGES
+        or all(each.is_contiguous() for each in tensors_in(inputs))
+    ):
+        return False
+    if _compare(op, map_tensors(torch.Tensor.contiguous, inputs), actual, state):
+        return False
+    log.info("the CPU's %s agrees with the device only on contiguous inputs", op.name)
+    return True
 
 
 def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str | None:

@@ -2,7 +2,8 @@
    Without `out`, it only writes the chunk's total. `carries` are the scanned totals. #}
 {% set finds_index = totals_indices or out_indices %}
 {% set T = x.dtype.value %}
-{% if combine == "log_add_exp(a, b)" %}
+{% set adds_exponentials = combine == "log_add_exp(a, b)" %}
+{% if adds_exponentials %}
 INLINE {{ T }} log_add_exp(const {{ T }} a, const {{ T }} b) {
   if (a == b && isinf(a)) return a;
   return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
@@ -34,6 +35,9 @@ INLINE {{ T }} log_add_exp(const {{ T }} a, const {{ T }} b) {
 
   x_t a = 0;
   long a_index = 0;
+  {% if adds_exponentials %}
+  x_t peak = 0, others = 0;  // apart, since a large peak would round each small term away
+  {% endif %}
   for (index_t position = start; position < end; position++) {
     const index_t at = (outer * length + position) * inner.value + lane;
     const x_t b = LOAD(x, at);
@@ -41,8 +45,16 @@ INLINE {{ T }} log_add_exp(const {{ T }} a, const {{ T }} b) {
     if (position == start) {
       a = b;
       a_index = b_index;
+      {{ "peak = b;" if adds_exponentials }}
     } else {
+      {% if adds_exponentials %}
+      const x_t ratio = b == peak ? 1 : exp(-fabs(b - peak));
+      others = b > peak ? (others + 1) * ratio : others + ratio;
+      peak = b > peak ? b : peak;
+      a = peak + log1p(others);
+      {% else %}
       {{ fold() }}
+      {% endif %}
     }
     {% if out %}
     x_t result = a;

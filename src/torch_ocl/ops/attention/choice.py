@@ -27,6 +27,8 @@ def choose(
         return MATH
     if not enable_gqa and key.shape[1] not in (1, query.shape[1]):
         return MATH  # which raises
+    if key.shape[2] == 1 and (query.requires_grad or key.requires_grad):
+        return MATH  # their gradients are then zero, where the fused kernels would leave rounding errors
     return FUSED
 
 
