@@ -10,6 +10,7 @@ class Known(NamedTuple):
     status: str
     cause: str
     dtypes: tuple[str, ...] = DTYPES
+    device: str = ""  # a part of its name, for a failure that depends on one device's rounding
 
 
 KNOWN = [
@@ -29,13 +30,33 @@ KNOWN = [
         "wrong",
         "Fused attention finds gradients from its 16-bit output, and is as far off as the CPU's fused kernel. "
         "For inputs with gaps the CPU takes an unfused path that is five times closer.",
+        ("bfloat16", "float16"),
+    ),
+    Known(
+        ("special.bessel_j0", "special.bessel_y1"),
+        "wrong",
+        "The CPU is wrong: it is up to 8e-7 from SciPy's values, and the device within 1e-15.",
+        ("float64",),
+    ),
+    Known(
+        ("nn.functional.linear_cross_entropy.chunked", "nn.functional.linear_cross_entropy.chunked_none"),
+        "wrong",
+        "Unless given `acc_dtype`, PyTorch's own Python code sums in 16 bits on any device but the CPU and CUDA.",
+        ("bfloat16", "float16"),
+    ),
+    Known(
+        ("nn.TransformerEncoder",),
+        "wrong",
+        "On PoCL, rounding puts one ReLU's input on the other side of zero in two samples, which changes a gradient.",
         ("bfloat16",),
+        "pthread",
     ),
 ]
 
 
 def find(result):
-    return next((each for each in KNOWN if result.name in each.names and result.dtype in each.dtypes), None)
+    here = (each for each in KNOWN if each.device in result.device)
+    return next((each for each in here if result.name in each.names and result.dtype in each.dtypes), None)
 
 
 def surprise(result):

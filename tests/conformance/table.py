@@ -25,9 +25,21 @@ def totals(results):
 
 
 def rewrite(page, results):
-    sections = {"Totals": totals(results), "Known failures": _known(), "Entries": _entries(results)}
+    method, _, earlier = page.read_text().partition(MARKER)
+    sections = {
+        "Totals": "\n".join([totals(results), *_other_totals(earlier, results)]),
+        "Known failures": _known(),
+        "Entries": _entries(results),
+    }
     generated = "".join(f"\n\n## {title}\n\n{text}" for title, text in sections.items())
-    page.write_text(page.read_text().partition(MARKER)[0] + MARKER + generated + "\n")
+    page.write_text(method + MARKER + generated + "\n")
+
+
+def _other_totals(earlier, results):
+    """The page's rows for devices and dtypes that this run did not have."""
+    fresh = {(each.device, each.dtype) for each in results}
+    rows = (line for line in earlier.splitlines() if "%) |" in line)
+    return [row for row in rows if tuple(row.removeprefix("| ").split(" | ")[0:3:2]) not in fresh]
 
 
 def _known():
