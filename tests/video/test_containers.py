@@ -91,6 +91,11 @@ def test_exact_and_approximate(kind):
     assert torch.equal(approximate.get_frames_at(indices).data, expected[indices])
 
 
+def test_a_gif_with_uneven_delays_is_never_approximate():
+    data = encode("gif", "gif", pixel_format="rgb8", rate=Fraction(30000, 1001))
+    assert_any_order_gives(VideoDecoder(data, seek_mode="approximate"), sequential_decode(data))
+
+
 @pytest.mark.parametrize(("seek_mode", "threads"), [("exact", 3), ("decoded", 1), ("approximate", 3)])
 def test_open_groups_in_other_modes(seek_mode, threads):
     data = encode("libx264", "matroska", options=OPEN)

@@ -63,6 +63,8 @@ def from_header(track: Track, first_pts: int | None) -> TimestampTimeline | None
         return None
     if container.format.name == "mpeg":  # A program stream stamps only some frames; after a seek, FFmpeg guesses wrong.
         return None
+    if container.format.name == "gif":  # It has no rate, only each frame's delay in hundredths of a second.
+        return None
     if not stores_display_times(track) or not (stream.duration or container.duration):
         return None
     if stream.duration:
