@@ -149,3 +149,7 @@ def test_every_size_of_element(kernel_kind, dtype):
     assert_matches_cpu(torch.index_add, x, 0, index, x[index])
     assert_matches_cpu(torch.index_fill, x, 1, index, 1)
     assert_matches_cpu(torch.scatter_reduce, x, 1, index.expand(6, 20), x.roll(1), "amin", include_self=False)
+
+
+def test_a_complex_value_fills_by_index():
+    assert_matches_cpu(torch.index_fill, torch.randn(3, 4, dtype=torch.complex64), 1, torch.tensor([2, 0]), 1 - 2j)

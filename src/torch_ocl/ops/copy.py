@@ -1,7 +1,5 @@
 """Copies and fills."""
 
-import torch
-
 from torch_ocl.kernels.copy import copy, fill
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
 
@@ -18,8 +16,7 @@ def fill_(p: Builder, self: Tensor, value: Scalar | Tensor) -> Tensor:
     if isinstance(value, Tensor):
         require(value.ndim == 0, "the value must have no dimensions")
         return copy(p, self, copy(p, p.empty_like(value), value) if p.aliases else value)
-    if self.dtype != torch.bool and not self.dtype.is_complex:
-        p.check_fits(value, self.dtype)
+    p.check_fits(value, self.dtype)
     return fill(p, self, value)
 
 

@@ -111,7 +111,8 @@ class Builder:
 
     def check_fits(self, scalar: Scalar, dtype: torch.dtype) -> None:
         """On each call, raises PyTorch's overflow error if the value does not fit `dtype`."""
-        self.range_checks.append((scalar.slot, dtype))
+        if dtype != torch.bool and not dtype.is_complex:
+            self.range_checks.append((scalar.slot, dtype))
 
     def check_dtype(self, dtype: torch.dtype) -> None:
         """Declines a dtype that no kernel can compute in here."""

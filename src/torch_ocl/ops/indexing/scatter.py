@@ -122,8 +122,7 @@ def _updatable_contiguous(p: Builder, self: Tensor) -> Tensor:
 def _as_tensor(p: Builder, value: Tensor | Scalar, dtype: torch.dtype) -> Tensor:
     if isinstance(value, Tensor):
         return copy(p, p.empty((), dtype), value)
-    if dtype != torch.bool:
-        p.check_fits(value, dtype)
+    p.check_fits(value, dtype)
     return fill(p, p.empty((), dtype), value)
 
 

@@ -76,7 +76,7 @@ class Formula:
     def write(self, p: Builder, out: Tensor, dtype: torch.dtype, *values: Any) -> Tensor:
         inputs = {}
         for name, value in zip(self.signature.split(", "), values, strict=True):
-            if name.startswith("*") and isinstance(value, Scalar) and dtype != torch.bool:
+            if name.startswith("*") and isinstance(value, Scalar):
                 p.check_fits(value, compute_dtype(dtype))
             inputs[name.removeprefix("*")] = value
         may_fail = self.divides and not dtype.is_floating_point

@@ -82,7 +82,7 @@ def masked_fill(p: Builder, self: Tensor, mask: Tensor | Scalar, value: Tensor |
     require(mask.dtype == torch.bool, "the mask must be bool")
     require(value.ndim == 0, "the value must have no dimensions")
     p.check_dtype(self.dtype)
-    if isinstance(value, Scalar) and self.dtype != torch.bool:
+    if isinstance(value, Scalar):
         p.check_fits(value, self.dtype)
     sizes = broadcast_sizes(self.sizes, mask.sizes)
     out = p.destination(sizes, self.dtype) or p.empty(sizes, self.dtype)
