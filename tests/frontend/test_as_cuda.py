@@ -161,3 +161,21 @@ def test_everything_is_put_back():
         raise KeyError
     for old, new in zip(before, state(), strict=True):
         assert old.keys() == new.keys() and all(old[name] is new[name] for name in old)
+
+
+@pytest.mark.filterwarnings("ignore:torch.set_default_tensor_type")
+def test_the_default_tensor_type_chooses_the_device(cuda):
+    for kind in (torch.cuda.HalfTensor, "torch.cuda.HalfTensor"):
+        try:
+            torch.set_default_tensor_type(kind)
+            assert torch.empty(1).is_ocl and torch.empty(1).type() == "torch.cuda.HalfTensor"
+        finally:
+            torch.set_default_tensor_type(torch.FloatTensor)
+        assert torch.empty(1).type() == "torch.FloatTensor"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_loads_onto_the_device(cuda):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(nn.Linear(2, 2)), file)
+    assert torch.jit.load(io.BytesIO(file.getvalue()), map_location="cuda").weight.is_ocl

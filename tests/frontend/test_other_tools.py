@@ -36,6 +36,13 @@ def test_pipeline():
     assert ours == {"label": cpus["label"], "score": pytest.approx(cpus["score"], abs=1e-4)}
 
 
+def test_a_model_loads_straight_onto_the_device():
+    from transformers import AutoModel, GPT2Config
+
+    AutoModel.from_config(GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=1)).save_pretrained("model")
+    assert AutoModel.from_pretrained("model", device_map="ocl").device.type == "ocl"
+
+
 def test_trainer(monkeypatch):
     from transformers import GPT2Config, GPT2LMHeadModel
 

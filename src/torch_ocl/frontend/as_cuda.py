@@ -63,7 +63,8 @@ def _tensor_methods() -> Iterator[Replacement]:
         return self.to(device=cuda_names.target(device), non_blocking=non_blocking, **keywords)
 
     def type_(self: torch.Tensor, dtype: Any = None, *arguments: Any, **keywords: Any) -> Any:
-        return original_type(self, cuda_names.translate_tensor_type(dtype), *arguments, **keywords)
+        result = original_type(self, cuda_names.translate_tensor_type(dtype), *arguments, **keywords)
+        return result.replace("torch.ocl.", "torch.cuda.") if isinstance(result, str) else result
 
     def is_cuda(self: torch.Tensor) -> bool:
         return self.device.type == "cuda" or self.device.type == "ocl" and not _is_asked_by_pytorch()
@@ -112,6 +113,7 @@ def _device_arguments() -> Iterator[Replacement]:
     yield torch.amp.GradScaler, "__init__", init_scaler
     yield torch, "is_autocast_enabled", lambda device_type="cuda": is_autocast_enabled(translate(device_type))
     yield torch, "get_autocast_gpu_dtype", functools.partial(torch.get_autocast_dtype, "ocl")
+    yield torch, "set_default_tensor_type", cuda_names.setting_default_device(torch.set_default_tensor_type)
     yield torch, "Generator", cuda_names.translating_class(torch.Generator)
 
 
@@ -122,6 +124,7 @@ def _checkpoints() -> Iterator[Replacement]:
         is_cuda = translate(location) != location
         return torch.serialization.default_restore_location(storage, translate(location)) if is_cuda else None
 
+    yield torch.jit, "load", translating(torch.jit.load)
     registry = torch.serialization._package_registry
     yield torch.serialization, "_package_registry", [(-1, lambda storage: None, restore), *registry]
 

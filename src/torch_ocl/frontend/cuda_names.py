@@ -74,6 +74,18 @@ def translate_tensor_type(kind: Any) -> Any:
     return kind.replace("torch.cuda.", "torch.ocl.") if isinstance(kind, str) else kind
 
 
+def setting_default_device(set_default_tensor_type: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Older scripts choose the default device and dtype together."""
+
+    def set_both(kind: Any) -> None:
+        name = translate_tensor_type(kind)
+        is_ocl = isinstance(name, str) and name.startswith("torch.ocl.")
+        set_default_tensor_type(name.replace(".ocl.", ".") if is_ocl else kind)
+        torch.set_default_device("ocl" if is_ocl else None)
+
+    return set_both
+
+
 class _CudaProperties(DeviceProperties):
     """The compute capability is 0.0 unless the device is NVIDIA's."""
 
