@@ -9,6 +9,8 @@ from torch._subclasses import FakeTensorMode
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from torch_ocl.runtime.limits import limited
+
 half, single = torch.float16, torch.float32
 
 
@@ -83,13 +85,14 @@ def test_gradients_are_float32_and_near_the_exact_ones():
     assert 1e-4 < relative_error(model.weight.grad, exact.weight.grad) < 1e-2
 
 
-def test_the_grad_scaler_skips_an_overflow_then_steps():
+@pytest.mark.parametrize("fp64", [True, False])
+def test_the_grad_scaler_skips_an_overflow_then_steps(fp64):
     weight = torch.ones(4, 4, device="ocl", requires_grad=True)
     optimizer, scaler = torch.optim.SGD([weight], lr=0.125), torch.amp.GradScaler("ocl", init_scale=2.0**14)
     history = []
     for _ in range(2):
         optimizer.zero_grad()
-        with on_device_only():
+        with on_device_only(), limited(fp64=fp64):
             with torch.autocast("ocl"):
                 loss = (torch.ones_like(weight) @ weight).sum()
             scaler.scale(loss).backward()  # each gradient is 4 times the scale, and float16 ends below 2**16

@@ -1,4 +1,4 @@
-{# Conversions of float64 bit patterns in integer arithmetic, for devices without fp64. They round to nearest even. #}
+{# Float64 bit patterns in integer arithmetic, for devices without fp64. Everything rounds to nearest even. #}
 #define FRACTION_MASK ((1ul << 52) - 1)
 #define SIGN_MASK (1ul << 63)
 
@@ -46,4 +46,22 @@ INLINE long long_from_float64(const ulong bits) {
   if (exponent > 63) return LONG_MIN;
   const ulong magnitude = exponent > 52 ? significand << (exponent - 52) : significand >> (52 - exponent);
   return bits >> 63 ? 0 - magnitude : magnitude;
+}
+
+// By long division. The value is significand * 2^-shift, and the quotient 2^114 / significand.
+INLINE ulong float64_reciprocal(const ulong bits) {
+  const ulong sign_bit = bits & SIGN_MASK, magnitude = bits & ~SIGN_MASK, infinity = 0x7fful << 52;
+  if (magnitude >= infinity) return magnitude == infinity ? sign_bit : bits;
+  if (magnitude <= 1ul << 50) return sign_bit | infinity;
+  const int field = magnitude >> 52, missing = field ? 0 : clz(magnitude) - 11;
+  const ulong significand = field ? (bits & FRACTION_MASK) | 1ul << 52 : magnitude << missing;
+  const int shift = 1075 - max(field, 1) + missing;
+  ulong quotient = 0, rest = 1ul << 52;
+  for (int digit = 0; digit < 63; digit++) {
+    quotient = quotient << 1 | (rest >= significand);
+    rest = (rest >= significand ? rest - significand : rest) << 1;
+  }
+  quotient |= rest != 0;
+  if (magnitude > 0x7fdul << 52) return sign_bit | shift_rounding(quotient, -960 - shift);  // subnormal
+  return compose_float64(sign_bit != 0, quotient, shift - 114);
 }

@@ -1,4 +1,4 @@
-"""Casts and fills of float64 on a device without fp64. They work on bit patterns, so as not to fall back."""
+"""Casts, fills and reciprocals of float64 on a device without fp64. They work on bit patterns."""
 
 import struct
 
@@ -20,15 +20,25 @@ def cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
     else:
         kind = "float" if source.dtype.is_floating_point else "long" if source.dtype.is_signed else "ulong"
         value = f"float64_from_{kind}({'-a' if negate else 'a'})"
-    outputs, inputs = {"out": _bits(target)}, {"a": _bits(source)}
-    map_elements(
-        p, f"out = {value};", torch.int64, outputs, inputs, own_type=("out", "a"), includes=("kernels/float64.cl",)
-    )
+    _map(p, value, target, source)
+
+
+def reciprocal(p: Builder, target: Tensor, source: Tensor) -> Tensor:
+    """The one piece of float64 arithmetic in a mixed-precision step: GradScaler inverts its scale so."""
+    _map(p, "float64_reciprocal(a)", target, source)
+    return target
 
 
 def fill(p: Builder, target: Tensor, value: float) -> None:
     (bits,) = struct.unpack("q", struct.pack("d", value))
     map_elements(p, "out = a;", torch.int64, {"out": _bits(target)}, {"a": bits})
+
+
+def _map(p: Builder, value: str, target: Tensor, source: Tensor) -> None:
+    outputs, inputs = {"out": _bits(target)}, {"a": _bits(source)}
+    map_elements(
+        p, f"out = {value};", torch.int64, outputs, inputs, own_type=("out", "a"), includes=("kernels/float64.cl",)
+    )
 
 
 def _bits(tensor: Tensor) -> Tensor:

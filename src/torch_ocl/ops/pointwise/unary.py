@@ -2,6 +2,8 @@
 
 import torch
 
+from torch_ocl.kernels import float64
+from torch_ocl.kernels.promotion import elementwise_output
 from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
 from torch_ocl.plan import Builder, Scalar, Tensor
 
@@ -17,7 +19,6 @@ pointwise("tan", "a", "tangent(a)")
 pointwise("tanh", "a", "fabs(a) > (T)(sizeof(REAL(1.0)) == 8 ? 19.07f : 9.02f) ? copysign((T)1, a) : tanh(a)")
 pointwise("erf", "a", "error_function(a)")
 pointwise("rsqrt", "a", "1 / sqrt(a)")
-pointwise("reciprocal", "a", "1 / a")
 pointwise("deg2rad", "a", "a * REAL(0.017453292519943295769)")
 pointwise("rad2deg", "a", "a * REAL(57.295779513082320877)")
 pointwise("sinc", "a", "a == 0 ? (T)1 : sine(PI * a) / (PI * a)")
@@ -43,6 +44,14 @@ _LOGIT = Formula("a", "log(a / (1 - a))")
 _CLAMPED_LOGIT = Formula("a, *eps", "const T b = a < eps ? eps : a > 1 - eps ? 1 - eps : a; out = log(b / (1 - b));")
 _LOGIT_BACKWARD = Formula("grad, a", "a < 0 || a > 1 ? (T)NAN : grad / (a * (1 - a))", Takes.FLOATS)
 _CLAMPED_LOGIT_BACKWARD = Formula("grad, a, *eps", "a < eps || a > 1 - eps ? (T)0 : grad / (a * (1 - a))", Takes.FLOATS)
+_RECIPROCAL = Formula("a", "1 / a")
+
+
+@pointwise_planner("reciprocal")
+def reciprocal(p: Builder, self: Tensor | Scalar) -> Tensor:
+    if self.dtype == torch.float64 and not p.device.fp64 and isinstance(self, Tensor):
+        return float64.reciprocal(p, elementwise_output(p, self.dtype, self), self)
+    return _RECIPROCAL(p, self)
 
 
 @pointwise_planner("round.decimals", casts_output=False)
