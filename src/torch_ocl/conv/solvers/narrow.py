@@ -58,7 +58,7 @@ class Narrow(Solver[Geometry]):
             reads += target_block * tile.pixels
             instructions = tiles * (products + _READ * reads + 40) + 20 * source_block * target_block * _taps(problem)
         else:
-            step = products + _READ * reads * max(1, tile.x.source_step / 2) + 4 * _taps(problem)
+            step = products + _READ * reads * ceil_div(tile.x.source_step, 2) + 4 * _taps(problem)
             instructions = _channels(problem)[0] * step + _READ * target_block * tile.pixels + 200
         rounds = ceil_div(_work_groups(p, problem, config), device.compute_units)
         cycles = rounds * ITEMS * instructions / _INSTRUCTIONS * (2 if rounds == 1 else 1)

@@ -7,7 +7,7 @@ import torch
 
 from torch_ocl.kernels.copy import fill, to_dtype, zeros
 from torch_ocl.kernels.indexed import SUM, scatter, slices_along
-from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.pointwise import Operand, map_elements
 from torch_ocl.plan import Builder, Scalar, Tensor, require, routine
 from torch_ocl.runtime.launcher import run
 
@@ -52,7 +52,8 @@ def histc(self: torch.Tensor, bins: int, low: float, high: float) -> torch.Tenso
 
 def _histc(p: Builder, self: Tensor, bins: int, low: Scalar, high: Scalar) -> Tensor:
     chosen = p.empty(self.sizes, torch.int64)
-    code, inputs = _BIN if self.dtype.is_floating_point else _INTEGER_BIN, {"a": self, "low": low, "high": high}
+    code = _BIN if self.dtype.is_floating_point else _INTEGER_BIN
+    inputs: dict[str, Operand] = {"a": self, "low": low, "high": high}
     map_elements(p, code, _bin_dtype(self.dtype), {"out": chosen}, inputs, own_type=["out"], bins=bins)
     selection = replace(slices_along(zeros(p, [bins], torch.int64), 0, chosen), failure=None)
     return to_dtype(p, scatter(p, selection, fill(p, p.empty((), torch.int64), 1), SUM), self.dtype)
