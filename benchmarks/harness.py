@@ -201,7 +201,7 @@ def _print_row(row: dict[str, Any]) -> None:
     sides = row["ocl"], row["peer"]
     times = "".join(f"{side['seconds'] * 1e3:10.4g}" for side in sides)
     work = row["flops"] or row["traffic"]
-    rates = "".join(f"{work / side['seconds'] / 1e12:8.3g}" if work else " " * 8 for side in sides)
+    rates = "".join(f" {work / side['seconds'] / 1e12:7.3g}" if work else " " * 8 for side in sides)
     errors = "".join(f"{side['error']:9.1e}" for side in sides)
     peaks = "".join(f"{side['peak_bytes'] / 1e6:7.0f}" for side in sides)
     label = f"{row['group']} {row['name']}".strip()
