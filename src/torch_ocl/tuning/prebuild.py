@@ -24,14 +24,15 @@ def prebuild(plans: Iterable[Plan], seconds: float | None = None) -> None:
         return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
-        wait([pool.submit(_build, device.index, spec) for spec in _distinct(plans, device.capabilities)], seconds)
+        wait([pool.submit(_build, device.index, spec) for spec in programs_of(plans, device.capabilities)], seconds)
     except BrokenExecutor as error:
         log.warning("programs will be built one at a time: %s", error)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _distinct(plans: Iterable[Plan], capabilities: Capabilities) -> Iterator[ProgramSpec]:
+def programs_of(plans: Iterable[Plan], capabilities: Capabilities) -> Iterator[ProgramSpec]:
+    """Each one once."""
     seen = set()
     for launch in (launch for plan in plans for launch in plan.launches):
         packer = Packer.pack(launch, "Find")

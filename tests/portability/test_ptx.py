@@ -1,0 +1,70 @@
+"""Assembles the kernels that hold inline PTX, without a GPU. Needs Debian's clang-15 and libclc-15, and ptxas."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from ops.test_attention import plans as attention_plans
+
+from torch_ocl import conv, gemm
+from torch_ocl.conv.solvers import SOLVERS
+from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.runtime import ptx, templates
+from torch_ocl.tuning.prebuild import programs_of
+from torch_ocl.tuning.task import Task
+
+BUILT_INS = Path("/usr/lib/clc/nvptx64--nvidiacl.bc")
+CLANG = [
+    "clang-15",
+    "-x",
+    "cl",
+    "-cl-std=CL1.2",
+    "-O3",
+    "-w",
+    "-target",
+    "nvptx64-nvidia-nvcl",
+    "-march=sm_86",
+    "-Dasm=__asm__",
+    "-S",
+    "-o",
+    "-",
+    "-",
+]
+CLANG += ["-Xclang", "-finclude-default-header", "-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(BUILT_INS)]
+SHARED = {"work_group": 1024, "local_memory": 48 << 10, "argument_bytes": 4096}
+CARDS = [Capabilities(ptx=86, matrix_units="mma", **SHARED), Capabilities(ptx=90, matrix_units="wgmma", **SHARED)]
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (BUILT_INS.exists() and shutil.which("ptxas")), reason="no libclc-15, or no ptxas"),
+    pytest.mark.parametrize("card", CARDS, ids=lambda card: card.matrix_units),
+    pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str),
+]
+
+
+def assert_assembles(plans, card, folder):
+    for program in programs_of(plans, card):
+        text = subprocess.check_output(CLANG, input=templates.render(program), text=True)
+        text = re.sub(r"\.version \S+\n\.target .*", f".version 8.3\n.target sm_{card.ptx}", text)
+        (folder / "kernel.ptx").write_text(ptx.retarget(text))
+        command = ["ptxas", f"-arch=sm_{card.ptx}{'a' * (card.ptx == 90)}", "kernel.ptx"]
+        assembled = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert assembled.returncode == 0 and "serialized" not in assembled.stderr, (program.name, assembled.stderr)
+
+
+def test_products(card, dtype, tmp_path):
+    product = gemm.Problem(1, 512, 512, 512, dtype, True, False, is_ready=dtype.itemsize == 2)
+    layer = conv.Problem((8, 64, 28, 28), (64, 64, 3, 3), padding=1, dtype=dtype).geometry
+    tasks = Task(Builder(card), product, gemm.SOLVERS, None), Task(Builder(card), layer, SOLVERS, None)
+    on_units = (card.matrix_units, "split_gemm")
+    plans = [task.plan(each) for task in tasks for each in task.candidates if each.solver in on_units]
+    assert plans
+    assert_assembles(plans, card, tmp_path)
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_attention(card, dtype, size, tmp_path):
+    assert_assembles(attention_plans(card, 1024, 1024, size, dtype), card, tmp_path)
