@@ -112,3 +112,11 @@ def test_a_traced_model_follows_new_inputs():
     with on_device_only():
         traced = torch.jit.trace(model.to("ocl"), torch.randn(1, 3, 5, 9).to("ocl"))
         torch.testing.assert_close(traced(x.to("ocl")).cpu(), expected)
+
+
+def test_data_parallel_takes_a_batch_from_the_cpu():
+    model, x = nn.Linear(3, 2), torch.randn(4, 3)
+    expected = model(x)
+    actual = nn.DataParallel(model.to("ocl"))(x)
+    assert actual.is_ocl
+    torch.testing.assert_close(actual.cpu(), expected)

@@ -15,7 +15,6 @@ import torch
 import torch.distributed
 import torch.jit._builtins
 import torch.utils._device
-from torch.utils._pytree import tree_map_only
 
 from torch_ocl.frontend import cuda_names, device_module
 from torch_ocl.frontend.cuda_names import translate, translating
@@ -27,7 +26,7 @@ Replacement = tuple[Any, str, Any]  # an owner, the name of its attribute, and t
 def as_cuda() -> Iterator[None]:
     """Inside the block, "cuda" means "ocl" and `torch.cuda` answers for it, in the whole process."""
     torch.utils._device._device_constructors()  # caches the functions that it must recognise: the originals
-    groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _checkpoints, _data_parallel, _distributed)
+    groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _checkpoints, _distributed)
     with ExitStack() as undo:
         for owner, name, value in [replacement for group in groups for replacement in group()]:
             undo.enter_context(mock.patch.object(owner, name, value))
@@ -127,17 +126,6 @@ def _checkpoints() -> Iterator[Replacement]:
     yield torch.jit, "load", translating(torch.jit.load)
     registry = torch.serialization._package_registry
     yield torch.serialization, "_package_registry", [(-1, lambda storage: None, restore), *registry]
-
-
-def _data_parallel() -> Iterator[Replacement]:
-    """PyTorch can scatter and gather only on CUDA, so the whole batch goes to the first device."""
-
-    def forward(self: torch.nn.DataParallel, *inputs: Any, **keywords: Any) -> Any:
-        device = torch.device("ocl", self.device_ids[0])
-        inputs, keywords = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), (inputs, keywords))
-        return self.module(*inputs, **keywords)
-
-    yield torch.nn.DataParallel, "forward", forward
 
 
 def _distributed() -> Iterator[Replacement]:
