@@ -42,6 +42,9 @@ def run(source, name, dtype_name, cap=None, on_device=nullcontext, strict=False)
             except Exception as error:
                 result.fail(_status(error), f"{error!s:.400} <- {trial.description():.400}")
                 trials.attempt(lambda: None)  # or a pending error would fail the next trial
+    for row in report.rows:
+        if "could not build" in row.reason:  # right, but only because the CPU stood in for a faulty kernel
+            result.fail("error", row.reason)
     result.fallbacks = sorted({row.op.removeprefix("aten::") for row in report.rows})
     return result
 

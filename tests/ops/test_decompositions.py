@@ -110,3 +110,8 @@ def test_sync_batch_norm_of_two_parts_is_batch_norm_of_the_whole(route):
         grad_x = [torch.batch_norm_backward_elemt(*pair, *moments, weight, *sums[:2], counts.int()) for pair in pairs]
         actual = torch.batch_norm_elemt(x, weight, bias, *moments, 0.01), our_running, torch.cat(grad_x), sums[2:]
     torch.testing.assert_close(tensors(actual), tensors(expected), check_device=False)
+
+
+@pytest.mark.parametrize("arguments", [(0,), (1, False), (9,), (8, False, 3.0)])
+def test_kaiser_window(arguments):
+    assert_matches_cpu(lambda x: torch.kaiser_window(*arguments, device=x.device), torch.empty(0))

@@ -153,3 +153,8 @@ def test_every_size_of_element(kernel_kind, dtype):
 
 def test_a_complex_value_fills_by_index():
     assert_matches_cpu(torch.index_fill, torch.randn(3, 4, dtype=torch.complex64), 1, torch.tensor([2, 0]), 1 - 2j)
+
+
+def test_embedding_scales_gradients_by_frequency():
+    table, index = torch.randn(6, 4, requires_grad=True), torch.tensor([1, 4, 1, 1])
+    assert_matches_cpu(torch.nn.functional.embedding, index, table, scale_grad_by_freq=True)

@@ -107,3 +107,10 @@ def test_an_empty_batch_has_zero_parameter_gradients():
 def test_wrong_shape_raises():
     with pytest.raises(RuntimeError, match="normalized_shape"):
         F.layer_norm(torch.ones(2, 3).to("ocl"), [4])
+
+
+def test_batch_norm_as_exported_models_call_it():
+    def normalise(*operands):
+        return torch.ops.aten._batch_norm_no_update(*operands, 0.1, 1e-5)[0]
+
+    assert_matches_cpu(normalise, torch.randn(2, 3, 5), *(torch.rand(3) + 1 for _ in range(4)))

@@ -17,7 +17,11 @@ _TorchKey = torch._C.DispatchKey
 
 # Their composites raise on a device that PyTorch does not know, or lead straight back. The CPU must get the whole op.
 _DEAD_ENDS = {
-    f"aten::{name}" for name in ("convolution", "_convolution", "convolution_backward", "mode.values", "copy_")
+    f"aten::{name}"
+    for name in (
+        *("convolution", "_convolution", "convolution_backward", "mode.values", "copy_"),
+        *("_batch_norm_no_update", "kaiser_window", "kaiser_window.periodic", "kaiser_window.beta"),
+    )
 }
 
 

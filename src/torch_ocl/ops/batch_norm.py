@@ -1,6 +1,7 @@
 """Batch normalisation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -82,6 +83,12 @@ def batch_norm_with_update(
     eps: Scalar,
 ) -> tuple[Tensor, ...]:
     return *batch_norm(p, x, weight, bias, running_mean, running_var, True, momentum, eps), p.empty([0], torch.uint8)
+
+
+@planner("_batch_norm_no_update")
+def batch_norm_no_update(p: Builder, *arguments: Any) -> tuple[Tensor, ...]:
+    x, weight, bias, running_mean, running_var, momentum, eps = arguments
+    return *batch_norm(p, x, weight, bias, running_mean, running_var, False, momentum, eps), p.empty([0], torch.uint8)
 
 
 @planner("batch_norm_update_stats")

@@ -1,5 +1,7 @@
 """Ops that differ only a little from one with a kernel."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -30,3 +32,13 @@ def glu_jvp(result: Tensor, x: Tensor, tangent: Tensor, dim: int) -> Tensor:
     gate = x.chunk(2, dim)[1].sigmoid()
     value_tangent, gate_tangent = tangent.chunk(2, dim)
     return value_tangent * gate + result * (1 - gate) * gate_tangent
+
+
+@decomposition("kaiser_window", "kaiser_window.periodic", "kaiser_window.beta")
+def kaiser_window(
+    length: int, periodic: bool = True, beta: float = 12.0, *, dtype: torch.dtype | None, **options: Any
+) -> Tensor:
+    dtype = dtype or torch.get_default_dtype()
+    require(length >= 0 and dtype.is_floating_point, "the length is negative, or the dtype is not floating-point")
+    wide = torch.promote_types(dtype, torch.float32)
+    return torch.signal.windows.kaiser(length, beta=abs(beta), sym=not periodic, dtype=wide, device="ocl").to(dtype)

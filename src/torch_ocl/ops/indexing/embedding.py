@@ -32,7 +32,7 @@ def embedding_dense_backward(
     if scale_grad_by_freq:
         counts = zeros(p, (num_weights, 1), torch.int32)
         scatter(p, replace(slices_along(counts, 0, indices), failure=None), fill(p, p.empty((), torch.int32), 1), SUM)
-        map_elements(p, "out = uses ? sum / uses : sum;", grad.dtype, {"out": out}, {"sum": out, "uses": counts})
+        map_elements(p, "out = uses > 0 ? sum / uses : sum;", grad.dtype, {"out": out}, {"sum": out, "uses": counts})
     if 0 <= padding_idx < num_weights:
         fill(p, out.select(0, padding_idx), 0)
     return out
