@@ -40,5 +40,5 @@ def kaiser_window(
 ) -> Tensor:
     dtype = dtype or torch.get_default_dtype()
     require(length >= 0 and dtype.is_floating_point, "the length is negative, or the dtype is not floating-point")
-    wide = torch.promote_types(dtype, torch.float32)
-    return torch.signal.windows.kaiser(length, beta=abs(beta), sym=not periodic, dtype=wide, device="ocl").to(dtype)
+    wide, device = torch.promote_types(dtype, torch.float32), torch.device("ocl")
+    return torch.signal.windows.kaiser(length, beta=abs(beta), sym=not periodic, dtype=wide, device=device).to(dtype)
