@@ -1,6 +1,8 @@
 import copy
+import gc
 import io
 import threading
+import weakref
 import zipfile
 from types import SimpleNamespace
 
@@ -179,3 +181,10 @@ def test_torchscript_loads_onto_the_device(cuda):
     file = io.BytesIO()
     torch.jit.save(torch.jit.script(nn.Linear(2, 2)), file)
     assert torch.jit.load(io.BytesIO(file.getvalue()), map_location="cuda").weight.is_ocl
+
+
+def test_functions_that_torchscript_knows_by_address_outlive_the_block():
+    with as_cuda():
+        ones = weakref.ref(torch.ones)
+    gc.collect()
+    assert torch.jit._builtins._find_builtin(ones()) == "aten::ones"

@@ -50,9 +50,15 @@ def _factories() -> Iterator[Replacement]:
         owner, attribute = (torch.fft, name.removeprefix("fft_")) if name.startswith("fft_") else (torch, name)
         original = vars(owner).get(attribute)
         if callable(original):
-            translated = translating(original)
-            torch.jit._builtins._register_builtin(translated, f"aten::{name}")  # TorchScript knows ops by identity
-            yield owner, attribute, translated
+            yield owner, attribute, _scriptable_translation(name, original)
+
+
+@functools.cache
+def _scriptable_translation(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    """TorchScript knows ops by their functions' addresses, so each must live for good: another could take its place."""
+    translated = translating(original)
+    torch.jit._builtins._register_builtin(translated, f"aten::{name}")
+    return translated
 
 
 def _tensor_methods() -> Iterator[Replacement]:
