@@ -17,6 +17,10 @@ def ints(*sizes, dtype=torch.int8):
     return torch.randint(-9, 9, sizes, dtype=dtype)
 
 
+def kaiser_windows(beside, *options):
+    return [torch.kaiser_window(length, *options, device=beside.device) for length in (0, 1, 8, 9)]
+
+
 def floats(*sizes):
     return torch.randn(sizes)
 
@@ -49,6 +53,9 @@ CASES = {
         *(torch.fake_quantize_per_channel_affine, floats(4, 3, 5).requires_grad_(), torch.tensor([0.1, 0.05, 0.3])),
         *(ints(3, dtype=torch.int32), 1, -9, 9),
     ),
+    "kaiser_window": lambda: (kaiser_windows, floats(1)),
+    "kaiser_window.periodic": lambda: (kaiser_windows, floats(1), False),
+    "kaiser_window.beta": lambda: (kaiser_windows, floats(1), True, 3.0),
 }
 # The CPU has no kernel for the rest.
 WIDENING = {"mm": [(3, 4), (4, 5)], "bmm": [(2, 3, 4), (2, 4, 5)]}
@@ -110,8 +117,3 @@ def test_sync_batch_norm_of_two_parts_is_batch_norm_of_the_whole(route):
         grad_x = [torch.batch_norm_backward_elemt(*pair, *moments, weight, *sums[:2], counts.int()) for pair in pairs]
         actual = torch.batch_norm_elemt(x, weight, bias, *moments, 0.01), our_running, torch.cat(grad_x), sums[2:]
     torch.testing.assert_close(tensors(actual), tensors(expected), check_device=False)
-
-
-@pytest.mark.parametrize("arguments", [(0,), (1, False), (9,), (8, False, 3.0)])
-def test_kaiser_window(arguments):
-    assert_matches_cpu(lambda x: torch.kaiser_window(*arguments, device=x.device), torch.empty(0))
