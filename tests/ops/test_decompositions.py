@@ -18,7 +18,7 @@ def ints(*sizes, dtype=torch.int8):
 
 
 def kaiser_windows(beside, *options):
-    return [torch.kaiser_window(length, *options, device=beside.device) for length in (0, 1, 8, 9)]
+    return torch.cat([torch.kaiser_window(length, *options, device=beside.device) for length in (0, 1, 8, 9)])
 
 
 def floats(*sizes):
