@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from torch_ocl.runtime import devices, drivers, limits, system
+from torch_ocl.runtime import devices, drivers, limits, pocl, system
 
 _handles = itertools.count(1)
 
@@ -22,6 +22,7 @@ def device(name, platform, cpu=False, bus=None, **overrides):
         int_ptr=next(_handles),
         type=2 if cpu else 4,
         vendor="Maker",
+        driver_version="7.1",
         vendor_id=1,
         available=True,
         compiler_available=True,
@@ -49,7 +50,7 @@ def test_discrete_gpus_come_first_whatever_the_drivers_order(found):
     expected = [
         device("card", driver("AMD")),
         device("integrated", driver("Intel"), host_unified_memory=True),
-        device("processor", driver(drivers.POCL), cpu=True),
+        device("processor", driver(pocl.PLATFORM), cpu=True),
     ]
     assert all(found(*order) == expected for order in itertools.permutations(expected))
 
@@ -59,13 +60,13 @@ def test_each_piece_of_hardware_appears_once(found):
     topology = SimpleNamespace(bus=-125, device=0, function=0)
     twins = [device("H100", nvidia, bus=1), device("H100", nvidia, bus=2)]
     rocm = device("gfx1030", driver("AMD"), extensions="cl_amd_device_attribute_query", topology_amd=topology)
-    pocl = device("pthread", driver(drivers.POCL), cpu=True)
+    host = device("pthread", driver(pocl.PLATFORM), cpu=True)
     repeats = [twins[0], device("Radeon RX 6800", mesa, bus=131), device("llvmpipe", mesa, cpu=True)]
-    offered = [*twins, rocm, pocl, *repeats]
+    offered = [*twins, rocm, host, *repeats]
     shuffler = random.Random(0)
     for _ in range(20):
         shuffler.shuffle(offered)
-        assert sorted(each.int_ptr for each in found(*offered)) == [each.int_ptr for each in (*twins, rocm, pocl)]
+        assert sorted(each.int_ptr for each in found(*offered)) == [each.int_ptr for each in (*twins, rocm, host)]
 
 
 def test_a_real_driver_answers_a_raw_query():

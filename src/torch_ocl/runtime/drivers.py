@@ -12,19 +12,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import cache, environment, system
+from torch_ocl.runtime import environment, pocl, system
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
 VISIBLE = "PYTORCH_OCL_VISIBLE_DEVICES"
-POCL = "Portable Computing Language"
-_GENERAL_DRIVERS = (POCL, "rusticl", "clvk", "OpenCLOn12")
+_GENERAL_DRIVERS = (pocl.PLATFORM, "rusticl", "clvk", "OpenCLOn12")
 _PCI_BUS_INFO = 0x410F  # domain, bus, device and function
 
 
 def find_devices() -> list[cl.Device]:
-    return _visible(candidates([device for _, offered in survey() for device in offered]))
+    found = _visible(candidates([device for _, offered in survey() for device in offered]))
+    for device in filter(is_cpu, found):
+        pocl.correct_target(device)
+    return found
 
 
 def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
@@ -32,7 +34,7 @@ def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
     with _variable("PYOPENCL_NO_CACHE", "1"):  # we need none of its caches, which raise when damaged or read-only
         import pyopencl as cl
 
-    _give_pocl_a_cache()
+    pocl.provide_cache()
     with _nvidia_driver_listed():
         platforms = _or_none(cl.get_platforms) or []
     return [(platform, _or_none(platform.get_devices) or []) for platform in platforms]
@@ -145,18 +147,6 @@ def _visible(devices: list[cl.Device]) -> list[cl.Device]:
             raise ValueError(f"{VISIBLE} names {wanted!r}; the choices are {choices}")
         chosen += [each for each in matches if each not in chosen]
     return chosen
-
-
-def _give_pocl_a_cache() -> None:
-    """PoCL offers no device if it cannot write to its own cache, as under a read-only home."""
-    if system.IS_WINDOWS or "POCL_CACHE_DIR" in os.environ:
-        return
-    own = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()).absolute() / "pocl"
-    nearest = next(folder for folder in (own, *own.parents) if os.access(folder, os.F_OK))
-    if nearest.is_dir() and os.access(nearest, os.W_OK):
-        return
-    if spare := next((folder for folder in cache.folders("pocl") if os.access(folder, os.W_OK)), None):
-        os.environ["POCL_CACHE_DIR"] = str(spare)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import cache, drivers, ptx
+from torch_ocl.runtime import cache, pocl, ptx
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.templates import ProgramSpec, render
@@ -68,7 +68,7 @@ def _program(device: Device, source: str) -> cl.Program:
         return built(cl.Program(device.context, [device.handle], [binary]))
 
     # PoCL keeps its own cache, and asking it for a binary compiles the kernel a second time.
-    if device.hardware.driver.startswith(drivers.POCL):
+    if device.hardware.driver.startswith(pocl.PLATFORM):
         return from_source()
     key = _cache_key(device.hardware, options, source)
     if binary := cache.read("programs", key):
