@@ -14,7 +14,8 @@ from torch_ocl.runtime.limits import limited
 
 BOUNDS = {torch.float32: 3e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
 CORES = {
-    "vectors": {},
+    "vectors": {"vector_width": 8},
+    "vectors of 16": {"vector_width": 16},
     "tiles": {"kind": "gpu"},
     "thin": {},
     "thin for a GPU": {"kind": "gpu"},

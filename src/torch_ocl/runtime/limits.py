@@ -10,7 +10,7 @@ from torch_ocl.runtime import environment, settings
 
 VARIABLE = "PYTORCH_OCL_LIMITS"
 _MATRIX_UNITS = ("none", "mma", "wgmma")
-_AMOUNTS = ("work_group", "local_memory", "argument_bytes", "memory", "largest_buffer", "ptx")
+_AMOUNTS = ("work_group", "local_memory", "argument_bytes", "memory", "largest_buffer", "ptx", "vector_width")
 
 
 def limited(**limits: Any) -> AbstractContextManager[None]:
@@ -19,13 +19,13 @@ def limited(**limits: Any) -> AbstractContextManager[None]:
 
 
 def apply(device: Capabilities, limits: Iterable[tuple[str, Any]]) -> Capabilities:
-    """A limit never grants what the device lacks, though a CPU can run a GPU's kernels."""
+    """A limit never grants what the device lacks, though a CPU can run a GPU's kernels, and any CPU's."""
     for name, value in limits:
         if name == "matrix_units":
             value = min(value, device.matrix_units, key=_MATRIX_UNITS.index)
         elif name == "kind":
             value = "gpu" if device.is_gpu else value
-        else:
+        elif name != "vector_width":
             value = min(value, getattr(device, name))
         device = replace(device, **{name: value})
     return device

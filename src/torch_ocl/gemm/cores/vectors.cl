@@ -64,6 +64,28 @@ typedef struct {
   }
 {% endmacro %}
 
+{# Adds six rows' products to `count` vectors of `width` columns, from the start of the panel. #}
+{% macro multiply(width, count) %}
+  {
+    typedef {{ T | c_type }}{{ width }} vector_t;
+    UNROLL for (int i = 0; i < 6; i++) {
+      UNROLL for (int j = 0; j < {{ width * count // 8 }}; j += 2) PREFETCH(&sums[row + i][2 * panel + j]);
+    }
+    vector_t block[6][{{ count }}] = {0};
+    _Pragma("unroll 4") for (long k = 0; k < ks; k++) {
+      UNROLL for (int i = 0; i < 6; i++) {
+        UNROLL for (int j = 0; j < {{ count }}; j++) {
+          block[i][j] += A_AT(i, k) * {{ "*(vector_t*)b_panels[panel + j][k]" if width == 16 else "b_panels[panel][k][j]" }};
+        }
+      }
+    }
+    UNROLL for (int i = 0; i < 6; i++) {
+      vector_t* const kept = (vector_t*)&sums[row + i][2 * panel];
+      UNROLL for (int j = 0; j < {{ count }}; j++) kept[j] = k_first ? kept[j] + block[i][j] : block[i][j];
+    }
+  }
+{% endmacro %}
+
 INLINE void transpose(T8* rows) {
   T8 pairs[8], fours[8];
   UNROLL for (int i = 0; i < 8; i += 2) {
@@ -170,19 +192,12 @@ INLINE void transpose(T8* rows) {
           for (int k = 0; k < ks; k += 16) PREFETCH(a + a_start + next.offset + a_ks[k >> 3].offset.s0);
         }
         {% endif %}
-        UNROLL for (int i = 0; i < 6; i++) PREFETCH(&sums[row + i][2 * panel]);
-        T8 left[6], right[6];
-        UNROLL for (int i = 0; i < 6; i++) left[i] = right[i] = 0;
-        _Pragma("unroll 4") for (long k = 0; k < ks; k++) {
-          UNROLL for (int i = 0; i < 6; i++) {
-            left[i] += A_AT(i, k) * b_panels[panel][k][0];
-            right[i] += A_AT(i, k) * b_panels[panel][k][1];
-          }
-        }
-        UNROLL for (int i = 0; i < 6; i++) {
-          sums[row + i][2 * panel] = k_first ? sums[row + i][2 * panel] + left[i] : left[i];
-          sums[row + i][2 * panel + 1] = k_first ? sums[row + i][2 * panel + 1] + right[i] : right[i];
-        }
+        {% if TWO_PANELS %}
+        if (panel % 2) continue;  // multiplied with the one before
+        if (panel + 1 < panels) {{ multiply(16, 2) }} else {{ multiply(16, 1) }}
+        {% else %}
+        {{ multiply(8, 2) }}
+        {% endif %}
       }
     }
   }

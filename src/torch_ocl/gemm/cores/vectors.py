@@ -8,7 +8,7 @@ from torch_ocl.plan import Builder, Kernel
 from torch_ocl.plan.layout import ceil_div, round_up
 from torch_ocl.tuning.solver import Config
 
-_BLOCK_M, _BLOCK_N = 6, 16  # the sums that stay in registers
+_BLOCK_M, _BLOCK_N = 6, 16  # the sums of one panel, which stay in registers
 _MOST_M, _MOST_N, _DEPTH = 528, 256, 256
 
 
@@ -37,6 +37,7 @@ class Vectors(Core):
         for name, operand in (("a", product.a), ("b", product.b)):
             constants[name.upper()] = operand.layout(name, 1)
             arguments |= operand.arguments(name) | {f"{name}_span": operand.tensor.span}
+        constants["TWO_PANELS"] = p.device.vector_width >= 16 and extent.dtype.itemsize < 8  # a register holds one
         kernel = Kernel("gemm/cores/vectors.cl", MOST_M=most_m, MOST_N=_MOST_N, DEPTH=_DEPTH, **constants)
         sizes = {"tile_m": tile_m, "tile_n": tile_n, "tiles_m": tiles_m, "tiles_n": tiles_n, "depth": extent.k}
         p.launch(kernel, [extent.batch * tiles_m * tiles_n], [1], **sizes, **arguments)
