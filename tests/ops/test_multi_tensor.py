@@ -71,6 +71,17 @@ def test_optimizer_steps(optimizer, options):
     assert_matches_cpu(train, tensors(), [tensors() for _ in range(3)])
 
 
+def test_fused_adam_survives_a_gradient_whose_square_overflows():
+    def train(param, grads):
+        stepper = torch.optim.AdamW([param], lr=0.1, fused=True)
+        for grad in grads:
+            param.grad = grad
+            stepper.step()
+        return param
+
+    assert_matches_cpu(train, torch.randn(3), [torch.tensor([1.0, 1e20, 1e30]), torch.randn(3)])
+
+
 @pytest.mark.parametrize("fused", [pytest.param(False, marks=slow), True])
 def test_grad_scaler_skips_a_step_that_overflowed(fused):
     def train(param, factors):

@@ -72,14 +72,10 @@ def _range_values(*numbers: Scalar | int) -> tuple[float, float, float]:
     return start, end, step
 
 
-def _widest_float(p: Builder) -> torch.dtype:
-    return torch.float64 if p.device.fp64 else torch.float32
-
-
 def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step: float) -> Tensor:
     require(dtype != torch.bool, "a range cannot be bool")
     out = p.empty([count], dtype)
-    compute = _widest_float(p) if dtype.is_floating_point else torch.int64
+    compute = p.device.widest_float if dtype.is_floating_point else torch.int64
     kernel = Kernel("ops/factories_progression.cl")
     p.launch_each(
         kernel, count, out=out, start=Number(start, compute), stride=Number(step, compute), end=None, base=None
@@ -96,7 +92,7 @@ def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | N
     if not dtype.is_floating_point and steps > 1:
         require(math.isfinite(first) and math.isfinite(last), "a bound is not finite")
         first, last = int(first), int(last)
-    compute = _widest_float(p)
+    compute = p.device.widest_float
     if compute != torch.float64 and not dtype.is_floating_point:
         raise Declined("no fp64 on this device")  # which truncation to an integer needs
     p.launch_each(

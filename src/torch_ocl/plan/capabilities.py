@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -28,6 +30,10 @@ class Capabilities:
     @property
     def is_gpu(self) -> bool:
         return self.kind == "gpu"
+
+    @property
+    def widest_float(self) -> torch.dtype:
+        return torch.float64 if self.fp64 else torch.float32
 
     @property
     def group_size(self) -> int:

@@ -60,11 +60,11 @@ def _fused_adam_(
     **common: Any,
 ) -> None:
     code = "param *= 1 - lr * weight_decay;" if decouples_decay else "g += weight_decay * param;"
-    code += " mean += rate1 * (g - mean); square += rate2 * (g * g - square);"
+    code += " mean += rate1 * (g - mean); square = (1 - rate2) * square + rate2 * g * g;"
     code += " peak = peak > square || peak != peak ? peak : square;" * amsgrad
     code += f" param -= lr * correction1 * mean / (sqrt({'peak' if amsgrad else 'square'}) * correction2 + eps);"
     lists = {"param": params, "grad": grads, "mean": means, "square": squares} | ({"peak": peaks} if amsgrad else {})
-    widest = torch.float64 if p.device.fp64 else torch.float32
+    widest = p.device.widest_float
     betas = {"beta1": Number(beta1, widest), "beta2": Number(beta2, widest)}
     _step(p, lists, code, _ADAM_SETUP, steps, betas, **common)
 
