@@ -50,9 +50,7 @@ def stalled(stream=None):
 def intercepted(name, replacement):
     """The core calls `replacement(real, *arguments)` in place of an OpenCL function."""
     torch.ocl.synchronize()
-    from pyopencl import _cl
-
-    loader = system.opencl_loader(_cl.__file__)
+    loader = system.opencl_loader()
     real = ctypes.cast(loader[name], _PROTOTYPES[name])
     fake = _PROTOTYPES[name](lambda *arguments: replacement(real, *arguments))
     core.bind_entry_points(lambda each: ctypes.cast(fake if each == name else loader[each], _POINTER).value)

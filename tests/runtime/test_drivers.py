@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from torch_ocl.runtime import devices, drivers, limits, pocl, system
+from torch_ocl.runtime import devices, drivers, limits, pci, pocl, system
 
 _handles = itertools.count(1)
 
@@ -37,7 +37,7 @@ def device(name, platform, cpu=False, bus=None, **overrides):
 @pytest.fixture
 def found(monkeypatch):
     monkeypatch.delenv(drivers.VISIBLE, raising=False)
-    monkeypatch.setattr(drivers, "_query_integers", lambda device, code, count: device.pci_address)
+    monkeypatch.setattr(pci, "_query_integers", lambda device, code, count: device.pci_address)
 
     def find(*offered):
         monkeypatch.setattr(drivers, "survey", lambda: [(each.platform, [each]) for each in offered])
@@ -71,8 +71,18 @@ def test_each_piece_of_hardware_appears_once(found):
 
 def test_a_real_driver_answers_a_raw_query():
     real, vendor_id, unknown = devices.device(0).handle, 0x1001, 0x7FFF
-    assert drivers._query_integers(real, vendor_id, 1) == (real.vendor_id,)
-    assert drivers._query_integers(real, unknown, 4) is None
+    assert pci._query_integers(real, vendor_id, 1) == (real.vendor_id,)
+    assert pci._query_integers(real, unknown, 4) is None
+
+
+def test_pci_addresses_from_vendor_extensions():
+    nvidia = SimpleNamespace(pci_domain_id_nv=1, pci_bus_id_nv=0xC1, pci_slot_id_nv=0x11)
+    nvidia.extensions = "cl_nv_device_attribute_query"
+    assert pci.address(nvidia) == "0001:c1:02.1"
+    amd = SimpleNamespace(extensions="cl_amd_device_attribute_query")
+    assert pci.address(amd) is None
+    amd.topology_amd = SimpleNamespace(bus=-125, device=0, function=0)
+    assert pci.address(amd) == "0000:83:00.0"
 
 
 def test_twins_without_a_bus_address_are_both_kept(found):

@@ -9,9 +9,10 @@ from video.support import CLIPS, FRAME_COUNTS
 
 from torch_ocl import FallbackWarning, fallback
 from torch_ocl.dispatch import reports
+from torch_ocl.runtime.pci import AMD, INTEL, NVIDIA
 from torch_ocl.video import VideoDecoder, list_backends, register_device_interface, registry
-from torch_ocl.video.backends import adapter, cuda_driver, hardware
-from torch_ocl.video.backends.adapter import AMD, INTEL, NVIDIA, Adapter
+from torch_ocl.video.backends import cuda_driver, hardware
+from torch_ocl.video.backends.adapter import Adapter
 from torch_ocl.video.backends.cpu import CpuInterface
 from torch_ocl.video.testing.synthetic import encode
 
@@ -96,14 +97,6 @@ def test_render_node_that_cannot_be_opened(machine):
     machine(INTEL, None)
     (hardware.RENDER_NODES / "renderD128").unlink()
     assert "renderD128 cannot be opened" in list_backends(OCL)["vaapi"]
-
-
-def test_pci_addresses_from_vendor_extensions():
-    nvidia = SimpleNamespace(pci_domain_id_nv=1, pci_bus_id_nv=0xC1, pci_slot_id_nv=0x11)
-    assert adapter.pci_address(nvidia, {"cl_nv_device_attribute_query"}) == "0001:c1:02.1"
-    amd = SimpleNamespace(topology_amd=SimpleNamespace(bus=-125, device=0, function=0))
-    assert adapter.pci_address(amd, {"cl_amd_device_attribute_query"}) == "0000:83:00.0"
-    assert adapter.pci_address(SimpleNamespace(), {"cl_amd_device_attribute_query"}) is None
 
 
 def test_a_back_end_that_does_not_start_falls_back_and_says_why(machine):

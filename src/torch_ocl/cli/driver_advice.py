@@ -3,12 +3,9 @@
 import os
 import sys
 from collections.abc import Collection
-from pathlib import Path
 
-PCI_DEVICES = Path("/sys/bus/pci/devices")
-RENDER_NODES = Path("/dev/dri")
+from torch_ocl.runtime.pci import AMD, INTEL, NVIDIA, PCI_DEVICES, RENDER_NODES
 
-AMD, INTEL, NVIDIA = 0x1002, 0x8086, 0x10DE
 _MAKERS = {AMD: "AMD", INTEL: "Intel", NVIDIA: "NVIDIA"}
 _ON_LINUX = {
     AMD: "install Mesa's OpenCL (`apt install mesa-opencl-icd`) and set RUSTICL_ENABLE=radeonsi, "

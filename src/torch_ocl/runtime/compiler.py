@@ -28,7 +28,7 @@ def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities
         packer = Packer.pack(launch, op)
         argument_bytes = len(packer.packed) + 8 * len(packer.bindings)
         assert argument_bytes <= capabilities.argument_bytes, f"{launch.kernel} takes {argument_bytes} bytes"
-        spec = ProgramSpec(launch.kernel, tuple(packer.parameters), launch.local, packer.is_wide, capabilities)
+        spec = ProgramSpec.of(launch, packer, capabilities)
         items = [groups * local for groups, local in zip(launch.groups, launch.local, strict=True)]
         kernel = programs.kernel_handle(device, spec)
         packed = bytes(packer.packed)

@@ -101,7 +101,5 @@ def _finish_queued_work() -> None:
 
 
 def _bind_entry_points() -> None:
-    from pyopencl import _cl
-
-    loader = system.opencl_loader(_cl.__file__)
+    loader = system.opencl_loader()
     core.bind_entry_points(lambda name: ctypes.cast(loader[name], ctypes.c_void_p).value)

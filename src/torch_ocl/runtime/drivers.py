@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import tempfile
@@ -12,14 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import environment, pocl, system
+from torch_ocl.runtime import environment, pci, pocl, system
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
 VISIBLE = "PYTORCH_OCL_VISIBLE_DEVICES"
 _GENERAL_DRIVERS = (pocl.PLATFORM, "rusticl", "clvk", "OpenCLOn12")
-_PCI_BUS_INFO = 0x410F  # domain, bus, device and function
 
 
 def find_devices() -> list[cl.Device]:
@@ -115,23 +113,7 @@ def _driver_rank(device: cl.Device) -> int:
 
 
 def _hardware(device: cl.Device) -> object:
-    if is_cpu(device):
-        return "the host"
-    if "cl_khr_pci_bus_info" in device.extensions and (address := _query_integers(device, _PCI_BUS_INFO, 4)):
-        return address
-    if "cl_amd_device_attribute_query" in device.extensions and (bus := _or_none(lambda: device.topology_amd)):
-        return 0, bus.bus & 0xFF, bus.device, bus.function  # the bus is a signed byte
-    return device.vendor_id, device.name
-
-
-def _query_integers(device: cl.Device, code: int, count: int) -> tuple[int, ...] | None:
-    """Asks the driver for a property that PyOpenCL does not know."""
-    from pyopencl import _cl
-
-    answer = (ctypes.c_uint32 * count)()
-    query = system.opencl_loader(_cl.__file__)["clGetDeviceInfo"]
-    failed = query(ctypes.c_void_p(device.int_ptr), code, ctypes.c_size_t(ctypes.sizeof(answer)), answer, None)
-    return None if failed else tuple(answer)
+    return "the host" if is_cpu(device) else pci.address(device) or (device.vendor_id, device.name)
 
 
 def _visible(devices: list[cl.Device]) -> list[cl.Device]:

@@ -37,6 +37,8 @@ def can_load(library: str) -> bool:
     return True
 
 
-def opencl_loader(pyopencl_extension: str) -> ctypes.CDLL:
+def opencl_loader() -> ctypes.CDLL:
     """The loader that PyOpenCL uses. Elsewhere than on Windows, a library also answers for what it links."""
-    return ctypes.CDLL("OpenCL.dll" if IS_WINDOWS else pyopencl_extension)
+    from pyopencl import _cl
+
+    return ctypes.CDLL("OpenCL.dll" if IS_WINDOWS else _cl.__file__)

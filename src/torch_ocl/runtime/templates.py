@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_ocl.plan import Capabilities, Kernel
+from torch_ocl.plan import Capabilities, Kernel, Launch
 from torch_ocl.plan.dtypes import c_type
 from torch_ocl.plan.layout import Shape
-from torch_ocl.runtime.parameters import Parameter
+from torch_ocl.runtime.parameters import Packer, Parameter
 
 if TYPE_CHECKING:
     import jinja2
@@ -30,6 +30,10 @@ class ProgramSpec:
     local: Shape
     is_wide: bool
     device: Capabilities
+
+    @classmethod
+    def of(cls, launch: Launch, packer: Packer, device: Capabilities) -> ProgramSpec:
+        return cls(launch.kernel, tuple(packer.parameters), launch.local, packer.is_wide, device)
 
     @property
     def name(self) -> str:

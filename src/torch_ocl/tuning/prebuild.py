@@ -35,8 +35,7 @@ def programs_of(plans: Iterable[Plan], capabilities: Capabilities) -> Iterator[P
     """Each one once."""
     seen = set()
     for launch in (launch for plan in plans for launch in plan.launches):
-        packer = Packer.pack(launch, "Find")
-        spec = ProgramSpec(launch.kernel, tuple(packer.parameters), launch.local, packer.is_wide, capabilities)
+        spec = ProgramSpec.of(launch, Packer.pack(launch, "Find"), capabilities)
         if spec not in seen:
             seen.add(spec)
             yield spec

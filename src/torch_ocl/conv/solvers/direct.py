@@ -8,7 +8,7 @@ from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel
 from torch_ocl.tuning.solver import Config, Solver
 
-LAUNCH_SECONDS = 0.1  # well inside a display watchdog's patience, even where the estimate is poor
+LONGEST_LAUNCH_SECONDS = 0.1  # well inside a display watchdog's patience, even where the estimate is poor
 GPU_ITEMS_FOR_EACH_UNIT = 512
 
 
@@ -28,7 +28,7 @@ class Direct(Solver[Geometry]):
         written = operands.written(problem.direction)
         bias = operands.bias
         seconds_at_full_width = problem.flops / _flops_per_second(p.device)
-        step = max(_parallel_items(p.device), int(written.numel * LAUNCH_SECONDS / seconds_at_full_width))
+        step = max(_parallel_items(p.device), int(written.numel * LONGEST_LAUNCH_SECONDS / seconds_at_full_width))
         for first in range(0, written.numel, step):
             p.launch_each(
                 Kernel("conv/solvers/direct.cl", direction=problem.direction, order=problem.order),

@@ -12,7 +12,7 @@ from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
 from torch_ocl.plan.layout import ceil_div, round_up
 
 SECTION_BYTES = 12 << 20  # of streamed rows in use at once, to stay in a GPU's cache
-LAUNCH_SECONDS = 0.25
+LONGEST_LAUNCH_SECONDS = 0.25
 
 
 def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **arguments: Any) -> None:
@@ -66,5 +66,5 @@ def _defers_scale(problem: Attention, tiling: Tiling) -> bool:
 
 def _groups_per_launch(p: Builder, multiply_adds: int) -> int:
     """Few enough for a display's watchdog, if each compute unit does only eight multiply-adds a cycle."""
-    rounds = int(LAUNCH_SECONDS * 8 * max(p.device.clock_mhz, 100) * 1e6) // multiply_adds
+    rounds = int(LONGEST_LAUNCH_SECONDS * 8 * max(p.device.clock_mhz, 100) * 1e6) // multiply_adds
     return 4 * p.device.compute_units * max(rounds // 4, 1)

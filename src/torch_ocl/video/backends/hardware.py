@@ -3,7 +3,6 @@
 import os
 import sys
 from abc import abstractmethod
-from pathlib import Path
 from typing import ClassVar
 
 import av
@@ -12,13 +11,11 @@ from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
-from torch_ocl.video.backends.adapter import AMD, INTEL, Adapter, adapter_of
+from torch_ocl.runtime.pci import AMD, INTEL, PCI_DEVICES, RENDER_NODES
+from torch_ocl.video.backends.adapter import Adapter, adapter_of
 from torch_ocl.video.backends.ocl import OclInterface
 from torch_ocl.video.errors import UnsupportedStreamError
 from torch_ocl.video.options import OutputOptions
-
-PCI_DEVICES = Path("/sys/bus/pci/devices")
-RENDER_NODES = Path("/dev/dri")
 
 _STREAM_FIELDS = ("extradata", "width", "height", "reorder_depth", "colorspace", "color_range")
 

@@ -7,8 +7,9 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from torch_ocl.runtime.environment import log
+from torch_ocl.runtime.pci import NVIDIA
 from torch_ocl.video.backends import cuda_driver, shared_memory
-from torch_ocl.video.backends.adapter import NVIDIA, Adapter, adapter_of
+from torch_ocl.video.backends.adapter import Adapter, adapter_of
 from torch_ocl.video.backends.hardware import HardwareInterface
 from torch_ocl.video.backends.uploads import Planes
 from torch_ocl.video.errors import UnsupportedStreamError
