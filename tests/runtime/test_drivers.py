@@ -109,6 +109,13 @@ def test_visible_devices(found, monkeypatch, visible, names):
     assert [each.name for each in found(*offered)] == names
 
 
+@pytest.mark.parametrize(("visible", "chosen"), [("gfx", 0), ("AMD", 0), ("radeon", 1), ("rusticl", 1)])
+def test_a_name_reaches_the_driver_that_was_passed_over(found, monkeypatch, visible, chosen):
+    monkeypatch.setenv(drivers.VISIBLE, visible)
+    offered = [device("gfx1030", driver("AMD"), bus=3), device("Radeon RX 6800", driver("rusticl"), bus=3)]
+    assert found(*offered) == [offered[chosen]]
+
+
 @pytest.mark.parametrize("visible", ["5", "geforce"])
 def test_an_unknown_visible_device_lists_the_choices(found, monkeypatch, visible):
     monkeypatch.setenv(drivers.VISIBLE, visible)

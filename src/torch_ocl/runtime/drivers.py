@@ -21,7 +21,7 @@ _GENERAL_DRIVERS = (pocl.PLATFORM, "rusticl", "clvk", "OpenCLOn12")
 
 
 def find_devices() -> list[cl.Device]:
-    found = _visible(candidates([device for _, offered in survey() for device in offered]))
+    found = _visible([device for _, offered in survey() for device in offered])
     for device in filter(is_cpu, found):
         pocl.correct_target(device)
     return found
@@ -116,19 +116,27 @@ def _hardware(device: cl.Device) -> object:
     return "the host" if is_cpu(device) else pci.address(device) or (device.vendor_id, device.name)
 
 
-def _visible(devices: list[cl.Device]) -> list[cl.Device]:
+def _visible(offered: list[cl.Device]) -> list[cl.Device]:
+    devices = candidates(offered)
     if VISIBLE not in os.environ:
         return devices
     chosen = []
     for wanted in environment.items(VISIBLE):
         is_index = wanted.isdecimal() and int(wanted) < len(devices)
-        by_name = [each for each in devices if wanted.lower() in each.name.lower() and len(wanted) > wanted.isdecimal()]
-        matches = [devices[int(wanted)]] if is_index else by_name
+        by_name = [each for each in devices if _is_named(each.name, wanted)]
+        # Only then a driver that was passed over.
+        others = [each for each in offered if _is_named(f"{each.name} {each.platform.name}", wanted)]
+        matches = [devices[int(wanted)]] if is_index else by_name or candidates(others)
         if not matches:
             choices = ", ".join(f"{index} ({each.name.strip()})" for index, each in enumerate(devices)) or "none"
             raise ValueError(f"{VISIBLE} names {wanted!r}; the choices are {choices}")
         chosen += [each for each in matches if each not in chosen]
     return chosen
+
+
+def _is_named(name: str, wanted: str) -> bool:
+    """A single digit is only an index."""
+    return wanted.lower() in name.lower() and len(wanted) > wanted.isdecimal()
 
 
 @contextmanager
