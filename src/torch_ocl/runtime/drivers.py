@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 VISIBLE = "PYTORCH_OCL_VISIBLE_DEVICES"
 _GENERAL_DRIVERS = (pocl.PLATFORM, "rusticl", "clvk", "OpenCLOn12")
+_SLOWEST_MHZ = 100  # a driver that does not know the clock answers 0, or some small number
 
 
 def find_devices() -> list[cl.Device]:
@@ -65,7 +66,7 @@ def distinct(devices: list[cl.Device]) -> list[cl.Device]:
 def describe(device: cl.Device) -> Capabilities:
     import pyopencl as cl
 
-    ptx = 0
+    clock, ptx = device.max_clock_frequency, 0
     if "cl_nv_device_attribute_query" in device.extensions and "NVIDIA" in device.platform.name:
         ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
     return Capabilities(
@@ -74,7 +75,7 @@ def describe(device: cl.Device) -> Capabilities:
         driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
         kind="cpu" if is_cpu(device) else "gpu",
         compute_units=device.max_compute_units,
-        clock_mhz=device.max_clock_frequency,
+        clock_mhz=clock if clock >= _SLOWEST_MHZ else Capabilities.clock_mhz,
         vector_width=device.native_vector_width_float,
         work_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_memory=device.local_mem_size,

@@ -7,7 +7,7 @@ typedef {{ T | c_type }} T;
 typedef {{ T | c_type }}8 T8;
 
 // OpenCL's own prefetch does nothing on PoCL. No address faults.
-#ifdef __clang__
+#ifdef __x86_64__
 #define PREFETCH(address) __builtin_prefetch((const void*)(size_t)(address))
 #else
 #define PREFETCH(address)

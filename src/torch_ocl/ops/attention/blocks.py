@@ -66,5 +66,5 @@ def _defers_scale(problem: Attention, tiling: Tiling) -> bool:
 
 def _groups_per_launch(p: Builder, multiply_adds: int) -> int:
     """Few enough for a display's watchdog, if each compute unit does only eight multiply-adds a cycle."""
-    rounds = int(LONGEST_LAUNCH_SECONDS * 8 * max(p.device.clock_mhz, 100) * 1e6) // multiply_adds
+    rounds = int(LONGEST_LAUNCH_SECONDS * 8 * p.device.clock_mhz * 1e6) // multiply_adds
     return 4 * p.device.compute_units * max(rounds // 4, 1)

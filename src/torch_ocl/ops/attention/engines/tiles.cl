@@ -43,8 +43,8 @@ INLINE void fetch(__local float4* target, const int height, const rows_t rows, c
 INLINE void multiply(float scores[ROWS][COLUMNS], const rows_t held, const rows_t streamed, __local float4* left,
                      __local float4* right) {
   EACH(r, ROWS) EACH(c, COLUMNS) scores[r][c] = 0;
-  int first_dim = 0;
-  _Pragma("nounroll") do {
+  // PoCL needs to see that it runs at least once, and Mesa aborts on a `do` loop with a pragma.
+  _Pragma("nounroll") for (int first_dim = 0, goes_on = 1; goes_on; goes_on = (first_dim += CHUNK) < held.width) {
     BARRIER();
     fetch(left, BLOCK, held, first_dim);
     fetch(right, TILE, streamed, first_dim);
@@ -60,8 +60,7 @@ INLINE void multiply(float scores[ROWS][COLUMNS], const rows_t held, const rows_
         EACH(c, COLUMNS) scores[r][c] += a.w * b[c].w;
       }
     }
-    first_dim += CHUNK;
-  } while (first_dim < held.width);
+  }
 }
 
 INLINE void accumulate(float sums[ROWS][DIMS], float scores[ROWS][COLUMNS], const rows_t streamed,
