@@ -5,9 +5,30 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import run_python
 
 SCRIPT = Path(__file__).with_name("two_ranks.py")
 VARIABLES = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+# Gloo's worker drops a finished collective's tensors under the lock of its queue, and needs the GIL to do so.
+_WORKER_WAITS_FOR_THE_GIL = """
+import ctypes, sys, torch, torch.distributed as dist
+from torch_ocl.frontend import distributed
+
+def after_an_abandoned_one(stock, staged, arguments, collective=distributed._collective):
+    stock([torch.ones(2)], *arguments[1:])
+    ctypes.PyDLL(None).usleep(10_000)  # keeps the GIL
+    stock(staged, *arguments[1:])
+    return collective(stock, staged, arguments)
+
+distributed._collective = after_an_abandoned_one
+sys.setswitchinterval(1)
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+x = torch.tensor([3.0]).to("ocl")
+for _ in range(50):
+    dist.all_reduce(x)
+print(x.item())
+"""
 
 
 def free_port():
@@ -30,6 +51,11 @@ def test_two_ranks_over_gloo():
     finally:
         for rank in ranks:
             rank.kill()
+
+
+def test_a_collective_does_not_deadlock_with_gloos_worker():
+    ran = run_python(_WORKER_WAITS_FOR_THE_GIL, env=VARIABLES, timeout=120)
+    assert ran.stdout == "3.0\n", ran.stderr
 
 
 @pytest.mark.slow

@@ -67,9 +67,9 @@ def wrap_collectives(kernels: Mapping[str, Callable[..., Any]]) -> None:
     """Replaces c10d's kernels for the device. Each new one receives the old as its first argument."""
     with warnings.catch_warnings(action="ignore"):  # PyTorch warns that a kernel is overridden
         for name, kernel in kernels.items():
-            stock = torch.library.get_kernel(f"c10d::{name}", "PrivateUse1")
-            call_stock = functools.partial(stock.call_boxed, torch.DispatchKeySet(torch.DispatchKey.PrivateUse1))
-            _collectives.impl(name, functools.partial(kernel, call_stock), "PrivateUse1")
+            # Called with the GIL, it would deadlock: Gloo's worker takes the GIL under the lock of its queue.
+            stock = core.present_kernel(f"c10d::{name}")
+            _collectives.impl(name, functools.partial(kernel, stock), "PrivateUse1")
 
 
 def routed_ops() -> list[str]:

@@ -132,6 +132,7 @@ void bind_registration(py::module_& module) {
     python = {std::move(count_devices), std::move(start_device), std::move(resolve)};
     register_device();
   });
+  module.def("present_kernel", [](const std::string& name) { return present_kernel(find_op(name, "")); });
   module.def("register_native_ops", register_native_ops);
   module.def("register_routed_ops", register_routed_ops);
   module.def("register_autocast", register_autocast);

@@ -58,4 +58,17 @@ inline py::object call_op(const c10::OperatorHandle& op, const py::sequence& arg
   return results.size() == 1 ? py::object(results[0]) : py::tuple(results);
 }
 
+// The op's present kernel for the device. Unlike torch.library.get_kernel's, it runs without the GIL.
+inline py::cpp_function present_kernel(const c10::OperatorHandle& op) {
+  constexpr auto key = c10::DispatchKey::PrivateUse1;
+  return [op, kernel = op.getComputedKernelForDispatchKey(key)](const py::args& arguments) {
+    auto stack = torch::jit::createStackForSchema(op.schema(), arguments, py::kwargs(), std::nullopt);
+    {
+      py::gil_scoped_release without_gil;
+      kernel.callBoxed(op, c10::DispatchKeySet(key), &stack);
+    }
+    return torch::jit::createPyObjectForStack(std::move(stack));
+  };
+}
+
 }  // namespace ocl
