@@ -75,6 +75,26 @@ def test_a_real_driver_answers_a_raw_query():
     assert pci._query_integers(real, unknown, 4) is None
 
 
+class Reporting:
+    """The real device, but for some of its answers."""
+
+    def __init__(self, **answers):
+        vars(self).update(answers)
+
+    def __getattr__(self, name):
+        return getattr(devices.device(0).handle, name)
+
+
+@pytest.mark.parametrize(("reported", "assumed"), [(0, 1000), (3, 1000), (650, 650)])
+def test_a_missing_clock_rate_is_replaced(reported, assumed):
+    assert drivers.describe(Reporting(max_clock_frequency=reported)).clock_mhz == assumed
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("rusticl", "gpu"), (pocl.PLATFORM, "cpu")])
+def test_mesa_gets_gpu_kernels_even_on_a_cpu(platform, kind):
+    assert drivers.describe(Reporting(type=2, platform=driver(platform))).kind == kind
+
+
 def test_pci_addresses_from_vendor_extensions():
     nvidia = SimpleNamespace(pci_domain_id_nv=1, pci_bus_id_nv=0xC1, pci_slot_id_nv=0x11)
     nvidia.extensions = "cl_nv_device_attribute_query"

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import run_python
 
-from torch_ocl.runtime import cache
+from torch_ocl.runtime import cache, devices, drivers
 
 _LIFE = """
 import json, sys, torch
@@ -87,7 +87,7 @@ def test_exit_with_work_in_flight_is_clean_and_reports_failures(life):
 
 
 def test_a_cpu_device_is_announced_once(life):
-    assert life[0].stderr.count("ocl:0 is a CPU") == ("Portable" in torch.ocl.get_device_properties().driver)
+    assert life[0].stderr.count("ocl:0 is a CPU") == drivers.is_cpu(devices.device(0).handle)
 
 
 def test_two_devices():

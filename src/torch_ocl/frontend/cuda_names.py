@@ -9,7 +9,7 @@ import torch
 
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.selection import DeviceLike, DeviceProperties, unchecked_index
-from torch_ocl.runtime import devices
+from torch_ocl.runtime import devices, drivers
 
 _TENSOR_TYPES = {
     "FloatTensor": torch.float32,
@@ -104,7 +104,7 @@ def _properties(device: DeviceLike = None) -> _CudaProperties:
 
 def _device_count() -> int:
     """A script that uses every GPU does not mean the CPU too, which is numbered after them."""
-    return sum(each.hardware.is_gpu for each in devices.all_devices()) or device_module.device_count()
+    return sum(not drivers.is_cpu(each.handle) for each in devices.all_devices()) or device_module.device_count()
 
 
 def _reset_peaks(device: DeviceLike = None) -> None:

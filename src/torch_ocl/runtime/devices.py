@@ -44,7 +44,7 @@ class Device:
         with _lock:
             if self._context is None:
                 self._context = cl.Context([self.handle])
-                if self.index == 0 and not self.hardware.is_gpu:
+                if self.index == 0 and drivers.is_cpu(self.handle):
                     notice = f"torch-ocl: ocl:0 is a CPU ({self.hardware.name}); `torch-ocl devices` tells more"
                     print(notice, file=sys.stderr)
             return self._context

@@ -73,7 +73,8 @@ def describe(device: cl.Device) -> Capabilities:
         name=device.name.strip(),
         vendor=device.vendor.strip(),
         driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
-        kind="cpu" if is_cpu(device) else "gpu",
+        # Mesa runs work-items in SIMD lanes even on a CPU, and cuts long loops short there.
+        kind="cpu" if is_cpu(device) and "rusticl" not in device.platform.name else "gpu",
         compute_units=device.max_compute_units,
         clock_mhz=clock if clock >= _SLOWEST_MHZ else Capabilities.clock_mhz,
         vector_width=device.native_vector_width_float,

@@ -6,8 +6,8 @@
 typedef {{ T | c_type }} T;
 typedef {{ T | c_type }}8 T8;
 
-// OpenCL's own prefetch does nothing on PoCL. No address faults.
-#ifdef __x86_64__
+// OpenCL's own prefetch does nothing on PoCL. No address faults. A driver that goes through SPIR-V has no such builtin.
+#if defined(__x86_64__) || defined(__aarch64__)
 #define PREFETCH(address) __builtin_prefetch((const void*)(size_t)(address))
 #else
 #define PREFETCH(address)

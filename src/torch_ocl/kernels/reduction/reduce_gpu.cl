@@ -120,7 +120,10 @@ LOADN({{ count }}, {{ data }}, {{ at }})
 
 {% if reducer %}
   state_t states[{{ owned }}];
-  UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = empty_state();
+  // Field by field, since Mesa 25.0 can copy `empty_state()` before it is written.
+  UNROLL for (int k = 0; k < {{ owned }}; k++) {
+    {{ state.clear("states[k]") }}
+  }
   for (;; base += stride) {
     {{ load_batch(parts.inputs) }}
     {% call for_each_step() %}

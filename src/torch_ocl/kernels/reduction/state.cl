@@ -9,6 +9,12 @@
 #define EXP {{ "exp" if device.is_gpu or compute | c_type != "float" else "inline_exp" ~ (count if count > 1 else "") }}
 {% endmacro %}
 
+{% macro clear(state) %}
+  {% for field in reducer.fields %}
+  {{ state }}.{{ field.name }} = ({{ (field.dtype or compute) | c_type }})({{ field.identity }});
+  {% endfor %}
+{% endmacro %}
+
 {# The state and its functions. With a `width`, every field is a vector and every name ends in it. #}
 {% macro declare_state(width="") %}
 {% set type = (compute | c_type) ~ width %}
@@ -20,9 +26,7 @@ typedef struct {
 
 INLINE state{{ width }}_t empty_state{{ width }}(void) {
   state{{ width }}_t a;
-  {% for field in reducer.fields %}
-  a.{{ field.name }} = ({{ (field.dtype or compute) | c_type }})({{ field.identity }});
-  {% endfor %}
+  {{ clear("a") }}
   return a;
 }
 
