@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from torch_ocl.frontend.as_cuda import as_cuda
-from torch_ocl.plan import Capabilities
 from torch_ocl.runtime import devices
 
 
@@ -92,7 +91,8 @@ def test_cuda_module_answers_for_the_device(cuda):
 
 @pytest.mark.parametrize("kinds, count", [(["gpu", "gpu", "cpu"], 2), (["cpu"], 1), ([], 0)])
 def test_the_cpu_is_counted_only_where_there_is_no_gpu(cuda, monkeypatch, kinds, count):
-    monkeypatch.setattr(devices, "_devices", [SimpleNamespace(hardware=Capabilities(kind=kind)) for kind in kinds])
+    handles = [SimpleNamespace(type={"cpu": 2, "gpu": 4}[kind]) for kind in kinds]
+    monkeypatch.setattr(devices, "_devices", [SimpleNamespace(handle=handle) for handle in handles])
     assert torch.cuda.device_count() == count
 
 

@@ -4,7 +4,6 @@ import json
 import os
 
 import pytest
-import torch
 from support import run_python
 
 from torch_ocl.runtime import cache, devices, drivers
