@@ -18,6 +18,14 @@ program = cl.Program(context, "kernel void faulty(global int* x) { x[0] = get_gl
 program.faulty(cl.CommandQueue(context), (4,), (4,), cl.Buffer(context, cl.mem_flags.READ_WRITE, 16)).wait()
 """
 
+ATTENTION = """
+import torch
+from ops.test_attention import assert_accurate, awkward_bias, operands
+torch.manual_seed(0)
+assert_accurate(*operands(1, 2, 1, 24, 70, 32, 24), awkward_bias(1, 2, 24, 70), dropout=0.25, is_causal=True)
+print(torch.ocl.get_device_name())
+"""
+
 
 @pytest.fixture
 def simulate(tmp_path):
@@ -52,5 +60,11 @@ def test_oclgrind_sees_a_planted_race_and_stray_write(simulate):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_race_or_stray_access(simulate, family):
     output, complaints = simulate("-m", "portability.families", family)
+    assert "Oclgrind" in output
+    assert not complaints, complaints
+
+
+def test_attention_with_every_option_has_no_race_or_stray_access(simulate):
+    output, complaints = simulate("-c", ATTENTION)
     assert "Oclgrind" in output
     assert not complaints, complaints
