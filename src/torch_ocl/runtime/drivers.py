@@ -73,7 +73,7 @@ def describe(device: cl.Device) -> Capabilities:
         name=device.name.strip(),
         vendor=device.vendor.strip(),
         driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
-        # Mesa runs work-items in SIMD lanes even on a CPU, and cuts long loops short there.
+        # Mesa runs work-items in SIMD lanes even on a CPU, and the CPU's kernels give wrong sums there.
         kind="cpu" if is_cpu(device) and "rusticl" not in device.platform.name else "gpu",
         compute_units=device.max_compute_units,
         clock_mhz=clock if clock >= _SLOWEST_MHZ else Capabilities.clock_mhz,
