@@ -69,7 +69,11 @@ def main(cases: Sequence[Case]) -> None:
     report: dict[str, Any] = {"torch": torch.__version__, "rows": []}
     with _side(options.peer) as peer, _side("ocl") as ours:
         for index, case in enumerate(chosen):
-            sides = {"peer": peer(index), "ocl": ours(index)}
+            for side in (peer, ours):
+                side.ask(index)
+            for side in (peer, ours):
+                side.wait()
+            sides = {"peer": peer.measure(), "ocl": ours.measure()}
             if not report["rows"]:
                 report |= {label: side["hardware"] for label, side in sides.items()}
                 _print_heading(report)
@@ -102,23 +106,37 @@ def synchronize(device: str) -> None:
     torch.get_device_module(device).synchronize()
 
 
+@dataclass
+class _Side:
+    """A process that measures one case at a time. The sides get ready together, and then take turns to be timed."""
+
+    device: str
+    process: subprocess.Popen[str]
+    file: Path
+
+    def ask(self, request: object) -> None:
+        print(request, file=self.process.stdin, flush=True)
+
+    def wait(self) -> None:
+        for line in self.process.stdout or ():
+            if line.rstrip() == DONE:
+                return
+            print(line, end="")
+        sys.exit(f"The {self.device} side failed.")
+
+    def measure(self) -> dict[str, Any]:
+        self.ask("your turn")
+        self.wait()
+        return torch.load(self.file)
+
+
 @contextlib.contextmanager
-def _side(device: str) -> Iterator[Callable[[int], dict[str, Any]]]:
-    """A process that measures one case at a time. The two sides take turns, so neither disturbs the other."""
+def _side(device: str) -> Iterator[_Side]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "measurement.pt"
         command = [sys.executable, *sys.argv, "--side", device, str(file)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-
-            def measure(index: int) -> dict[str, Any]:
-                print(index, file=process.stdin, flush=True)
-                for line in process.stdout or ():
-                    if line.rstrip() == DONE:
-                        return torch.load(file)
-                    print(line, end="")
-                sys.exit(f"The {device} side failed.")
-
-            yield measure
+            yield _Side(device, process, file)
 
 
 def _serve(device: str, file: Path, cases: Sequence[Case], profiles: bool) -> None:
@@ -142,7 +160,11 @@ def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
         with torch.backends.cudnn.flags(enabled=True, benchmark=False):
             measurement["exact"] = _sample(_prepare(case, device, exact=True))
     workload = _prepare(case, device, exact=False)
-    measurement["result"] = _sample(workload)
+    if device == "ocl":
+        measurement["result"] = _sample(workload)
+    _await_turn(device)
+    if device != "ocl":  # cuDNN times its algorithms on the first run
+        measurement["result"] = _sample(workload)
     measurement["seconds"] = seconds_per_call(workload.run, device)
     if device != "cpu":
         torch.get_device_module(device).reset_peak_memory_stats()
@@ -155,6 +177,13 @@ def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
             workload.run()
         print(f"{case.group} {case.name}\n{profile}\n", flush=True)
     return measurement
+
+
+def _await_turn(device: str) -> None:
+    synchronize(device)
+    print(DONE, flush=True)
+    if not sys.stdin.readline():
+        sys.exit(1)
 
 
 def _prepare(case: Case, device: str, exact: bool) -> Workload:

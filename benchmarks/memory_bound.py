@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from harness import Case, Workload, main, random
 
-SCALE = 1 if torch.cuda.is_available() else 8  # smaller beside a CPU
+SCALE = 1 if torch.cuda.is_available() else 16  # smaller beside a CPU
 IMAGES, TOKENS, LOGITS = (64 // SCALE, 256, 56, 56), (32768 // SCALE, 1024), (2048 // SCALE, 50257)
-PARAMETERS = [(1024 // SCALE, 1024)] * 32
+PARAMETERS = [(2048 // SCALE, 1024)] * 32
 
 Shape = tuple[int, ...]
 Function = Callable[..., torch.Tensor]
@@ -33,6 +33,8 @@ def max_pool(x: torch.Tensor) -> torch.Tensor:
 
 def op(name: str, function: Function, shapes: list[Shape], passes: float, dtype: torch.dtype, backward: bool) -> Case:
     """`passes` is the traffic, in sizes of the first operand."""
+    if passes:  # the same bytes in every dtype, and enough that no cache holds them and no call waits for the host
+        shapes = [(each[0] * 8 // dtype.itemsize, *each[1:]) if len(each) > 1 else each for each in shapes]
 
     def prepare(device: str, exact: bool) -> Workload:
         operands = [random(*shape, device=device, dtype=dtype, exact=exact) for shape in shapes]

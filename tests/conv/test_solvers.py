@@ -18,6 +18,7 @@ from torch_ocl.tuning.choice import plan_with
 from torch_ocl.tuning.task import Task
 
 FORWARD, DATA, WEIGHTS = DIRECTIONS = tuple(ROLES)
+ANY_LAYOUT = {"gather_gemm", "long_sums"}
 
 
 def draw_problem(seed, form="any", **fixed):
@@ -184,3 +185,34 @@ def test_every_narrow_config(seed):
     dtype = [torch.float32, torch.float16, torch.bfloat16][seed % 3]
     with limited(kind="gpu"):
         check(draw_problem(seed, "narrow", dtype=dtype, channels_last=False), ["narrow"], misaligned=seed % 2)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize(
+    "size, weight, options",
+    [
+        ((9, 72, 16, 16), (136, 72, 1, 1), {}),
+        ((3, 12, 6, 6), (20, 12, 1, 1), {}),
+        ((40, 36, 20, 12), (70, 36, 3, 3), {"padding": 1}),
+        ((2, 32, 7, 9), (48, 16, 3, 3), {"padding": 1, "stride": 2, "groups": 2, "channels_last": True}),
+    ],
+    ids=["vectors", "short vectors", "windows", "channels last"],
+)
+def test_matrix_units_that_read_any_layout(size, weight, options, dtype, direction):
+    problem = conv.Problem(size, weight, dtype=dtype, direction=direction, **options)
+    if not ANY_LAYOUT & set(Task(devices.device().builder(), problem.geometry, SOLVERS, None).solvers):
+        pytest.skip("this device has no matrix units for it")
+    check(problem, ANY_LAYOUT)
+
+
+@pytest.mark.parametrize("level", ["default", "high", "highest"])
+def test_gathering_puts_infinities_where_fp32_does(level):
+    x, w = torch.randn(2, 16, 9, 9), torch.rand(8, 16, 3, 3) / 4
+    x[0, 0, 0, 0], x[0, 1, 8, 8], x[1, 2, 0, 0], x[1, 3, 8, 8] = torch.inf, -torch.inf, torch.nan, 3.4e38
+    with settings.scoped(precision=level):
+        solutions = conv.solutions(conv.Problem(x.shape, w.shape), solver="gather_gemm")
+        if not solutions:
+            pytest.skip("this device has no matrix units for it")
+        result = solutions[0].run(x.ocl(), w.ocl()).cpu()
+    torch.testing.assert_close(result, torch.conv2d(x, w), rtol=1e-2, atol=5e-2, equal_nan=True)

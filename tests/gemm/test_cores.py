@@ -98,3 +98,12 @@ def test_large_operands_are_split_in_panels(sizes, monkeypatch):
         result = launcher.run(multiply, a.ocl(), b.ocl(), bias.ocl())
     assert relative_error(result, a.double() @ b.double() + bias) < BOUNDS[torch.float32]
     assert workspaces[0] < 0.75 * whole
+
+
+@pytest.mark.parametrize("split_k", [0, 1, 2])
+def test_the_portable_core_adds_a_long_sum_in_stretches(split_k):
+    """In one stretch, the error of this many terms would be 8e-6."""
+    tiles = next(each for each in gemm.SOLVERS if each.name == "tiles")
+    a, b = torch.randn(2, 1, 33, 200_001)
+    with limited(kind="gpu"):
+        assert error_of(tiles, {"tile_m": 32, "tile_n": 32, "split_k": split_k}, a, b, torch.randn(33)) < 1.5e-6

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from support import assert_matches_cpu
 
+from torch_ocl.runtime.limits import limited
+
 FORMATS = pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 
 
@@ -22,6 +24,14 @@ def test_max_pool_keeps_the_first_of_equals_and_nan(kernel_kind, memory_format):
 @FORMATS
 def test_adaptive_average(kernel_kind, memory_format):
     assert_matches_cpu(F.adaptive_avg_pool2d, image(2, 4, 5, 8, memory_format=memory_format), (7, 3))
+
+
+@pytest.mark.parametrize("width", [11, 14])
+def test_neighbouring_16_bit_windows_keep_their_own_edges(width):
+    x = torch.randn(2, 3, 5, width).round().bfloat16()
+    with limited(kind="gpu"):
+        assert_matches_cpu(F.avg_pool2d, x, 3, 2, 1, ceil_mode=True, count_include_pad=False)
+        assert_matches_cpu(F.max_pool2d, x, 3, 2, 1, ceil_mode=True, return_indices=True)
 
 
 def test_three_dimensions():

@@ -65,6 +65,14 @@ def test_products(card, dtype, tmp_path):
     assert_assembles(plans, card, tmp_path)
 
 
+def test_cores_that_read_any_layout(card, dtype, tmp_path):
+    layer = conv.Problem((8, 64, 28, 28), (64, 64, 3, 3), padding=1, dtype=dtype, direction="backward_weights")
+    task = Task(Builder(card), layer.geometry, SOLVERS, None)
+    plans = [task.plan(each) for each in task.candidates if each.solver in ("gather_gemm", "long_sums")]
+    assert bool(plans) == (card.matrix_units == "wgmma" or dtype != torch.float32)
+    assert_assembles(plans, card, tmp_path)
+
+
 @pytest.mark.parametrize("size", [64, 128])
 def test_attention(card, dtype, size, tmp_path):
     assert_assembles(attention_plans(card, 1024, 1024, size, dtype), card, tmp_path)

@@ -4,6 +4,8 @@ import torch
 
 from torch_ocl.gemm.cores.core import Core
 from torch_ocl.gemm.cores.emulated import Emulated
+from torch_ocl.gemm.cores.gathering import Gathering
+from torch_ocl.gemm.cores.long_sums import LongSums
 from torch_ocl.gemm.cores.mma import Mma
 from torch_ocl.gemm.cores.thin import Thin
 from torch_ocl.gemm.cores.tiles import Tiles
@@ -16,6 +18,9 @@ PLAIN = (*GENERAL, Thin())
 
 # These read split operands, and the first that applies is the best. Intel's and AMD's matrix units belong here.
 SPLIT: tuple[Core, ...] = (Wgmma(), Mma(), Emulated(GENERAL))
+
+# Matrix units that read operands of any layout, for convolutions short of workspace.
+GATHERING, LONG_SUMS = Gathering(), LongSums()
 
 
 def split_core(p: Builder, dtype: torch.dtype) -> Core | None:

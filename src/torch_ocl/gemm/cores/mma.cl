@@ -1,6 +1,7 @@
 {# 2 x 4 warps share a tile. All of them load, several steps ahead of the one that they multiply. #}
 {% from "gemm/matrix.cl" import declare_place %}
 {% from "gemm/cores/tiled.cl" import find_tile with context %}
+{% from "gemm/cores/nvidia_instructions.cl" import declare_multiply %}
 {% import "gemm/cores/nvidia.cl" as nvidia with context %}
 {% import "gemm/epilogue.cl" as epilogue with context %}
 {% set ROWS, COLUMNS = TILE_M // 2, TILE_N // 4 %}
@@ -22,12 +23,7 @@ INLINE uint4 {{ M.name }}_block(const uint address, const int row, const int k, 
 }
 {% endfor %}
 
-INLINE void multiply(float* c, const uint4 a, const uint2 b) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.{{ ELEMENT }}.{{ ELEMENT }}.f32 "
-               {% raw %}"{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"{% endraw +%}
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
+{{ declare_multiply(ELEMENT) }}
 
 {% call kernel() %}
   __local uchar stage_ring[{{ STAGES }} * STAGE_BYTES] __attribute__((aligned(128)));

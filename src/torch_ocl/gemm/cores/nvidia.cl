@@ -126,7 +126,11 @@ INLINE float4 unstage4(const uint address) {
               {{ epilogue.scale("LANE(float, values[i], j)", "own_row + i * %d" % DOWN, "column + j", "bias[vector * %d + j]" % WIDTH if has_bias) }}
             }
           }
+          {% if is_atomic %}
+          UNROLL for (int i = 0; i < {{ 8 // DOWN }}; i++) {{ epilogue.add_atomically("values[i]", "out_places[i]", "column") }}
+          {% else %}
           UNROLL for (int i = 0; i < {{ 8 // DOWN }}; i++) {{ epilogue.store("values[i]", "out_places[i]", "column", WIDTH) }}
+          {% endif %}
         }
       }
     }

@@ -1,4 +1,4 @@
-"""What NVIDIA's two matrix-unit cores share."""
+"""What NVIDIA's matrix-unit cores share."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import torch
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.cores.self_test import passes_self_test
 from torch_ocl.gemm.cores.tiled import Tile, TiledCore
+from torch_ocl.gemm.matrix import Layout, Matrix
 from torch_ocl.gemm.product import Product
 from torch_ocl.gemm.split import CHUNK
 from torch_ocl.plan import Builder
@@ -24,8 +25,11 @@ class NvidiaCore(TiledCore):
         fits = device.work_group >= self.work_items and device.local_memory >= 48 << 10
         return has_units and fits and dtype.is_floating_point and dtype.itemsize <= 4 and passes_self_test(self, device)
 
+    def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
+        assert operand.allows_vectors(CHUNK)
+        return super().layout(operand, name, tile_rows)
+
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
-        assert product.a.allows_vectors(CHUNK) and product.b.allows_vectors(CHUNK)
         element = "f16" if product.a.tensor.dtype == torch.float16 else "bf16"
         passes = precision.passes(product.planes)
         return {"PLANES": product.planes, "PASSES": passes, "ELEMENT": element, "STAGING_BYTES": STAGING_BYTES}

@@ -8,6 +8,7 @@
   const index_t a_first = (band * 8 + in_band % band_rows) * {{ TILE_M }};
   const index_t b_first = in_band / band_rows * {{ TILE_N }};
   const index_t matrix = slice / splits;
-  const index_t first_step = (slice - matrix * splits) * steps_per_split;
-  const index_t end_step = min(steps, first_step + steps_per_split);
+  const index_t split_step = (slice - matrix * splits) * steps_per_split;
+  const index_t first_step = split_step + stretch[0];
+  const index_t end_step = min(steps, split_step + stretch[1]);
 {% endmacro %}

@@ -10,14 +10,13 @@ from typing import Any
 import torch
 
 from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
-from torch_ocl.gemm.matrix import Matrix
+from torch_ocl.gemm.matrix import Layout, Matrix
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, Tensor
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config
 
 LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display watchdog is safe with, since the estimate is rough
-LONGEST_SUM = 16384  # terms that one accumulator adds within the error bound of `highest`
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
 
 
@@ -43,6 +42,7 @@ class TiledCore(Core):
     work_items: int
     load_width: int
     has_atomics = False
+    longest_sum: int | None = None  # fp32 terms that one launch may add in a row
     is_persistent = False  # one work-group for each compute unit, which loops over the tiles
 
     @abstractmethod
@@ -50,6 +50,9 @@ class TiledCore(Core):
 
     @abstractmethod
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile: ...
+
+    def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
+        return operand.layout(name, self.load_width)
 
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
         return {}
@@ -86,20 +89,33 @@ class TiledCore(Core):
         return tile, _best_splits(p.device, extent, tile) if config["split_k"] else 1
 
     def _launch(self, p: Builder, product: Product, tile: Tile, splits: int, is_atomic: bool = False) -> None:
+        """A long sum goes in stretches that each add to the result, which bounds its rounding error."""
+        extent = product.extent
+        steps = max(1, ceil_div(ceil_div(extent.k, tile.k), splits))
+        length = steps
+        if self.longest_sum and product.a.tensor.dtype == torch.float32:
+            length = ceil_div(steps, ceil_div(steps * tile.k, self.longest_sum))
+        for start in range(0, steps, length):
+            self._launch_stretch(p, product, tile, splits, is_atomic, range(start, min(start + length, steps)))
+            product = product if is_atomic else replace(product, addend=product.out, beta=None)
+
+    def _launch_stretch(
+        self, p: Builder, product: Product, tile: Tile, splits: int, is_atomic: bool, stretch: range
+    ) -> None:
         extent = replace(product.extent, batch=math.prod(dim.size for dim in product.a.batch))
         constants, arguments = product.epilogue(1 if is_atomic else 4)
         constants["is_atomic"] = is_atomic
-        for name, operand in (("a", product.a), ("b", product.b)):
-            constants[name.upper()] = operand.layout(name, self.load_width)
+        for name, operand, rows in (("a", product.a, tile.m), ("b", product.b, tile.n)):
+            constants[name.upper()] = self.layout(operand, name, rows)
             arguments |= operand.arguments(name) | {f"{name}_plane_stride": operand.plane_stride}
         kernel = Kernel(
             self.template, TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, **constants, **self.constants(p, product, tile)
         )
         tiles_m, tiles_n, steps = ceil_div(extent.m, tile.m), ceil_div(extent.n, tile.n), ceil_div(extent.k, tile.k)
         arguments |= {"tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "steps": steps}
-        arguments["steps_per_split"] = ceil_div(steps, splits)
+        arguments |= {"steps_per_split": ceil_div(steps, splits), "stretch": (stretch.start, stretch.stop)}
         total = extent.batch * splits * tiles_m * tiles_n
-        seconds = _seconds(p.device, extent, tile, splits)
+        seconds = _seconds(p.device, extent, tile, splits) * len(stretch) * splits / max(steps, 1)
         run = max(p.device.compute_units, ceil_div(total, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
         for first in range(0, total, run):
             count = min(run, total - first)
@@ -122,9 +138,7 @@ def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
     if tiles >= 4 * slots:
         return 1
     filling = [waves * slots // tiles for waves in (1, 2, 3)]
-    is_plain_fp32 = extent.planes == 1 and extent.dtype == torch.float32
-    fewest = ceil_div(extent.k, LONGEST_SUM) if is_plain_fp32 else 1
-    candidates = [count for count in (*_SPLITS, *filling) if fewest <= count <= steps // 2] or [max(fewest, 1)]
+    candidates = [count for count in (*_SPLITS, *filling) if 1 <= count <= steps // 2] or [1]
     return min(candidates, key=lambda count: _seconds(device, extent, tile, count))
 
 

@@ -23,6 +23,7 @@ class Tiles(TiledCore):
     work_items = 256
     load_width = 4
     has_atomics = True
+    longest_sum = 4096
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
         return p.device.is_gpu and p.device.work_group >= self.work_items

@@ -12,6 +12,10 @@
 {% set PROMOTES = PLANES > 1 %}
 {{ declare_place() }}
 {{ nvidia.declare(128) }}
+{% if GATHERS %}
+{% import "gemm/cores/gathering.cl" as gathering with context %}
+{{ gathering.declare() }}
+{% endif %}
 #define HOPPER(instruction) asm volatile("//sm_90a " instruction "\n" ::: "memory")
 #define REGISTERS(c) {% for i in range(SUMS) %}"+f"(c[{{ i }}]){{ ", " if not loop.last }}{% endfor +%}
 // The compiler must not move or copy the accumulators while the units own them.
@@ -66,6 +70,31 @@ INLINE void arrive(const uint barrier) {
 
   if (group == 2) {
     const int loader = item % 128;
+    {% if GATHERS %}
+    {{ gathering.prepare() }}
+    bool holds_step = false;
+    // One lap more than there are tiles, to stage the last step.
+    for (index_t tile = first_tile + get_group_id(0);; tile += get_num_groups(0)) {
+      {{ find_tile("min(tile, end_tile - 1)") }}
+      {{ gathering.locate_rows() }}
+      const bool is_over = tile >= end_tile;
+      for (index_t step = first_step; step < (is_over ? first_step + 1 : end_step); step++) {
+        if (holds_step) {
+          wait_for(empty + 8 * stage, phase ^ 1);
+          {{ gathering.stage(A, A_SHARE, "ring + stage * STAGE_BYTES") }}
+        }
+        {{ gathering.fetch(A, A_SHARE, "step") }}
+        if (holds_step) {
+          {{ gathering.stage(B, B_SHARE, "ring + stage * STAGE_BYTES") }}
+          arrive(full + 8 * stage);
+          NEXT_STAGE();
+        }
+        if (is_over) return;
+        {{ gathering.fetch(B, B_SHARE, "step") }}
+        holds_step = true;
+      }
+    }
+    {% else %}
     for (index_t tile = first_tile + get_group_id(0); tile < end_tile; tile += get_num_groups(0)) {
       {{ find_tile("tile") }}
       {{ nvidia.locate_rows() }}
@@ -77,6 +106,7 @@ INLINE void arrive(const uint barrier) {
       }
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
+    {% endif %}
     return;
   }
 
@@ -146,7 +176,7 @@ INLINE void arrive(const uint barrier) {
     {% endfor %}
     if (lane == 0 && end_step > first_step) arrive(in_use);
     {% endif %}
-    {{ epilogue.prepare("slice") }}
+    {{ epilogue.prepare("matrix" if is_atomic else "slice") }}
     const index_t warp_row = a_first + group_row + (int)(item / 32 % 4 * 16);
     {% for block in range(BLOCKS) %}
     {{ nvidia.store_rows("sums[%d]" % block, COLUMNS, "warp_row + %d" % (64 * block), "b_first + group_column", "staging") }}

@@ -34,7 +34,7 @@ class Wgmma(NvidiaCore):
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
         stages = min(8, _LOCAL_BYTES // stage_bytes(product.planes, tile.m, tile.n, tile.k))
         takes_turns = _takes_turns(product.planes, tile.m, tile.n)
-        return super().constants(p, product, tile) | {"STAGES": stages, "TAKES_TURNS": takes_turns}
+        return super().constants(p, product, tile) | {"STAGES": stages, "TAKES_TURNS": takes_turns, "GATHERS": False}
 
 
 def _takes_turns(planes: int, m: int, n: int) -> bool:

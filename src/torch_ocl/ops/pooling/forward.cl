@@ -30,8 +30,13 @@ typedef {{ "int%d" % width if width > 1 else "index_t" }} places_t;
     const index_t at = {{ windows.flat("at", "input_sizes") }};
     const values_t values = LOADN({{ width }}, source, source_start + at * pitch);
     {% endif %}
-    {% if indices %}
+    {% if indices and unrolled %}
+    // The edge lies in the window, so reading it again changes nothing.
+    const places_t wins = (values > result) | (values != values) | (places_t)(-({% for d in range(rank) %}tap{{ d }}{{ " + " if not loop.last }}{% endfor %} == 0));
+    {% elif indices %}
     const places_t wins = is_inside{{ last }} & ((values > result) | (values != values) | (best < 0));
+    {% endif %}
+    {% if indices %}
     result = wins ? values : result;
     best = wins ? (places_t)(at) : best;
     {% else %}
@@ -39,7 +44,12 @@ typedef {{ "int%d" % width if width > 1 else "index_t" }} places_t;
     {% endif %}
   {{ "}" * rank }}
 
-  {% if not indices %}
+  {% if not indices and is_along_row %}
+  UNROLL for (int k = 0; k < {{ width }}; k++) {
+    {{ windows.bounds(last, "(point%d + k)" % last) }}
+    LANE(target_t, result, k) /= {{ windows.window_divisor() }};
+  }
+  {% elif not indices %}
   result /= {{ windows.window_divisor() }};
   {% else %}
   {% if target.dtype.value in ("float", "double") and not unrolled %}

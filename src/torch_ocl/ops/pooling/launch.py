@@ -14,6 +14,8 @@ from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
 from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT
 
+ROW_BYTES = 4  # of results in a row for each of a GPU's work-items, so that enough loads are in flight
+
 
 @dataclass(frozen=True)
 class Average:
@@ -81,6 +83,8 @@ def _launch(
         width = _width(p, inner, source, indices)
         if p.device.is_gpu and indices and direction == "backward":
             width = min(width, 4)  # neighbouring work-items' loads of indices stay close together
+    elif p.device.is_gpu and direction == "forward" and windows.unrolled:
+        width = math.gcd(inner, max(1, ROW_BYTES // target.dtype.itemsize))
     else:
         # A CPU mispredicts its way through a scalar maximum.
         is_cpu_maximum = not p.device.is_gpu and indices and windows.slides

@@ -1,0 +1,34 @@
+"""Implicit GEMM on matrix units whose loaders split the operands. Only splitting k takes workspace."""
+
+import math
+from dataclasses import replace
+
+from torch_ocl.conv import products
+from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped
+from torch_ocl.gemm import cores, precision
+from torch_ocl.gemm.cores.core import Core, memory_seconds
+from torch_ocl.gemm.product import Extent
+from torch_ocl.plan import Builder
+from torch_ocl.tuning.solver import Config
+
+
+class GatherGemm(ImplicitGemm):
+    name = "gather_gemm"
+
+    def core(self, p: Builder, problem: Geometry) -> Core | None:
+        return cores.GATHERING if cores.GATHERING.applies(p, problem.dtype) else None
+
+    def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
+        planes = precision.planes(p.settings, problem.dtype)
+        return tuple(replace(extent, planes=planes) for extent in super().extents(p, problem))
+
+    def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
+        elements = sum(map(math.prod, (problem.input, problem.weight, problem.output)))
+        return max(super().estimate(p, problem, config), memory_seconds(p.device, elements * problem.dtype.itemsize))
+
+    def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
+        fill_gaps(p, problem, operands)
+        planes = precision.planes(p.settings, problem.dtype)
+        for product in products.products(problem, *grouped(problem, operands), operands.bias):
+            self._core(p, problem).multiply(p, replace(product, planes=planes), config)

@@ -1,0 +1,15 @@
+"""Weight gradients in 16 bits that keep matrix units busy with no workspace, where other solvers need partial sums."""
+
+from torch_ocl.conv.geometry import Geometry
+from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
+from torch_ocl.gemm import cores
+from torch_ocl.gemm.cores.core import Core
+from torch_ocl.plan import Builder
+
+
+class LongSums(ImplicitGemm):
+    name = "long_sums"
+
+    def core(self, p: Builder, problem: Geometry) -> Core | None:
+        applies = problem.direction == "backward_weights" and cores.LONG_SUMS.applies(p, problem.dtype)
+        return cores.LONG_SUMS if applies else None
