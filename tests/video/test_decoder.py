@@ -15,8 +15,10 @@ from video.support import CLIPS, assert_any_order_gives, sequential_decode, sequ
 
 from torch_ocl.video import FrameBatch, VideoDecoder, pipeline, register_device_interface
 from torch_ocl.video.backends.cpu import CpuInterface
+from torch_ocl.video.reading import pool
 from torch_ocl.video.reading.bitstream import Bitstream
 from torch_ocl.video.reading.pool import split_into_runs
+from torch_ocl.video.reading.side_by_side import side_by_side
 from torch_ocl.video.reading.track import Track
 from torch_ocl.video.testing.synthetic import encode
 
@@ -236,3 +238,14 @@ def test_closing():
         decoder[0]
     with pytest.raises(ValueError, match="closed"):
         decoder[0]
+
+
+@pytest.mark.parametrize("cost, num_decoders, most", [(50, None, 1), (50, 2, 2)])
+def test_a_short_read_opens_few_costly_decoders_unless_told_to(monkeypatch, cost, num_decoders, most):
+    opened = []
+    monkeypatch.setattr(CpuInterface, "opening_cost", cost)
+    monkeypatch.setattr(pool, "side_by_side", lambda *given: opened.append(given[1]) or side_by_side(*given))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    assert torch.equal(VideoDecoder(PATH, num_decoders=num_decoders)[:], EXPECTED)
+    assert max(opened, default=1) == most
+    assert [pool.readers_worth_opening(frames, 60, 8) for frames in (1, 240, 1500, 10**6)] == [1, 2, 5, 8]

@@ -31,6 +31,9 @@ class DeviceInterface(ABC):
     most_decoders: ClassVar[int] = 16
     """How many codecs may be open at once, unless the user says otherwise."""
 
+    opening_cost: ClassVar[int] = 0
+    """Frames that a codec decodes in the time that opening one takes. Short reads then open fewer."""
+
     survives_fork: ClassVar[bool] = False
     """Whether a decoder made before a fork still works in the child."""
 

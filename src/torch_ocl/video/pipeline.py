@@ -84,7 +84,8 @@ class Pipeline:
         strict = interface_type.fallback_backend is not None
         open_track = partial(self._open_track, open_codec, strict)
         decoders = self._decoders or min(_decoders_for_threads(self._ffmpeg_threads), interface_type.most_decoders)
-        self._pool = ReaderPool(self._timeline, open_track, self.interface.prepare, decoders)
+        opening_cost = 0 if self._decoders else interface_type.opening_cost
+        self._pool = ReaderPool(self._timeline, open_track, self.interface.prepare, decoders, opening_cost)
 
     def _fall_back(self, interface_type: type[DeviceInterface], refusal: Exception) -> None:
         self._refused.append(self.backend)

@@ -22,6 +22,7 @@ class NvdecInterface(HardwareInterface):
     ffmpeg_name = "cuda"
     label = "NVDEC"
     most_decoders = 8  # An H100 has seven engines; it is slower with 16.
+    opening_cost = 60  # 0.13 s on an H100, where the driver opens them one at a time
 
     def __init__(self, device: torch.device, options: OutputOptions) -> None:
         super().__init__(device, options)

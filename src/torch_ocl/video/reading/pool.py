@@ -1,5 +1,6 @@
 """A stream's readers, and how a request is shared among them."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Generator
@@ -18,6 +19,17 @@ _RUNS_PER_READER = 4
 _inherited_readers: list[Reader] = []
 
 
+def readers_worth_opening(frames: int, opening_cost: int, most: int) -> int:
+    """Readers open one after another and decode together, and this many take least time for both."""
+    return max(1, min(most, round(math.sqrt(frames / opening_cost)))) if opening_cost else most
+
+
+def _groups(positions: np.ndarray, group_starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each group's positions end, and the frames decoded to reach its last."""
+    ends = np.append(np.flatnonzero(np.diff(group_starts)) + 1, len(positions))
+    return ends, positions[ends - 1] - group_starts[ends - 1] + 1
+
+
 def split_into_runs(
     positions: np.ndarray, group_starts: np.ndarray, readers: int, requests: float = 1
 ) -> list[list[int]]:
@@ -28,8 +40,7 @@ def split_into_runs(
     """
     if readers == 1 or group_starts[0] == group_starts[-1]:
         return [positions.tolist()]
-    ends = np.append(np.flatnonzero(np.diff(group_starts)) + 1, len(positions))
-    costs = positions[ends - 1] - group_starts[ends - 1] + 1
+    ends, costs = _groups(positions, group_starts)
     share = costs.sum() / (requests * readers * _RUNS_PER_READER)
     runs, start, cost = [], 0, 0
     for end, group_cost in zip(ends.tolist(), costs.tolist(), strict=True):
@@ -46,12 +57,19 @@ class ReaderPool:
     """Readers of one stream, opened as they are needed. A request uses up to `size` at once."""
 
     def __init__(
-        self, timeline: Timeline, open_track: Callable[[], Track], prepare: Callable[[av.VideoFrame], Any], size: int
+        self,
+        timeline: Timeline,
+        open_track: Callable[[], Track],
+        prepare: Callable[[av.VideoFrame], Any],
+        size: int,
+        opening_cost: int,
     ) -> None:
         self._timeline = timeline
         self._open_track = open_track
         self._prepare = prepare
         self._size = size
+        self._opening_cost = opening_cost
+        self._decoded = 0  # frames, by all requests so far
         self._idle: list[Reader] = []
         self._lock = threading.Lock()
         self._process = os.getpid()
@@ -62,11 +80,14 @@ class ReaderPool:
         None beyond `horizon()` is decoded. It should keep about `window` frames ahead of the earliest one missing.
         """
         self._disown_inherited()
-        runs = split_into_runs(positions, self._timeline.group_starts(positions), self._size, len(positions) / window)
+        group_starts = self._timeline.group_starts(positions)
+        self._decoded += int(_groups(positions, group_starts)[1].sum())
+        readers = readers_worth_opening(self._decoded, self._opening_cost, self._size)
+        runs = split_into_runs(positions, group_starts, readers, len(positions) / window)
         if len(runs) == 1:
             return self._read_run(runs[0], is_last=True)
         last = int(positions[-1])
-        return side_by_side([Run(run, self._read_run(run, run[-1] == last)) for run in runs], self._size, horizon)
+        return side_by_side([Run(run, self._read_run(run, run[-1] == last)) for run in runs], readers, horizon)
 
     def _read_run(self, run: list[int], is_last: bool) -> Generator[Prepared, None, None]:
         reader = self._take(run[0])
