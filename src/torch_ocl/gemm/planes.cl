@@ -8,23 +8,24 @@
   {% endfor %}
 {% endmacro %}
 
-{# Writes `left`, a float8, to a chunk of every plane. #}
-{% macro write_chunk(row, column) %}
-  const index_t target = {{ row }} * 8 * chunks.value + {{ column }};
+{# Writes `left`, a vector of `width` floats, to every plane. #}
+{% macro write_planes(row, column, width=8) %}
+  const index_t target = {{ row }} * {{ width }} * chunks.value + {{ column }};
   {% if source.dtype.name != "float32" %}
-  STOREN(8, out, target, left);
+  STOREN({{ width }}, out, target, left);
   {% else %}
+  typedef float{{ width }} floats_t;
   // Rounding must not overflow. An infinity or NaN goes to the last plane, which meets only the other operand's
   // first, and so never a zero or a piece of the wrong sign. Its first plane keeps the sign, for infinity squared.
-  const int8 is_finite = fabs(left) < INFINITY;
+  const int{{ width }} is_finite = fabs(left) < INFINITY;
   const float largest_bfloat16 = 0x1.fep127f;
-  float8 first = fmin(fmax(left, -largest_bfloat16), largest_bfloat16);
-  first = is_finite ? first : {{ "copysign((float8)(1.0f), left)" if planes > 1 else "left" }};
+  floats_t first = fmin(fmax(left, -largest_bfloat16), largest_bfloat16);
+  first = is_finite ? first : {{ "copysign((floats_t)(1.0f), left)" if planes > 1 else "left" }};
   {% for plane in range(planes) %}
   {
-    const ushort8 piece = ENCODE(8, out)({{ "first" if loop.first else "left" if loop.last else "is_finite ? left : (float8)(0.0f)" }});
-    WRITE(4, uint, out + target + {{ plane }} * plane_stride, as_uint4(piece));
-    left -= DECODE(8, out)(piece);
+    const ushort{{ width }} piece = ENCODE({{ width }}, out)({{ "first" if loop.first else "left" if loop.last else "is_finite ? left : (floats_t)(0.0f)" }});
+    WRITE({{ width // 2 }}, uint, out + target + {{ plane }} * plane_stride, as_uint{{ width // 2 }}(piece));
+    left -= DECODE({{ width }}, out)(piece);
   }
   {% endfor %}
   {% endif %}

@@ -59,5 +59,8 @@ def _split(p: Builder, tensor: Tensor, planes: int) -> Tensor:
         kernel = Kernel("gemm/split_transposing.cl", planes=planes)
         p.launch(kernel, [ceil_div(rows, _TILE) * tiles_across], [256], tiles_across=Divisor(tiles_across), **arguments)
     else:
-        p.launch_each(Kernel("gemm/split.cl", planes=planes, is_whole=is_whole), rows * chunks, **arguments)
+        width = 16 // tensor.dtype.itemsize if is_whole else CHUNK  # neighbours' loads then lie side by side
+        chunks = out.sizes[-1] // width
+        kernel = Kernel("gemm/split.cl", planes=planes, is_whole=is_whole, width=width)
+        p.launch_each(kernel, rows * chunks, **arguments | {"chunks": Divisor(chunks)})
     return out

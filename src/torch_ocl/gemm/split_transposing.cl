@@ -1,5 +1,5 @@
 {# Splits a source whose neighbours are rows. A tile of 64 x 64 turns in local memory, so both sides move whole lines. #}
-{% from "gemm/planes.cl" import locate_row, write_chunk with context %}
+{% from "gemm/planes.cl" import locate_row, write_planes with context %}
 
 {% call kernel() %}
   __local float tile[64][64 + 1];
@@ -23,7 +23,7 @@
     if (first_row + row < rows && first_column + column < length) {
       float8 left;
       UNROLL for (int i = 0; i < 8; i++) LANE(float, left, i) = tile[column + i][row];
-      {{ write_chunk("(first_row + row)", "first_column + column") }}
+      {{ write_planes("(first_row + row)", "first_column + column") }}
     }
   }
 {% endcall %}

@@ -14,7 +14,7 @@ from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
 from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT
 
-ROW_BYTES = 4  # of results in a row for each of a GPU's work-items, so that enough loads are in flight
+ROW_BYTES = 8  # of results in a row for each of a GPU's work-items, so that enough loads are in flight
 
 
 @dataclass(frozen=True)
