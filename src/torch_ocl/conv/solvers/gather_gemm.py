@@ -25,7 +25,8 @@ class GatherGemm(ImplicitGemm):
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         elements = sum(map(math.prod, (problem.input, problem.weight, problem.output)))
-        return max(super().estimate(p, problem, config), memory_seconds(p.device, elements * problem.dtype.itemsize))
+        multiplying = super().estimate(p, problem, config) * (1.2 if max(problem.weight[2:]) > 1 else 1)
+        return max(multiplying, memory_seconds(p.device, elements * problem.dtype.itemsize))
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         fill_gaps(p, problem, operands)

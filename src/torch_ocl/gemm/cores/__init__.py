@@ -10,14 +10,14 @@ from torch_ocl.gemm.cores.mma import Mma
 from torch_ocl.gemm.cores.thin import Thin
 from torch_ocl.gemm.cores.tiles import Tiles
 from torch_ocl.gemm.cores.vectors import Vectors
-from torch_ocl.gemm.cores.wgmma import Wgmma
+from torch_ocl.gemm.cores.wgmma import WGMMA
 from torch_ocl.plan import Builder
 
 GENERAL: tuple[Core, ...] = (Tiles(), Vectors())
 PLAIN = (*GENERAL, Thin())
 
 # These read split operands, and the first that applies is the best. Intel's and AMD's matrix units belong here.
-SPLIT: tuple[Core, ...] = (Wgmma(), Mma(), Emulated(GENERAL))
+SPLIT: tuple[Core, ...] = (WGMMA, Mma(), Emulated(GENERAL))
 
 # Matrix units that read operands of any layout, for convolutions short of workspace.
 GATHERING, LONG_SUMS = Gathering(), LongSums()

@@ -78,38 +78,46 @@ INLINE uint take_pieces(uint* pair, const int plane, const bool is_careful) {
   {% endfor %}
 {% endmacro %}
 
-{% macro stage_runs(M, share, is_careful) %}
-  {% for inner, first, shift in share.runs %}
+{% macro stage_run(M, share, held, shift, is_careful) %}
   UNROLL for (int plane = 0; plane < {{ PLANES }}; plane++) {
-    uint* const held = &{{ M.name }}_held[{{ inner }}][{{ first * share.words }}];
+    uint* const held = {{ held }};
     uint pairs[{{ share.run // 2 }}];
     UNROLL for (int i = 0; i < {{ share.run // 2 }}; i++) {
       {% if SPLITS %}
-      pairs[i] = take_pieces(held + 2 * i, plane, {{ is_careful }});
+      pairs[i] = take_pieces(held + 2 * i, plane, {{ is_careful | int }});
       {% else %}
       pairs[i] = {{ "held[2 * i] + (held[2 * i + 1] << 16)" if share.width == 1 else "held[i]" }};
       {% endif %}
     }
     stage{{ share.run // 2 }}(target + {{ M.name }}_PLANE(plane) + {{ shift }}, pairs);
   }
-  {% endfor %}
 {% endmacro %}
 
 {% macro stage(M, share, address) %}
+{% set each_inner = share.outer | length * share.words %}
+{% set each_held = "%s_held[i / %d][i %% %d]" % (M.name, each_inner, each_inner) %}
+{% set count = share.inner | length * each_inner %}
   {
     const uint target = {{ address }} + {{ M.name }}_BYTE({{ M.name }}_row, {{ M.name }}_k);
     {% if SPLITS %}
     float sizes[4] = {0};
-    UNROLL for (int i = 0; i < {{ share.inner | length }}; i++) {
-      UNROLL for (int j = 0; j < {{ share.outer | length * share.words }}; j++) sizes[j % 4] += fabs(as_float({{ M.name }}_held[i][j]));
-    }
-    if (sizes[0] + sizes[1] + (sizes[2] + sizes[3]) < 0x1p127f) {
-      {{ stage_runs(M, share, "false") }}
-    } else {
-      {{ stage_runs(M, share, "true") }}
-    }
-    {% else %}
-    {{ stage_runs(M, share, none) }}
+    UNROLL for (int i = 0; i < {{ count }}; i++) sizes[i % 4] += fabs(as_float({{ each_held }}));
+    if (!(sizes[0] + sizes[1] + (sizes[2] + sizes[3]) < 0x1p127f)) {
+      // Rare, so it is a loop over memory: unrolled, it would slow every build.
+      volatile uint kept[{{ count }}];
+      const int shifts[] = { {{ share.runs | map("last") | join(", ") }} };
+      UNROLL for (int i = 0; i < {{ count }}; i++) kept[i] = {{ each_held }};
+      _Pragma("unroll 1") for (int run = 0; run < {{ share.runs | length }}; run++) {
+        uint values[{{ share.run }}];
+        UNROLL for (int i = 0; i < {{ share.run }}; i++) values[i] = kept[run * {{ share.run }} + i];
+        {{ stage_run(M, share, "values", "shifts[run]", true) }}
+      }
+    } else
     {% endif %}
+    {
+      {% for inner, first, shift in share.runs %}
+      {{ stage_run(M, share, "&%s_held[%d][%d]" % (M.name, inner, first * share.words), shift, false) }}
+      {% endfor %}
+    }
   }
 {% endmacro %}

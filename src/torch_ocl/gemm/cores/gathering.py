@@ -11,14 +11,15 @@ import torch
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.cores.nvidia import stage_bytes
 from torch_ocl.gemm.cores.tiled import Tile
-from torch_ocl.gemm.cores.wgmma import Wgmma
+from torch_ocl.gemm.cores.wgmma import WGMMA, Wgmma
 from torch_ocl.gemm.matrix import Axis, Layout, Matrix
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.gemm.split import CHUNK
 from torch_ocl.plan import Builder
+from torch_ocl.plan.layout import ceil_div
 
 DEPTH = 32  # of a step, whose elements must all fit in the loaders' registers
-LOADERS = 128
+LOADERS = 128  # that share a step
 _LINE_BYTES = 128
 _RING_BYTES = 144 << 10  # the rest of local memory serves as cache, which holds the loads in flight
 
@@ -27,8 +28,8 @@ _RING_BYTES = 144 << 10  # the rest of local memory serves as cache, which holds
 class Share:
     """The elements of an operand's tile that each loader moves.
 
-    Neighbouring loaders take neighbours on the inner axis, so that loads coalesce. A run is what a loader stages with one
-    store: a vector as it was loaded, or eight single elements along the outer axis, which transposes the tile for free.
+    Neighbouring loaders take neighbours on the inner axis, so that loads coalesce. A run is what a loader stages with
+    one store: a vector as it was loaded, or eight single elements along the outer axis, which transposes the tile.
     """
 
     tile_rows: int
@@ -95,15 +96,23 @@ class Share:
 class Gathering(Wgmma):
     name = "gathering"
     has_atomics = True
+    work_items = 512
+
+    def applies(self, p: Builder, dtype: torch.dtype) -> bool:
+        """The plain core's self-test proves the same instructions, and saves a build."""
+        return p.device.work_group >= self.work_items and WGMMA.applies(p, dtype)
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
-        return [(128, 128), (64, 256), (128, 64), (64, 128)]
+        """Loading bounds the speed, so only those that load least are worth a build."""
+        # Beside promoted sums, the loaders lack the registers for the widest tile.
+        shapes = [(128, 128), (128, 64), (64, 128)] + [(64, 256)] * (extent.planes == 1)
+        loads = {(m, n): ceil_div(extent.m, m) * ceil_div(extent.n, n) * (m + n) for m, n in shapes}
+        return [shape for shape in shapes if loads[shape] <= 1.1 * min(loads.values())]
 
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile:
-        plain = super().tile(p, extent, m, n)
-        multiplying = len(precision.passes(extent.planes)) * m * n * DEPTH / 1400
-        loading = 300 + (m + n) * DEPTH / LOADERS * (6 + 3 * extent.planes)
-        return replace(plain, k=DEPTH, step_cycles=max(multiplying, loading))
+        multiplying = len(precision.passes(extent.planes)) * m * n * DEPTH / 1500
+        loading = (m + n) * (1 + 2.2 * extent.planes)
+        return Tile(m, n, DEPTH, max(multiplying, loading), 1000 + m * n / 4.2, 0)
 
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
         return replace(operand.layout(name, 1), along_rows=Share.of(operand, tile_rows).is_staged_along_rows)
@@ -112,6 +121,7 @@ class Gathering(Wgmma):
         shares = {"A_SHARE": Share.of(product.a, tile.m), "B_SHARE": Share.of(product.b, tile.n)}
         stages = max(3, min(6, _RING_BYTES // stage_bytes(product.planes, tile.m, tile.n, DEPTH)))
         own = {"GATHERS": True, "SPLITS": product.a.tensor.dtype == torch.float32, "STAGES": stages}
+        own["TAKES_TURNS"] = False  # a whole tile's sums would leave the loaders too few registers
         return super().constants(p, product, tile) | shares | own
 
 

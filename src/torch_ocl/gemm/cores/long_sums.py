@@ -24,11 +24,11 @@ class LongSums(NvidiaCore):
         return dtype.itemsize == 2 and super().applies(p, dtype)
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
-        return [(16, 8), (32, 16), (32, 32), (64, 32)]
+        return [(16, 8), (16, 24), (32, 32), (64, 32)]
 
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile:
-        k = self.work_items * (2 if m + n <= 32 else 1)
-        return Tile(m, n, k, k * (m / 20 + n / 10), 3000, 900)
+        k = self.work_items * (2 if m + n <= 40 else 1)
+        return Tile(m, n, k, k * (m / 14 + n / 8), 3000, 1100)
 
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
         widths = (width for width in (8, 4, 2) if not operand.along_rows and operand.allows_vectors(width))

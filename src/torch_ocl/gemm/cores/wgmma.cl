@@ -1,7 +1,7 @@
 {# Two warp groups multiply. They share a tile by rows, or by columns if it has only 64 rows; or they take whole tiles
    in turn, so that one stores while the other multiplies. A third group keeps a ring of stages filled, running ahead
-   into the next tile. Each stage has a `full` and an `empty` barrier.
-   Instructions that only sm_90a has are written as comments, for runtime/ptx.py. #}
+   into the next tile; where they gather, a third and a fourth take steps in turn. Each stage has a `full` and an
+   `empty` barrier. Instructions that only sm_90a has are written as comments, for runtime/ptx.py. #}
 {% from "gemm/matrix.cl" import declare_place %}
 {% from "gemm/cores/tiled.cl" import find_tile with context %}
 {% import "gemm/cores/nvidia.cl" as nvidia with context %}
@@ -10,6 +10,8 @@
 {% set BLOCKS = 2 if TAKES_TURNS else 1 %}{# of 64 rows, for each group #}
 {% set SUMS = COLUMNS // 2 %}
 {% set PROMOTES = PLANES > 1 %}
+{% set LOADING_GROUPS = local_size[0] // 128 - 2 %}
+{% set TRADES_REGISTERS = PROMOTES and LOADING_GROUPS > 1 and SUMS > 32 %}{# loaders leave some for the promoted sums #}
 {{ declare_place() }}
 {{ nvidia.declare(128) }}
 {% if GATHERS %}
@@ -47,12 +49,16 @@ INLINE void arrive(const uint barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
 }
 
-#define NEXT_STAGE() if (++stage == {{ STAGES }}) { stage = 0; phase ^= 1; }
+#define SKIP_STAGES(count) if ((stage += (count)) >= {{ STAGES }}) { stage -= {{ STAGES }}; phase ^= 1; }
+#define NEXT_STAGE() SKIP_STAGES(1)
 
 {% call kernel() %}
   __local uchar stage_ring[1024] __attribute__((aligned(128)));
   __local ulong barriers[2 * {{ STAGES }} + 2];
   HOPPER("grow stage_ring to {{ STAGES * 2 * PLANES * (TILE_M + TILE_N) * TILE_K + STAGING_BYTES + 1024 }}");
+  {% if TRADES_REGISTERS %}
+  HOPPER("limit registers to 128");
+  {% endif %}
   const uint ring = ((uint)(ulong)stage_ring + 1023) & ~1023u;  // swizzling works on absolute addresses
   const uint full = (uint)(ulong)barriers;
   const uint empty = full + 8 * {{ STAGES }};
@@ -68,17 +74,22 @@ INLINE void arrive(const uint barrier) {
   BARRIER();
   uint stage = 0, phase = 0;
 
-  if (group == 2) {
+  if (group >= 2) {
+    {% if TRADES_REGISTERS %}
+    HOPPER("setmaxnreg.dec.sync.aligned.u32 104;");
+    {% endif %}
     const int loader = item % 128;
     {% if GATHERS %}
     {{ gathering.prepare() }}
     bool holds_step = false;
+    index_t others = stage = group - 2;  // the other groups' steps before this one's next
     // One lap more than there are tiles, to stage the last step.
     for (index_t tile = first_tile + get_group_id(0);; tile += get_num_groups(0)) {
       {{ find_tile("min(tile, end_tile - 1)") }}
       {{ gathering.locate_rows() }}
       const bool is_over = tile >= end_tile;
-      for (index_t step = first_step; step < (is_over ? first_step + 1 : end_step); step++) {
+      index_t step = first_step + others;
+      for (; is_over || step < end_step; step += {{ LOADING_GROUPS }}) {
         if (holds_step) {
           wait_for(empty + 8 * stage, phase ^ 1);
           {{ gathering.stage(A, A_SHARE, "ring + stage * STAGE_BYTES") }}
@@ -87,12 +98,13 @@ INLINE void arrive(const uint barrier) {
         if (holds_step) {
           {{ gathering.stage(B, B_SHARE, "ring + stage * STAGE_BYTES") }}
           arrive(full + 8 * stage);
-          NEXT_STAGE();
+          SKIP_STAGES({{ LOADING_GROUPS }});
         }
         if (is_over) return;
         {{ gathering.fetch(B, B_SHARE, "step") }}
         holds_step = true;
       }
+      others = step - max(first_step, end_step);
     }
     {% else %}
     for (index_t tile = first_tile + get_group_id(0); tile < end_tile; tile += get_num_groups(0)) {
@@ -110,6 +122,9 @@ INLINE void arrive(const uint barrier) {
     return;
   }
 
+  {% if TRADES_REGISTERS %}
+  HOPPER("setmaxnreg.inc.sync.aligned.u32 152;");
+  {% endif %}
   const int lane = item % 32;
   const uint staging = ring + {{ STAGES }} * STAGE_BYTES + item / 32 * WARP_STAGING_BYTES;
   const int group_row = {{ "group * 64" if TILE_M > 64 * BLOCKS else 0 }};

@@ -40,3 +40,6 @@ class Wgmma(NvidiaCore):
 def _takes_turns(planes: int, m: int, n: int) -> bool:
     """Whether one warp group has the registers for a whole tile."""
     return planes == 1 and m == 128 and n <= 128
+
+
+WGMMA = Wgmma()
