@@ -149,7 +149,7 @@ def test_nvidia_is_found_without_an_icd_file(tmp_path, monkeypatch, is_listed):
     monkeypatch.setattr(system, "SYSTEM_VENDORS", tmp_path)
     monkeypatch.setattr(system, "can_load", lambda library: True)
     monkeypatch.delenv("OCL_ICD_VENDORS", raising=False)
-    with drivers._nvidia_driver_listed():
+    with drivers.loader_variables() as variables, drivers._variables(variables):
         libraries = [icd.read_text() for icd in Path(os.environ.get("OCL_ICD_VENDORS", tmp_path)).iterdir()]
     assert sorted(libraries) == [system.NVIDIA_DRIVER] + ["libpocl.so"] * (not is_listed)
     assert "OCL_ICD_VENDORS" not in os.environ

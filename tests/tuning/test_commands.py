@@ -7,8 +7,6 @@ import pytest
 
 from torch_ocl import conv
 from torch_ocl.cli import main
-from torch_ocl.runtime import cache
-from torch_ocl.tuning import prebuild, survey
 
 
 def test_export_clear_and_import(lab, capsys):
@@ -42,7 +40,6 @@ def test_a_bad_file_imports_nothing(lab, capsys, last_line, cause):
 
 
 def test_build_writes_a_system_db_and_resumes(lab, monkeypatch):
-    monkeypatch.setattr(survey, "prebuild", lambda plans, seconds: None)  # its processes would not know these solvers
     (lab.folder / "problems").write_text(f"# a comment\n{lab.problem.geometry.key}\n")
     for _ in range(2):
         assert main(["db", "build", str(lab.folder / "problems")]) == 0
@@ -63,16 +60,3 @@ def test_tune_finds_what_a_script_meets(lab, capsys):
     (met,) = json.loads(capsys.readouterr().out.splitlines()[-1])["problems"]
     assert (met["solver"], met["source"], conv.stored(lab.problem)[0].solver) == ("fast", "measured", "fast")
     assert not os.environ.get("PYTORCH_OCL_FIND_MODE")
-
-
-@pytest.mark.slow
-def test_programs_are_built_in_other_processes(tmp_path, monkeypatch):
-    monkeypatch.setattr(prebuild, "FEWEST_WORKERS", 1)
-    monkeypatch.setattr(prebuild, "MOST_WORKERS", 1)
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    (tmp_path / "core").symlink_to(cache.root() / "core", target_is_directory=True)
-    monkeypatch.setenv("PYTORCH_OCL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "programs"))
-    task = survey.task_of(conv.Problem((1, 2, 4, 4), (2, 2, 3, 3)).geometry.key)
-    prebuild.prebuild([task.plan(task.candidates[0])])
-    assert any(path.is_file() and path.stat().st_size for path in (tmp_path / "programs").rglob("*"))

@@ -16,7 +16,7 @@ from torch_ocl.tuning.problem import Indices, Scratch, Tunable
 Direction = Literal["forward", "backward_data", "backward_weights"]
 
 # What each direction reads, and then what it writes.
-ROLES = {
+ROLES: dict[Direction, tuple[str, str, str]] = {
     "forward": ("input", "weight", "output"),
     "backward_data": ("output", "weight", "input"),
     "backward_weights": ("input", "output", "weight"),

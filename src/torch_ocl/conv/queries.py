@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
+from torch_ocl.conv.planning import foresee_gradients
 from torch_ocl.conv.problem import Problem
 from torch_ocl.conv.solution import Solution
 from torch_ocl.conv.solvers import SOLVERS
@@ -31,6 +32,8 @@ def find(
 ) -> list[Solution]:
     """The solvers that fit `workspace` bytes, fastest first, timed if the mode and the find-db call for it."""
     task = _task(problem, workspace, count)
+    if problem.direction == "forward":
+        foresee_gradients(devices.device().builder(), problem.geometry, will_find=True)
     options = list(modes.find(task, mode, exhaustive))
     if any(option.source == "measured" for option in options):
         core.clear_routes()  # calls that were planned before now choose again

@@ -30,11 +30,11 @@ def find_devices() -> list[cl.Device]:
 
 def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
     """Every driver, with all the devices that it offers."""
-    with _variable("PYOPENCL_NO_CACHE", "1"):  # we need none of its caches, which raise when damaged or read-only
+    with _variables({"PYOPENCL_NO_CACHE": "1"}):  # we need none of its caches, which raise when damaged or read-only
         import pyopencl as cl
 
     pocl.provide_cache()
-    with _nvidia_driver_listed():
+    with loader_variables() as variables, _variables(variables):
         platforms = _or_none(cl.get_platforms) or []
     return [(platform, _or_none(platform.get_devices) or []) for platform in platforms]
 
@@ -142,28 +142,29 @@ def _is_named(name: str, wanted: str) -> bool:
 
 
 @contextmanager
-def _nvidia_driver_listed() -> Iterator[None]:
-    """NVIDIA's containers often hold the driver but no ICD file for it. The loader reads its list only once."""
+def loader_variables() -> Iterator[dict[str, str]]:
+    """The environment in which the loader lists every driver, which it does only once in a process.
+
+    NVIDIA's containers often hold the driver but no ICD file for it.
+    """
     listed = {icd.name: icd.read_bytes() for icd in system.SYSTEM_VENDORS.glob("*.icd") if os.access(icd, os.R_OK)}
     is_listed = any(b"nvidia-opencl" in library for library in listed.values())
     if is_listed or "OCL_ICD_VENDORS" in os.environ or not system.can_load(system.NVIDIA_DRIVER):
-        yield
+        yield {}
         return
     with tempfile.TemporaryDirectory() as folder:
         for name, library in (listed | {"nvidia.icd": system.NVIDIA_DRIVER.encode()}).items():
             (Path(folder) / name).write_bytes(library)
-        with _variable("OCL_ICD_VENDORS", folder):
-            yield
+        yield {"OCL_ICD_VENDORS": folder}
 
 
 @contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
-    """Sets an environment variable for a block, unless the user has."""
-    if name in os.environ:
-        yield
-        return
-    os.environ[name] = value
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    """Sets environment variables for a block, but for those that the user has."""
+    added = {name: value for name, value in values.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         yield
     finally:
-        del os.environ[name]
+        for name in added:
+            del os.environ[name]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import math
 import time
 import warnings
+from collections.abc import Iterable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import cache, pocl, ptx
+from torch_ocl.runtime import builders, cache, pocl, ptx
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.templates import ProgramSpec, render
@@ -26,6 +30,11 @@ class BuildError(RuntimeError):
 _kernels: dict[tuple[int, ProgramSpec], cl.Kernel] = {}
 kernel_specs: dict[int, ProgramSpec] = {}  # by handle, for profiles
 
+_COLD_SECONDS = 10  # after a program was missing from the cache, during which more are expected to be
+_last_miss = -math.inf
+_foreseen: set[tuple[int, ProgramSpec]] = set()
+_underway: dict[str, Future[None]] = {}  # by cache key
+
 
 def kernel_handle(device: Device, spec: ProgramSpec) -> int:
     key = (device.index, spec)
@@ -34,6 +43,43 @@ def kernel_handle(device: Device, spec: ProgramSpec) -> int:
         kernel_specs[_kernels.setdefault(key, _make_kernel(device, spec)).int_ptr] = spec
         log.debug("loaded %s %s in %.2f s", spec.name, dict(spec.kernel.constants), time.perf_counter() - start)
     return _kernels[key].int_ptr
+
+
+def is_worth_foreseeing(device: Device) -> bool:
+    """Whether programs that may be needed later are likely to need building, and can be built meanwhile."""
+    return time.monotonic() < _last_miss + _COLD_SECONDS and builders.pool(device) is not None
+
+
+def build_ahead(device: Device, specs: Iterable[ProgramSpec]) -> list[Future[None]]:
+    """Has other processes put these programs in the disk cache. A failure shows when the kernel is asked for."""
+    pool = builders.pool(device)
+    if pool is None:
+        return []
+    options, futures = _options(device.hardware), []
+    for spec in specs:
+        if (device.index, spec) not in _kernels and (device.index, spec) not in _foreseen:
+            _foreseen.add((device.index, spec))
+            source = render(spec)
+            key = _cache_key(device.hardware, options, source)
+            if key not in _underway and not cache.read("programs", key):
+                _note_miss()
+                _underway[key] = pool.submit(functools.partial(_build_into_cache, key, source, options))
+                futures.append(_underway[key])
+    return futures
+
+
+def _build_into_cache(key: str, source: str, options: list[str], build: builders.Build) -> None:
+    binary = build(source, options)
+    if binary and ptx.needs_retargeting(source):
+        binary = ptx.retarget(binary.decode()).encode()
+        build(binary, options)  # the driver keeps what it assembles
+    if binary:
+        cache.write("programs", key, binary)
+
+
+def _note_miss() -> None:
+    global _last_miss
+    _last_miss = time.monotonic()
 
 
 def _make_kernel(device: Device, spec: ProgramSpec) -> cl.Kernel:
@@ -54,7 +100,7 @@ def _make_kernel(device: Device, spec: ProgramSpec) -> cl.Kernel:
 def _program(device: Device, source: str) -> cl.Program:
     import pyopencl as cl
 
-    options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * device.hardware.exact_divide
+    options = _options(device.hardware)
     # NVIDIA's compiler always logs something, even with -w.
     warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
 
@@ -71,11 +117,14 @@ def _program(device: Device, source: str) -> cl.Program:
     if device.hardware.driver.startswith(pocl.PLATFORM):
         return from_source()
     key = _cache_key(device.hardware, options, source)
+    if (ahead := _underway.pop(key, None)) and not ahead.cancel():
+        ahead.result()
     if binary := cache.read("programs", key):
         try:
             return from_binary(binary)
         except cl.Error:
             log.info("the driver refused the cached program %s", key)
+    _note_miss()
     program = from_source()
     binary = bytes(program.binaries[0])
     if ptx.needs_retargeting(source):
@@ -83,6 +132,10 @@ def _program(device: Device, source: str) -> cl.Program:
         program = from_binary(binary)
     cache.write("programs", key, binary)
     return program
+
+
+def _options(hardware: Capabilities) -> list[str]:
+    return ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * hardware.exact_divide
 
 
 def _cache_key(hardware: Capabilities, options: list[str], source: str) -> str:

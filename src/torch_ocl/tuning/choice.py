@@ -6,14 +6,16 @@ from typing import Any, TypeVar
 import torch
 
 from torch_ocl.plan import Builder, Declined
-from torch_ocl.runtime import devices
+from torch_ocl.runtime import devices, programs
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.programs import BuildError
 from torch_ocl.tuning import controls, modes
 from torch_ocl.tuning.modes import Option
+from torch_ocl.tuning.prebuild import prebuild
 from torch_ocl.tuning.problem import Tunable
 from torch_ocl.tuning.records import Candidate
+from torch_ocl.tuning.search import Search
 from torch_ocl.tuning.solver import Config, Solver
 from torch_ocl.tuning.task import Task, solver_settings
 
@@ -49,6 +51,18 @@ def choose(
 def solve(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any) -> None:
     """Chooses a solver and adds its launches."""
     plan_with(p, problem, *choose(p, problem, solvers, operands), operands)
+
+
+def foresee(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], will_find: bool) -> None:
+    """While the program cache is cold, starts to build what a later choice for this problem will need."""
+    if p.device_index is None or not programs.is_worth_foreseeing(devices.device(p.device_index)):
+        return
+    task = Task(p, problem, solvers, _workspace(p, problem))
+    best = modes.fitting(task, modes.by_estimates(task) if p.settings.deterministic else modes.immediate(task), 1)
+    candidates = [each.candidate for each in best]
+    if will_find and any(each.source in ("learned", "estimated") for each in best):
+        candidates = list(filter(task.fits, Search(task).shortlist()))
+    prebuild(map(task.plan, candidates), 0, p.device_index)
 
 
 def plan_with(p: Builder, problem: Problem, solver: Solver[Problem], config: Config, operands: Any) -> None:

@@ -11,6 +11,7 @@ from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
 from torch_ocl.tuning import ranker, system_db, timer
 from torch_ocl.tuning.checker import Checker
+from torch_ocl.tuning.prebuild import prebuild
 from torch_ocl.tuning.records import Candidate, Timing, fastest_first
 from torch_ocl.tuning.task import Task
 
@@ -70,6 +71,7 @@ class Search:
         if not wanted:
             return
         device = devices.device(self.task.device_index)
+        prebuild(map(self.task.plan, wanted), 0, device.index)
         torch.accelerator.synchronize(device.index)  # a failure of the user's own work must not be put on a solver
         checker = Checker(self.task)
         accepted: list[Candidate] = []

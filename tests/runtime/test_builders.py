@@ -1,0 +1,128 @@
+import os
+import time
+from concurrent.futures import wait
+from dataclasses import replace
+
+import pyopencl as cl
+import pytest
+import torch
+
+from torch_ocl import conv
+from torch_ocl.plan import Capabilities, Kernel
+from torch_ocl.runtime import builders, cache, devices, pocl, programs
+from torch_ocl.runtime.native import core
+from torch_ocl.runtime.templates import ProgramSpec
+
+# What the build processes import in PyOpenCL's place. A source is a Python expression, whose value is the binary.
+STAND_IN = """
+import os, time, types
+print("a driver's chatter")
+
+class Error(Exception): ...
+
+class Program:
+    def __init__(self, context, source):
+        self.source = source
+
+    def build(self, options, cache_dir):
+        self.binaries = [eval(self.source)]
+        return self
+
+def fail():
+    raise Error
+
+Context = list
+device = types.SimpleNamespace(name="card")
+get_platforms = lambda: [types.SimpleNamespace(name="driver", get_devices=lambda: [device])]
+"""
+PROCESS = "b'%d' % os.getpid()"
+
+
+@pytest.fixture
+def pool(tmp_path, monkeypatch):
+    (tmp_path / "pyopencl.py").write_text(STAND_IN)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    return builders.Pool("driver", "card", 2)
+
+
+def built(pool, *sources):
+    binaries = {}
+    jobs = (lambda build, each=each: binaries.update({each[0]: build(each[1], [])}) for each in enumerate(sources))
+    assert not wait([pool.submit(job) for job in jobs], 60).not_done
+    return [binaries.get(index) for index in range(len(sources))]
+
+
+def test_programs_are_built_side_by_side(pool, tmp_path):
+    def meeting(own, other):
+        arrives, waits = f"os.mkdir({str(tmp_path / own)!r})", f"lambda: os.path.exists({str(tmp_path / other)!r})"
+        return f"{arrives} or all(time.sleep(0.01) is None for _ in iter({waits}, True)) and {PROCESS}"
+
+    first, second, third = built(pool, meeting("a", "b"), meeting("b", "a"), PROCESS)
+    assert first != second and third in (first, second) and int(first) != os.getpid()
+
+
+def test_an_idle_process_ends_and_another_starts(pool, monkeypatch):
+    monkeypatch.setattr(builders, "IDLE_SECONDS", 0.01)
+    (first,) = built(pool, PROCESS)
+    with pytest.raises(OSError):
+        for _ in range(3000):
+            os.kill(int(first), 0)
+            time.sleep(0.01)
+    assert built(pool, PROCESS)[0] not in (None, first)
+
+
+def test_a_failed_build_spares_the_others(pool):
+    assert built(pool, "fail()", "b'binary'") == [None, b"binary"]
+
+
+def test_nobody_waits_for_a_process_that_crashed(pool):
+    assert built(pool, *["os._exit(1)"] * 5) == [None] * 5
+    assert built(pool, "os._exit(1)") == [None]
+
+
+def test_nobody_waits_for_a_process_that_finds_no_device(pool):
+    assert built(builders.Pool("driver", "another card", 2), *["b'binary'"] * 3) == [None] * 3
+
+
+def test_a_program_built_ahead_is_waited_for_and_not_built_again(pool, cache_root, monkeypatch):
+    real = devices.device(0)
+    device = devices.Device(-1, real.handle)
+    device.hardware, device._context = replace(real.hardware, driver="another"), real.context
+    source = "__kernel void ocl_test(__global int* x) { *x = 1; }"
+    binary = bytes(cl.Program(real.context, source).build(cache_dir=False).binaries[0])
+    monkeypatch.setattr(builders, "pool", lambda device: pool)
+    monkeypatch.setattr(programs, "render", lambda spec: f"time.sleep(0.2) or {binary!r}")  # no driver could build it
+    spec = ProgramSpec(Kernel("ops/test.cl"), (), (1, 1, 1), False, device.capabilities)
+    (future,) = programs.build_ahead(device, [spec, spec])
+    while not (future.running() or future.done()):
+        time.sleep(0.01)
+    assert programs.kernel_handle(device, spec) and programs.is_worth_foreseeing(device)
+    (file,) = (cache_root / "programs").iterdir()
+    assert cache.read("programs", file.name) == binary
+
+
+@pytest.mark.parametrize("has_gradients", [True, False])
+def test_a_convolution_foresees_the_programs_of_its_gradients(has_gradients, monkeypatch):
+    foreseen, used, kernel_handle = set(), set(), programs.kernel_handle
+    monkeypatch.setattr(programs, "is_worth_foreseeing", lambda device: True)
+    monkeypatch.setattr(programs, "build_ahead", lambda device, specs: foreseen.update(specs) or [])
+    core.clear_routes()
+    x, w = (torch.randn(sizes).to("ocl").requires_grad_() for sizes in ((2, 8, 8, 8), (8, 8, 3, 3)))
+    with torch.set_grad_enabled(has_gradients):
+        torch.conv2d(x, w)
+    monkeypatch.setattr(programs, "kernel_handle", lambda device, spec: used.add(spec) or kernel_handle(device, spec))
+    for direction in ("backward_data", "backward_weights"):
+        conv.solutions(conv.Problem(x.shape, w.shape, direction=direction), count=1)[0].compile()
+    assert used and foreseen == (used if has_gradients else set())
+
+
+def test_the_processes_leave_the_user_cores_and_memory(monkeypatch):
+    monkeypatch.delenv(builders.VARIABLE, raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(12), raising=False)
+    large, small = Capabilities(memory=80 << 30, compute_units=100), Capabilities(memory=4 << 30, compute_units=16)
+    assert [builders.pool_size(each) for each in (large, small, replace(large, driver=pocl.PLATFORM))] == [6, 2, 0]
+    monkeypatch.setenv(builders.VARIABLE, "0")
+    assert builders.pool_size(large) == 0
+    monkeypatch.setenv(builders.VARIABLE, "many")
+    with pytest.raises(ValueError, match=builders.VARIABLE):
+        builders.pool_size(large)
