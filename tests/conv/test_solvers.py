@@ -11,6 +11,7 @@ from torch_ocl import conv
 from torch_ocl.conv import reference
 from torch_ocl.conv.geometry import ROLES
 from torch_ocl.conv.solvers import SOLVERS, im2col, narrow, winograd
+from torch_ocl.conv.solvers.implicit_gemm import product_extents
 from torch_ocl.plan import Builder, Capabilities, Settings
 from torch_ocl.runtime import devices, launcher, settings
 from torch_ocl.runtime.limits import limited
@@ -24,7 +25,7 @@ ANY_LAYOUT = {"gather_gemm", "long_sums"}
 def draw_problem(seed, form="any", **fixed):
     draw = random.Random(seed)
     while True:
-        rank = draw.choice([1, 2, 2, 2, 3]) if form == "any" else 2
+        rank = draw.choice([1, 2, 2, 2, 3]) if form in ("any", "patches") else 2
 
         def each(*choices, rank=rank):
             return tuple(draw.choice(choices) for _ in range(rank))
@@ -39,6 +40,8 @@ def draw_problem(seed, form="any", **fixed):
         elif form == "3x3":
             groups, channels, filters, taps = 1, channels + 8, filters + 8, (3, 3)
             options |= {"stride": 1, "dilation": 1}
+        elif form == "patches":
+            options |= {"stride": taps, "padding": 0, "dilation": 1}
         transposed = draw.random() < 0.3
         weight = (groups * channels, filters) if transposed else (groups * filters, channels)
         options |= {"groups": groups, "transposed": transposed, "output_padding": each(0, 0, 1) if transposed else 0}
@@ -120,6 +123,26 @@ def test_narrow(monkeypatch, direction):
             check(conv.Problem(size, (*weight, 3, 2), **options), ["narrow"], slice(-1, None), misaligned=True)
 
 
+def test_the_gradient_of_patches_is_one_product(kernel_kind):
+    """The first shape leaves a margin under no window. The transposed one has a bias."""
+    for problem in (
+        conv.Problem((2, 6, 9, 14), (10, 3, 2, 4), (2, 4), groups=2, direction=DATA),
+        conv.Problem((2, 10, 4, 3), (10, 3, 2, 4), (2, 4), groups=2, transposed=True),
+    ):
+        assert len(product_extents(problem.geometry, padded=False)) == 1
+        check(problem, ["implicit_gemm"], slice(1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
+def test_patches_on_every_core(seed):
+    dtype = [torch.float32, torch.float16][seed // 4 % 2]
+    problem = draw_problem(seed, "patches", dtype=dtype)
+    problem = draw_problem(seed, "patches", dtype=dtype, direction=FORWARD if problem.transposed else DATA)
+    with limited(kind=["cpu", "gpu"][seed % 2]), settings.scoped(emulate_passes=seed % 4 > 1):
+        check(problem, ["implicit_gemm", "split_gemm", "gather_gemm"], slice(None, None, 2), misaligned=seed % 3 == 0)
+
+
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_im2col_in_runs_of_images(monkeypatch, direction):
     monkeypatch.setattr(im2col, "images_at_once", lambda *_: 2)
@@ -196,8 +219,9 @@ def test_every_narrow_config(seed):
         ((3, 12, 6, 6), (20, 12, 1, 1), {}),
         ((40, 36, 20, 12), (70, 36, 3, 3), {"padding": 1}),
         ((2, 32, 7, 9), (48, 16, 3, 3), {"padding": 1, "stride": 2, "groups": 2, "channels_last": True}),
+        ((3, 5, 17, 24), (40, 5, 4, 4), {"stride": 4}),
     ],
-    ids=["vectors", "short vectors", "windows", "channels last"],
+    ids=["vectors", "short vectors", "windows", "channels last", "patches"],
 )
 def test_matrix_units_that_read_any_layout(size, weight, options, dtype, direction):
     problem = conv.Problem(size, weight, dtype=dtype, direction=direction, **options)

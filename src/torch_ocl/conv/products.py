@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torch_ocl.conv.geometry import Geometry
-from torch_ocl.gemm.matrix import Axis, Dim, Matrix, axis
+from torch_ocl.gemm.matrix import Axis, Dim, Matrix, axis, extent
 from torch_ocl.gemm.product import Product
 from torch_ocl.plan import Tensor
 from torch_ocl.plan.layout import Shape, ceil_div
@@ -69,15 +69,25 @@ class Grouped:
 
 def products(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> list[Product]:
     """They write every element of the result, unless `leaves_gaps`."""
-    if geometry.direction == "backward_data":
+    if writes_patches(geometry):
+        found = [_patches(geometry, x, w, y, bias)]
+    elif geometry.direction == "backward_data":
         found = list(_backward_data(geometry, x, w, y, bias))
     else:
         found = [(_forward if geometry.direction == "forward" else _backward_weights)(geometry, x, w, y, bias)]
     return [product.transposed() if product.out.along_rows else product for product in found]
 
 
+def writes_patches(geometry: Geometry) -> bool:
+    """Whether this is an input's gradient under windows that lie side by side, as in a patch embedding."""
+    is_tiled = geometry.weight[2:] == geometry.stride and max(geometry.dilation) == 1 and not any(geometry.padding)
+    return geometry.direction == "backward_data" and is_tiled and max(geometry.stride) > 1
+
+
 def leaves_gaps(geometry: Geometry) -> bool:
     """Whether some input positions lie under no tap, as with a 1 x 1 filter and a stride of 2."""
+    if writes_patches(geometry):
+        return math.prod(geometry.output[2:]) * math.prod(geometry.stride) < math.prod(geometry.input[2:])
     counts = (
         (len(_phases(geometry, dim)), geometry.stride[dim], geometry.input[2 + dim]) for dim in range(geometry.rank)
     )
@@ -103,6 +113,28 @@ def _backward_weights(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bi
     channels = Dim(x.channels.size, w.channels.stride, _CHANNEL_BOUND, 1)
     out = w.matrix((w.first,), _depth(w.spatial, channels, inside), origin=(0,), bounds=(w.channels.size,))
     return Product(gradients, _input_window(geometry, x, inside).transposed(), out)
+
+
+def _patches(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Product:
+    """A column for each tap and channel, where a product for each phase would have only the channels."""
+    inside = w.has_channels_inside
+    filters = Dim(y.channels.size, w.first.stride, _CHANNEL_BOUND, 1)
+    weights = w.matrix(_depth(w.spatial, w.channels, inside), (filters,), 0, (0,), (w.first.size,))
+
+    steps = list(zip(geometry.output[2:], geometry.stride, x.spatial, strict=True))
+    rows = (x.first, *(Dim(count, stride * dim.stride) for count, stride, dim in steps))
+
+    def by_channel(operand: Grouped, rows: Axis, taps: Axis) -> Matrix:
+        channels = Dim(w.channels.size, operand.channels.stride, _CHANNEL_BOUND, 1)
+        return operand.matrix(rows, _depth(taps, channels, inside), 0, (0,), (x.channels.size,))
+
+    out = by_channel(x, rows, tuple(Dim(stride, dim.stride) for _, stride, dim in steps))
+    addend = bias and by_channel(
+        Grouped(bias.view((geometry.groups, x.channels.size))),
+        (Dim(extent(rows), 0),),
+        (Dim(math.prod(geometry.stride), 0),),
+    )
+    return Product(y.matrix((y.first, *y.spatial), (y.channels,)), weights, out, addend)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 {% set last = rank - 1 %}
 {% set loaded = width if is_channels_last else 1 %}
 {% set lane, along_row = ("k", "") if is_channels_last else ("0", " + k") %}
+{# Where the stride divides a row's vector, which lanes each window covers is known here. #}
+{% set row_slide = unrolled[last] if unrolled and not is_channels_last and width % unrolled[last].stride == 0 else none %}
 {% call kernel_for_each("item") %}
 {% call windows.for_each_vector("input_sizes", "output_sizes") %}
   const index_t point = {{ windows.flat("point", "input_sizes") }};
@@ -49,12 +51,16 @@
     {% endif %}
     {% endif %}
     UNROLL for (int k = 0; k < {{ width }}; k++) {
+      {% if row_slide %}
+      const int tap = k + {{ row_slide.padding }} - ({{ (width - 1 + row_slide.padding) // row_slide.stride }} - back{{ last }}) * {{ row_slide.stride }};
+      if (tap < 0 || tap >= {{ row_slide.size }}) continue;
+      {% endif %}
       bool counts = exists{{ last }};
       {% if indices %}
       counts &= chosen[{{ lane }}] == point{{ along_row }};
       {% else %}
-      {% for d in range(rank) %}
-      counts &= (start{{ d }} <= point{{ d }}{{ along_row if loop.last }}) & (point{{ d }}{{ along_row if loop.last }} < end{{ d }});
+      {% for d in range(last if row_slide else rank) %}
+      counts &= (start{{ d }} <= point{{ d }}{{ along_row if d == last }}) & (point{{ d }}{{ along_row if d == last }} < end{{ d }});
       {% endfor %}
       {% endif %}
       LANE(target_t, result, k) += counts ? LANE(source_t, grads, {{ lane }}) : 0;
