@@ -8,16 +8,16 @@ import torch
 
 BATCH_MS = 0.4  # runs are timed in batches about this long, which hides the cost of starting one
 MOST_RUNS, BATCHES, ENOUGH_MS = 20, 3, 200
-SETTLED_MS = 2  # a shorter first run may be mostly the cost of starting, or a pause of the host
+SETTLED_MS = 25  # a shorter first run may be mostly a pause, as when a driver first touches a buffer
 ABANDON_RATIO = 1.5  # a candidate this much slower than its rival gets no further runs
 
 
 def milliseconds(run: Callable[[], object], index: int, rival_ms: float = math.inf) -> float:
     """The time of one run, which must have run before."""
-    best = _batch(run, index, 1)
-    runs = max(1, min(MOST_RUNS, int(BATCH_MS / best)))
+    best, runs = _batch(run, index, 1), 0
     for batch in range(BATCHES):
-        is_settled = batch > 0 or best > SETTLED_MS
+        last_runs, runs = runs, max(1, min(MOST_RUNS, int(BATCH_MS / best)))
+        is_settled = 2 * last_runs >= runs or best > SETTLED_MS
         if is_settled and (best > ABANDON_RATIO * rival_ms * (2 - min(batch, 1)) or best * (batch + 1) > ENOUGH_MS):
             break
         best = min(best, _batch(run, index, runs))

@@ -25,7 +25,9 @@ class GatherGemm(ImplicitGemm):
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         elements = sum(map(math.prod, (problem.input, problem.weight, problem.output)))
-        multiplying = super().estimate(p, problem, config) * (1.2 if max(problem.weight[2:]) > 1 else 1)
+        # Windows and strides scatter the loads.
+        scatter = (1.3 if max(problem.weight[2:]) > 1 else 1.15) * (1.2 if max(problem.stride) > 1 else 1)
+        multiplying = super().estimate(p, problem, config) * scatter
         return max(multiplying, memory_seconds(p.device, elements * problem.dtype.itemsize))
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:

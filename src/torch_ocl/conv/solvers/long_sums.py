@@ -5,6 +5,7 @@ from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
 from torch_ocl.gemm import cores
 from torch_ocl.gemm.cores.core import Core
 from torch_ocl.plan import Builder
+from torch_ocl.tuning.solver import Config
 
 
 class LongSums(ImplicitGemm):
@@ -13,3 +14,7 @@ class LongSums(ImplicitGemm):
     def core(self, p: Builder, problem: Geometry) -> Core | None:
         applies = problem.direction == "backward_weights" and cores.LONG_SUMS.applies(p, problem.dtype)
         return cores.LONG_SUMS if applies else None
+
+    def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
+        loads_singly = problem.channels_last or problem.output[-1] % 2
+        return super().estimate(p, problem, config) * (2.5 if loads_singly else 1)

@@ -21,7 +21,7 @@ from torch_ocl.tuning.solver import Config, Solver
 ITEMS = 256
 MOST_CHANNELS, MOST_TAPS = 16, 121
 MOST_SUMS = 100  # for each work-item, to stay in registers
-_INSTRUCTIONS = 64  # that a compute unit does in a cycle: half its best, since few work-items are resident
+_INSTRUCTIONS = 96  # that a compute unit does in a cycle: less than its best, since few work-items are resident
 _READ = 8  # instructions that a guarded read is worth
 
 
