@@ -11,7 +11,7 @@ from torch_ocl.plan.layout import ceil_div
 
 WIDTH = 4
 MOST_HELD = 4  # vectors of a row in each work-item
-MOST_ROUNDS = 64  # the longest serial sum, for accuracy
+MOST_ROUNDS = 32  # rows in a serial sum; few, for accuracy and so that the last work-groups end together
 
 
 def suits_one_pass(p: Builder, grad: Tensor, x: Tensor, weight: Tensor) -> bool:
