@@ -129,11 +129,10 @@ def _patches(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tenso
         return operand.matrix(rows, _depth(taps, channels, inside), 0, (0,), (x.channels.size,))
 
     out = by_channel(x, rows, tuple(Dim(stride, dim.stride) for _, stride, dim in steps))
-    addend = bias and by_channel(
-        Grouped(bias.view((geometry.groups, x.channels.size))),
-        (Dim(extent(rows), 0),),
-        (Dim(math.prod(geometry.stride), 0),),
-    )
+    addend = None
+    if bias is not None:
+        by_group = Grouped(bias.view((geometry.groups, x.channels.size)))
+        addend = by_channel(by_group, (Dim(extent(rows), 0),), (Dim(math.prod(geometry.stride), 0),))
     return Product(y.matrix((y.first, *y.spatial), (y.channels,)), weights, out, addend)
 
 
