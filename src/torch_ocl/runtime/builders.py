@@ -99,13 +99,12 @@ def pool(device: Device) -> Pool | None:
 
 
 def pool_size(hardware: Capabilities) -> int:
-    chosen = environment.text(VARIABLE)
-    if chosen and not chosen.isdecimal():
-        raise ValueError(f"{VARIABLE} is {chosen!r}; it must be a whole number")
+    given = environment.text(VARIABLE)
+    chosen = environment.parse_whole_number(VARIABLE, given) if given else None
     if hardware.driver.startswith(pocl.PLATFORM):  # it does most of its compiling when a kernel first runs
         return 0
-    if chosen:
-        return int(chosen)
+    if chosen is not None:
+        return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     context_bytes = max(100, 4 * hardware.compute_units) * 1e6
     return min(MOST_PROCESSES, cores // 2, int(MEMORY_SHARE * hardware.memory / context_bytes))

@@ -33,6 +33,12 @@ def boolean(variable: str, default: bool = False) -> bool:
     return default if value is None else parse_boolean(variable, value)
 
 
+def parse_whole_number(what: str, value: str) -> int:
+    if not value.isdecimal():
+        raise ValueError(f"{what} is {value!r}; it must be a whole number")
+    return int(value)
+
+
 def items(variable: str) -> list[str]:
     return [item.strip() for item in (text(variable) or "").split(",") if item.strip()]
 

@@ -42,6 +42,4 @@ def _parse(name: str, value: str) -> tuple[str, Any]:
         return name, environment.parse_boolean(what, value)
     if name not in _AMOUNTS:
         return name, environment.match(what, value, ("gpu", "cpu") if name == "kind" else _MATRIX_UNITS)
-    if not value.isdecimal():
-        raise ValueError(f"{what} is {value!r}; it must be a whole number")
-    return name, int(value)
+    return name, environment.parse_whole_number(what, value)

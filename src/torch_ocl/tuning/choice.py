@@ -58,9 +58,10 @@ def foresee(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], wi
     if p.device_index is None or not programs.is_worth_foreseeing(devices.device(p.device_index)):
         return
     task = Task(p, problem, solvers, _workspace(p, problem))
-    best = modes.fitting(task, modes.by_estimates(task) if p.settings.deterministic else modes.immediate(task), 1)
+    is_fixed = _goes_by_estimates(p, task)
+    best = modes.fitting(task, modes.by_estimates(task) if is_fixed else modes.immediate(task), 1)
     candidates = [each.candidate for each in best]
-    if will_find and any(each.source in ("learned", "estimated") for each in best):
+    if will_find and not is_fixed and any(each.source in ("learned", "estimated") for each in best):
         candidates = list(filter(task.fits, Search(task).shortlist()))
     prebuild(map(task.plan, candidates), 0, p.device_index)
 
@@ -95,8 +96,12 @@ def _workspace(p: Builder, problem: Tunable) -> int | None:
     return capped_by_free_memory(p, problem, p.settings.workspace_limit)
 
 
+def _goes_by_estimates(p: Builder, task: Task) -> bool:
+    return p.settings.deterministic or len(task.configs) < 2 or not task.problem.dtype.is_floating_point
+
+
 def _options(p: Builder, task: Task) -> Iterable[Option]:
-    if p.settings.deterministic or len(task.configs) < 2 or not task.problem.dtype.is_floating_point:
+    if _goes_by_estimates(p, task):
         return modes.by_estimates(task)
     if controls.finds_in_models(p.settings) and not p.settings.within_solver and p.device_index is not None:
         try:

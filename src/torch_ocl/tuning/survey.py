@@ -46,5 +46,5 @@ def survey(tasks: Sequence[Task], exhaustive: bool, seconds: float) -> Iterator[
             yield task.record(search.results, Ranking(search.results, task.versions, exhaustive))
 
 
-def plans_of(searches: Iterable[Search]) -> Iterator[Plan]:
-    return filter(None, (search.task.plan(candidate) for search in searches for candidate in search.shortlist()))
+def plans_of(searches: Iterable[Search]) -> Iterator[Plan | None]:
+    return (search.task.plan(candidate) for search in searches for candidate in search.shortlist())

@@ -17,7 +17,7 @@ def milliseconds(run: Callable[[], object], index: int, rival_ms: float = math.i
     best, runs = _batch(run, index, 1), 0
     for batch in range(BATCHES):
         last_runs, runs = runs, max(1, min(MOST_RUNS, int(BATCH_MS / best)))
-        is_settled = 2 * last_runs >= runs or best > SETTLED_MS
+        is_settled = 2 * last_runs >= runs or best > SETTLED_MS  # the last batch was about long enough
         if is_settled and (best > ABANDON_RATIO * rival_ms * (2 - min(batch, 1)) or best * (batch + 1) > ENOUGH_MS):
             break
         best = min(best, _batch(run, index, runs))

@@ -37,7 +37,7 @@ class Narrow(Solver[Geometry]):
             return False
         if problem.direction != "backward_weights":
             return targets <= MOST_CHANNELS and _taps(problem) <= MOST_TAPS
-        # Without workspace, a product in 16 bits has no other way to split its sum.
+        # Without workspace, a product in 16 bits cannot split its sum among work-groups.
         is_wanted = min(sources, targets) <= MOST_CHANNELS or problem.dtype.itemsize == 2
         return is_wanted and _taps(problem) <= MOST_SUMS
 

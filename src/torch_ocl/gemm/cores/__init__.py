@@ -19,7 +19,7 @@ PLAIN = (*GENERAL, Thin())
 # These read split operands, and the first that applies is the best. Intel's and AMD's matrix units belong here.
 SPLIT: tuple[Core, ...] = (WGMMA, Mma(), Emulated(GENERAL))
 
-# Matrix units that read operands of any layout, for convolutions short of workspace.
+# Matrix units that read a convolution's operands as they lie, with no planes in workspace.
 GATHERING, LONG_SUMS = Gathering(), LongSums()
 
 
