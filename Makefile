@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 NEWEST := .venv-newest
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+PYTEST = OMP_NUM_THREADS=1 $(or $1,$(VENV))/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
 
 .PHONY: demo test test-all test-modest-gpu test-newest-torch conformance lint
@@ -16,7 +16,7 @@ test: $(READY)
 	$(PYTEST) -m "not slow"
 
 test-all: $(READY)
-	$(BIN)/pip install --quiet accelerate==1.16.0 lightning==2.6.6 diffusers==0.43.0
+	$(BIN)/pip install --quiet accelerate==1.16.0 lightning==2.6.6 diffusers==0.43.0 peft==0.22.0
 	$(PYTEST)
 
 # GPU-shaped kernels within the least that a GPU may offer, on whatever device is present.
@@ -24,9 +24,10 @@ test-modest-gpu: $(READY)
 	PYTORCH_OCL_LIMITS=$(MODEST_GPU) $(PYTEST) -m "not slow" tests/portability tests/gemm tests/models \
 		tests/ops/test_attention.py tests/ops/test_softmax.py tests/ops/test_pooling.py tests/ops/test_rearrange.py
 
+# The quick tests again, with torchvision, and the libraries that we patch.
 test-newest-torch: $(NEWEST)/.ready
-	$(NEWEST)/bin/pytest -q -m "not slow" tests/conformance/test_slice.py tests/ops/test_vision.py \
-		tests/models/test_torchvision.py
+	$(NEWEST)/bin/python -c "import torch_ocl"
+	$(call PYTEST,$(NEWEST)) -m "not slow or libraries"
 
 conformance: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m conformance $(or $(ARGS),--docs docs/ops.md)
@@ -42,7 +43,8 @@ $(READY): requirements-dev.txt pyproject.toml
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e .
 	touch $@
 
-$(NEWEST)/.ready: pyproject.toml
+$(NEWEST)/.ready: requirements-dev.txt requirements-newest.txt pyproject.toml
 	$(PYTHON) -m venv $(NEWEST)
-	$(NEWEST)/bin/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 pytest expecttest hypothesis -e .
+	grep -v '^torch==' requirements-dev.txt > $(NEWEST)/requirements.txt
+	$(NEWEST)/bin/pip install --quiet --no-compile -r $(NEWEST)/requirements.txt -r requirements-newest.txt -e .
 	touch $@

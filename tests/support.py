@@ -2,13 +2,21 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_ocl import fallback
 
 on_device_only = fallback.forbid
+
+
+def needs_matrix_units(kind):
+    """Skips by what the hardware offers alone, so that a unit which fails its self-test fails the test."""
+    if torch.ocl.get_device_properties().matrix_units not in (kind, "wgmma"):
+        pytest.skip(f"this device has no {kind}")
 
 
 def moved(tensor, device, dtype=None):
@@ -35,6 +43,8 @@ def assert_matches_cpu(function, *args, rtol=None, atol=None, **kwargs):
 
 
 def run_python(script, *arguments, **options):
+    """The script may import the tests' own modules."""
+    script = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n{script}"
     return subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, **options)
 
 

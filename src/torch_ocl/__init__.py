@@ -2,12 +2,12 @@
 
 import torch
 
-from torch_ocl import dispatch, fallback
+from torch_ocl import compat, dispatch, fallback
 from torch_ocl.dispatch import registration
 from torch_ocl.dispatch.mismatches import MismatchError, replay_mismatch, verify
 from torch_ocl.dispatch.profiles import profile
 from torch_ocl.fallback import FallbackWarning
-from torch_ocl.frontend import compiling, data_parallel, device_module, other_libraries
+from torch_ocl.frontend import device_module
 from torch_ocl.frontend.backend_module import backend_module
 from torch_ocl.runtime import environment
 
@@ -15,12 +15,9 @@ __all__ = ["FallbackWarning", "MismatchError", "dispatch", "fallback", "profile"
 
 environment.configure_logging()
 registration.register(device_module, backend_module)
-compiling.divert_inductor()
-data_parallel.use_first_device()
-other_libraries.prepare()
+compat.install()
 if torch.distributed.is_available():
     from torch_ocl.frontend import distributed
 
-    distributed.offer_gloo()
     registration.wrap_collectives(distributed.kernels())
 fallback._read_environment()

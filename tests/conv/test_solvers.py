@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import relative_error
+from support import needs_matrix_units, relative_error
 
 from torch_ocl import conv
 from torch_ocl.conv import reference
@@ -225,18 +225,17 @@ def test_every_narrow_config(seed):
 )
 def test_matrix_units_that_read_any_layout(size, weight, options, dtype, direction):
     problem = conv.Problem(size, weight, dtype=dtype, direction=direction, **options)
-    if not ANY_LAYOUT & set(Task(devices.device().builder(), problem.geometry, SOLVERS, None).solvers):
-        pytest.skip("this device has no matrix units for it")
+    needs_matrix_units("wgmma")
+    assert "gather_gemm" in Task(devices.device().builder(), problem.geometry, SOLVERS, None).solvers
     check(problem, ANY_LAYOUT)
 
 
 @pytest.mark.parametrize("level", ["default", "high", "highest"])
 def test_gathering_puts_infinities_where_fp32_does(level):
+    needs_matrix_units("wgmma")
     x, w = torch.randn(2, 16, 9, 9), torch.rand(8, 16, 3, 3) / 4
     x[0, 0, 0, 0], x[0, 1, 8, 8], x[1, 2, 0, 0], x[1, 3, 8, 8] = torch.inf, -torch.inf, torch.nan, 3.4e38
     with settings.scoped(precision=level):
         solutions = conv.solutions(conv.Problem(x.shape, w.shape), solver="gather_gemm")
-        if not solutions:
-            pytest.skip("this device has no matrix units for it")
         result = solutions[0].run(x.ocl(), w.ocl()).cpu()
     torch.testing.assert_close(result, torch.conv2d(x, w), rtol=1e-2, atol=5e-2, equal_nan=True)

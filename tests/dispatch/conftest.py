@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from torch_ocl import ops
-from torch_ocl.dispatch import reports, schemas
+from torch_ocl.dispatch import reports
 from torch_ocl.plan import table
 from torch_ocl.runtime.native import core
 
@@ -36,4 +36,3 @@ def library(override):
     """Another library, whose ops are `torch.ops.other`."""
     with torch.library._scoped_library("other", "FRAGMENT") as defined:
         yield defined
-    schemas.find_op.cache_clear()

@@ -188,3 +188,80 @@ def test_functions_that_torchscript_knows_by_address_outlive_the_block():
         ones = weakref.ref(torch.ones)
     gc.collect()
     assert torch.jit._builtins._find_builtin(ones()) == "aten::ones"
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:0", torch.device("cuda:0")], ids=repr)
+def test_every_device_module_takes_cudas_names(cuda, device):
+    kept = torch.ones(1000, device=device)
+    for module in (torch.get_device_module(device), torch.get_device_module(kept.device), torch.ocl, torch.accelerator):
+        module.synchronize(device)
+        assert module.current_stream(device) == torch.ocl.current_stream()
+        assert module.memory_allocated(device) == torch.ocl.memory_allocated() >= kept.nbytes
+    assert torch.get_device_module(device).get_device_capability(device) == torch.cuda.get_device_capability()
+    assert torch.cuda.memory_cached(device) == torch.ocl.memory_reserved()
+    assert torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]["current"] >= kept.nbytes
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The PyTorch API of nested", "ignore:TypedStorage")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.Stream("cuda"),
+        lambda: torch.Stream(device=torch.device("cuda:0")),
+        lambda: torch.Event("cuda"),
+        lambda: torch.UntypedStorage(4, device="cuda"),
+        lambda: torch.UntypedStorage(4).to(device=torch.device("cuda")),
+        lambda: torch.TypedStorage(4, dtype=torch.uint8, device="cuda"),
+        lambda: torch.asarray([1], device="cuda"),
+        lambda: torch.fft.fftfreq(2, device="cuda"),
+        lambda: torch.signal.windows.cosine(2, device="cuda"),
+        lambda: torch.nested.nested_tensor([torch.ones(2)], device="cuda"),
+        lambda: torch.testing.make_tensor(2, dtype=torch.float32, device="cuda"),
+        lambda: nn.PReLU(device="meta").to_empty(device="cuda").weight,
+        lambda: torch.optim.swa_utils.AveragedModel(nn.PReLU(), device="cuda").module.weight,
+        lambda: nn.DataParallel(nn.PReLU(), [0]).module.weight,
+    ],
+)
+def test_other_things_meant_for_cuda_land_on_the_device(cuda, make):
+    assert make().device.type == "ocl"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_pinning_for_cuda(cuda):
+    assert torch.ones(1).pin_memory("cuda").is_pinned("cuda")
+    assert torch.UntypedStorage(4).pin_memory().is_pinned()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("device", [["cuda"], []], ids=str)
+def test_autocast_is_switched_by_its_setters(cuda, device):
+    x = torch.ones(2, 2).cuda()
+    with torch.autocast("cuda"):
+        torch.set_autocast_dtype("cuda", torch.bfloat16) if device else torch.set_autocast_gpu_dtype(torch.bfloat16)
+        assert torch.get_autocast_dtype("ocl") == torch.bfloat16
+        torch.set_autocast_enabled(*device, False)
+        assert (x @ x).dtype == torch.float32
+
+
+@pytest.mark.parametrize("options", [{}, {"device_type": "cuda"}, {"devices": [torch.device("cuda:0")]}], ids=str)
+def test_fork_rng_restores_the_devices_generator(cuda, options):
+    before = torch.ocl.get_rng_state()
+    with torch.random.fork_rng(**options):
+        torch.cuda.manual_seed(99)
+    assert torch.ocl.get_rng_state().equal(before)
+
+
+def test_safetensors_loads_onto_the_device(cuda, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    save_file({"x": torch.arange(3)}, tmp_path / "file")
+    for device in ("cuda", "cuda:0", 0):
+        loaded = load_file(tmp_path / "file", device)["x"]
+        assert loaded.is_ocl and loaded.tolist() == [0, 1, 2]
+
+
+def test_what_this_torch_lacks_is_left_out(monkeypatch):
+    monkeypatch.delattr(torch.jit, "load", raising=False)
+    monkeypatch.delattr(torch, "get_autocast_gpu_dtype", raising=False)
+    with as_cuda():
+        assert torch.empty(1, device="cuda").is_ocl and not hasattr(torch.jit, "load")

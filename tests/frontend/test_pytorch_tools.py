@@ -2,7 +2,6 @@
 
 import copy
 import sys
-from importlib.metadata import entry_points
 from types import SimpleNamespace
 
 import pytest
@@ -62,8 +61,6 @@ def dynamo():
 
 @pytest.mark.parametrize("options", [{}, {"backend": "ocl"}, {"mode": "reduce-overhead"}], ids=str)
 def test_compile_forward_and_backward(dynamo, options):
-    if "backend" in options and not entry_points(group="torch_dynamo_backends", name="ocl"):
-        pytest.skip("the backend's name is an entry point, which needs torch-ocl installed")
     exact = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
     model = copy.deepcopy(exact).to("ocl")
     compiled = torch.compile(model, fullgraph=True, **options)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import relative_error
+from support import needs_matrix_units, relative_error
 
 from torch_ocl import gemm
 from torch_ocl.gemm import solvers
@@ -14,8 +14,8 @@ from torch_ocl.runtime.limits import limited
 
 BOUNDS = {torch.float32: 3e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
 CORES = {
-    "vectors": {"vector_width": 8},
-    "vectors of 16": {"vector_width": 16},
+    "vectors": {"kind": "cpu", "vector_width": 8},
+    "vectors of 16": {"kind": "cpu", "vector_width": 16},
     "tiles": {"kind": "gpu"},
     "thin": {},
     "thin for a GPU": {"kind": "gpu"},
@@ -28,8 +28,9 @@ CORES = {
 def solver(request):
     chosen = next(each for each in gemm.SOLVERS if each.name == request.param.split()[0])
     with limited(**CORES[request.param]):
-        if not chosen.core.applies(devices.device().builder(), torch.float32):
-            pytest.skip(f"this device cannot run the {request.param} core")
+        if chosen.name in ("mma", "wgmma"):
+            needs_matrix_units(chosen.name)
+        assert chosen.core.applies(devices.device().builder(), torch.float32)
         yield chosen
 
 

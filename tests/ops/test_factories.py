@@ -14,8 +14,10 @@ def test_arange(bounds):
     assert_makes(torch.arange, *bounds)
 
 
-def test_an_integer_arange_truncates_its_bounds():
-    assert_makes(torch.arange, 0.0, -8.5, -4.0, dtype=torch.int64)
+@pytest.mark.parametrize("bounds", [(0.0, -8.5, -4.0), (0, 2.5), (0.2, 0.8), (3.5, 0, -1), (1.5, 6.2, 2.7)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32], ids=str)
+def test_an_integer_arange_with_fractional_bounds(bounds, dtype):
+    assert_makes(torch.arange, *bounds, dtype=dtype)
 
 
 def test_arange_refuses_a_step_that_leads_away():

@@ -18,7 +18,7 @@ def test_workspace_is_the_peak_of_live_temporaries_that_are_not_results():
         temporaries = [p.empty([chance.randint(1, 99)], torch.int16) for _ in range(6)]
         steps = [chance.sample(temporaries, 2) for _ in range(chance.randrange(6))]
         for first, second in steps:
-            p.launch(KERNEL, [1], [1], first=first, second=second)
+            p.launch(KERNEL, [1], [1], writes=["first", "second"], first=first, second=second)
 
         def is_live(tensor, at, steps=steps):
             return any(tensor in step for step in steps[: at + 1]) and any(tensor in step for step in steps[at:])
@@ -31,7 +31,7 @@ def test_redirecting_moves_every_view_of_a_temporary():
     p = Builder()
     target = Slots().describe(torch.empty(9)).narrow(0, 1, 8)
     temporary, other = p.empty([8], torch.float32), p.empty([8], torch.float32)
-    p.launch(KERNEL, [1], [1], half=temporary.narrow(0, 4, 4), other=other)
+    p.launch(KERNEL, [1], [1], writes=["half", "other"], half=temporary.narrow(0, 4, 4), other=other)
     p.redirect(temporary, target)
     assert p.launches[0].arguments == {"half": target.narrow(0, 4, 4), "other": other}
 

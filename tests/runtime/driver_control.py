@@ -19,6 +19,7 @@ _PROTOTYPES = {
         ctypes.c_int, _POINTER, _POINTER, _UNSIGNED, _SIZE, _SIZE, _POINTER, *_EVENTS
     ),
     "clGetEventInfo": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _UNSIGNED, _SIZE, _POINTER, _POINTER),
+    "clEnqueueBarrierWithWaitList": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, *_EVENTS),
     "clReleaseMemObject": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER),
 }
 

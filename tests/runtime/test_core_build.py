@@ -41,6 +41,7 @@ def fake_compiler(cache_root, tmp_path, monkeypatch):
         script.write_text(
             f"""#!/bin/sh
 case " $* " in *" -c "*) {compiling};; *" -o "*) ;; *) echo 12.2.0; exit;; esac
+for word; do case "$word" in -L*) [ -d "${{word#-L}}" ] || exit 1;; esac; done
 while [ "$1" != -o ]; do shift; done
 cp {shlex.quote(core.__file__)} "$2"
 """
@@ -106,6 +107,14 @@ def test_full_disks_name_the_cure(cache_root, monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: full)
     with pytest.warns(cache.CacheWarning, match="No space"), pytest.raises(ImportError, match=cache.VARIABLE):
         core_build.built_library()
+
+
+def test_torch_may_lie_in_a_path_with_a_space(fake_compiler, tmp_path, monkeypatch):
+    fake_compiler("true")
+    (tmp_path / "my packages").mkdir()
+    (tmp_path / "my packages" / "torch").symlink_to(torch.__path__[0])
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "my packages"), prepend=os.pathsep)
+    assert core_build.built_library().exists()
 
 
 def test_no_compiler_names_the_cure(cache_root, monkeypatch):

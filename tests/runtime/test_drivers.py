@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support import run_python
 
 from torch_ocl.runtime import devices, drivers, limits, pci, pocl, system
 
@@ -166,3 +167,18 @@ def test_a_bad_limit_names_the_variable(monkeypatch, value):
     monkeypatch.setenv(limits.VARIABLE, value)
     with pytest.raises(ValueError, match=limits.VARIABLE):
         limits.from_environment()
+
+
+def test_a_loader_that_cannot_be_bound_is_an_error_each_time():
+    script = """
+import pytest, torch, torch_ocl
+from torch_ocl.runtime import system
+real, system.opencl_loader = system.opencl_loader, lambda: open("/no such loader")
+for _ in range(2):
+    with pytest.raises(OSError, match="no such loader"):
+        torch.empty(1, device="ocl")
+system.opencl_loader = real
+print(torch.tensor(1).to("ocl").item())
+"""
+    ran = run_python(script)
+    assert ran.stdout == "1\n", ran.stderr

@@ -4,6 +4,7 @@ import random
 import pytest
 import torch
 from runtime.driver_control import ALLOCATION_FAILURE, commands_ending_with, intercepted, refusing
+from support import on_device_only
 
 MIB = 1 << 20
 
@@ -123,3 +124,32 @@ def test_live_tensors_never_share_memory():
 def test_a_bad_fraction(fraction):
     with pytest.raises(ValueError, match="Invalid fraction"):
         torch.ocl.set_per_process_memory_fraction(fraction)
+
+
+def test_freed_pinned_memory_is_bounded():
+    released = []
+    with intercepted("clReleaseMemObject", lambda real, buffer: released.append(buffer) or real(buffer)):
+        sizes = [mebibytes * MIB for mebibytes in range(64, 128, 8)]
+        addresses = [torch.empty(size, dtype=torch.uint8, pin_memory=True).data_ptr() for size in sizes]
+    assert 0 < sum(sizes[len(released) :]) <= 256 * MIB
+    assert torch.empty(sizes[-1], dtype=torch.uint8, pin_memory=True).data_ptr() == addresses[-1]
+
+
+@pytest.mark.filterwarnings("ignore::torch_ocl.conv.WorkspaceWarning")
+def test_a_plan_that_no_longer_fits_gives_way_to_a_leaner_one(monkeypatch):
+    monkeypatch.setenv("PYTORCH_OCL_FIND_ONLY_SOLVER", "im2col,direct")
+    x, weight = torch.randn(4, 16, 65, 67), torch.randn(16, 16, 5, 5)
+    operands = x.to("ocl"), weight.to("ocl")
+    torch.ocl.reset_peak_memory_stats()
+    with on_device_only():
+        torch.conv2d(*operands)
+    assert torch.ocl.max_memory_allocated() - torch.ocl.memory_allocated() > 8 * MIB
+    torch.ocl.empty_cache()
+    torch.ocl.set_per_process_memory_fraction((torch.ocl.memory_reserved() + 4 * MIB) / torch.ocl.mem_get_info()[1])
+    try:
+        with on_device_only():
+            for _ in range(2):
+                torch.testing.assert_close(torch.conv2d(*operands).cpu(), torch.conv2d(x, weight), rtol=1e-4, atol=1e-3)
+    finally:
+        torch.ocl.set_per_process_memory_fraction(1.0)
+    assert torch.ocl.memory_stats()["num_ooms"] == 1

@@ -56,6 +56,14 @@ with torch.ocl.stream(side):
 assert torch.ocl.current_device() == 0 and torch.ocl.current_stream(1) == torch.ocl.default_stream(1)
 torch.ocl.current_stream().wait_stream(side)
 assert z.to(first)[0].item() == 3
+
+from runtime.driver_control import ALLOCATION_FAILURE, commands_ending_with
+for device in (first, second):
+    torch.empty(8 << 20, dtype=torch.uint8, device=device)
+cached = torch.ocl.memory_reserved(first), torch.ocl.memory_reserved(second)
+with commands_ending_with(ALLOCATION_FAILURE), pytest.raises(torch.OutOfMemoryError, match="on ocl:1"):
+    side.record_event().synchronize()
+assert torch.ocl.memory_reserved(first) == cached[0] and torch.ocl.memory_reserved(second) < cached[1]
 """
 
 

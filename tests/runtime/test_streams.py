@@ -3,7 +3,7 @@ from threading import Barrier
 
 import pytest
 import torch
-from runtime.driver_control import stalled
+from runtime.driver_control import intercepted, stalled
 from support import on_device_only
 
 
@@ -121,3 +121,56 @@ def test_eight_threads_get_right_answers():
 
     with on_device_only(), ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(8), timeout=300)) == list(range(8))
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[::2]], ids=["dense", "strided"])
+@pytest.mark.parametrize("use", [torch.clone, lambda x: x.to("cpu", non_blocking=True)], ids=["launch", "download"])
+@pytest.mark.parametrize("non_blocking", [True, False])
+def test_work_waits_for_an_upload_on_another_stream(ones, view, use, non_blocking):
+    side, target = torch.ocl.Stream(), view(ones)
+    source = torch.full(target.shape, 5.0).pin_memory()
+    use(target.copy_(target.cpu()))  # builds the kernels
+    torch.ocl.synchronize()
+    with stalled(side):
+        with torch.ocl.stream(side):
+            target.copy_(source, non_blocking=non_blocking)
+        result = use(target)
+        assert not torch.ocl.current_stream().query()
+    torch.ocl.synchronize()
+    assert result.cpu().eq(5).all()
+
+
+def test_only_a_write_waits_for_a_download_on_another_stream(ones):
+    side, host = torch.ocl.Stream(), torch.zeros(1000, pin_memory=True)
+    with stalled(side):
+        with torch.ocl.stream(side):
+            host.copy_(ones, non_blocking=True)
+        assert ones.clone()[0].item() == 1
+        ones.fill_(2)
+        assert not torch.ocl.current_stream().query()
+    torch.ocl.synchronize()
+    assert host.eq(1).all()
+
+
+def test_memory_that_was_uploaded_on_one_stream_and_read_on_another_is_not_reused_early(ones):
+    side, source = torch.ocl.Stream(), torch.full((1000,), 5.0).pin_memory()
+    with stalled():
+        with torch.ocl.stream(side):
+            weight = source.to("ocl", non_blocking=True)
+        result, address = weight.clone(), weight.data_ptr()
+        del weight
+        with torch.ocl.stream(side):
+            successor = torch.empty_like(ones).fill_(7)
+        side.query()
+    assert successor.data_ptr() == address and result.cpu().eq(5).all()
+
+
+def test_no_barrier_is_queued_where_no_transfer_is_pending(ones):
+    barriers, source = [], torch.ones(1000).pin_memory()
+    with intercepted("clEnqueueBarrierWithWaitList", lambda real, *given: barriers.append(given) or real(*given)):
+        ones.copy_(source, non_blocking=True).clone()
+        torch.ocl.synchronize()
+        with torch.ocl.stream(torch.ocl.Stream()):
+            ones.clone()
+        torch.ocl.synchronize()
+    assert not barriers

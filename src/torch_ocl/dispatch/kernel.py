@@ -28,6 +28,9 @@ def route(call: Call) -> Any:
     found = look_up(KERNELS, call.op)
     if not found:
         return None
+    if any(overlap == core.Overlap.IN_LIST for *_, overlap in call.overlaps):
+        call.declined = "a tensor that it updates shares memory with another"
+        return None
     if any(isinstance(value, torch.device) and value.type != "ocl" for value in call.values):
         call.declined = "its result belongs on another device"
         return None
@@ -82,7 +85,7 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
         if resizes := _resizes(op, planner, p.destinations, computed):
             require(not p.aliases, "an output that must be resized overlaps another argument")
             return _resize_route(call, resizes)
-        # The core looks for overlaps only with a lone tensor, so the items of a list may have some.
+        # The core does not tell when an item of a list is also the input at its position.
         has_lists = any(isinstance(specs[index], tuple) for index in op.destinations)
         _deliver(p, computed, is_read=op.is_in_place or bool(p.aliases) or has_lists)
         results = [specs[index] for index in op.destinations][: len(op.schema.returns)]
@@ -92,7 +95,9 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
         results = [result if each.alias_info else _owned(p, result, owners) for each, result in declared]
     plan = p.finish(*results)
     log.debug("planned %s: %s", op.name, [launch.kernel.template for launch in plan.launches])
-    return core.Route.plan(compile_plan(plan, call.device, op.base_name), call.guards)
+    route = core.Route.plan(compile_plan(plan, call.device, op.base_name), call.guards)
+    route.optional_workspace = plan.workspace if p.memory_bound_choices else 0
+    return route
 
 
 def _resizes(op: Op, planner: Planner, destinations: Sequence[Tensor], results: Sequence[Tensor | None]) -> list[Any]:
@@ -137,6 +142,7 @@ def _deliver(p: Builder, results: Sequence[Tensor | None], is_read: bool) -> Non
         memory = result.memory
         is_whole = memory.is_temporary and p.temporary_bytes[memory.slot] == result.numel * result.dtype.itemsize
         is_alike = result.dtype == destination.dtype and destination.has_strides(result.strides)
+        is_alike &= (result.is_neg, result.is_conj) == (destination.is_neg, destination.is_conj)
         if is_whole and is_alike and uses[memory] == 1 and destination.alignment == MAX_ALIGNMENT and not is_read:
             p.redirect(result, destination)
         else:

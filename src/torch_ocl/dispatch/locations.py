@@ -30,19 +30,9 @@ def user_location() -> Location:
     """The innermost frame outside installed packages, or else the innermost outside PyTorch."""
     node = torch._C._current_autograd_node()
     frames = list(_stack(sys._getframe(1)))  # this frame in its own list would keep every caller's tensors alive
-    if node is not None:
-        frames += _backward_caller()
     frame = min(frames, key=lambda each: _distance(each.f_code.co_filename))
     module = frame.f_globals.get("__name__", "")
     return Location(frame.f_code.co_filename, frame.f_lineno, module, None if node is None else node.name())
-
-
-def _backward_caller() -> list[FrameType]:
-    """Backward runs on autograd's thread, while the thread that called it waits in the engine."""
-    for frame in sys._current_frames().values():
-        if frame.f_code.co_name == "_engine_run_backward":
-            return list(_stack(frame))
-    return []
 
 
 def _stack(innermost: FrameType) -> Iterator[FrameType]:

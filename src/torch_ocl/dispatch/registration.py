@@ -1,8 +1,10 @@
 """Every registration with PyTorch."""
 
 import functools
+import itertools
 import pkgutil
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -21,7 +23,7 @@ _OUTSIDE_KEY_SET = frozenset(
     for name in (
         *("empty", "empty_strided", "empty_like", "empty_permuted", "new_empty", "new_empty_strided"),
         *("resize_", "resize_as_", "set_", "is_set_to", "_unsafe_view", "_efficientzerotensor"),
-        *("unsafe_split", "unsafe_split_with_sizes", "lift", "_lazy_clone", "is_same_size"),
+        *("unsafe_split", "unsafe_split_with_sizes", "lift", "is_same_size"),
         *("copy_", "_to_copy", "clone", "_copy_from", "_copy_from_and_resize", "_local_scalar_dense"),
         *("is_pinned", "_pin_memory", "record_stream", "_has_same_storage_numel", "_new_zeros_with_same_feature_meta"),
         *("dense_dim", "sparse_dim", "is_coalesced", "_assert_tensor_metadata"),
@@ -35,6 +37,10 @@ _NESTED_AS_ON_CPU = (
     *("_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets", "values", "unbind.int"),
     *("_to_copy", "clone", "copy_", "detach", "empty_like", "add.Tensor", "linear", "relu", "gelu", "native_dropout"),
 )
+# PyTorch's composites read these arguments from the host, on whichever device they are.
+_READ_ON_THE_HOST = dict.fromkeys(("rnn_tanh.data", "rnn_relu.data", "lstm.data", "gru.data"), 1) | {
+    "_reshape_from_tensor": 1
+}
 _NESTED_OF_OUR_OWN = {
     "to_padded_tensor": "nested:to_padded_tensor",
     "native_layer_norm": "nested:native_layer_norm",
@@ -44,12 +50,13 @@ _NESTED_OF_OUR_OWN = {
 
 _catch_alls = torch.library.Library("_", "IMPL")  # its registrations last as long as it does
 _collectives = torch.library.Library("c10d", "IMPL")
-_attention = torch.library.Library("aten", "IMPL")
+_aten = torch.library.Library("aten", "IMPL")
 
 
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("ocl")
-    core.register_device(untraced(lambda: len(devices.all_devices())), untraced(devices.start), untraced(_resolve))
+    callbacks = (lambda: len(devices.all_devices()), devices.start, _resolve, _is_thread_alive)
+    core.register_device(*map(untraced, callbacks))
     torch._register_device_module("ocl", device_module)
     sys.modules["torch.backends.ocl"] = vars(torch.backends)["ocl"] = backend_module
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
@@ -60,7 +67,7 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
         _catch_alls.fallback(functools.partial(_refuse_layout, kind), key)
     _register_attention()
     _register_nested()
-    _print_from_the_host()
+    _download_host_arguments()
 
 
 def wrap_collectives(kernels: Mapping[str, Callable[..., Any]]) -> None:
@@ -124,7 +131,7 @@ def _refuse_layout(kind: str, op: torch._ops.OpOverload, /, *_: Any, **__: Any) 
 def _register_attention() -> None:
     core.register_attention_choice()
     # Under vmap the question has no rule of its own, and only the formula in plain ops can be batched.
-    _attention.impl("_fused_sdp_choice", lambda *_, **__: torch._C._SDPBackend.MATH.value, "FuncTorchBatched")
+    _aten.impl("_fused_sdp_choice", lambda *_, **__: torch._C._SDPBackend.MATH.value, "FuncTorchBatched")
 
 
 def _register_nested() -> None:
@@ -137,21 +144,30 @@ def _register_nested() -> None:
     def call(target: str, /, *arguments: Any) -> Any:
         return pkgutil.resolve_name(f"torch_ocl.ops.attention.{target}")(*arguments)
 
-    _attention.impl("_nested_view_from_buffer", borrowed("_nested_view_from_buffer", "CPU"), "PrivateUse1")
+    view_from_buffer = borrowed("_nested_view_from_buffer", "CPU")
+
+    def view_with_host_layout(buffer: torch.Tensor, *layout: torch.Tensor) -> torch.Tensor:
+        return view_from_buffer(buffer, *(part.cpu() for part in layout))
+
+    _aten.impl("_nested_view_from_buffer", view_with_host_layout, "PrivateUse1")
     for name in _NESTED_AS_ON_CPU:
-        _attention.impl(name, borrowed(name, "NestedTensorCPU"), "NestedTensorPrivateUse1")
+        _aten.impl(name, borrowed(name, "NestedTensorCPU"), "NestedTensorPrivateUse1")
     for name, target in _NESTED_OF_OUR_OWN.items():
-        _attention.impl(name, functools.partial(call, target), "NestedTensorPrivateUse1")
+        _aten.impl(name, functools.partial(call, target), "NestedTensorPrivateUse1")
 
 
-def _print_from_the_host() -> None:
-    """PyTorch picks a number format with a dozen ops in float64, which would build kernels or fall back."""
-    choose_format = torch._tensor_str._Formatter.__init__
+def _download_host_arguments() -> None:
+    def call(name: str, position: int, /, *arguments: Any) -> Any:
+        op = pkgutil.resolve_name(f"torch:ops.aten.{name if '.' in name else name + '.default'}")
+        return op.decompose(*arguments[:position], arguments[position].cpu(), *arguments[position + 1 :])
 
-    def choose_on_host(formatter: Any, shown: torch.Tensor) -> None:
-        choose_format(formatter, shown.cpu() if shown.device.type == "ocl" else shown)
+    # Under autograd's key too, so that the composite's parts still record their gradients.
+    for (name, position), key in itertools.product(_READ_ON_THE_HOST.items(), ("PrivateUse1", "AutogradPrivateUse1")):
+        _aten.impl(name, functools.partial(call, name, position), key)
 
-    torch._tensor_str._Formatter.__init__ = choose_on_host  # type: ignore[method-assign]
+
+def _is_thread_alive(native_id: int) -> bool:
+    return any(thread.native_id == native_id for thread in threading.enumerate())
 
 
 def _resolve(*call: Any) -> Any:

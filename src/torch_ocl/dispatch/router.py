@@ -1,5 +1,6 @@
 """Finds the route of a call whose signature the core has not seen."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from torch_ocl.dispatch.call import Call
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.schemas import Op, find_op
 from torch_ocl.plan import Settings
+from torch_ocl.plan.table import on_registration
 from torch_ocl.runtime import devices, settings
+from torch_ocl.runtime.native import core
 
 
 class CatchAll(NamedTuple):
@@ -28,7 +31,22 @@ CATCH_ALLS = {
 COMPUTING = Key.KERNEL | Key.COMPOUND | Key.FALLBACK  # the others pass every call down in the end
 
 
-def resolve(name: str, overload: str, values: list[Any], index: int, overlaps: list[tuple[int, int, Any]]) -> Any:
+on_registration.append(core.clear_routes)
+
+
+def resolve(
+    name: str,
+    overload: str,
+    values: list[Any],
+    index: int,
+    overlaps: list[tuple[int, int, Any]],
+    workspace_limit: int | None,
+) -> Any:
+    """The core gives a `workspace_limit` when it asks again, because the first plan ran out of memory."""
+    if workspace_limit is not None:
+        users_limit = settings.current().workspace_limit
+        with settings.scoped(workspace_limit=min(workspace_limit, math.inf if users_limit is None else users_limit)):
+            return resolve(name, overload, values, index, overlaps, None)
     ops.load()
     op, state = find_op(f"{name}.{overload}"), settings.current()
     call = Call(op, values, devices.device(index), overlaps, state, *keys_for(op, state))

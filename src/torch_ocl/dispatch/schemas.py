@@ -93,10 +93,17 @@ class Op:
         return [str(each.type) for each in inputs if each.name not in ignored]
 
 
-@functools.cache
 def find_op(name: str) -> Op:
+    """Only ATen's ops are remembered: another library may destroy one, and define the name anew."""
+    return _read_aten_op(name) if name.startswith("aten::") else _read_op(name)
+
+
+def _read_op(name: str) -> Op:
     base_name, _, overload = name.partition(".")
     return Op(torch._C._get_schema(base_name, overload))
+
+
+_read_aten_op = functools.cache(_read_op)
 
 
 def holds_scalars(argument: torch.Argument) -> bool:

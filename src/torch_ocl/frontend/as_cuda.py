@@ -5,32 +5,61 @@ A TorchFunctionMode would add a Python call to each op, and serve one thread.
 """
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
-from unittest import mock
 
 import torch
-import torch.distributed
-import torch.jit._builtins
 import torch.utils._device
 
-from torch_ocl.frontend import cuda_names, device_module
-from torch_ocl.frontend.cuda_names import translate, translating
+from torch_ocl.frontend import cuda_names, device_module, patching, selection
+from torch_ocl.frontend.cuda_names import translate, translating, translating_class, translating_defaults
 
 Replacement = tuple[Any, str, Any]  # an owner, the name of its attribute, and the new value
+
+# Beside the factories, the functions that take a device or its type and do not just pass it to another that is here.
+# torch.library is left out: what is registered for CUDA would read our tensors' pointers as CUDA's.
+_TAKING_A_DEVICE = {
+    "torch": """
+        autocast.__init__ get_autocast_dtype set_autocast_dtype from_dlpack Tensor.pin_memory Tensor.is_pinned
+        UntypedStorage.to UntypedStorage.pin_memory UntypedStorage.is_pinned TypedStorage.to TypedStorage.pin_memory
+        TypedStorage.is_pinned
+    """,
+    "torch.accelerator": """
+        current_stream set_device_index set_device_idx synchronize get_device_capability get_memory_info memory_stats
+        memory_allocated max_memory_allocated memory_reserved max_memory_reserved reset_peak_memory_stats
+        reset_accumulated_memory_stats
+    """,
+    "torch.amp": "custom_fwd custom_bwd GradScaler.__init__",
+    "torch.autograd": "graph.save_on_cpu.__init__ profiler.profile.__init__",
+    "torch.distributed": "get_default_backend_for_device init_device_mesh",
+    "torch.distributed.device_mesh": "DeviceMesh.__init__ init_device_mesh",
+    "torch.export.passes": "move_to_device_pass",
+    "torch.jit": "load",
+    "torch.nested": "nested_tensor as_nested_tensor",
+    "torch.random": "fork_rng",
+    "torch.utils.checkpoint": "set_device_states",
+    "torch.utils._device": "DeviceContext.__init__",  # behind set_default_device and `with torch.device(...)`
+}
 
 
 @contextmanager
 def as_cuda() -> Iterator[None]:
     """Inside the block, "cuda" means "ocl" and `torch.cuda` answers for it, in the whole process."""
     torch.utils._device._device_constructors()  # caches the functions that it must recognise: the originals
-    groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _checkpoints, _distributed)
+    groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _autocast, _checkpoints, _distributed)
     with ExitStack() as undo:
-        for owner, name, value in [replacement for group in groups for replacement in group()]:
-            undo.enter_context(mock.patch.object(owner, name, value))
+        for replacement in [replacement for group in groups for replacement in group()]:
+            undo.enter_context(patching.replaced(*replacement))
         yield
+
+
+def _changed(target: str, change: Callable[[Any], Any]) -> Iterator[Replacement]:
+    """Nothing, if this version of PyTorch lacks the target."""
+    if found := patching.find(target):
+        yield *found, change(getattr(*found))
 
 
 def _is_asked_by_pytorch() -> bool:
@@ -57,7 +86,8 @@ def _factories() -> Iterator[Replacement]:
 def _scriptable_translation(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     """TorchScript knows ops by their functions' addresses, so each must live for good: another could take its place."""
     translated = translating(original)
-    torch.jit._builtins._register_builtin(translated, f"aten::{name}")
+    if found := patching.find("torch.jit._builtins:_register_builtin"):
+        getattr(*found)(translated, f"aten::{name}")
     return translated
 
 
@@ -80,8 +110,8 @@ def _tensor_methods() -> Iterator[Replacement]:
         yield torch.Tensor, name, method
     yield torch.UntypedStorage, "cuda", cuda
     # It lists by identity what a lazy parameter may do.
-    lazy = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
-    yield lazy, "_allowed_methods", [*lazy._allowed_methods, methods["to"], cuda]
+    allowed = "torch.nn.parameter:UninitializedTensorMixin._allowed_methods"
+    yield from _changed(allowed, lambda listed: [*listed, methods["to"], cuda])
 
 
 def _cuda_module() -> Iterator[Replacement]:
@@ -90,36 +120,47 @@ def _cuda_module() -> Iterator[Replacement]:
         return functools.wraps(real)(lambda: real() if _is_asked_by_pytorch() else ours())
 
     public = {name: value for name, value in vars(device_module).items() if callable(value) and name[0] != "_"}
-    values = {name: value if isinstance(value, type) else translating(value) for name, value in public.items()}
-    values |= cuda_names.CUDA_OVERRIDES
+    values = public | cuda_names.CUDA_OVERRIDES
     values |= {name: except_for_pytorch(name) for name in ("is_available", "is_initialized", "device_count")}
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
         yield from ((module, name, value) for name, value in values.items() if hasattr(module, name))
     for name in ("mark", "range_push", "range_pop", "range_start", "range_end", "range"):
-        yield torch.cuda.nvtx, name, lambda *_, **__: nullcontext()
+        yield from _changed(f"torch.cuda.nvtx:{name}", lambda _: lambda *_, **__: nullcontext())
+    yield selection, "DEVICE_TYPES", ("ocl", "cuda")
+    for query in cuda_names.DEVICE_TYPE_QUERIES:
+        yield from _changed(query, lambda _: lambda: "ocl")
 
 
 def _device_arguments() -> Iterator[Replacement]:
-    for owner, name in (
-        (torch.autocast, "__init__"),
-        (torch.utils._device.DeviceContext, "__init__"),  # behind set_default_device and `with torch.device(...)`
-        (torch.amp, "custom_fwd"),
-        (torch.amp, "custom_bwd"),
-        (torch, "get_autocast_dtype"),
-        (torch, "get_device_module"),
-    ):
-        yield owner, name, translating(getattr(owner, name))
+    for module, names in _TAKING_A_DEVICE.items():
+        for name in names.split():
+            yield from _changed(f"{module}:{name}", translating_defaults)
+    for name in ("Generator", "Stream", "Event"):
+        yield from _changed(f"torch:{name}", translating_class)
+    yield from _changed("torch:UntypedStorage.__new__", lambda new: staticmethod(translating(new)))
+    yield from _changed("torch:set_default_tensor_type", cuda_names.setting_default_device)
 
-    scaler_init, is_autocast_enabled = torch.amp.GradScaler.__init__, torch.is_autocast_enabled
+    def answering_as_cuda(original: Callable[..., Any]) -> Callable[..., Any]:
+        def get_device_module(device: Any = None) -> Any:
+            module = original(translate(device))
+            return torch.cuda if module is device_module and not _is_asked_by_pytorch() else module
 
-    def init_scaler(self: Any, device: str = "cuda", *arguments: Any, **keywords: Any) -> None:
-        scaler_init(self, translate(device), *arguments, **keywords)
+        return functools.wraps(original)(get_device_module)
 
-    yield torch.amp.GradScaler, "__init__", init_scaler
-    yield torch, "is_autocast_enabled", lambda device_type="cuda": is_autocast_enabled(translate(device_type))
-    yield torch, "get_autocast_gpu_dtype", functools.partial(torch.get_autocast_dtype, "ocl")
-    yield torch, "set_default_tensor_type", cuda_names.setting_default_device(torch.set_default_tensor_type)
-    yield torch, "Generator", cuda_names.translating_class(torch.Generator)
+    yield from _changed("torch:get_device_module", answering_as_cuda)
+
+
+def _autocast() -> Iterator[Replacement]:
+    """These mean CUDA where they are given no device."""
+    is_enabled, set_enabled = torch.is_autocast_enabled, translating(torch.set_autocast_enabled)
+
+    def set_autocast_enabled(*arguments: Any, **keywords: Any) -> None:
+        set_enabled(*["ocl"] * (len(arguments) + len(keywords) == 1), *arguments, **keywords)
+
+    yield torch, "is_autocast_enabled", lambda device_type="cuda": is_enabled(translate(device_type))
+    yield torch, "set_autocast_enabled", set_autocast_enabled
+    yield from _changed("torch:get_autocast_gpu_dtype", lambda _: functools.partial(torch.get_autocast_dtype, "ocl"))
+    yield from _changed("torch:set_autocast_gpu_dtype", lambda _: functools.partial(torch.set_autocast_dtype, "ocl"))
 
 
 def _checkpoints() -> Iterator[Replacement]:
@@ -129,18 +170,19 @@ def _checkpoints() -> Iterator[Replacement]:
         is_cuda = translate(location) != location
         return torch.serialization.default_restore_location(storage, translate(location)) if is_cuda else None
 
-    yield torch.jit, "load", translating(torch.jit.load)
-    registry = torch.serialization._package_registry
-    yield torch.serialization, "_package_registry", [(-1, lambda storage: None, restore), *registry]
+    yield from _changed("torch.serialization:_package_registry", lambda known: [(-1, lambda _: None, restore), *known])
 
 
 def _distributed() -> Iterator[Replacement]:
-    if not torch.distributed.is_available():
-        return
-    original = torch.distributed.init_process_group
+    def over_gloo(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def make_group(*arguments: Any, device_id: Any = None, **keywords: Any) -> Any:
+            bound = inspect.signature(original).bind(*arguments, **keywords)
+            if "nccl" in str(bound.arguments.get("backend")).lower():
+                bound.arguments["backend"] = "gloo"
+            return original(*bound.args, **bound.kwargs)
 
-    @functools.wraps(original)
-    def init_process_group(backend: str | None = None, *arguments: Any, device_id: Any = None, **keywords: Any) -> None:
-        original("gloo" if backend and "nccl" in backend.lower() else backend, *arguments, **keywords)
+        return make_group
 
-    yield torch.distributed, "init_process_group", init_process_group
+    for name in ("init_process_group", "new_group"):
+        yield from _changed(f"torch.distributed:{name}", over_gloo)

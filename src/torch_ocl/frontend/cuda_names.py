@@ -1,6 +1,7 @@
 """What CUDA's names for devices, classes and tensor types mean under `as_cuda`."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -11,6 +12,10 @@ from torch_ocl.frontend import device_module
 from torch_ocl.frontend.selection import DeviceLike, DeviceProperties, unchecked_index
 from torch_ocl.runtime import devices, drivers
 
+# DataParallel asks these which accelerator to use, and they prefer CUDA.
+DEVICE_TYPE_QUERIES = [
+    f"{module}:_get_available_device_type" for module in ("torch._utils", "torch.nn.parallel.data_parallel")
+]
 _TENSOR_TYPES = {
     "FloatTensor": torch.float32,
     "DoubleTensor": torch.float64,
@@ -35,7 +40,7 @@ def translate(value: Any) -> Any:
 
 
 def target(device: DeviceLike) -> torch.device:
-    return torch.device("ocl", unchecked_index(translate(device)))
+    return torch.device("ocl", unchecked_index(device))
 
 
 def translating(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,6 +49,26 @@ def translating(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*map(translate, arguments), **{name: translate(value) for name, value in keywords.items()})
 
     return translated
+
+
+def translating_defaults(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `translating`, for a function that may take "cuda" where it is given no device."""
+    translated = translating(function)
+    if not inspect.isfunction(function):
+        return translated
+    signature = inspect.signature(function)
+    defaults = {name: "ocl" for name, parameter in signature.parameters.items() if _is_cuda(parameter.default)}
+
+    @functools.wraps(function)
+    def with_defaults(*arguments: Any, **keywords: Any) -> Any:
+        given = signature.bind_partial(*arguments, **keywords).arguments
+        return translated(*arguments, **keywords, **{name: "ocl" for name in defaults if name not in given})
+
+    return with_defaults if defaults else translated
+
+
+def _is_cuda(value: Any) -> bool:
+    return translate(value) is not value
 
 
 def translating_class(original: type) -> type:
@@ -99,7 +124,7 @@ class _CudaProperties(DeviceProperties):
 
 
 def _properties(device: DeviceLike = None) -> _CudaProperties:
-    return _CudaProperties(**asdict(device_module.get_device_properties(translate(device))))
+    return _CudaProperties(**asdict(device_module.get_device_properties(device)))
 
 
 def _device_count() -> int:
@@ -107,19 +132,22 @@ def _device_count() -> int:
     return sum(not drivers.is_cpu(each.handle) for each in devices.all_devices()) or device_module.device_count()
 
 
-def _reset_peaks(device: DeviceLike = None) -> None:
-    device_module.reset_peak_memory_stats(translate(device))
+def _nested_memory_stats(device: DeviceLike = None) -> dict[str, Any]:
+    return torch._C._accelerator_getDeviceStats(devices.device(unchecked_index(device)).index)
 
 
 CUDA_OVERRIDES: dict[str, Any] = {
-    "device": translating_class(device_module.device),
     "Stream": translating_class(torch.Stream),
     "device_count": _device_count,
     "get_device_properties": _properties,
     "get_device_capability": lambda device=None: divmod(_properties(device).ptx, 10),
     "is_current_stream_capturing": lambda: False,
     "ipc_collect": lambda: None,
-    "reset_max_memory_allocated": _reset_peaks,
-    "reset_max_memory_cached": _reset_peaks,
+    "can_device_access_peer": lambda device, peer_device: False,
+    "memory_cached": device_module.memory_reserved,
+    "max_memory_cached": device_module.max_memory_reserved,
+    "memory_stats_as_nested_dict": _nested_memory_stats,
+    "reset_max_memory_allocated": device_module.reset_peak_memory_stats,
+    "reset_max_memory_cached": device_module.reset_peak_memory_stats,
     **{name: _TensorType(name, (), {"dtype": dtype}) for name, dtype in _TENSOR_TYPES.items()},
 }

@@ -24,11 +24,6 @@ _WITH_OUTPUT = (
 Stock = Callable[..., Any]  # PyTorch's own kernel, which hands the tensors to the group's backend for this device
 
 
-def offer_gloo() -> None:
-    dist.Backend.backend_capability["gloo"].append("ocl")
-    dist.Backend.default_device_backend_map["ocl"] = "gloo"
-
-
 def kernels() -> dict[str, Callable[..., Any]]:
     """For each c10d op, a function of the stock kernel and the op's arguments."""
     return {

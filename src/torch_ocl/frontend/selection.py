@@ -10,6 +10,7 @@ from torch_ocl.runtime import devices
 from torch_ocl.runtime.native import core
 
 DeviceLike = torch.device | str | int | None
+DEVICE_TYPES = ("ocl",)  # as_cuda adds "cuda"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def unchecked_index(device: DeviceLike) -> int:
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):
-        if device.type != "ocl":
+        if device.type not in DEVICE_TYPES:
             raise ValueError(f"Expected an ocl device, but got: {device}")
         device = device.index
     if device is None:

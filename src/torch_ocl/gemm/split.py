@@ -28,10 +28,8 @@ def split(p: Builder, tensor: Tensor, planes: int) -> tuple[Tensor, int]:
     """
     if is_ready(tensor):
         return tensor, 0
-    key = ("planes", tensor, planes)
-    if key not in p.derived:
-        p.derived[key] = _split(p, tensor, planes)
-    return p.derived[key].select(0, 0), p.derived[key].strides[0]
+    stacked = p.derive(tensor, ("planes", planes), lambda: _split(p, tensor, planes))
+    return stacked.select(0, 0), stacked.strides[0]
 
 
 def _split(p: Builder, tensor: Tensor, planes: int) -> Tensor:
@@ -57,7 +55,13 @@ def _split(p: Builder, tensor: Tensor, planes: int) -> Tensor:
     if strides[-1] < step and chunks > 2 and p.device.is_gpu:
         tiles_across = ceil_div(length, _TILE)
         kernel = Kernel("gemm/split_transposing.cl", planes=planes)
-        p.launch(kernel, [ceil_div(rows, _TILE) * tiles_across], [256], tiles_across=Divisor(tiles_across), **arguments)
+        p.launch(
+            kernel,
+            [ceil_div(rows, _TILE) * tiles_across],
+            [256],
+            tiles_across=Divisor(tiles_across),
+            **arguments,
+        )
     else:
         width = 16 // tensor.dtype.itemsize if is_whole else CHUNK  # neighbours' loads then lie side by side
         chunks = out.sizes[-1] // width

@@ -3,7 +3,7 @@
 {# Replaces *pointer by `combine` of its value `a` and the caller's `b`. The type has 32 bits. #}
 {% macro atomic_combine(pointer, type, combine) %}
 {
-  volatile __global uint* const word = (volatile __global uint*)({{ pointer }});
+  volatile __global uint* const word = (volatile __global uint*)WRITABLE({{ pointer }});
   uint seen = atomic_or(word, 0), expected;  // a plain read would race with the other updates
   do {
     expected = seen;
@@ -23,7 +23,7 @@ asm volatile("red.global.add.f32 [%0], %1;" : : "l"({{ pointer }}), "f"(b) : "me
 {% elif type in ("long", "ulong") %}
 {
   // Each half on its own. Whoever overflows the low half carries.
-  volatile __global uint* const halves = (volatile __global uint*)({{ pointer }});
+  volatile __global uint* const halves = (volatile __global uint*)WRITABLE({{ pointer }});
   const uint low = (uint)b;
   const uint carry = atomic_add(halves, low) + low < low;
   const uint high = (uint)((ulong)b >> 32) + carry;

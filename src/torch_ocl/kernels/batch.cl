@@ -12,7 +12,7 @@
 {% endmacro %}
 
 {% macro declare(parameter, name) %}
-  {% set types = {"tensor": "__global %s_stored*" % parameter, "indices": "index_t", "divisors": "divisor_t"} %}
+  {% set types = {"tensor": "__global %s%s_stored*" % (parameter.qualifier, parameter), "indices": "index_t", "divisors": "divisor_t"} %}
   {% set type = parameter.dtype.value if parameter.kind == "number" else types.get(parameter.kind, parameter.kind ~ "_t") %}
   {{ type }} {{ name }}{{ "[%d]" % parameter.length if parameter.length else "" }};
 {% endmacro %}

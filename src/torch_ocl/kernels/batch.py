@@ -4,9 +4,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch_ocl.plan import Builder, Divisor, Kernel, Launch, Number, Scalar, Tensor
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Launch, Number, Scalar, Tensor
+from torch_ocl.plan.specs import Memory
 from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT, magnitude
 
 # A program takes a fixed number of jobs, and spare ones get no work. Each costs the host the binding of its buffers.
@@ -14,14 +15,56 @@ FEW_JOBS, MOST_JOBS = 4, 32
 
 
 @contextmanager
-def batched(p: Builder) -> Iterator[None]:
-    """Joins the block's launches, which must be `batchable_kernel`s and must not depend on each other."""
+def batched(p: Builder, flag: Tensor | None = None) -> Iterator[None]:
+    """Joins those of the block's launches that run one program and do not depend on each other.
+
+    They must be `batchable_kernel`s. Any of them may set `flag`, in any order.
+    """
     start = len(p.launches)
     yield
     alike = defaultdict(list)
-    for launch in p.launches[start:]:
-        alike[_program(launch)].append(launch)
-    p.launches[start:] = [joined for jobs in alike.values() for joined in _join_all(jobs, p.device.argument_bytes)]
+    for launch, stage in zip(p.launches[start:], _stages(p.launches[start:], flag), strict=True):
+        alike[stage, _program(launch)].append(launch)
+    in_order = (alike[key] for key in sorted(alike, key=lambda key: key[0]))
+    p.launches[start:] = [joined for jobs in in_order for joined in _join_all(jobs, p.device.argument_bytes)]
+
+
+class _Access(NamedTuple):
+    tensor: Tensor
+    bytes: range
+    is_write: bool
+    has_gaps: bool
+
+    def conflicts_with(self, other: "_Access") -> bool:
+        if self.bytes.start >= other.bytes.stop or other.bytes.start >= self.bytes.stop:
+            return False
+        # Two outputs with gaps are slices that interleave, as those of `cat` do.
+        if self.is_write and other.is_write and self.has_gaps and other.has_gaps:
+            return self.bytes.start == other.bytes.start
+        return True
+
+
+def _stages(launches: Sequence[Launch], flag: Tensor | None) -> Iterator[int]:
+    """For each launch, the length of the longest chain of launches that it depends on."""
+    earlier: dict[tuple[Memory, bool], list[tuple[_Access, int]]] = defaultdict(list)  # by memory, and whether written
+    for launch in launches:
+        accesses = [
+            _Access(tensor, tensor.byte_range, is_write, is_write and not tensor.is_dense)
+            for tensors, is_write in ((launch.inputs, False), (launch.outputs, True))
+            for tensor in tensors
+            if tensor != flag
+        ]
+        stages_before = (
+            stage
+            for access in accesses
+            for is_write in ((True, False) if access.is_write else (True,))
+            for other, stage in earlier[access.tensor.memory, is_write]
+            if access.conflicts_with(other)
+        )
+        own_stage = max(stages_before, default=-1) + 1
+        for access in accesses:
+            earlier[access.tensor.memory, access.is_write].append((access, own_stage))
+        yield own_stage
 
 
 def _program(launch: Launch) -> tuple[object, ...]:
@@ -30,7 +73,8 @@ def _program(launch: Launch) -> tuple[object, ...]:
             return type(value), value.dtype
         return len(value) if isinstance(value, tuple) else type(value)
 
-    return launch.kernel, launch.local, tuple((name, form(value)) for name, value in launch.arguments.items())
+    forms = tuple((name, form(value)) for name, value in launch.arguments.items())
+    return launch.kernel, launch.local, launch.writes, forms
 
 
 def _join_all(jobs: Sequence[Launch], argument_bytes: int) -> Sequence[Launch]:
@@ -70,10 +114,14 @@ def _join(jobs: Sequence[Launch], sources: dict[str, str], capacity: int) -> Lau
         dict.fromkeys(sources.values()), key=lambda name: not isinstance(leader.arguments[name], Tensor | Number)
     )
     arguments = {name: value for name, value in leader.arguments.items() if name not in widest_first}
+    written = {sources.get(name, name) for name in leader.writes}
+    writes = leader.writes | written
     for index, job in enumerate([*jobs, *[leader] * spare]):
-        arguments |= {f"{name}__{index}" if index else name: job.arguments[name] for name in widest_first}
+        suffix = f"__{index}" if index else ""
+        arguments |= {name + suffix: job.arguments[name] for name in widest_first}
+        writes |= {name + suffix for name in widest_first if name in written}
     kernel = Kernel(leader.kernel.template, **dict(leader.kernel.constants), varying=tuple(sources.items()))
-    return Launch(kernel, (groups, 1, 1), leader.local, arguments | {"first_groups": tuple(first_groups)})
+    return Launch(kernel, (groups, 1, 1), leader.local, arguments | {"first_groups": tuple(first_groups)}, writes)
 
 
 def _bytes(value: Any, index_bytes: int) -> int:
@@ -87,4 +135,6 @@ def _bytes(value: Any, index_bytes: int) -> int:
             return index_bytes + 8
         case Number() | Scalar() | float():
             return 8
+        case Failure():
+            return 32
     return 0 if value is None else 16

@@ -153,15 +153,16 @@ def _launch(p: Builder, action: str, selection: Selection, plain: Tensor, combin
         "step": selection.step,
         "failure": selection.failure,
     }
+    writes = ["plain" if action in ("gather", "locate") else "table"]
     if p.device.is_gpu:
-        p.launch_each(kernel, count, **arguments)
+        p.launch_each(kernel, count, writes=writes, **arguments)
         return
     chunk = CPU_CHUNK
     if action not in ("gather", "locate") and selection.may_collide:
         # Elements that may collide stay with one work-item.
         first = next(dim for dim, size in enumerate(selection.sizes) if size > 1 and not selection.strides[dim])
         chunk = round_up(chunk, math.prod(selection.sizes[first:]))
-    p.launch(kernel, [ceil_div(count, chunk)], [1], count=count, chunk=chunk, **arguments)
+    p.launch(kernel, [ceil_div(count, chunk)], [1], writes=writes, count=count, chunk=chunk, **arguments)
 
 
 def _scatter_sorted(p: Builder, selection: Selection, source: Tensor, combine: str) -> None:
@@ -191,5 +192,5 @@ def _scatter_sorted(p: Builder, selection: Selection, source: Tensor, combine: s
         "columns": Divisor(columns),
         "piece": Divisor(piece),
     }
-    p.launch_each(kernel, partials.numel, table=None, **arguments)
-    p.launch_each(kernel, source.numel, table=table, **arguments)
+    p.launch_each(kernel, partials.numel, writes=["partials"], table=None, **arguments)
+    p.launch_each(kernel, source.numel, writes=["table"], table=table, **arguments)

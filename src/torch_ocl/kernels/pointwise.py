@@ -42,6 +42,7 @@ def map_elements(
     vectors: bool = False,
     rounded: Collection[str] = (),
     setup: str = "",
+    also_writes: Collection[str] = (),
     **arguments: Any,
 ) -> None:
     """Runs `code`, such as "out = a + b;", with each operand as a variable of type T: `compute`'s value type.
@@ -54,6 +55,7 @@ def map_elements(
     vectors: promises that the code is also right where T is a float vector, as a CPU wants it.
     rounded: inputs that are first rounded to `compute`, where it has 16 bits.
     setup: statements that each work-item runs once, before its elements.
+    also_writes: tensors among the arguments that the code writes through their pointers.
     arguments: reach the kernel as they are, such as a Failure.
     """
     p.check_dtype(compute)
@@ -104,7 +106,8 @@ def map_elements(
     )
     inner_sizes = tuple(map(Divisor, sizes[1:])) or None
     groups = ceil_div(first.numel, chunk * local)
-    p.launch(kernel, [groups], [local], count=first.numel, inner_sizes=inner_sizes, **arguments)
+    writes = [*also_writes, *(f"{name}_data" for name in outputs)]
+    p.launch(kernel, [groups], [local], writes=writes, count=first.numel, inner_sizes=inner_sizes, **arguments)
 
 
 def _iteration_space(first: Tensor, tensors: Mapping[str, Tensor]) -> tuple[Shape, dict[str, Shape]]:

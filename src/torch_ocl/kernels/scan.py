@@ -55,7 +55,14 @@ def _scan(p: Builder, operator: Scan, scanned: _Scanned, dim: int) -> _Scanned:
         kernel = Kernel("kernels/scan.cl", combine=operator.combine)
         count = x.numel // length * chunks
         p.launch_each(
-            kernel, count, length=length, chunk=chunk, chunks=Divisor(chunks), inner=Divisor(inner), **tensors
+            kernel,
+            count,
+            writes=["totals", "totals_indices", "out", "out_indices"],
+            length=length,
+            chunk=chunk,
+            chunks=Divisor(chunks),
+            inner=Divisor(inner),
+            **tensors,
         )
 
     if chunks == 1:

@@ -25,7 +25,14 @@ def sort_rows(p: Builder, values: Tensor, descending: bool = False, keep: int | 
 
     def launch(step: str, items_in_row: int, **arguments: Any) -> None:
         kernel = Kernel("kernels/sort.cl", step=step, is_packed=is_packed)
-        p.launch_each(kernel, rows * items_in_row, items_in_row=Divisor(items_in_row), length=length, **arguments)
+        p.launch_each(
+            kernel,
+            rows * items_in_row,
+            writes=["target", "sorted", "positions"],
+            items_in_row=Divisor(items_in_row),
+            length=length,
+            **arguments,
+        )
 
     launch("encode", length, values=values, strides=values.strides, descending=int(descending), target=spare)
     run = _first_run(p, values.numel)

@@ -43,6 +43,7 @@ def try_transposing_copy(p: Builder, target: Tensor, source: Tensor) -> bool:
         kernel,
         [math.prod(tile_counts)],
         [p.device.group_size if p.device.is_gpu else 1],
+        writes=["target"],
         target=target,
         source=source,
         rows=rows,

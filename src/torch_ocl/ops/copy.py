@@ -11,6 +11,12 @@ def copy_(p: Builder, self: Tensor, source: Tensor, non_blocking: bool) -> Tenso
     return copy(p, self, source)
 
 
+@planner("_lazy_clone")
+def lazy_clone(p: Builder, self: Tensor) -> Tensor:
+    """PyTorch can defer the copy only where a storage's pointer is its memory's owner."""
+    return copy(p, p.empty_like(self), self)
+
+
 @planner("fill_.Scalar", "fill_.Tensor", host_scalars=True, writes_expanded=True)
 def fill_(p: Builder, self: Tensor, value: Scalar | Tensor) -> Tensor:
     if isinstance(value, Tensor):

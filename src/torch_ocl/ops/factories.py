@@ -1,5 +1,6 @@
 """Tensors made from numbers alone: ranges, identities and the indices of triangles."""
 
+import functools
 import math
 
 import torch
@@ -15,7 +16,7 @@ def arange(
     first, stop, stride = _range_values(start, end, step)
     is_integral = all(isinstance(value, int) for value in (first, stop, stride))
     dtype = dtype or (torch.int64 if is_integral else torch.get_default_dtype())
-    if dtype == torch.int64:  # PyTorch truncates before it counts, for this dtype alone
+    if dtype == torch.int64 and _truncates_before_counting():
         first, stop, stride, is_integral = int(first), int(stop), int(stride), True
         require(stride != 0, "the step is zero")
     count = -((first - stop) // stride) if is_integral else math.ceil((stop - first) / stride)
@@ -63,6 +64,12 @@ def triu_indices(p: Builder, rows: int, columns: int, offset: int, *, dtype: tor
     return _triangle_indices(p, rows, columns, offset - 1, dtype, is_upper=True)
 
 
+@functools.cache
+def _truncates_before_counting() -> bool:
+    """Older versions of PyTorch do, for int64 alone."""
+    return len(torch.arange(1.5, dtype=torch.int64, device="cpu")) == 1
+
+
 def _range_values(*numbers: Scalar | int) -> tuple[float, float, float]:
     start, end, step = (number.value if isinstance(number, Scalar) else number for number in numbers)
     require(not any(isinstance(value, complex) for value in (start, end, step)), "a range is real")
@@ -78,7 +85,13 @@ def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step:
     compute = p.device.widest_float if dtype.is_floating_point else torch.int64
     kernel = Kernel("ops/factories_progression.cl")
     p.launch_each(
-        kernel, count, out=out, start=Number(start, compute), stride=Number(step, compute), end=None, base=None
+        kernel,
+        count,
+        out=out,
+        start=Number(start, compute),
+        stride=Number(step, compute),
+        end=None,
+        base=None,
     )
     return out
 

@@ -55,6 +55,7 @@ def gradients_in_one_pass(
         kernel,
         [groups],
         [local],
+        writes=["grad_x", "partials"],
         grad=grad,
         x=x,
         mean=mean and contiguous(p, mean),

@@ -26,6 +26,7 @@ def solve_triangular(p: Builder, a: Tensor, b: Tensor, *, upper: bool, left: boo
         a, b, upper = a.transpose(-1, -2), b.transpose(-1, -2), not upper
     if out.numel:
         x = copy(p, p.empty((*batch, *b.sizes[-2:]), b.dtype), b)
+        a = copy(p, p.empty_like(a), a) if a.is_neg else a  # PyTorch leaves this op to apply the bit
         a = reshape(p, a.expand((*batch, *a.sizes[-2:])), (math.prod(batch), *a.sizes[-2:]))
         _substitute(p, a, x.view((a.sizes[0], *x.sizes[-2:])), upper, unitriangular)
         copy(p, out if left else out.transpose(-1, -2), x)
@@ -43,6 +44,7 @@ def _substitute(p: Builder, a: Tensor, x: Tensor, upper: bool, unitriangular: bo
         p.launch_each(
             Kernel("ops/triangular_solve.cl"),
             batch * columns,
+            writes=["x", "negated"],
             a=a.narrow(1, first, rows).narrow(2, first, rows),
             a_strides=a.strides,
             x=x.narrow(1, first, rows),

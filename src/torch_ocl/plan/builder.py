@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,10 +35,21 @@ class Launch:
     groups: Shape
     local: Shape
     arguments: dict[str, Any]
+    writes: frozenset[str]  # the names of the tensors that it may change; the kernel gets the rest as const
 
     @property
     def tensors(self) -> list[Tensor]:
         return [value for value in self.arguments.values() if isinstance(value, Tensor)]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self.arguments[name] for name in self.writes]
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The tensors that it only reads."""
+        read = (value for name, value in self.arguments.items() if name not in self.writes)
+        return [value for value in read if isinstance(value, Tensor)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,13 @@ class Plan:
         """The temporaries that become results."""
         flat = (item for result in self.results for item in (result if isinstance(result, tuple) else [result]))
         return {item.memory.slot for item in flat if isinstance(item, Tensor) and item.memory.is_temporary}
+
+    @property
+    def argument_accesses(self) -> dict[int, bool]:
+        """For the slot of each argument that a launch uses, whether any writes to it."""
+        written = {tensor.memory for launch in self.launches for tensor in launch.outputs}
+        used = (tensor.memory for launch in self.launches for tensor in launch.tensors)
+        return {memory.slot: memory in written for memory in used if not memory.is_temporary}
 
     @property
     def lifetimes(self) -> dict[int, tuple[int, int]]:
@@ -81,7 +99,9 @@ class Builder:
     temporary_bytes: list[int] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     range_checks: list[tuple[int, torch.dtype]] = field(default_factory=list)
-    derived: dict[Hashable, Tensor] = field(default_factory=dict)  # copies of arguments that several steps share
+    derived: dict[tuple[Tensor, Hashable], Tensor] = field(default_factory=dict)  # see derive()
+    written: set[Memory] = field(default_factory=set)
+    memory_bound_choices: list[Hashable] = field(default_factory=list)  # problems whose solver free memory decided
     device_index: int | None = None  # where Find may time plans; None when planning without a device
 
     def empty(self, sizes: Sequence[int], dtype: torch.dtype, order: Iterable[int] | None = None) -> Tensor:
@@ -120,16 +140,49 @@ class Builder:
         if dtype == torch.float64 and not self.device.fp64:
             raise Declined("no fp64 on this device")
 
-    def launch(self, kernel: Kernel, groups: Sequence[int], local: Sequence[int], /, **arguments: Any) -> None:
-        """Runs `groups` work-groups of `local` work-items. With no groups, it does nothing."""
+    def derive(self, source: Tensor, form: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """A copy of `source` in another form, which later steps share until a launch writes to the source."""
+        if (source, form) not in self.derived:
+            self.derived[source, form] = make()
+        return self.derived[source, form]
+
+    def launch(
+        self,
+        kernel: Kernel,
+        groups: Sequence[int],
+        local: Sequence[int],
+        /,
+        writes: Collection[str] = ("out",),
+        **arguments: Any,
+    ) -> None:
+        """Runs `groups` work-groups of `local` work-items. With no groups, it does nothing.
+
+        writes: the tensor arguments that the kernel may change. It may name optional ones that are absent.
+        """
         for value in arguments.values():
             if isinstance(value, Tensor | Number):
                 self.check_dtype(value.dtype)
             source = value.source if isinstance(value, Number) else value
             if isinstance(source, Scalar):
                 c_type(source.dtype)
+        present = frozenset(name for name in writes if arguments.get(name) is not None)
+        launch = Launch(kernel, (*groups, 1, 1)[:3], (*local, 1, 1)[:3], arguments, present)
         if all(groups):
-            self.launches.append(Launch(kernel, (*groups, 1, 1)[:3], (*local, 1, 1)[:3], arguments))
+            self._check_order(launch)
+            self.launches.append(launch)
+        for output in launch.outputs:
+            self._note_write(output.memory)
+
+    def _check_order(self, launch: Launch) -> None:
+        for memory in {tensor.memory for tensor in launch.inputs} - {tensor.memory for tensor in launch.outputs}:
+            is_blank = memory.is_temporary and memory not in self.written and self.temporary_bytes[memory.slot]
+            assert not is_blank, f"{launch.kernel.template} reads a temporary that no launch has written"
+
+    def _note_write(self, memory: Memory) -> None:
+        self.written.add(memory)
+        changed = {memory} if memory.is_temporary else {memory, *self.aliases}
+        for key in [key for key in self.derived if key[0].memory in changed]:
+            del self.derived[key]
 
     def launch_each(self, kernel: Kernel, count: int, /, **arguments: Any) -> None:
         """Runs a `kernel_for_each` template with one work-item for each of `count` items."""

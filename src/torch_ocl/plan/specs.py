@@ -53,6 +53,13 @@ class Tensor:
         return 1 + sum((size - 1) * abs(stride) for size, stride in zip(self.sizes, self.strides, strict=True))
 
     @property
+    def byte_range(self) -> range:
+        """The bytes of its memory from the first element to the end of the last."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True)]
+        start = self.byte_offset + sum(reach for reach in reaches if reach < 0) * self.dtype.itemsize
+        return range(start, start + self.span * self.dtype.itemsize)
+
+    @property
     def alignment(self) -> int:
         """Of the first element, in bytes, up to 16."""
         return math.gcd(self.memory.alignment, self.byte_offset)

@@ -22,6 +22,7 @@ class Routine:
 
 KERNELS: dict[str, Planner | Routine] = {}
 COMPOUNDS: dict[str, Routine] = {}
+on_registration: list[Callable[[], None]] = []  # whoever keeps routes must forget them
 
 
 def planner(
@@ -54,6 +55,8 @@ def _registrar(
             name = op if "::" in op else f"aten::{op}"
             assert name not in table, f"{name} is registered twice"
             table[name] = entry(function)
+        for listener in on_registration:
+            listener()
         return function
 
     return register

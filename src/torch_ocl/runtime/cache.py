@@ -28,7 +28,7 @@ def root() -> Path:
 
 def folders(name: str) -> Iterator[Path]:
     """The private folders for one kind of file: the user's cache, then a spare among the temporary files."""
-    for base, must_be_private in ((root(), False), (Path(tempfile.gettempdir()) / system.SPARE_CACHE, True)):
+    for base, must_be_private in ((root(), False), (_spare(), True)):
         try:
             if must_be_private:
                 _make_private(base)
@@ -37,6 +37,23 @@ def folders(name: str) -> Iterator[Path]:
             warn_unusable(base / name, error)
         else:
             yield base / name
+
+
+def existing(name: str) -> list[Path]:
+    """Those of `folders` that are there already."""
+    private = ([root() / name], [_spare(), _spare() / name])
+    return [
+        path[-1] for path in private if os.access(path[-1], os.F_OK) and not any(map(system.others_can_write, path))
+    ]
+
+
+def mark_used(file: Path) -> None:
+    with suppress(OSError):
+        os.utime(file)
+
+
+def _spare() -> Path:
+    return Path(tempfile.gettempdir()) / system.SPARE_CACHE
 
 
 def warn_unusable(folder: Path, error: OSError) -> None:
@@ -62,6 +79,7 @@ def read(name: str, key: str) -> bytes | None:
         except OSError:
             stored = b""
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            mark_used(folder / key)
             return stored[32:]
         if os.access(folder, os.W_OK):
             break  # so it would not have gone to the spare

@@ -38,7 +38,7 @@ def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities
 
     returned: set[int] = set()
     results = [_result(result, returned) for result in plan.results]
-    return core.Plan(plan.temporary_bytes, plan.range_checks, launches, results)
+    return core.Plan(plan.temporary_bytes, plan.range_checks, launches, results, list(plan.argument_accesses.items()))
 
 
 def _result(value: Any, returned: set[int]) -> Any:

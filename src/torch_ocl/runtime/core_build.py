@@ -14,17 +14,19 @@ from types import ModuleType
 
 import torch
 
-from torch_ocl.runtime import cache, system
+from torch_ocl.runtime import cache, eviction, system
 
 NAME = "torch_ocl_core"
 SOURCES = Path(__file__).parent / "csrc"
 
 # In a process of its own, because cpp_extension also imports what it builds, from a folder that is about to go.
 _BUILD_SCRIPT = """
-import sys
-from torch.utils.cpp_extension import load
+import shlex, sys
+from torch.utils import cpp_extension
 name, source, folder, *flags = sys.argv[1:]
-load(name, [source], extra_cflags=flags, build_directory=folder, with_cuda=False)
+if sys.platform != "win32":  # elsewhere it leaves this path unquoted in the linker's command
+    cpp_extension.TORCH_LIB_PATH = shlex.quote(cpp_extension.TORCH_LIB_PATH)
+cpp_extension.load(name, [source], extra_cflags=flags, build_directory=folder, with_cuda=False)
 """
 
 
@@ -42,6 +44,8 @@ def built_library() -> Path:
         try:
             if not _is_intact(folder / name):
                 _build_once(folder / name)
+                eviction.trim_cores(keep=folder / name)
+            cache.mark_used((folder / name).with_suffix(".sha256"))
             return folder / name
         except OSError as error:
             cache.warn_unusable(folder, error)

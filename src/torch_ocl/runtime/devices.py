@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from torch_ocl.plan import Builder, Capabilities
-from torch_ocl.runtime import drivers, limits, native, settings, system
+from torch_ocl.runtime import drivers, eviction, limits, native, settings, system
 from torch_ocl.runtime.native import core
 
 if TYPE_CHECKING:
@@ -57,9 +57,12 @@ def all_devices() -> list[Device]:
     global _devices
     with _lock:
         if _devices is None:
+            eviction.limit()  # a bad value is named now, and not at exit
             native.drivers_loaded = True
-            _devices = [Device(index, handle) for index, handle in enumerate(drivers.find_devices())]
+            found = [Device(index, handle) for index, handle in enumerate(drivers.find_devices())]
             _bind_entry_points()
+            _devices = found  # only now, since the core would call entry points that are not bound
+            atexit.register(eviction.trim_programs, is_exiting=True)
             atexit.register(_finish_queued_work)  # after PyOpenCL's own handlers, so that it runs before them
         return _devices
 
@@ -95,7 +98,7 @@ def _finish_queued_work() -> None:
     for index in range(core.MAX_DEVICES):
         if core.is_started(index) and not core.is_forked():
             try:
-                core.synchronize(index)
+                core.synchronize_at_exit(index)
             except (RuntimeError, IndexError) as error:
                 print(f"torch-ocl: work that was queued on ocl:{index} failed: {error}", file=sys.stderr)
 

@@ -33,10 +33,9 @@ def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
     with _variables({"PYOPENCL_NO_CACHE": "1"}):  # we need none of its caches, which raise when damaged or read-only
         import pyopencl as cl
 
-    pocl.provide_cache()
-    with loader_variables() as variables, _variables(variables):
+    with loader_variables() as variables, _variables(variables | pocl.cache_variables()):
         platforms = _or_none(cl.get_platforms) or []
-    return [(platform, _or_none(platform.get_devices) or []) for platform in platforms]
+        return [(platform, _or_none(platform.get_devices) or []) for platform in platforms]
 
 
 def candidates(offered: list[cl.Device]) -> list[cl.Device]:

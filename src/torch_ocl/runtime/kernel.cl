@@ -4,14 +4,12 @@ typedef struct {
 {% for p in program.parameters %}
   {% if p.kind == "tensor" %}
   long {{ p }};
-  {% elif p.kind in ("index", "divisor", "philox") %}
+  {% elif p.kind in ("index", "divisor", "philox", "failure") %}
   {{ p.kind }}_t {{ p }};
   {% elif p.kind in ("indices", "divisors") %}
   {{ "index_t" if p.kind == "indices" else "divisor_t" }} {{ p }}[{{ p.length or 1 }}];
   {% elif p.kind == "number" %}
   {{ p.dtype.value if p.dtype.value in ("float", "double") else "long" }} {{ p }};
-  {% elif p.kind == "failure" %}
-  int {{ p }};
   {% endif %}
 {% endfor %}
   long end_of_arguments;
@@ -21,9 +19,9 @@ __kernel __attribute__((reqd_work_group_size({{ local_size | join(", ") }})))
 void {{ program.name }}(
 {% for p in program.parameters %}
   {% if p.kind == "tensor" %}
-    __global char* {{ p }}_buffer,
+    __global {{ p.qualifier }}char* {{ p }}_buffer,
   {% elif p.kind == "failure" %}
-    __global int* {{ p }}_flag,
+    __global long* {{ p }}_flag,
   {% endif %}
 {% endfor %}
     const arguments_t arguments) {
@@ -32,7 +30,8 @@ void {{ program.name }}(
   {% if p.name in fixed %}
   {{ fixed[p.name] }};
   {% elif p.kind == "tensor" %}
-  __global {{ p }}_stored* const {{ p }} = (__global {{ p }}_stored*)({{ p }}_buffer + arguments.{{ p }});
+  __global {{ p.qualifier }}{{ p }}_stored* const {{ p }} =
+      (__global {{ p.qualifier }}{{ p }}_stored*)({{ p }}_buffer + arguments.{{ p }});
   {% elif p.kind in ("index", "divisor", "philox") %}
   const {{ p.kind }}_t {{ p }} = arguments.{{ p }};
   {% elif p.kind in ("indices", "divisors") %}
@@ -40,8 +39,6 @@ void {{ program.name }}(
     {%- for i in range(p.length or 1) %}arguments.{{ p }}[{{ i }}], {% endfor -%} };
   {% elif p.kind == "number" %}
   const {{ p.dtype.value }} {{ p }} = arguments.{{ p }};
-  {% elif p.kind == "failure" %}
-  const int {{ p }} = arguments.{{ p }};
   {% endif %}
 {% endfor %}
 {{ caller() }}}

@@ -12,6 +12,7 @@ from torch_ocl.runtime.native import core
 
 # Leaves room to round an index up, or to add two, without overflow.
 NARROW_INDEX_LIMIT = 1 << 30
+_PRELUDE_TYPES = ("index", "divisor", "philox", "failure", "arguments")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Parameter:
     kind: str  # tensor, index, indices, divisor, divisors, number, philox, failure, or absent
     dtype: CType | None = None
     length: int = 0
+    qualifier: str = ""  # "const " for a tensor that is only read
 
     def __str__(self) -> str:
         return self.name
@@ -48,20 +50,20 @@ class Packer:
     def pack(cls, launch: Launch, op: str) -> "Packer":
         packer = cls(op, max(map(magnitude, launch.arguments.values()), default=0) >= NARROW_INDEX_LIMIT)
         for name, value in launch.arguments.items():
-            packer.parameters.append(packer._add(name, value))
+            packer.parameters.append(packer._add(name, value, name in launch.writes))
         packer._put("q", 0)  # so that the struct is never empty, and its size needs no rounding
         return packer
 
-    def _add(self, name: str, value: Any) -> Parameter:
+    def _add(self, name: str, value: Any, is_written: bool = False) -> Parameter:
         match value:
             case None:
                 return Parameter(name, "absent")
             case Tensor():
-                assert name not in ("index", "divisor", "philox", "arguments"), f"the type {name}_t is the prelude's"
+                assert name not in _PRELUDE_TYPES, f"the type {name}_t is the prelude's"
                 memory = core.Memory.TEMPORARY if value.memory.is_temporary else core.Memory.ARGUMENT
                 self._patch(core.Field.OFFSET, len(self.bindings), "q", value.byte_offset)
-                self.bindings.append(core.Binding(memory, value.memory.slot))
-                return Parameter(name, "tensor", c_type(value.dtype))
+                self.bindings.append(core.Binding(memory, value.memory.slot, is_written))
+                return Parameter(name, "tensor", c_type(value.dtype), qualifier="" if is_written else "const ")
             case int():
                 self._put(self._index_code, value)
                 return Parameter(name, "index")
@@ -84,8 +86,9 @@ class Packer:
                 self._patch(core.Field.PHILOX, value.counters, "Q", 0, 0)
                 return Parameter(name, "philox")
             case Failure():
-                self._put("i", _failure_code(value.is_index_error, f"{self.op}: {value.message}"))
-                self.bindings.append(core.Binding(core.Memory.FAILURE_FLAG, 0))
+                self._put("q", _failure_code(value.is_index_error, f"{self.op}: {value.message}"))
+                self._patch(core.Field.TICKET, 0, "q", 0, 0)
+                self.bindings.append(core.Binding(core.Memory.FAILURE_FLAG, 0, True))
                 return Parameter(name, "failure")
         raise TypeError(f"{name}={value!r} cannot be a kernel argument")
 

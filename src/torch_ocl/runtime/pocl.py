@@ -12,7 +12,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_ocl.runtime import cache, system
+from torch_ocl.runtime import cache
 from torch_ocl.runtime.environment import log
 
 if TYPE_CHECKING:
@@ -24,16 +24,10 @@ _LIBRARY_TARGETS = {"avx512f": "skylake-avx512", "avx2": "haswell", "avx": "sand
 _RECORD_BYTES = 1024  # of a device's record, within which its target lies
 
 
-def provide_cache() -> None:
-    """PoCL offers no device if it cannot write to its own cache, as under a read-only home."""
-    if system.IS_WINDOWS or "POCL_CACHE_DIR" in os.environ:
-        return
-    own = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()).absolute() / "pocl"
-    nearest = next(folder for folder in (own, *own.parents) if os.access(folder, os.F_OK))
-    if nearest.is_dir() and os.access(nearest, os.W_OK):
-        return
-    if spare := next((folder for folder in cache.folders("pocl") if os.access(folder, os.W_OK)), None):
-        os.environ["POCL_CACHE_DIR"] = str(spare)
+def cache_variables() -> dict[str, str]:
+    """PoCL never trims its cache, and offers no device if it cannot write there. So it gets a folder in ours."""
+    folder = next((folder for folder in cache.folders("driver") if os.access(folder, os.W_OK)), None)
+    return {"POCL_CACHE_DIR": str(folder)} if folder else {}
 
 
 def correct_target(device: cl.Device) -> None:

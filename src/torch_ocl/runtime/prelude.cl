@@ -5,6 +5,7 @@
 typedef {{ "long" if program.is_wide else "int" }} index_t;
 typedef struct { index_t value; uint multiplier, shift; } divisor_t;
 typedef struct { ulong seed, offset; } philox_t;
+typedef struct { long code, ticket, checked; } failure_t;
 
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
@@ -13,7 +14,14 @@ typedef struct { ulong seed, offset; } philox_t;
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define RAISE(failure) (*failure##_flag = failure)
+
+// The flag holds the code and ticket of the first failure that the host has not seen, and then those of the last.
+// A queue's launches run in order, and the work-items of one all write the same ticket, so no atomics are needed.
+INLINE void report_failure(__global long* flag, const long code, const long ticket, const long checked) {
+  if (flag[3] <= checked) flag[0] = code, flag[1] = ticket;
+  flag[2] = code, flag[3] = ticket;
+}
+#define RAISE(name) report_failure(name##_flag, arguments.name.code, arguments.name.ticket, arguments.name.checked)
 
 {% if program.is_wide %}
 #define DIVIDE(n, divisor) ((n) / (divisor).value)
@@ -41,14 +49,17 @@ INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
 #define CONVERT(type, n) JOIN(convert_, VECTOR(type, n))
 #define LANE(type, vector, lane) (((type*)&(vector))[lane])
 
+// A cast would drop the const of a tensor that the launch did not declare as written.
+#define WRITABLE(pointer) ((void)sizeof(*(pointer) = 0), (pointer))
+
 // A GPU wants one aligned access. A CPU takes any alignment.
 {% if device.is_gpu %}
 #define READ(n, type, pointer) (*(__global const VECTOR(type, n)*)(pointer))
-#define WRITE(n, type, pointer, bits) (*(__global VECTOR(type, n)*)(pointer) = (bits))
+#define WRITE(n, type, pointer, bits) (*(__global VECTOR(type, n)*)WRITABLE(pointer) = (bits))
 {% else %}
 #define UNALIGNED(n, type) struct __attribute__((packed)) { VECTOR(type, n) vector; }
 #define READ(n, type, pointer) (((__global const UNALIGNED(n, type)*)(pointer))->vector)
-#define WRITE(n, type, pointer, bits) (((__global UNALIGNED(n, type)*)(pointer))->vector = (bits))
+#define WRITE(n, type, pointer, bits) (((__global UNALIGNED(n, type)*)WRITABLE(pointer))->vector = (bits))
 {% endif %}
 #define DECODE(n, tensor) JOIN(tensor##_decode, n)
 #define ENCODE(n, tensor) JOIN(tensor##_encode, n)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import builders, cache, pocl, ptx
+from torch_ocl.runtime import builders, cache, eviction, pocl, ptx
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.templates import ProgramSpec, render
@@ -42,6 +42,7 @@ def kernel_handle(device: Device, spec: ProgramSpec) -> int:
         start = time.perf_counter()
         kernel_specs[_kernels.setdefault(key, _make_kernel(device, spec)).int_ptr] = spec
         log.debug("loaded %s %s in %.2f s", spec.name, dict(spec.kernel.constants), time.perf_counter() - start)
+        eviction.trim_programs()
     return _kernels[key].int_ptr
 
 

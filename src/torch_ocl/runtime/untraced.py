@@ -12,8 +12,8 @@ from torch._C._dynamo import eval_frame
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `torch.compiler.disable`, which would import Dynamo and take seconds."""
 
-    def call(*arguments: Any) -> Any:
-        return function(*arguments)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return function(*arguments, **keywords)
 
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(call.__code__, eval_frame._FrameExecStrategy(skip, skip))

@@ -110,7 +110,15 @@ class Checker:
         result, trusted = _flat(self._scratch.result, 2), _flat(self._scratch.result, 3)
         report = fill(p, p.empty((1,), torch.int64), -1)
         kernel = Kernel("tuning/disagreement.cl")
-        p.launch_each(kernel, result.numel, result=result, trusted=trusted, report=report, tolerance=self._tolerance)
+        p.launch_each(
+            kernel,
+            result.numel,
+            writes=["report"],
+            result=result,
+            trusted=trusted,
+            report=report,
+            tolerance=self._tolerance,
+        )
         return report
 
 

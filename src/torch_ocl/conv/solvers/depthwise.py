@@ -71,7 +71,7 @@ class Depthwise(Solver[Geometry]):
             sums = p.empty((splits, weight.numel), compute_dtype(weight.dtype)) if splits > 1 else whole
             kernel = Kernel("conv/solvers/depthwise_weights.cl", **constants)
             arguments |= {"sums": sums, "tiles": tiles, "tiles_in_split": ceil_div(tiles, splits)}
-            p.launch(kernel, [_blocks(p, problem) * splits], [local], **arguments)
+            p.launch(kernel, [_blocks(p, problem) * splits], [local], writes=["sums"], **arguments)
             if splits > 1:
                 sum_into(p, whole, sums, [0])
             return
@@ -80,7 +80,7 @@ class Depthwise(Solver[Geometry]):
         blocks, tiles = (_blocks(p, problem), tiles) if problem.channels_last else (1, tiles * problem.groups)
         kernel = Kernel("conv/solvers/depthwise.cl", tiles_in_group=in_group, **constants)
         arguments |= {"weight": operands.weight, "bias": operands.bias, "tiles": tiles}
-        p.launch(kernel, [blocks * ceil_div(tiles, in_group)], [local], **arguments)
+        p.launch(kernel, [blocks * ceil_div(tiles, in_group)], [local], writes=["target"], **arguments)
 
 
 def _tile(p: Builder, problem: Geometry, config: Config) -> WindowTile:

@@ -11,6 +11,8 @@ from torch_ocl.tuning.solver import Config, Solver
 LONGEST_LAUNCH_SECONDS = 0.1  # well inside a display watchdog's patience, even where the estimate is poor
 GPU_ITEMS_FOR_EACH_UNIT = 512
 
+_WRITTEN = {"forward": "output", "backward_data": "input", "backward_weights": "weight"}
+
 
 class Direct(Solver[Geometry]):
     name = "direct"
@@ -33,6 +35,7 @@ class Direct(Solver[Geometry]):
             p.launch_each(
                 Kernel("conv/solvers/direct.cl", direction=problem.direction, order=problem.order),
                 min(step, written.numel - first),
+                writes=[_WRITTEN[problem.direction]],
                 first=first,
                 input=operands.input,
                 weight=operands.weight,

@@ -108,6 +108,7 @@ def _move(p: Builder, problem: Geometry, input: Tensor, columns: Tensor, bias: T
     p.launch_each(
         Kernel("conv/solvers/im2col.cl", adds=adds, order=order),
         written.numel,
+        writes=["input" if adds else "columns"],
         input=input,
         columns=columns,
         bias=bias,

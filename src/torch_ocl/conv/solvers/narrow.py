@@ -96,7 +96,14 @@ class Narrow(Solver[Geometry]):
         launches = 1 + int(self.estimate(p, problem, config) / LONGEST_LAUNCH_SECONDS)
         run = max(p.device.compute_units, ceil_div(total, launches))
         for first in range(0, total, run):
-            p.launch(kernel, [min(run, total - first)], [ITEMS], first_work_group=first, **arguments)
+            p.launch(
+                kernel,
+                [min(run, total - first)],
+                [ITEMS],
+                writes=["sums" if "sums" in arguments else "target"],
+                first_work_group=first,
+                **arguments,
+            )
 
 
 def _taps(problem: Geometry) -> int:

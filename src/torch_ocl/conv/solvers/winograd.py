@@ -109,6 +109,7 @@ class _Tiling:
         p.launch_each(
             Kernel("conv/solvers/winograd.cl", matrix=matrix, restores=restores, order=order),
             math.prod(spectrum.sizes[1:]),
+            writes=["images" if restores else "spectrum"],
             images=images,
             spectrum=spectrum,
             bias=bias,

@@ -17,7 +17,8 @@ GENERAL: tuple[Core, ...] = (Tiles(), Vectors())
 PLAIN = (*GENERAL, Thin())
 
 # These read split operands, and the first that applies is the best. Intel's and AMD's matrix units belong here.
-SPLIT: tuple[Core, ...] = (WGMMA, Mma(), Emulated(GENERAL))
+MMA = Mma()
+SPLIT: tuple[Core, ...] = (WGMMA, MMA, Emulated(GENERAL))
 
 # Matrix units that read a convolution's operands as they lie, with no planes in workspace.
 GATHERING, LONG_SUMS = Gathering(), LongSums()

@@ -64,4 +64,11 @@ class Thin(Core):
         )
         tiles_m, tiles_n = ceil_div(extent.m, rows), ceil_div(extent.n, columns)
         arguments |= product.a.arguments("a") | product.b.arguments("b")
-        p.launch(kernel, [extent.batch * tiles_m * tiles_n], [256], tiles_m=tiles_m, tiles_n=tiles_n, **arguments)
+        p.launch(
+            kernel,
+            [extent.batch * tiles_m * tiles_n],
+            [256],
+            tiles_m=tiles_m,
+            tiles_n=tiles_n,
+            **arguments,
+        )

@@ -120,7 +120,14 @@ class TiledCore(Core):
         for first in range(0, total, run):
             count = min(run, total - first)
             groups = min(count, p.device.compute_units) if self.is_persistent else count
-            p.launch(kernel, [groups], [self.work_items], first_tile=first, end_tile=first + count, **arguments)
+            p.launch(
+                kernel,
+                [groups],
+                [self.work_items],
+                first_tile=first,
+                end_tile=first + count,
+                **arguments,
+            )
 
 
 def _add_splits(p: Builder, product: Product, sums: Tensor | None) -> None:

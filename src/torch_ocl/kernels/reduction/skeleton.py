@@ -248,6 +248,7 @@ def _launch(p: Builder, stage: _Stage, vectors: Vectors, schedule: Schedule) -> 
         kernel,
         [schedule.tiles * schedule.splits],
         [schedule.local],
+        writes=[f"{access.name}_data" for access in accesses if access.role in ("updated", "result", "output")],
         kept_sizes=_divisors(space.kept.sizes),
         reduced_sizes=_divisors(space.reduced.sizes),
         result_count=space.kept.count,

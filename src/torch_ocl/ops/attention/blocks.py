@@ -13,6 +13,11 @@ from torch_ocl.plan.layout import ceil_div, round_up
 
 SECTION_BYTES = 12 << 20  # of streamed rows in use at once, to stay in a GPU's cache
 LONGEST_LAUNCH_SECONDS = 0.25
+_WRITES = {
+    "forward": ("out", "logsumexp", "remainder"),
+    "query_gradient": ("grad_query", "grad_bias", "expected"),
+    "key_gradient": ("grad_key", "grad_value"),
+}
 
 
 def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **arguments: Any) -> None:
@@ -48,7 +53,9 @@ def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **
     }
     groups, step = all_heads * blocks, _groups_per_launch(p, 4 * tiling.block * streamed * tiling.head)
     for first in range(0, groups, step):
-        p.launch(kernel, [min(step, groups - first)], [tiling.items], first_group=first, **arguments)
+        p.launch(
+            kernel, [min(step, groups - first)], [tiling.items], writes=_WRITES[role], first_group=first, **arguments
+        )
 
 
 def _has_pairs(bias: Tensor | None) -> bool:

@@ -13,6 +13,7 @@ from torch_ocl.plan.layout import ceil_div, round_up
 MOST_QUERIES = 4
 MOST_UNSHARED = 1 << 16  # key elements that one work-group reads sooner than a second launch would start
 KEY_STEP = 256
+_RESULTS = ("out", "logsumexp", "remainder")
 
 
 def applies(p: Builder, problem: Attention) -> bool:
@@ -37,6 +38,7 @@ def launch(p: Builder, problem: Attention, inputs: dict[str, Any], results: dict
         Kernel("ops/attention/attention_decoding.cl", head=head, is_causal=problem.is_causal, is_partial=parts > 1),
         [rows * parts],
         [p.device.group_size if p.device.is_gpu else 1],
+        writes=partial or _RESULTS,
         sharing=Divisor(problem.heads // problem.key_heads),
         keys=problem.keys,
         span=span,
@@ -48,4 +50,4 @@ def launch(p: Builder, problem: Attention, inputs: dict[str, Any], results: dict
     if partial:
         width = results["out_width"]
         kernel = Kernel("ops/attention/attention_join.cl")
-        p.launch_each(kernel, rows * width, width=Divisor(width), **shape, **partial, **results)
+        p.launch_each(kernel, rows * width, writes=_RESULTS, width=Divisor(width), **shape, **partial, **results)

@@ -18,6 +18,7 @@ def draw(p: Builder, problem: Attention) -> tuple[Tensor, Tensor]:
     p.launch_each(
         Kernel("ops/attention/attention_draws.cl"),
         max(query_draws.numel, key_draws.numel),
+        writes=["query_draws", "key_draws"],
         query_draws=query_draws,
         query_count=query_draws.numel,
         key_draws=key_draws,

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 
 from torch_ocl.gemm import precision
+from torch_ocl.gemm.cores import MMA, WGMMA, Core
 from torch_ocl.ops.attention.problem import Attention
 from torch_ocl.plan import Builder, Declined
 from torch_ocl.plan.layout import round_up
@@ -85,13 +86,18 @@ def _matrix(p: Builder, problem: Attention, role: Role) -> Tiling | None:
         return Tiling("matrix", head, block, tile, 2 * block, 0, instruction, planes, stages, head > 64, registers)
 
     measured = _WGMMA_FP32 if is_fp32 else _WGMMA_16_BITS_WITH_BIAS if problem.has_bias else _WGMMA_16_BITS
-    if p.device.matrix_units == "wgmma" and head in measured:
+    if p.device.matrix_units == "wgmma" and head in measured and _is_proven(p, WGMMA):
         return tiling("wgmma", *measured[head][_ROLES.index(role)])
     # Most cards before Hopper multiply bf16 less than six times as fast as fp32.
-    if p.device.matrix_units == "none" or head > 128 or planes == 3:
+    if p.device.matrix_units == "none" or head > 128 or planes == 3 or not _is_proven(p, MMA):
         return None
     candidates, held_tensors = (tiling("mma", *sizes) for sizes in _MMA), 1 if role == "forward" else 2
     return next((each for each in candidates if each.local_bytes(held_tensors) <= p.device.local_memory), None)
+
+
+def _is_proven(p: Builder, core: Core) -> bool:
+    """Without PTX the instructions are emulated."""
+    return not p.device.ptx or core.applies(p, torch.bfloat16)
 
 
 def _tiles(p: Builder, problem: Attention) -> Tiling:

@@ -40,6 +40,7 @@ def embedding_bag(
     p.launch_each(
         Kernel("ops/indexing/embedding_bag.cl", mode=_MODES[mode]),
         out.numel,
+        writes=["out", "bag_of_index", "bag_sizes", "best_rows"],
         weight=weight,
         strides=weight.strides,
         rows=weight.sizes[0],

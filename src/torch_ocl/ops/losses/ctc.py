@@ -102,6 +102,7 @@ def _ctc_loss_backward(
         p,
         Kernel("ops/losses/ctc_gradient.cl"),
         log_probs.sizes[0] * log_probs.sizes[1],
+        writes=["grad_x"],
         grad_x=grad_x,
         grad=contiguous(p, grad),
         losses=contiguous(p, losses),
@@ -118,7 +119,15 @@ def _recurse(p: Builder, arguments: dict[str, Any], losses: Tensor | None) -> Te
     steps, batch, _ = arguments["log_probs"].sizes
     paths = fill(p, p.empty((batch, steps, arguments["max_states"]), arguments["log_probs"].dtype), -torch.inf)
     local = min(64, p.device.group_size) if p.device.is_gpu else 1
-    p.launch(Kernel("ops/losses/ctc_paths.cl"), [batch], [local], paths=paths, losses=losses, **arguments)
+    p.launch(
+        Kernel("ops/losses/ctc_paths.cl"),
+        [batch],
+        [local],
+        writes=["paths", "losses"],
+        paths=paths,
+        losses=losses,
+        **arguments,
+    )
     return paths
 
 

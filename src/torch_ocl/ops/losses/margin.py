@@ -71,6 +71,7 @@ def _launch(p: Builder, name: str, x: Tensor, target: Tensor, **more: Any) -> No
         p,
         Kernel(f"ops/losses/{name}.cl"),
         _samples(x),
+        writes=["grad_x"] if more["grad"] else ["losses", "is_target"],
         x=contiguous(p, x),
         target=contiguous(p, target),
         classes=_classes(x),

@@ -81,6 +81,7 @@ def _launch(p: Builder, scores: Tensor, target: Tensor, weight: Tensor | None, i
     p.launch_each(
         Kernel("ops/losses/nll.cl"),
         target.numel,
+        writes=["scores"] if more["grad"] else ["losses", "weights"],
         scores=scores,
         strides=scores.strides,
         classes=scores.sizes[1],

@@ -83,7 +83,14 @@ def _fold_each(
         # An empty tensor may have no memory to bind.
         source = x if x.numel else out
         p.launch(
-            kernel, [out.numel], [local], out=out, x=source, count=x.numel, chunk=chunk, order=Number(order, compute)
+            kernel,
+            [out.numel],
+            [local],
+            out=out,
+            x=source,
+            count=x.numel,
+            chunk=chunk,
+            order=Number(order, compute),
         )
 
     with batched(p):

@@ -84,11 +84,11 @@ def fused_adagrad_(p: Builder, params: Tensors, grads: Tensors, sums: Tensors, s
 def unscale_(p: Builder, grads: Tensors, found_inf: Tensor, inverse_scale: Tensor) -> None:
     require(_is_single_float(found_inf) and _is_single_float(inverse_scale), "the flag and scale must be one float")
     code = "if (!isfinite(grad)) found_inf[0] = 1; grad *= factor;"
-    with batched(p):
+    with batched(p, flag=found_inf):
         for grad in grads:
             require(grad.dtype.is_floating_point, "gradients are floats")
             inputs = {"grad": grad, "factor": inverse_scale.view(())}
-            map_elements(p, code, grad.dtype, {"grad": grad}, inputs, found_inf=found_inf)
+            map_elements(p, code, grad.dtype, {"grad": grad}, inputs, also_writes=["found_inf"], found_inf=found_inf)
 
 
 @planner("_amp_update_scale_")

@@ -24,7 +24,7 @@ def randperm(p: Builder, n: int, *, dtype: torch.dtype | None) -> Tensor:
     largest = 2 / torch.finfo(dtype).eps if dtype.is_floating_point else torch.iinfo(dtype).max
     require(n >= 0 and (n - 1 <= largest or dtype == torch.bfloat16), "n is negative, or too large for the dtype")
     keys = p.empty((1, n), torch.int64)  # 64 bits make a tie, which would bias the order, unlikely
-    p.launch_each(_RANDOM_KEYS, n, keys=keys, weights=None, random=Philox(1))
+    p.launch_each(_RANDOM_KEYS, n, writes=["keys"], keys=keys, weights=None, random=Philox(1))
     return to_dtype(p, sort_rows(p, keys)[1].view([n]), dtype)
 
 
@@ -59,7 +59,7 @@ def _with_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
 
 def _without_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
     keys = p.empty_like(weights)
-    p.launch_each(_RANDOM_KEYS, keys.numel, keys=keys, weights=weights, random=Philox(1))
+    p.launch_each(_RANDOM_KEYS, keys.numel, writes=["keys"], keys=keys, weights=weights, random=Philox(1))
     winners, out = sort_rows(p, keys, descending=True, keep=samples)
     first = winners.select(1, 0)
     code = "if (a == -INFINITY) RAISE(failure); out = a;"

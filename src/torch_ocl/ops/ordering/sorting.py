@@ -59,6 +59,7 @@ def median_along(p: Builder, self: Tensor, dim: int, keepdim: bool, skips_nan: b
     p.launch_each(
         Kernel("ops/ordering/median.cl"),
         values.numel,
+        writes=["values", "indices"],
         sorted=ordered,
         positions=positions,
         length=rows.sizes[1],

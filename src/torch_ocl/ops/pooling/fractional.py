@@ -20,6 +20,7 @@ def _forward(rank: int, p: Builder, x: Tensor, window: Shape, counts: Shape, sam
     p.launch_each(
         Kernel("ops/pooling/fractional.cl", rank=rank),
         y.numel,
+        writes=["y", "indices"],
         y=y,
         indices=indices,
         x=contiguous(p, x),

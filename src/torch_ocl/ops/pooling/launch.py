@@ -51,6 +51,7 @@ def scatter_planes(p: Builder, grad: Tensor, indices: Tensor, sizes: Shape, plan
         p,
         Kernel("ops/pooling/scatter_planes.cl"),
         planes,
+        writes=["grad_x"],
         grad_x=grad_x,
         grad=contiguous(p, grad),
         indices=contiguous(p, indices),
@@ -108,7 +109,7 @@ def _launch(
     )
     # A CPU's work-item takes the whole innermost dimension.
     count = math.prod(outer) * (inner // width if p.device.is_gpu else min(inner, 1))
-    launch_loops(p, kernel, count, **arguments)
+    launch_loops(p, kernel, count, writes=["target", "indices"] if direction == "forward" else ["target"], **arguments)
     return result
 
 

@@ -60,6 +60,7 @@ def sample(
     p.launch_each(
         kernel,
         ceil_div(first.numel, width),
+        writes=[f"{name}_data" for name in written],
         elements=first.numel,
         philox=Philox(STREAM_LENGTH if draw == "stream" else 4),
         **{f"{name}_data": tensor for name, tensor in tensors.items()},

@@ -71,6 +71,7 @@ def _launch(p: Builder, input: Tensor, grid: Tensor, mode: int, padding: int, al
     p.launch_each(
         Kernel("ops/spatial/grid_sample.cl", mode=_MODES[mode][0]),
         math.prod(grid.sizes[:-1]),
+        writes=["grad_grid", "tap_pixels", "tap_weights"] if results["grad_grid"] else ["out"],
         input=input,
         sizes=input.sizes[2:],
         strides=input.strides,

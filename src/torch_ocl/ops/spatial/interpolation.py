@@ -95,7 +95,10 @@ def _resample(p: Builder, source: Tensor, axes: list[Axis], order: Shape, is_tra
         tables["weights"] = None
         source, out = (each.reinterpret(BITS[each.dtype.itemsize]) for each in (source, out))
     p.launch_each(
-        Kernel("ops/spatial/resample.cl"), out.numel, **tables, **plane_arguments(source, out, len(axes), order)
+        Kernel("ops/spatial/resample.cl"),
+        out.numel,
+        **tables,
+        **plane_arguments(source, out, len(axes), order),
     )
     return result
 
@@ -114,6 +117,7 @@ def _tabulate(p: Builder, axes: list[Axis], dtype: torch.dtype, is_transposed: b
         p.launch_each(
             Kernel("ops/spatial/filter_table.cl", **vars(axis.filter)),
             axis.outputs,
+            writes=["windows", "weights"],
             windows=own_windows,
             weights=weights.narrow(0, first_window, axis.outputs),
             taps=taps,
@@ -124,7 +128,9 @@ def _tabulate(p: Builder, axes: list[Axis], dtype: torch.dtype, is_transposed: b
         if readers:
             own_readers = readers.narrow(0, first_reader, axis.inputs)
             kernel = Kernel("ops/spatial/filter_readers.cl")
-            p.launch_each(kernel, axis.inputs, windows=own_windows, outputs=axis.outputs, readers=own_readers)
+            p.launch_each(
+                kernel, axis.inputs, writes=["readers"], windows=own_windows, outputs=axis.outputs, readers=own_readers
+            )
     return {
         "windows": windows,
         "first_windows": tuple(first_windows[distinct.index(axis)] for axis in axes),

@@ -32,10 +32,28 @@ def _survivors(p: Builder, boxes: Tensor, scores: Tensor, threshold: float) -> t
         rows = min(SLAB, total - first)
         slab = {"overlaps": p.empty((rows, words), torch.int32), "first": first, "words": words}
         kernel = Kernel("ops/vision/overlaps.cl")
-        p.launch_each(kernel, rows * words, boxes=boxes, total=total, rows=Divisor(rows), threshold=limit, **slab)
+        p.launch_each(
+            kernel,
+            rows * words,
+            writes=["overlaps"],
+            boxes=boxes,
+            total=total,
+            rows=Divisor(rows),
+            threshold=limit,
+            **slab,
+        )
         local = p.device.group_size if p.device.is_gpu else 1
         kernel = Kernel("ops/vision/suppress.cl")
-        p.launch(kernel, [1], [local], rows=rows, suppressed=suppressed, is_kept=is_kept, **slab)
+        p.launch(
+            kernel,
+            [1],
+            [local],
+            writes=["suppressed", "is_kept"],
+            rows=rows,
+            suppressed=suppressed,
+            is_kept=is_kept,
+            **slab,
+        )
     return order, is_kept
 
 

@@ -22,7 +22,7 @@ def roi_align(
     if not all(input.sizes[2:]):
         return zeros(p, out.sizes, out.dtype)
     arguments = _arguments(input, contiguous(p, regions), out, scale, ratio, aligned)
-    p.launch_each(Kernel(_TEMPLATE, action="forward"), out.numel, **arguments)
+    p.launch_each(Kernel(_TEMPLATE, action="forward"), out.numel, writes=["pooled"], **arguments)
     return out
 
 
@@ -48,13 +48,15 @@ def roi_align_backward(
     total = regions.sizes[0] if sums.numel else 0
     if total and p.device.is_gpu and sums.dtype == torch.float32 and not p.settings.deterministic:
         arguments = _arguments(sums, regions, grad, scale, ratio, aligned)
-        p.launch_each(Kernel(_TEMPLATE, action="atomic"), grad.numel, **arguments)
+        p.launch_each(Kernel(_TEMPLATE, action="atomic"), grad.numel, writes=["image"], **arguments)
     else:
         for first in range(0, total, _ORDERED_REGIONS):
             count = min(_ORDERED_REGIONS, total - first)
             own_regions, own_grad = regions.narrow(0, first, count), grad.narrow(0, first, count)
             arguments = _arguments(sums, own_regions, own_grad, scale, ratio, aligned)
-            launch_loops(p, Kernel(_TEMPLATE, action="ordered"), channels, region_count=count, **arguments)
+            launch_loops(
+                p, Kernel(_TEMPLATE, action="ordered"), channels, writes=["image"], region_count=count, **arguments
+            )
     return to_dtype(p, sums, grad.dtype)
 
 

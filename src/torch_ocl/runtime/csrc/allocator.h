@@ -3,26 +3,11 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/util/llvmMathExtras.h>
 
-#include <bitset>
 #include <map>
 
-#include "device.h"
+#include "block.h"
 
 namespace ocl {
-
-struct Block {
-  cl::Handle buffer;
-  uintptr_t address;
-  size_t size, requested;
-  c10::DeviceIndex device;
-  c10::StreamId stream;
-  std::bitset<kMaxStreams> other_streams;
-};
-
-struct Location {
-  cl::Handle buffer = nullptr;
-  size_t offset = 0;
-};
 
 // Sixteen sizes to each power of two: at most 6% is wasted, and changing shapes meet a bounded set of sizes.
 inline size_t size_class(size_t bytes) {
@@ -47,19 +32,25 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
   Location locate(const c10::DataPtr& pointer) {
-    const Block* block = block_of(pointer);
-    return block ? Location{block->buffer, reinterpret_cast<uintptr_t>(pointer.get()) - block->address} : Location{};
+    Block* block = block_of(pointer);
+    return {block, block ? reinterpret_cast<uintptr_t>(pointer.get()) - block->address : 0};
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
     if (bytes == 0) return;
-    const Block &target = *instance().block_at(to), &source = *instance().block_at(from);
+    Block &target = *instance().block_at(to), &source = *instance().block_at(from);
+    Queue& queue = current_queue(target.device);
+    {
+      std::lock_guard lock(block_mutex);
+      source.begin_access(queue, false, target.taint);
+      target.is_blank = false;
+    }
     const int status = instance().retry_if_out_of_memory(target.device, [&] {
-      return cl::clEnqueueCopyBuffer(current_queue(target.device).handle(), source.buffer, target.buffer,
+      return cl::clEnqueueCopyBuffer(queue.handle(), source.buffer, target.buffer,
                                      reinterpret_cast<uintptr_t>(from) - source.address,
                                      reinterpret_cast<uintptr_t>(to) - target.address, bytes, 0, nullptr, nullptr);
     });
-    cl::check(status, "copy a buffer");
+    queue.check(status, "copy a buffer");
   }
 
   // Drivers may give a buffer its memory only at first use, so any enqueue can be the one that runs out.
@@ -99,10 +90,8 @@ class Allocator final : public c10::DeviceAllocator {
 
   void recordStream(const c10::DataPtr& pointer, c10::Stream stream) override {
     Block* block = block_of(pointer);
-    std::lock_guard lock(mutex_);
-    if (block && stream.device_index() == block->device && stream.id() != block->stream) {
-      block->other_streams.set(stream.id());
-    }
+    std::lock_guard lock(block_mutex);
+    if (block && stream.device_index() == block->device) block->record_stream(stream.id());
   }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
@@ -186,8 +175,8 @@ class Allocator final : public c10::DeviceAllocator {
     int status = 0;
     const cl::Handle buffer = cl::clCreateBuffer(owner.context, cl::kReadWrite, size, nullptr, &status);
     if (cl::is_out_of_memory(status) || status == cl::kOutOfResources) return nullptr;
-    cl::check(status, "create a buffer");
-    auto* block = new Block{buffer, next_address_, size, 0, index, current_stream[index], {}};
+    cl::check(status, "create a buffer", index);
+    auto* block = new Block{buffer, next_address_, size, 0, index, current_stream[index]};
     next_address_ += size_class(size);
     by_address_[block->address] = block;
     pool.stats.reserved_bytes[0].increase(size);
@@ -208,6 +197,9 @@ class Allocator final : public c10::DeviceAllocator {
     if (forked) return;
     auto* block = static_cast<Block*>(context);
     if (block->other_streams.any()) order_after_other_streams(*block);
+    block->upload = block->download = {};
+    block->taint = {};
+    block->is_blank = true;
     Allocator& self = instance();
     std::lock_guard lock(self.mutex_);
     Pool& pool = self.pools_[block->device];
@@ -237,7 +229,7 @@ class Allocator final : public c10::DeviceAllocator {
       std::lock_guard lock(mutex_);
       free_cached(pools_[index]);
     }
-    owner.wait_for_queued_work();
+    for (Queue* queue : owner.queues()) queue->mark().wait();
   }
 
   void free_cached(Pool& pool) {
@@ -293,6 +285,8 @@ class Allocator final : public c10::DeviceAllocator {
   uintptr_t next_address_ = uintptr_t{1} << 56;  // no host mapping is here, so a stray access faults
 };
 
-inline void cl::raise_out_of_memory(const std::string& cause) { Allocator::instance().give_up(current_device, cause); }
+inline void cl::raise_out_of_memory(c10::DeviceIndex device, const std::string& cause) {
+  Allocator::instance().give_up(device, cause);
+}
 
 }  // namespace ocl

@@ -21,18 +21,57 @@ inline at::Tensor new_mirror(const at::Tensor& on_device) {
   return host;
 }
 
-template <typename Enqueue>
-void transfer(const at::Tensor& on_device, const at::Tensor& host, bool wait, const Enqueue& enqueue, void* data) {
-  const auto index = on_device.device().index();
-  Queue& queue = current_queue(index);
+enum class Direction { kUpload, kDownload };
+
+inline void transfer(Direction direction, const at::Tensor& on_device, const at::Tensor& host, bool wait) {
+  const bool is_upload = direction == Direction::kUpload;
+  Queue& queue = current_queue(on_device.device().index());
   const Location location = locate(on_device);
+  Block& block = *location.block;
+  Taint taint;
+  {
+    // A block remembers one transfer each way, so even a download follows the one before it.
+    std::lock_guard lock(block_mutex);
+    block.begin_access(queue, true, taint);
+    if (is_upload) block.end_write(std::exchange(taint, {}));
+  }
+  ThreadFailures& failures = ThreadFailures::on(queue);
+  if (wait) {
+    taint.add(failures.before_wait());
+  } else {
+    taint.raise_known_failure();
+    failures.adopt(taint);
+  }
+
   cl::Handle event = nullptr;
-  const int status = Allocator::instance().retry_if_out_of_memory(index, [&] {
-    return enqueue(queue.handle(), location.buffer, false, location.offset, host.nbytes(), data, 0, nullptr, &event);
+  const int status = Allocator::instance().retry_if_out_of_memory(queue.device, [&] {
+    const auto enqueue = [&](auto command, auto* data) {
+      return command(queue.handle(), block.buffer, false, location.offset, host.nbytes(), data, 0, nullptr, &event);
+    };
+    return is_upload ? enqueue(cl::clEnqueueWriteBuffer, host.const_data_ptr())
+                     : enqueue(cl::clEnqueueReadBuffer, host.mutable_data_ptr());
   });
-  cl::check(status, "transfer a tensor");
-  const Event done = queue.hold(event, host.storage());
-  wait ? queue.finish(done) : queue.pace();
+  queue.check(status, "transfer a tensor");
+  const Event done = queue.flushed(event);
+  queue.keep_alive(done, host.storage());
+  if (wait) {
+    queue.finish(done);
+    return taint.raise_failure();
+  }
+  {
+    std::lock_guard lock(block_mutex);
+    block.record_transfer(is_upload ? block.upload : block.download, done, queue);
+  }
+  queue.pace();
+}
+
+// For a transfer of a tensor with gaps, which a launch begins or ends.
+inline void record_transfer(Block::Transfer Block::* transfer, const at::Tensor& on_device) {
+  Queue& queue = current_queue(on_device.device().index());
+  Block& block = *locate(on_device).block;
+  Event done = queue.mark();
+  std::lock_guard lock(block_mutex);
+  block.record_transfer(block.*transfer, std::move(done), queue);
 }
 
 inline bool is_pinned(const at::Tensor& host) { return PinnedAllocator::instance().owns(host.const_data_ptr()); }
@@ -42,7 +81,7 @@ inline void upload(const at::Tensor& host, const at::Tensor& target, bool non_bl
     const at::Tensor dense = at::empty_like(target);
     upload(host, dense, non_blocking);
     target.copy_(dense);
-    return;
+    return record_transfer(&Block::upload, target);
   }
   // The caller may change its memory once we return, so we wait or send a copy. A small copy is cheaper than a wait.
   constexpr size_t kSmall = 1 << 16;
@@ -51,14 +90,16 @@ inline void upload(const at::Tensor& host, const at::Tensor& target, bool non_bl
   const bool sends_copy = !is_mirror(host, target) || (is_small && !may_read_later);
   const at::Tensor source = sends_copy ? new_mirror(target).copy_(host) : host;
   const bool wait = !may_read_later && !is_small;
-  transfer(target, source, wait, cl::clEnqueueWriteBuffer, const_cast<void*>(source.const_data_ptr()));
+  transfer(Direction::kUpload, target, source, wait);
 }
 
 inline void download(const at::Tensor& source, const at::Tensor& host, bool non_blocking) {
-  if (!source.is_non_overlapping_and_dense()) return download(source.contiguous(), host, non_blocking);
-  if (is_mirror(host, source)) {
-    return transfer(source, host, !(non_blocking && is_pinned(host)), cl::clEnqueueReadBuffer, host.data_ptr());
+  if (!source.is_non_overlapping_and_dense()) {
+    download(source.contiguous(), host, non_blocking);
+    if (non_blocking) record_transfer(&Block::download, source);
+    return;
   }
+  if (is_mirror(host, source)) return transfer(Direction::kDownload, source, host, !(non_blocking && is_pinned(host)));
   const at::Tensor mirror = new_mirror(source);
   download(source, mirror, false);
   host.copy_(mirror);

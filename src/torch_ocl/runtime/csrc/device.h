@@ -1,7 +1,5 @@
 // The devices, started on first use by Python, and each thread's current device and streams.
 #pragma once
-#include <c10/core/Stream.h>
-
 #include <array>
 
 #include "queue.h"
@@ -16,7 +14,7 @@ constexpr int kPooledStreams = 32, kMappingStream = kPooledStreams + 1, kMaxStre
 
 // Never destroyed, like all of the core's globals: tensors are still freed while the process exits.
 struct PythonCallbacks {
-  py::object count_devices, start_device, resolve;
+  py::object count_devices, start_device, resolve, is_thread_alive;
 };
 inline PythonCallbacks& python = *new PythonCallbacks;
 
@@ -24,6 +22,7 @@ inline thread_local c10::DeviceIndex current_device = 0;
 inline thread_local std::array<c10::StreamId, kMaxDevices> current_stream{};
 
 struct Device {
+  c10::DeviceIndex index;
   cl::Handle context, id;
   size_t memory, largest_buffer;
   std::mutex launch_mutex;  // a kernel's arguments are shared state until it is enqueued
@@ -33,21 +32,17 @@ struct Device {
     TORCH_CHECK(stream >= 0 && stream < kMaxStreams, "ocl has no stream ", stream);
     if (Queue* existing = queues_[stream]) return *existing;
     std::lock_guard lock(launch_mutex);
-    if (!queues_[stream]) queues_[stream] = new Queue(context, id);
+    if (!queues_[stream]) queues_[stream] = new Queue(context, id, index, stream);
     return *queues_[stream];
   }
 
-  void synchronize() {
+  // Those that have been used.
+  std::vector<Queue*> queues() const {
+    std::vector<Queue*> used;
     for (auto& slot : queues_) {
-      if (Queue* existing = slot) existing->synchronize();
+      if (Queue* existing = slot) used.push_back(existing);
     }
-  }
-
-  // Leaves what kernels reported for the next synchronisation.
-  void wait_for_queued_work() {
-    for (auto& slot : queues_) {
-      if (Queue* existing = slot) existing->mark().wait();
-    }
+    return used;
   }
 
  private:
@@ -79,6 +74,7 @@ inline Device& device(c10::DeviceIndex index) {
     TORCH_CHECK(index < kMaxDevices, "ocl supports at most ", kMaxDevices, " devices");
     if (!started_devices[index]) {
       auto* started = new Device;
+      started->index = index;
       started->context = reinterpret_cast<cl::Handle>(context);
       started->id = reinterpret_cast<cl::Handle>(id);
       started->memory = memory;

@@ -18,12 +18,14 @@ inline bool forked = false;
 class Event {
  public:
   Event() = default;
-  explicit Event(cl::Handle handle)
-      : handle_(handle, [](cl::Handle event) {
+  Event(cl::Handle handle, c10::DeviceIndex device)
+      : device_(device), handle_(handle, [](cl::Handle event) {
           if (!forked) cl::clReleaseEvent(event);
         }) {}
 
+  explicit operator bool() const { return handle_ != nullptr; }
   cl::Handle handle() const { return handle_.get(); }
+  c10::DeviceIndex device() const { return device_; }
 
   // Positive while the command is to come, zero once it is done, and negative if it failed.
   int status() const {
@@ -34,7 +36,7 @@ class Event {
 
   bool done() const {
     const int now = status();
-    cl::check(now, "finish its work");
+    cl::check(now, "finish its work", device_);
     return now == 0;
   }
 
@@ -75,11 +77,13 @@ class Event {
  private:
   uint64_t end_nanoseconds() const {
     uint64_t time = 0;
-    cl::check(cl::clGetEventProfilingInfo(handle(), cl::kProfilingEnd, sizeof time, &time, nullptr), "time an event");
+    const int status = cl::clGetEventProfilingInfo(handle(), cl::kProfilingEnd, sizeof time, &time, nullptr);
+    cl::check(status, "time an event", device_);
     return time;
   }
 
   using Clock = std::chrono::steady_clock;
+  c10::DeviceIndex device_ = -1;
   std::shared_ptr<void> handle_;
 };
 

@@ -54,13 +54,21 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   void* getStreamNativeHandle(const c10::Stream which) const override { return queue_of(which).handle(); }
-  bool queryStream(const c10::Stream& which) const override { return queue_of(which).is_idle(); }
-  void synchronizeStream(const c10::Stream& which) const override { queue_of(which).synchronize(); }
-  void synchronizeDevice(c10::DeviceIndex index) const override { device(or_current(index)).synchronize(); }
+  void synchronizeStream(const c10::Stream& which) const override { synchronize({&queue_of(which)}); }
+  void synchronizeDevice(c10::DeviceIndex index) const override { synchronize(device(or_current(index)).queues()); }
+
+  // Whoever is told that the work is over may read its results, so a query raises as a wait does.
+  bool queryStream(const c10::Stream& which) const override {
+    Queue& queue = queue_of(which);
+    const Taint taint = ThreadFailures::on(queue).before_wait();
+    if (!queue.is_idle()) return false;
+    taint.raise_failure();
+    return true;
+  }
 
   void record(void** event, const c10::Stream& on, c10::DeviceIndex, c10::EventFlag) const override {
     Queue& queue = queue_of(on);
-    Record record{&queue, queue.copy_failure_flag(), queue.mark(), on.device_index()};
+    Record record{ThreadFailures::on(queue).before_wait(), queue.mark()};
     delete static_cast<Record*>(*event);
     *event = new Record(std::move(record));
   }
@@ -68,18 +76,23 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   // Each device has its own context, and a queue cannot wait for another context's event.
   void block(void* event, const c10::Stream& on) const override {
     if (!event) return;
-    const Record& record = *static_cast<Record*>(event);
-    record.device == on.device_index() ? queue_of(on).wait_on_device(record.event) : record.event.wait();
+    const Event awaited = event_of(event);
+    awaited.device() == on.device_index() ? queue_of(on).wait_on_device(awaited) : awaited.wait();
   }
 
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Record*>(event); }
-  bool queryEvent(void* event) const override { return !event || event_of(event).done(); }
+
+  bool queryEvent(void* event) const override {
+    if (event && !event_of(event).done()) return false;
+    synchronizeEvent(event);
+    return true;
+  }
 
   void synchronizeEvent(void* event) const override {
     if (!event) return;
     const Record record = *static_cast<Record*>(event);  // another thread may record it anew during the wait
     record.event.wait();
-    if (record.failure && *static_cast<const int*>(record.failure.data()) != 0) record.queue->synchronize();
+    record.taint.raise_failure();
   }
 
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
@@ -93,10 +106,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
  private:
   struct Record {
-    Queue* queue;
-    c10::Storage failure;  // the queue's flag as it stood just before the event
+    Taint taint;  // the recording thread's launches before the event
     Event event;
-    c10::DeviceIndex device;
   };
 
   static const Event& event_of(void* record) { return static_cast<Record*>(record)->event; }

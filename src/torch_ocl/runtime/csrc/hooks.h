@@ -1,5 +1,6 @@
 // PyTorch's hooks for generators, pinned memory and storage resizing.
 #pragma once
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
 #include "generator.h"
@@ -35,7 +36,10 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     return at::make_generator<Generator>(or_current(index));
   }
 
-  bool isPinnedPtr(const void* data) const override { return PinnedAllocator::instance().owns(data); }
+  bool isPinnedPtr(const void* data) const override {
+    return PinnedAllocator::instance().owns(data) || (cuda_pins_memory && at::detail::getCUDAHooks().isPinnedPtr(data));
+  }
+
   at::Allocator* getPinnedMemoryAllocator() const override { return &PinnedAllocator::instance(); }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {

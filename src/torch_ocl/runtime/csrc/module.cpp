@@ -1,6 +1,5 @@
 // The Python module. It is the core's one translation unit, since parsing PyTorch's headers is most of the build.
 #include <pybind11/functional.h>
-#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
 #include "registration.h"
@@ -31,19 +30,19 @@ py::list run_plan(const Plan& plan, int device, const std::vector<at::Tensor>& t
 
 void set_memory_fraction(int index, double fraction) { Allocator::instance().set_memory_fraction(index, fraction); }
 
-void synchronize(int index) { device(index).synchronize(); }
+void synchronize_at_exit(int index) { synchronize(device(index).queues(), true); }
 
 std::pair<uintptr_t, size_t> buffer_of(const at::Tensor& tensor) {
   const Location location = locate(tensor);
-  return {reinterpret_cast<uintptr_t>(location.buffer), location.offset};
+  return {reinterpret_cast<uintptr_t>(location.buffer()), location.offset};
 }
 
 uintptr_t queue_handle(int index) { return reinterpret_cast<uintptr_t>(current_queue(index).handle()); }
 
 size_t add_failure(bool is_index_error, std::string message) {
-  std::lock_guard lock(failures.mutex);
-  failures.known.push_back({is_index_error, std::move(message)});
-  return failures.known.size();
+  std::lock_guard lock(failure_kinds.mutex);
+  failure_kinds.list.push_back({is_index_error, std::move(message)});
+  return failure_kinds.list.size() - 1;
 }
 
 void bind_plans(py::module_& module) {
@@ -57,7 +56,8 @@ void bind_plans(py::module_& module) {
       .value("DOUBLE", Field::kDouble)
       .value("LONG", Field::kLong)
       .value("BOOL", Field::kBool)
-      .value("PHILOX", Field::kPhilox);
+      .value("PHILOX", Field::kPhilox)
+      .value("TICKET", Field::kTicket);
   py::enum_<Result::Kind>(module, "ResultKind")
       .value("NONE", Result::Kind::kNone)
       .value("ARGUMENT", Result::Kind::kArgument)
@@ -67,7 +67,7 @@ void bind_plans(py::module_& module) {
   using Indices = std::vector<size_t>;
   using Integers = std::vector<int64_t>;
   using Extent = std::array<size_t, 3>;
-  py::class_<Binding>(module, "Binding").def(py::init<Memory, size_t>());
+  py::class_<Binding>(module, "Binding").def(py::init<Memory, size_t, bool>());
   py::class_<Patch>(module, "Patch").def(py::init<Field, size_t, size_t>());
   py::class_<Launch>(module, "Launch")
       .def(py::init([](uintptr_t kernel, Extent global, Extent local, std::vector<Binding> bindings,
@@ -77,7 +77,8 @@ void bind_plans(py::module_& module) {
   py::class_<Result>(module, "Result")
       .def(py::init<Result::Kind, int64_t, at::ScalarType, Integers, Integers, std::vector<Result>>());
   py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
-      .def(py::init<Indices, decltype(Plan::range_checks), std::vector<Launch>, std::vector<Result>>())
+      .def(py::init<Indices, decltype(Plan::range_checks), std::vector<Launch>, std::vector<Result>,
+                    decltype(Plan::arguments)>())
       .def("run", OCL_GUARDED(run_plan));
   module.def("add_failure", add_failure);
   module.def("begin_trace", [] { trace.emplace(); });
@@ -93,11 +94,13 @@ void bind_routes(py::module_& module) {
   py::enum_<Overlap>(module, "Overlap")
       .value("SAME", Overlap::kSame)
       .value("PARTIAL", Overlap::kPartial)
-      .value("POSSIBLE", Overlap::kPossible);
+      .value("POSSIBLE", Overlap::kPossible)
+      .value("IN_LIST", Overlap::kInList);
   py::class_<ScalarGuard>(module, "ScalarGuard").def(py::init([](size_t slot, py::handle constant, bool is_equal) {
     return ScalarGuard{slot, scalar_from_python(constant), is_equal};
   }));
   py::class_<Route, std::shared_ptr<Route>>(module, "Route")
+      .def_readwrite("optional_workspace", &Route::optional_workspace)
       .def_static("plan", make_route<std::shared_ptr<Plan>>)
       .def_static("resize", make_route<Resizes>)
       .def_static("composite", make_route<c10::DispatchKey>)
@@ -122,14 +125,16 @@ void bind_devices(py::module_& module) {
   module.def("default_generator", [](int index) { return default_generator(index); });
   module.def("empty_pinned_cache", [] { PinnedAllocator::instance().empty_cache(); });
   module.def("set_memory_fraction", OCL_GUARDED(set_memory_fraction));
-  module.def("synchronize", OCL_GUARDED(synchronize));
+  module.def("synchronize_at_exit", OCL_GUARDED(synchronize_at_exit));
+  module.def("let_cuda_pin_memory", let_cuda_pin_memory);
   module.def("buffer_of", OCL_GUARDED(buffer_of));
   module.def("queue_handle", OCL_GUARDED(queue_handle));
 }
 
 void bind_registration(py::module_& module) {
-  module.def("register_device", [](py::object count_devices, py::object start_device, py::object resolve) {
-    python = {std::move(count_devices), std::move(start_device), std::move(resolve)};
+  module.def("register_device", [](py::object count_devices, py::object start_device, py::object resolve,
+                                   py::object is_thread_alive) {
+    python = {std::move(count_devices), std::move(start_device), std::move(resolve), std::move(is_thread_alive)};
     register_device();
   });
   module.def("present_kernel", [](const std::string& name) { return present_kernel(find_op(name, "")); });

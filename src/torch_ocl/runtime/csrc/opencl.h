@@ -1,5 +1,6 @@
 // The few OpenCL entry points that the core calls, declared here so that building needs no SDK.
 #pragma once
+#include <c10/core/Device.h>
 #include <c10/util/Exception.h>
 
 #include <cstdint>
@@ -21,6 +22,7 @@ constexpr int kAllocationFailure = -4, kOutOfResources = -5, kOutOfHostMemory = 
 #define OCL_ENTRY_POINTS(X)                                                                               \
   X(int, clEnqueueBarrierWithWaitList, Handle, OCL_EVENTS)                                                \
   X(int, clEnqueueCopyBuffer, Handle, Handle, Handle, size_t, size_t, size_t, OCL_EVENTS)                 \
+  X(int, clEnqueueFillBuffer, Handle, Handle, const void*, size_t, size_t, size_t, OCL_EVENTS)            \
   X(void*, clEnqueueMapBuffer, Handle, Handle, unsigned, uint64_t, size_t, size_t, OCL_EVENTS, int*)      \
   X(int, clEnqueueMarkerWithWaitList, Handle, OCL_EVENTS)                                                 \
   X(int, clEnqueueNDRangeKernel, Handle, Handle, unsigned, const size_t*, const size_t*, const size_t*,   \
@@ -49,12 +51,12 @@ inline void bind_entry_points(const std::function<uintptr_t(const char*)>& addre
 inline bool is_out_of_memory(int status) { return status == kAllocationFailure || status == kOutOfHostMemory; }
 
 // The allocator defines it: empties the cache, and raises with the sizes.
-[[noreturn]] inline void raise_out_of_memory(const std::string& cause);
+[[noreturn]] inline void raise_out_of_memory(c10::DeviceIndex device, const std::string& cause);
 
-inline void check(int status, const char* action) {
+inline void check(int status, const char* action, c10::DeviceIndex device) {
   if (C10_LIKELY(status >= 0)) return;
   if (is_out_of_memory(status)) {
-    raise_out_of_memory(c10::str("The driver could not ", action, " (OpenCL error ", status, ")"));
+    raise_out_of_memory(device, c10::str("The driver could not ", action, " (OpenCL error ", status, ")"));
   }
   TORCH_CHECK(false, "The OpenCL driver could not ", action, " (OpenCL error ", status,
               "). If the device was reset or lost, restart the process.");

@@ -44,16 +44,13 @@ class PinnedAllocator final : public at::HostAllocator {
   void empty_cache() override {
     if (forked) return;
     std::lock_guard lock(mutex_);
-    for (auto& [size, mapping] : std::exchange(cached_, {})) {
-      cl::clEnqueueUnmapMemObject(mapping->queue, mapping->buffer, mapping->host, 0, nullptr, nullptr);
-      cl::clFlush(mapping->queue);
-      cl::clReleaseMemObject(mapping->buffer);
-      by_address_.erase(mapping->host);
-      delete mapping;
-    }
+    trim_cache(0);
   }
 
  private:
+  // The system cannot page this memory out, so at most this much more is kept than is in use.
+  static constexpr size_t kSpareBytes = 256 << 20;
+
   struct Mapping {
     cl::Handle queue, buffer;
     char* host;
@@ -62,34 +59,67 @@ class PinnedAllocator final : public at::HostAllocator {
 
   Mapping* reuse(size_t size) {
     std::lock_guard lock(mutex_);
-    const auto found = cached_.find(size);
-    return found == cached_.end() ? nullptr : cached_.extract(found).mapped();
+    const auto found = std::ranges::find(cached_, size, &Mapping::size);
+    if (found == cached_.end()) return nullptr;
+    Mapping* mapping = *found;
+    cached_.erase(found);
+    cached_bytes_ -= size;
+    used_bytes_ += size;
+    return mapping;
   }
 
   Mapping* create(size_t size) {
     Device& owner = device(current_device);
-    const cl::Handle queue = owner.queue(kMappingStream).handle();
+    const Queue& queue = owner.queue(kMappingStream);
     int status = 0;
     const auto buffer = cl::clCreateBuffer(owner.context, cl::kReadWrite | cl::kAllocHostPtr, size, nullptr, &status);
-    cl::check(status, "allocate pinned memory");
-    void* host = cl::clEnqueueMapBuffer(queue, buffer, true, cl::kMapReadWrite, 0, size, 0, nullptr, nullptr, &status);
+    queue.check(status, "allocate pinned memory");
+    void* host =
+        cl::clEnqueueMapBuffer(queue.handle(), buffer, true, cl::kMapReadWrite, 0, size, 0, nullptr, nullptr, &status);
     if (status != 0) cl::clReleaseMemObject(buffer);
-    cl::check(status, "map pinned memory");
-    auto* mapping = new Mapping{queue, buffer, static_cast<char*>(host), size};
+    queue.check(status, "map pinned memory");
+    auto* mapping = new Mapping{queue.handle(), buffer, static_cast<char*>(host), size};
     std::lock_guard lock(mutex_);
+    used_bytes_ += size;
     return by_address_[mapping->host] = mapping;
   }
 
   static void release(void* context) {
     if (forked) return;
     auto* mapping = static_cast<Mapping*>(context);
-    std::lock_guard lock(instance().mutex_);
-    instance().cached_.emplace(mapping->size, mapping);
+    PinnedAllocator& self = instance();
+    std::lock_guard lock(self.mutex_);
+    self.cached_.push_front(mapping);
+    self.cached_bytes_ += mapping->size;
+    self.used_bytes_ -= mapping->size;
+    self.trim_cache(self.used_bytes_ + kSpareBytes);
+  }
+
+  void trim_cache(size_t most_bytes) {
+    for (; cached_bytes_ > most_bytes; cached_.pop_back()) {
+      const std::unique_ptr<Mapping> mapping(cached_.back());
+      cl::clEnqueueUnmapMemObject(mapping->queue, mapping->buffer, mapping->host, 0, nullptr, nullptr);
+      cl::clFlush(mapping->queue);
+      cl::clReleaseMemObject(mapping->buffer);
+      by_address_.erase(mapping->host);
+      cached_bytes_ -= mapping->size;
+    }
   }
 
   std::mutex mutex_;
-  std::multimap<size_t, Mapping*> cached_;
+  std::deque<Mapping*> cached_;  // the most recently freed first
+  size_t cached_bytes_ = 0, used_bytes_ = 0;
   std::map<const char*, Mapping*> by_address_;
 };
+
+// Beside a CUDA or ROCm card, `pin_memory=True` takes that runtime's allocator, whichever device is the accelerator.
+// We stand in for it until the program itself starts CUDA.
+inline std::atomic<bool> cuda_pins_memory = false;
+
+inline void let_cuda_pin_memory(bool is_allowed) {
+  static at::HostAllocator* const cudas_own = at::getHostAllocator(c10::kCUDA);
+  at::setHostAllocator(c10::kCUDA, is_allowed ? cudas_own : &PinnedAllocator::instance());
+  cuda_pins_memory = is_allowed;
+}
 
 }  // namespace ocl

@@ -14,14 +14,16 @@ struct Call {
   c10::SmallVector<const at::Tensor*, 8> tensors;
   c10::SmallVector<c10::Scalar, 4> scalars;
   std::optional<at::Generator> generator;
+  mutable bool has_written = false;  // an argument, after which the call cannot be tried again
 };
 
 enum class Memory { kArgument, kTemporary, kFailureFlag };
-enum class Field { kOffset, kFloat, kDouble, kLong, kBool, kPhilox };
+enum class Field { kOffset, kFloat, kDouble, kLong, kBool, kPhilox, kTicket };
 
 struct Binding {
   Memory memory;
   size_t index;
+  bool is_written;
 };
 
 // A value written into a launch's argument struct on each call.
@@ -56,22 +58,52 @@ struct Plan {
   std::vector<std::pair<size_t, at::ScalarType>> range_checks;
   std::vector<Launch> launches;
   std::vector<Result> results;
+  std::vector<std::pair<size_t, bool>> arguments;  // the slots that launches use, and whether they write there
 
   c10::SmallVector<c10::IValue, 3> replay(const Call& call) const {
     for (const auto& [slot, dtype] : range_checks) check_fits(call.scalars[slot], dtype);
-    Temporaries temporaries(temporary_bytes.size());
+    Run run{call, current_queue(call.device), Temporaries(temporary_bytes.size())};
+    begin_accesses(run);
     for (const Launch& launch : launches) {
-      for (const size_t index : launch.allocate_before) temporaries[index] = allocate(call, index);
-      enqueue(launch, call, temporaries);
-      for (const size_t index : launch.free_after) temporaries[index].clear();
+      for (const size_t index : launch.allocate_before) run.temporaries[index] = allocate(call, index);
+      enqueue(launch, run);
+      for (const size_t index : launch.free_after) run.temporaries[index].clear();
     }
+    end_accesses(run);
     c10::SmallVector<c10::IValue, 3> values;
-    for (const Result& result : results) values.push_back(materialize(result, call, temporaries));
+    for (const Result& result : results) values.push_back(materialize(result, call, run.temporaries));
     return values;
   }
 
  private:
   using Temporaries = std::vector<c10::DataPtr>;
+
+  struct Run {
+    const Call& call;
+    Queue& queue;
+    Temporaries temporaries;
+    c10::SmallVector<Location, 8> arguments;  // by slot
+    Taint taint;
+  };
+
+  void begin_accesses(Run& run) const {
+    run.arguments.resize(run.call.tensors.size());
+    for (const auto& [slot, _] : arguments) run.arguments[slot] = locate(*run.call.tensors.at(slot));
+    std::lock_guard lock(block_mutex);
+    for (const auto& [slot, is_written] : arguments) {
+      if (Block* block = run.arguments[slot].block) block->begin_access(run.queue, is_written, run.taint);
+    }
+  }
+
+  void end_accesses(Run& run) const {
+    std::lock_guard lock(block_mutex);
+    for (const auto& [slot, is_written] : arguments) {
+      if (Block* block = run.arguments[slot].block; block && is_written) block->end_write(run.taint);
+    }
+    for (const c10::DataPtr& memory : run.temporaries) {
+      if (memory) Allocator::instance().locate(memory).block->end_write(run.taint);
+    }
+  }
 
   c10::DataPtr allocate(const Call& call, size_t index) const {
     return Allocator::instance().allocate_on(call.device, temporary_bytes[index]);
@@ -83,37 +115,47 @@ struct Plan {
                    AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), at::kHalf, at::kBFloat16, at::kBool);
   }
 
-  static void enqueue(const Launch& launch, const Call& call, const Temporaries& temporaries) {
-    Queue& queue = current_queue(call.device);
+  static void enqueue(const Launch& launch, Run& run) {
+    const Call& call = run.call;
+    Queue& queue = run.queue;
+    std::shared_ptr<FailureLog> log;
     c10::SmallVector<Location, 8> locations;
-    bool is_fallible = false;
-    for (const auto& [memory, index] : launch.bindings) {
-      is_fallible |= memory == Memory::kFailureFlag;
-      locations.push_back(memory == Memory::kArgument    ? locate(*call.tensors[index])
-                          : memory == Memory::kTemporary ? Allocator::instance().locate(temporaries[index])
-                                                         : Location{queue.failure_flag()});
+    bool writes_argument = false;
+    for (const auto& [memory, index, is_written] : launch.bindings) {
+      if (memory == Memory::kFailureFlag) log = ThreadFailures::on(queue).log();
+      writes_argument |= is_written && memory == Memory::kArgument;
+      locations.push_back(memory == Memory::kArgument    ? run.arguments[index]
+                          : memory == Memory::kTemporary ? Allocator::instance().locate(run.temporaries[index])
+                                                         : Location{});
     }
-    c10::SmallVector<char, 512> arguments(launch.arguments.begin(), launch.arguments.end());
-    for (const Patch& patch : launch.patches) apply(patch, call, locations, &arguments[patch.position]);
+    c10::SmallVector<char, 512> packed(launch.arguments.begin(), launch.arguments.end());
+    for (const Patch& patch : launch.patches) apply(patch, call, locations, log.get(), &packed[patch.position]);
 
     cl::Handle event = nullptr;
     const int status = Allocator::instance().retry_if_out_of_memory(call.device, [&] {
       std::lock_guard lock(device(call.device).launch_mutex);
       unsigned position = 0;
-      for (const Location& location : locations) {
-        cl::check(cl::clSetKernelArg(launch.kernel, position++, sizeof(cl::Handle), &location.buffer), "bind a buffer");
+      for (; position < locations.size(); position++) {
+        const bool is_flag = launch.bindings[position].memory == Memory::kFailureFlag;
+        const cl::Handle buffer = is_flag ? log->flag() : locations[position].buffer();
+        queue.check(cl::clSetKernelArg(launch.kernel, position, sizeof buffer, &buffer), "bind a buffer");
       }
-      cl::check(cl::clSetKernelArg(launch.kernel, position, arguments.size(), arguments.data()), "bind arguments");
+      queue.check(cl::clSetKernelArg(launch.kernel, position, packed.size(), packed.data()), "bind arguments");
       return cl::clEnqueueNDRangeKernel(queue.handle(), launch.kernel, 3, nullptr, launch.global.data(),
                                         launch.local.data(), 0, nullptr, trace ? &event : nullptr);
     });
-    cl::check(status, "launch a kernel");
-    if (is_fallible) queue.note_fallible_launch();
+    queue.check(status, "launch a kernel");
+    call.has_written |= writes_argument;
+    if (log) {
+      const Ticket ticket = ++log->issued;
+      run.taint.add({std::move(log), ticket, ticket, true});
+    }
     if (event) trace->emplace_back(reinterpret_cast<uintptr_t>(launch.kernel), reinterpret_cast<uintptr_t>(event));
     queue.pace();
   }
 
-  static void apply(const Patch& patch, const Call& call, c10::ArrayRef<Location> locations, char* field) {
+  static void apply(const Patch& patch, const Call& call, c10::ArrayRef<Location> locations, const FailureLog* log,
+                    char* field) {
     const auto write = [field](auto value) { std::memcpy(field, &value, sizeof value); };
     switch (patch.field) {
       case Field::kOffset: {
@@ -137,6 +179,8 @@ struct Plan {
         auto* generator = at::get_generator_or_default<Generator>(call.generator, default_generator(call.device));
         return write(generator->reserve(patch.source));
       }
+      case Field::kTicket:
+        return write(std::array<Ticket, 2>{log->issued + 1, log->checked});
     }
   }
 

@@ -3,7 +3,7 @@
 #include <c10/util/ApproximateClock.h>
 #include <torch/csrc/profiler/stubs/base.h>
 
-#include "device.h"
+#include "failures.h"
 
 namespace ocl {
 
@@ -21,7 +21,7 @@ struct ProfilerHooks final : torch::profiler::impl::ProfilerStubs {
   }
 
   void onEachDevice(std::function<void(int)> visit) const override { visit(current_device); }
-  void synchronize() const override { device(current_device).synchronize(); }
+  void synchronize() const override { ocl::synchronize(device(current_device).queues()); }
   bool enabled() const override { return true; }
 
   // OpenCL has no named ranges.

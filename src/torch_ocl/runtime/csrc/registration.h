@@ -25,12 +25,19 @@ inline torch::Library& library(const std::string& name_space, c10::DispatchKey k
   return *new torch::Library(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
 }
 
+struct OpListener final : c10::OpRegistrationListener {
+  void onOperatorRegistered(const c10::OperatorHandle&) override {}
+  void onOperatorDeregistered(const c10::OperatorHandle&) override { ops_destroyed++; }
+};
+
 inline void register_device() {
   c10::SetAllocator(kOcl, &Allocator::instance());
   c10::impl::registerDeviceGuard(kOcl, new Guard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   at::setHostAllocator(kOcl, &PinnedAllocator::instance());
   torch::profiler::impl::registerPrivateUse1Methods(new ProfilerHooks);
+  new auto(c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<OpListener>()));
+  at::globalContext().lazyInitDevice(kOcl);  // starts nothing, but until then is_pinned() is always false
 }
 
 // Views, allocation and copies: the ops outside the key set.

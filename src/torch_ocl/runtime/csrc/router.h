@@ -1,6 +1,7 @@
 // The kernel behind every routed op: look the signature up, ask Python on a miss, and follow the route.
 #pragma once
 #include <c10/util/ScopeExit.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/jit/frontend/tracer.h>
 
 #include <unordered_map>
@@ -47,6 +48,7 @@ struct Route {
   // The dispatch key names PyTorch's own composite kernel.
   std::variant<std::shared_ptr<Plan>, Handler, Resizes, c10::DispatchKey> action;
   std::vector<ScalarGuard> guards;
+  size_t optional_workspace = 0;  // of a plan whose solver was chosen by the memory that was free at the time
 };
 
 // Bounded by two generations: a route that goes unused while the young one fills is dropped.
@@ -100,15 +102,30 @@ class RouteCache {
 inline RouteCache& routes = *new RouteCache;
 
 inline std::shared_ptr<Route> resolve(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values,
-                                      const Signature& signature) {
+                                      const Signature& signature, std::optional<size_t> workspace_limit = {}) {
   device(signature.call.device);
   py::gil_scoped_acquire gil;
-  auto route = python
-                   .resolve(schema.name(), schema.overload_name(), to_python(values, schema.arguments()),
-                            static_cast<int>(signature.call.device), signature.overlaps)
-                   .cast<std::shared_ptr<Route>>();
-  routes.add(signature.key, route);
-  return route;
+  return python
+      .resolve(schema.name(), schema.overload_name(), to_python(values, schema.arguments()),
+               static_cast<int>(signature.call.device), signature.overlaps, workspace_limit)
+      .cast<std::shared_ptr<Route>>();
+}
+
+// Free memory is no part of a signature, so a plan that no longer fits gives way to one with less workspace.
+inline c10::SmallVector<c10::IValue, 3> replay(std::shared_ptr<Route> route, const c10::FunctionSchema& schema,
+                                               c10::ArrayRef<c10::IValue> values, const Signature& signature) {
+  for (bool is_replanned = false;; is_replanned = true) {
+    try {
+      auto results = std::get<std::shared_ptr<Plan>>(route->action)->replay(signature.call);
+      if (is_replanned) routes.add(signature.key, route);
+      return results;
+    } catch (const c10::OutOfMemoryError&) {
+      const size_t workspace = route->optional_workspace;
+      if (workspace == 0 || signature.call.has_written) throw;
+      route = resolve(schema, values, signature, workspace / 2);
+      if (route->optional_workspace >= workspace || !std::holds_alternative<std::shared_ptr<Plan>>(route->action)) throw;
+    }
+  }
 }
 
 inline void call_handler(const Handler& handler, const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
@@ -139,10 +156,17 @@ inline void route_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
   const auto values = torch::jit::last(*stack, schema.arguments().size());
   const Signature signature(schema, values);
   auto route = routes.find(signature);
-  if (C10_UNLIKELY(!route)) route = resolve(schema, values, signature);
+  if (C10_UNLIKELY(!route)) routes.add(signature.key, route = resolve(schema, values, signature));
 
-  if (const auto* plan = std::get_if<std::shared_ptr<Plan>>(&route->action)) {
-    auto results = (*plan)->replay(signature.call);
+  // PyTorch counts the writes to a lone tensor, and leaves those to a list's items to the kernel.
+  const bool is_plan = std::holds_alternative<std::shared_ptr<Plan>>(route->action);
+  if (is_plan || std::holds_alternative<Handler>(route->action)) {
+    for (const size_t slot : signature.written_in_lists) {
+      signature.call.tensors[slot]->unsafeGetTensorImpl()->bump_version();
+    }
+  }
+  if (is_plan) {
+    auto results = replay(std::move(route), schema, values, signature);
     torch::jit::drop(*stack, values.size());
     for (auto& result : results) stack->push_back(std::move(result));
     return;

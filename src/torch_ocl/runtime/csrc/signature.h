@@ -24,16 +24,21 @@ struct Scope : c10::SafePyObject {
 // Likewise for the process-wide settings.
 inline std::atomic<int64_t> settings_number = 0;
 
-enum class Overlap : char { kSame, kPartial, kPossible };
+// Another library may destroy its op and define a new one, whose schema can have the same address.
+inline std::atomic<int64_t> ops_destroyed = 0;
+
+enum class Overlap : char { kSame, kPartial, kPossible, kInList };
 
 struct Signature {
   std::string key;
   Call call;
   std::vector<std::tuple<size_t, size_t, Overlap>> overlaps;  // written slot, other slot
+  std::vector<size_t> written_in_lists;
 
   Signature(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values) {
     key.reserve(256);
     put(&schema);
+    if (!schema.name().starts_with("aten::")) put(ops_destroyed.load());
     put_settings();
     c10::SmallVector<size_t, 4> written;
     for (size_t i = 0; i < values.size(); i++) {
@@ -41,9 +46,12 @@ struct Signature {
       const size_t slot = call.tensors.size();
       put_value(values[i], is_scalar_type(*argument.type()));
       const bool is_written = argument.alias_info() && argument.alias_info()->isWrite();
-      if (is_written && values[i].isTensor() && call.tensors.size() > slot) written.push_back(slot);
+      for (size_t added = slot; is_written && added < call.tensors.size(); added++) {
+        values[i].isTensor() ? written.push_back(added) : written_in_lists.push_back(added);
+      }
     }
     for (const size_t slot : written) put_overlaps(slot);
+    if (!written_in_lists.empty()) put_list_overlap();
     if (requested_device_) call.device = *requested_device_;
     put(call.device = or_current(call.device));
   }
@@ -85,7 +93,9 @@ struct Signature {
     if (value.isNone()) return put('n');
     if (value.isList()) {
       put('[');
-      for (const c10::IValue& item : value.toListRef()) put_value(item, is_scalar);
+      position_ = 0;
+      for (const c10::IValue& item : value.toListRef()) put_value(item, is_scalar), position_++;
+      position_ = -1;
       return put(']');
     }
     if (is_scalar) return put_scalar('s', value.toScalar());
@@ -116,11 +126,12 @@ struct Signature {
     put(tensor.key_set().raw_repr());  // the device type, the layout, and the conj and neg bits
     put(tensor.device().index());
     call.tensors.push_back(&tensor);
+    positions_.push_back(position_);
     if (!tensor.is_privateuseone()) return put(tensor.dim());
     if (call.device < 0) call.device = tensor.device().index();
     put_range(tensor.sizes());
     put_range(tensor.strides());
-    const auto address = reinterpret_cast<uintptr_t>(tensor.storage().data()) + tensor.storage_offset() * tensor.itemsize();
+    const uintptr_t address = address_of(tensor);
     put(static_cast<char>((address | 16) & ~((address | 16) - 1)));  // the alignment, up to 16 bytes
   }
 
@@ -132,19 +143,61 @@ struct Signature {
       if (slot == written || !other.is_privateuseone() || !target.is_alias_of(other)) continue;
       const auto status = at::get_overlap_status(target, other);
       if (status == at::MemOverlapStatus::No) continue;
-      const bool is_same = target.const_data_ptr() == other.const_data_ptr() && target.dtype() == other.dtype() &&
-                           target.sizes() == other.sizes() && target.strides() == other.strides();
-      const auto overlap = is_same                                   ? Overlap::kSame
-                           : status == at::MemOverlapStatus::Partial ? Overlap::kPartial
-                                                                     : Overlap::kPossible;
-      overlaps.emplace_back(written, slot, overlap);
-      put(written);
-      put(slot);
-      put(overlap);
+      const auto partial = status == at::MemOverlapStatus::Partial ? Overlap::kPartial : Overlap::kPossible;
+      put_overlap(written, slot, is_same_view(target, other) ? Overlap::kSame : partial);
     }
   }
 
+  // Finds one written item of a list that may share memory with another tensor. One view at the same position of two
+  // lists does not count: that is an ordinary in-place call.
+  void put_list_overlap() {
+    struct Span {
+      uintptr_t start, end;
+      int position;
+      size_t slot;
+      bool is_written;
+      auto operator<=>(const Span&) const = default;
+    };
+    std::vector<Span> spans;
+    for (size_t slot = 0; slot < call.tensors.size(); slot++) {
+      const at::Tensor& tensor = *call.tensors[slot];
+      if (!tensor.is_privateuseone() || tensor.numel() == 0) continue;
+      const uintptr_t start = address_of(tensor);
+      const size_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+      spans.push_back({start, start + bytes, positions_[slot], slot, std::ranges::binary_search(written_in_lists, slot)});
+    }
+    std::ranges::sort(spans);
+    const Span *furthest = nullptr, *furthest_written = nullptr;
+    for (const Span& span : spans) {
+      const Span* other = span.is_written ? furthest : furthest_written;
+      if (other && span.start < other->end &&
+          (span.position != other->position || !is_same_view(*call.tensors[span.slot], *call.tensors[other->slot]))) {
+        return put_overlap(span.slot, other->slot, Overlap::kInList);
+      }
+      if (!furthest || span.end > furthest->end) furthest = &span;
+      if (span.is_written && (!furthest_written || span.end > furthest_written->end)) furthest_written = &span;
+    }
+  }
+
+  void put_overlap(size_t slot, size_t other, Overlap overlap) {
+    overlaps.emplace_back(slot, other, overlap);
+    put(slot);
+    put(other);
+    put(overlap);
+  }
+
+  static uintptr_t address_of(const at::Tensor& tensor) {
+    return reinterpret_cast<uintptr_t>(tensor.storage().data()) + tensor.storage_offset() * tensor.itemsize();
+  }
+
+  static bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
+    return address_of(a) == address_of(b) && a.dtype() == b.dtype() && a.sizes() == b.sizes() &&
+           a.strides() == b.strides();
+  }
+
   std::optional<c10::DeviceIndex> requested_device_;
+  int position_ = -1;                   // in the list that is being read
+  c10::SmallVector<int, 8> positions_;  // by slot
 };
 
 }  // namespace ocl

@@ -2,6 +2,7 @@
 #pragma once
 #include <ATen/native/Resize.h>
 #include <ATen/native/ResizeCommon.h>
+#include <ATen/ops/empty_native.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "hooks.h"
@@ -13,9 +14,26 @@ constexpr c10::DispatchKeySet kTensorKeys(c10::DispatchKey::PrivateUse1);
 // The buffer that holds a tensor, and the offset of its first element in bytes.
 inline Location locate(const at::Tensor& tensor) {
   Location location = Allocator::instance().locate(tensor.storage().data_ptr());
-  TORCH_CHECK(location.buffer || tensor.numel() == 0, "This ocl tensor has elements but its storage has been freed");
+  TORCH_CHECK(location.block || tensor.numel() == 0, "This ocl tensor has elements but its storage has been freed");
   location.offset += tensor.storage_offset() * tensor.itemsize();
   return location;
+}
+
+// Deterministic mode gives new memory NaN, or the largest integer. The CPU's own empty() supplies that value.
+inline const at::Tensor& fill_if_deterministic(const at::Tensor& tensor, size_t old_bytes = 0) {
+  const auto& context = at::globalContext();
+  if (C10_LIKELY(!context.deterministicAlgorithms() || !context.deterministicFillUninitializedMemory())) return tensor;
+  const size_t step = tensor.itemsize(), start = old_bytes / step * step, end = tensor.storage().nbytes() / step * step;
+  if (start >= end) return tensor;
+  const at::Tensor value = at::native::empty_cpu({1}, tensor.scalar_type());
+  const Location location = Allocator::instance().locate(tensor.storage().data_ptr());
+  const Queue& queue = current_queue(tensor.device().index());
+  const int status = Allocator::instance().retry_if_out_of_memory(queue.device, [&] {
+    return cl::clEnqueueFillBuffer(queue.handle(), location.buffer(), value.const_data_ptr(), step,
+                                   location.offset + start, end - start, 0, nullptr, nullptr);
+  });
+  queue.check(status, "fill a buffer");
+  return tensor;
 }
 
 inline c10::Device allocation_target(std::optional<at::Device> device, std::optional<bool> pin_memory) {
@@ -27,15 +45,16 @@ inline at::Tensor empty(c10::IntArrayRef sizes, std::optional<at::ScalarType> dt
                         std::optional<at::Device> device, std::optional<bool> pin_memory,
                         std::optional<at::MemoryFormat> format) {
   const c10::DeviceGuard guard(allocation_target(device, pin_memory));
-  return at::detail::empty_generic(sizes, &Allocator::instance(), kTensorKeys, c10::dtype_or_default(dtype), format);
+  return fill_if_deterministic(
+      at::detail::empty_generic(sizes, &Allocator::instance(), kTensorKeys, c10::dtype_or_default(dtype), format));
 }
 
 inline at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, std::optional<at::ScalarType> dtype,
                                 std::optional<at::Layout>, std::optional<at::Device> device,
                                 std::optional<bool> pin_memory) {
   const c10::DeviceGuard guard(allocation_target(device, pin_memory));
-  return at::detail::empty_strided_generic(sizes, strides, &Allocator::instance(), kTensorKeys,
-                                           c10::dtype_or_default(dtype));
+  return fill_if_deterministic(at::detail::empty_strided_generic(sizes, strides, &Allocator::instance(), kTensorKeys,
+                                                                 c10::dtype_or_default(dtype)));
 }
 
 // Gives a tensor these sizes and strides (contiguous, if there are none), growing its storage to fit.
@@ -52,9 +71,10 @@ inline void reshape_storage(const at::Tensor& self, c10::IntArrayRef sizes, c10:
 inline const at::Tensor& resize_(const at::Tensor& self, c10::IntArrayRef sizes,
                                  std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format ", at::MemoryFormat::Preserve);
+  const size_t old_bytes = self.storage().nbytes();
   if (self.sizes() != sizes) reshape_storage(self, sizes, {});
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
-  return self;
+  return fill_if_deterministic(self, old_bytes);
 }
 
 inline at::Tensor& set_storage(at::Tensor& self, at::Storage storage, int64_t offset, c10::IntArrayRef sizes,

@@ -159,4 +159,13 @@ def _launch_on_cpu(builder: Builder, conversion: Conversion, arguments: dict[str
         arrangement=format.arrangement,
         halved=bool(format.shift_x),
     )
-    builder.launch(kernel, [items], [1], band=band, first_block=first_block, source_end=columns.end, **arguments)
+    builder.launch(
+        kernel,
+        [items],
+        [1],
+        writes=["out", "lines"],
+        band=band,
+        first_block=first_block,
+        source_end=columns.end,
+        **arguments,
+    )

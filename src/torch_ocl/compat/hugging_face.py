@@ -1,0 +1,64 @@
+"""Changes to Hugging Face's libraries. table.py gives the reasons."""
+
+import functools
+from abc import ABC
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+
+
+def _is_ocl(device: Any) -> bool:
+    return str(device).partition(":")[0] == "ocl"
+
+
+class _Uploading:
+    """A safetensors file, or a slice of one of its tensors, that is read on the CPU and gives tensors on a device."""
+
+    def __init__(self, source: Any, device: torch.device) -> None:
+        self._source, self._device = source, device
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def __enter__(self) -> Self:
+        self._source.__enter__()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._source.__exit__(*exception)
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return self._source[index].to(self._device)
+
+    def get_slice(self, name: str) -> "_Uploading":
+        return _Uploading(self._source.get_slice(name), self._device)
+
+    def get_tensor(self, name: str) -> torch.Tensor:
+        return self._source.get_tensor(name).to(self._device)
+
+    def get_tensors(self) -> dict[str, torch.Tensor]:
+        return {name: self.get_tensor(name) for name in self._source.offset_keys()}
+
+
+def open_onto_device(original: type) -> type:
+    @functools.wraps(original, updated=())
+    class SafeOpen(ABC):  # noqa: B024 (the original allows no subclass)
+        def __new__(cls, filename: Any, framework: str, device: Any = "cpu", *more: Any, **options: Any) -> Any:
+            if _is_ocl(device) and framework in ("pt", "torch", "pytorch"):
+                return _Uploading(original(filename, framework, "cpu", *more, **options), torch.device(device))
+            return original(filename, framework, device, *more, **options)
+
+    safe_open: Any = SafeOpen
+    safe_open.register(original)
+    safe_open.register(_Uploading)
+    return safe_open
+
+
+def skip_hub_kernels(kernelize: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(kernelize)
+    def kernelize_elsewhere(model: torch.nn.Module, *arguments: Any, **options: Any) -> Any:
+        device = options.get("device") or next((parameter.device for parameter in model.parameters()), None)
+        return model if _is_ocl(device) else kernelize(model, *arguments, **options)
+
+    return kernelize_elsewhere

@@ -1,0 +1,79 @@
+"""Changes to PyTorch. table.py gives the reasons."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from torch_ocl.frontend import compiling
+from torch_ocl.runtime.native import core
+from torch_ocl.runtime.untraced import untraced
+
+Function = Callable[..., Any]
+
+
+def on_the_calling_thread(engine: Any) -> Any:
+    """The CPU's backward runs there anyway. Launches do not wait, so several devices still work side by side."""
+
+    def run_backward(_: Any, *arguments: Any, **keywords: Any) -> Any:
+        with torch.autograd.set_multithreading_enabled(False):
+            return engine.run_backward(*arguments, **keywords)
+
+    # A subclass, since Dynamo knows the engine by its type.
+    return type("Engine", (type(engine),), {"run_backward": untraced(run_backward)})()
+
+
+def format_on_the_host(choose_format: Function) -> Function:
+    @functools.wraps(choose_format)
+    def choose_on_host(formatter: Any, shown: torch.Tensor) -> None:
+        choose_format(formatter, shown.cpu() if shown.device.type == "ocl" else shown)
+
+    return choose_on_host
+
+
+def swap_bytes_on_the_host(byteswap: Function) -> Function:
+    @functools.wraps(byteswap)
+    def swap(storage: torch.UntypedStorage, element_size: int) -> None:
+        if storage.device.type != "ocl":
+            return byteswap(storage, element_size)
+        staged = storage.cpu()
+        byteswap(staged, element_size)
+        storage.copy_(staged)
+        return None
+
+    return swap
+
+
+def write_from_the_host(write_record: Function) -> Function:
+    @functools.wraps(write_record)
+    def write(writer: Any, name: str, data: Any, *size: int) -> None:
+        is_on_device = isinstance(data, torch.UntypedStorage) and data.device.type == "ocl"
+        write_record(writer, name, data.cpu() if is_on_device else data, *size)
+
+    return write
+
+
+def pin_memory_until_cuda_starts(when_cuda_starts: Function) -> None:
+    if torch.backends.cuda.is_built():
+        core.let_cuda_pin_memory(False)
+        when_cuda_starts(functools.partial(core.let_cuda_pin_memory, True))
+
+
+def divert_inductor(inductor: Function) -> Function:
+    @functools.wraps(inductor)
+    def compile_graph(self: Any, graph: torch.fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+        if compiling.uses_device(graph):
+            return compiling.backend(graph, inputs)
+        return inductor(self, graph, inputs, **options)
+
+    return compile_graph
+
+
+def register_compiler(register_backend: Function) -> None:
+    register_backend(compiling.backend, name="ocl")
+
+
+def offer_gloo(backends: Any) -> None:
+    backends.backend_capability["gloo"].append("ocl")
+    backends.default_device_backend_map["ocl"] = "gloo"

@@ -1,0 +1,92 @@
+"""What we patch, why, and for which versions. A patch changes nothing for other devices."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch_ocl.compat import data_parallel, hugging_face, pytorch
+
+
+class Patch(NamedTuple):
+    target: str  # "module:attribute"; a version that lacks it is left alone
+    versions: str  # in which we have seen the need
+    why: str
+    change: Callable[[Any], Any]  # given the target, returns its replacement, or None having used it as a hook
+    is_imported_by_name: bool = False
+
+
+PATCHES = (
+    Patch(
+        "torch.autograd.variable:Variable._execution_engine",
+        "torch 2.11 to 2.16",
+        "the engine makes its device threads in the first backward pass, and asserts on a device that came later",
+        pytorch.on_the_calling_thread,
+    ),
+    Patch(
+        "torch._tensor_str:_Formatter.__init__",
+        "torch 2.11 to 2.16",
+        "printing picks a number format with a dozen ops in float64, which would build kernels or fall back",
+        pytorch.format_on_the_host,
+    ),
+    Patch(
+        "torch:UntypedStorage._byteswap",
+        "torch 2.11 to 2.16",
+        "it takes any storage's pointer for host memory",
+        pytorch.swap_bytes_on_the_host,
+    ),
+    Patch(
+        "torch:_C.PyTorchFileWriter.write_record",
+        "torch 2.11 to 2.16",
+        "it takes any storage's pointer for host memory",
+        pytorch.write_from_the_host,
+    ),
+    Patch(
+        "torch.cuda:_lazy_call",
+        "torch 2.11 to 2.16, built for CUDA or ROCm",
+        "`pin_memory=True` takes CUDA's pinned memory wherever there is a card, and our transfers cannot use that",
+        pytorch.pin_memory_until_cuda_starts,
+    ),
+    Patch(
+        "torch:_TorchCompileInductorWrapper.__call__",
+        "torch 2.11 to 2.16",
+        "Inductor has no code generator for ocl",
+        pytorch.divert_inductor,
+    ),
+    Patch(
+        "torch._dynamo.backends.registry:register_backend",
+        "torch 2.11 to 2.16",
+        '`backend="ocl"` must be known without importing Dynamo, which takes seconds',
+        pytorch.register_compiler,
+    ),
+    Patch(
+        "torch.nn:DataParallel.__init__",
+        "torch 2.11 to 2.16",
+        "it moves the model to CUDA wherever there is a card",
+        data_parallel.keep_on_device,
+    ),
+    Patch(
+        "torch.nn:DataParallel.forward",
+        "torch 2.11 to 2.16",
+        "PyTorch can scatter and gather only on CUDA",
+        data_parallel.use_one_device,
+    ),
+    Patch(
+        "torch.distributed:Backend",
+        "torch 2.11 to 2.16",
+        "Gloo lists the devices that it serves",
+        pytorch.offer_gloo,
+    ),
+    Patch(
+        "safetensors:safe_open",
+        "safetensors 0.8",
+        "it has a closed list of devices, and peft asks it for the accelerator even to load a model on the CPU",
+        hugging_face.open_onto_device,
+        is_imported_by_name=True,
+    ),
+    Patch(
+        "kernels:kernelize",
+        "kernels 0.19, under transformers 5.27",
+        "transformers looks for downloadable kernels as it loads a model, and raises on a device that has none",
+        hugging_face.skip_hub_kernels,
+        is_imported_by_name=True,
+    ),
+)

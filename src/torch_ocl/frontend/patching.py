@@ -1,0 +1,43 @@
+"""Finds and replaces attributes of other libraries. They come and go between versions, so a missing one is no error."""
+
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+from torch_ocl.runtime.environment import log
+
+_ABSENT = object()
+
+
+def find(target: str) -> tuple[Any, str] | None:
+    """The owner and name of a target such as "torch.nn:DataParallel.forward", if it exists."""
+    module, _, path = target.partition(":")
+    owner_path, _, name = path.rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(f"{module}:{owner_path}")
+        getattr(owner, name)
+    except (ImportError, AttributeError):
+        log.debug("%s does not exist in this version, and is not patched", target)
+        return None
+    return owner, name
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    own = vars(owner).get(name, _ABSENT)  # a class may only inherit it
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
+
+
+def replace_imports(original: Any, value: Any) -> None:
+    """Reaches the modules that have already run `from library import original`."""
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # vars() would load a lazy module
+            names.update({name: value for name, bound in list(names.items()) if bound is original})

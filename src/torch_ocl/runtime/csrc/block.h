@@ -1,0 +1,71 @@
+// One OpenCL buffer of the allocator, and what its next user must wait for or be told.
+#pragma once
+#include <bitset>
+
+#include "failures.h"
+
+namespace ocl {
+
+// Guards the mutable fields of every block that is in use.
+inline std::mutex& block_mutex = *new std::mutex;
+
+struct Block {
+  using Streams = std::bitset<kMaxStreams>;
+
+  // A copy from or to the host that the host did not wait for.
+  struct Transfer {
+    Event event;
+    Streams ordered;  // those that are already behind it
+  };
+
+  cl::Handle buffer;
+  uintptr_t address;
+  size_t size, requested;
+  c10::DeviceIndex device;
+  c10::StreamId stream;
+  Streams other_streams;
+  Transfer upload, download;
+  Taint taint;
+  bool is_blank = true;  // the first write makes a result, and later ones change it in place
+
+  // Libraries start an upload on a side stream and use the tensor at once, which CUDA's timing mostly forgives.
+  void begin_access(Queue& queue, bool writes, Taint& read) {
+    if (upload.event) order_after(upload, queue);
+    if (writes && download.event) order_after(download, queue);
+    if (C10_LIKELY(taint.empty())) return;
+    taint.drop_clean();
+    read.add(taint);
+  }
+
+  // `read` includes this block's own taint, from begin_access().
+  void end_write(const Taint& read) {
+    if (!read.empty()) taint = is_blank ? read : read.until_raised();
+    is_blank = false;
+  }
+
+  void record_transfer(Transfer& transfer, Event event, const Queue& queue) {
+    transfer = {std::move(event), Streams().set(queue.stream)};
+    record_stream(queue.stream);
+  }
+
+  void record_stream(c10::StreamId user) {
+    if (user != stream) other_streams.set(user);
+  }
+
+ private:
+  void order_after(Transfer& transfer, Queue& queue) {
+    if (transfer.ordered[queue.stream]) return;
+    if (transfer.event.status() > 0) queue.wait_on_device(transfer.event);
+    transfer.ordered.set(queue.stream);
+    record_stream(queue.stream);
+  }
+};
+
+struct Location {
+  Block* block = nullptr;  // none for a tensor without elements
+  size_t offset = 0;
+
+  cl::Handle buffer() const { return block ? block->buffer : nullptr; }
+};
+
+}  // namespace ocl
