@@ -165,10 +165,10 @@ def measure_ours(cases: list[Case], peer: dict[str, Any], exhaustive: bool) -> I
 
 def time_of(solution: Any) -> float:
     """What Find measured for this very config, which it now times if it had not."""
-    from torch_ocl.tuning import survey, user_db
+    from torch_ocl.tuning import problem_list, user_db
     from torch_ocl.tuning.search import Search
 
-    task = survey.task_of(solution.problem.geometry.key)
+    task = problem_list.task_of(solution.problem.geometry.key)
     configs = task.configs.items()
     candidate = next(each for each, config in configs if (each.solver, config) == (solution.solver, solution.config))
     record = user_db.current().get(task.key)  # None where Find answered from the system db
@@ -185,12 +185,12 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     start = time.perf_counter()
     with subprocess.Popen(command) as peer:
         from torch_ocl import conv, fallback
-        from torch_ocl.tuning import prebuild, search, survey
+        from torch_ocl.tuning import prebuild, problem_list, search, survey
 
         if options.peer == "cpu":  # building would take its cores
             peer.wait()
         cases = cases_of(LAYERS, options)
-        tasks = (survey.task_of(case.problem().geometry.key) for case in cases)
+        tasks = (problem_list.task_of(case.problem().geometry.key) for case in cases)
         prebuild.prebuild(survey.plans_of(search.Search(task, (), options.exhaustive) for task in tasks))
     if peer.returncode:
         sys.exit("The peer failed.")

@@ -14,6 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import NoReturn
 
 PROGRAM = "torch-ocl"
+_LONGEST_MESSAGE = 1000
 
 
 class UsageError(Exception):
@@ -22,7 +23,7 @@ class UsageError(Exception):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {' '.join(message.split())}\n")
+        self.exit(2, f"{self.prog}: {_one_line(message)}\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.run(arguments)
     except UsageError as error:
-        print(f"{PROGRAM} {arguments.command}: {' '.join(str(error).split())}", file=sys.stderr)
+        print(f"{PROGRAM} {arguments.command}: {_one_line(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -44,6 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has gone. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _one_line(message: str) -> str:
+    """A message may quote input of any length, and its cause may stand at either end."""
+    line, kept = " ".join(message.split()), _LONGEST_MESSAGE // 2
+    return line if len(line) <= _LONGEST_MESSAGE else f"{line[:kept]} ... {line[-kept:]}"
 
 
 def release() -> str:

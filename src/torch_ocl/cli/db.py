@@ -121,13 +121,17 @@ def _clear(arguments: argparse.Namespace) -> dict[str, Any]:
 def _build(arguments: argparse.Namespace) -> dict[str, Any]:
     import torch_ocl.conv  # noqa: F401  # registers both kinds of problem
     from torch_ocl.runtime import devices, environment
-    from torch_ocl.tuning import archive, controls, modes, survey, system_db
+    from torch_ocl.tuning import archive, controls, modes, problem_list, survey, system_db
 
     if environment.text(controls.ONLY_SOLVER):
         raise UsageError(f"a system db ranks every solver; unset {controls.ONLY_SOLVER}")
-    text = sys.stdin.read() if arguments.problems == "-" else Path(arguments.problems).read_text(encoding="utf-8")
-    lines = (line.partition("#")[0].strip() for line in text.splitlines())
-    tasks = {task.key: task for task in map(survey.task_of, filter(None, lines))}
+    is_piped = arguments.problems == "-"
+    data = sys.stdin.buffer.read() if is_piped else Path(arguments.problems).read_bytes()
+    name = "standard input" if is_piped else arguments.problems
+    try:
+        tasks = problem_list.read_tasks(data.decode("utf-8-sig").splitlines(), name)
+    except UnicodeDecodeError:
+        raise UsageError(f"{name} is not UTF-8 text; save it as UTF-8") from None
     device = devices.device().capabilities
     path = (arguments.output or system_db.folder()) / system_db.file_name(device)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -135,7 +139,7 @@ def _build(arguments: argparse.Namespace) -> dict[str, Any]:
     kept = {
         each.key: each for each in (archive.read(path) if path.exists() else []) if each.device.driver == device.driver
     }
-    missing = [task for key, task in tasks.items() if not modes.is_current(task, kept.get(key))]
+    missing = [task for task in tasks if not modes.is_current(task, kept.get(task.key))]
     tasks.clear()
     added = 0
     try:

@@ -44,6 +44,25 @@ class Geometry(Tunable):
     channels_last: bool
     direction: Direction
 
+    def check(self) -> None:
+        super().check()
+        sizes, steps = (self.input, self.weight, self.output), (self.stride, self.padding, self.dilation)
+        if self.rank not in (2, 3) or {len(size) - 2 for size in sizes} | set(map(len, steps)) != {self.rank}:
+            raise ValueError("its sizes, stride, padding and dilation must all be 2-D, or all 3-D")
+        if min(map(min, (*sizes, self.stride, self.dilation))) < 1 or min(self.padding) < 0:
+            raise ValueError("sizes, strides and dilations must be at least 1, and padding at least 0")
+        batch, filters = self.input[0], self.weight[0]
+        if self.input[1] != self.weight[1] * self.groups or filters % self.groups:
+            raise ValueError(f"the channels of its input and weight do not fit groups={self.groups}")
+        dims = zip(self.input[2:], self.weight[2:], self.output[2:], *steps, strict=True)
+        # What is left of the padded input after the last window; a transposed convolution may leave up to a dilation.
+        fits = all(
+            0 <= size + 2 * pad - (outs - 1) * step - spread * (taps - 1) - 1 < max(step, spread)
+            for size, taps, outs, step, pad, spread in dims
+        )
+        if self.output[:2] != (batch, filters) or not fits:
+            raise ValueError("its output is not of the size that the rest gives")
+
     @property
     def flops(self) -> int:
         return 2 * math.prod(self.output) * math.prod(self.weight[1:])

@@ -1,5 +1,6 @@
 """Records as diffable text, for exports and the system db: JSON lines, each device's after a line that names it."""
 
+import codecs
 import itertools
 import json
 import os
@@ -36,20 +37,32 @@ def write(path: Path, stored: Iterable[Record]) -> None:
 def read(path: Path) -> list[Record]:
     found, device = [], None
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
-        if not line.strip():
+        if _is_blank(line):
             continue
         try:
-            value = json.loads(line)
+            value = json.loads(line.decode("utf-8-sig"))
             if device is None or "format" in value:
                 device = records.header_from_json(value)
             else:
                 found.append(records.body_from_json(value, device))
         except records.MALFORMED as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{path}, line {number}, is not a find-db record: {cause}") from None
+            raise ValueError(f"{path}, line {number}, is not a find-db record: {_cause(error)}") from None
     return found
+
+
+def _is_blank(line: bytes) -> bool:
+    return not line.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def _cause(error: Exception) -> str:
+    causes = {
+        KeyError: f"it lacks {error}",
+        RecursionError: "it is nested too deeply",
+        UnicodeDecodeError: "it is not UTF-8 text; save the file as UTF-8",
+    }
+    return causes.get(type(error), str(error))
 
 
 def first_device(path: Path) -> Capabilities:
     with path.open("rb") as file:
-        return records.header_from_json(json.loads(file.readline()))
+        return records.header_from_json(json.loads(next(itertools.filterfalse(_is_blank, file), b"")))

@@ -45,12 +45,31 @@ class Tunable(ABC):
 
     @classmethod
     def parse(cls, key: str) -> Self:
-        types = _types(cls.kind)
-        try:
-            fields = dict(word.split("=") for word in key.split()[1:])
-            return cls(**{name: _value(text, types[name]) for name, text in fields.items()})
-        except (KeyError, TypeError, ValueError):
-            raise ValueError(f"{key!r} is not a {cls.kind} problem") from None
+        """Raises ValueError, with the cause."""
+        types, values = _types(cls.kind), {}
+        names = list(_defaults(cls.kind))
+        for word in key.split()[1:]:
+            name, _, text = word.partition("=")
+            if name not in names:
+                raise ValueError(f"{word!r:.60} is not NAME=VALUE, with a name among {', '.join(names)}")
+            if name in values:
+                raise ValueError(f"{name} is given twice")
+            try:
+                values[name] = _value(text, types[name])
+            except (KeyError, ValueError):
+                raise ValueError(f"{name} cannot be {text!r:.60}") from None
+        required = (name for name, default in _defaults(cls.kind).items() if default is dataclasses.MISSING)
+        if missing := [name for name in required if name not in values]:
+            raise ValueError(f"it lacks {', '.join(missing)}")
+        problem = cls(**values)
+        problem.check()
+        return problem
+
+    def check(self) -> None:
+        """Raises ValueError for a parsed problem that no op could pose. By default, whole numbers are sizes."""
+        for name, value in vars(self).items():
+            if type(value) is int and value < 1:
+                raise ValueError(f"{name} is {value}; it must be at least 1")
 
     @abstractmethod
     def level(self, settings: Settings) -> Precision:
@@ -82,9 +101,9 @@ def register(problem_type: type[Tunable], solvers: Sequence[Solver[Any]]) -> Non
 
 
 def parse(key: str) -> tuple[Tunable, Sequence[Solver[Any]]]:
-    kind = key.partition(" ")[0]
+    kind = next(iter(key.split()), "")
     if kind not in KINDS:
-        raise ValueError(f"{key!r} is not a problem; one starts with {' or '.join(KINDS)}")
+        raise ValueError(f"{key!r:.60} is not a problem; one starts with {' or '.join(KINDS)}")
     problem_type, solvers = KINDS[kind]
     return problem_type.parse(key), solvers
 
@@ -107,13 +126,21 @@ def _text(value: Any) -> str:
 
 def _value(text: str, annotation: Any) -> Any:
     if annotation is torch.dtype:
-        if not isinstance(dtype := getattr(torch, text, None), torch.dtype):
+        if not isinstance(dtype := vars(torch).get(text.removeprefix("torch.")), torch.dtype):
             raise ValueError(text)
         return dtype
-    if annotation in (int, bool):
-        return annotation(int(text))
+    if annotation is bool:
+        return {"0": False, "1": True, "false": False, "true": True}[text]
+    if annotation is int:
+        return _integer(text)
     if typing.get_origin(annotation) is tuple:
-        return tuple(map(int, text.split("x"))) if text else ()
+        return tuple(map(_integer, text.split("x"))) if text else ()
     if typing.get_origin(annotation) is typing.Literal:
         return {str(choice): choice for choice in typing.get_args(annotation)}[text]
     return text
+
+
+def _integer(text: str) -> int:
+    if abs(value := int(text)) >= 2**63:
+        raise ValueError(text)
+    return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
@@ -87,7 +88,7 @@ def header_to_json(device: Capabilities) -> dict[str, Any]:
 
 def header_from_json(header: Mapping[str, Any]) -> Capabilities:
     if _checked(header["format"], int) > FORMAT:
-        raise ValueError(f"its format is {header['format']}, and this release reads up to {FORMAT}")
+        raise ValueError(f"its format is {header['format']!s:.20}, and this release reads up to {FORMAT}")
     given = _checked(header["device"], dict)
     known = (field for field in fields(Capabilities) if field.name in given)
     return Capabilities(**{field.name: _checked(given[field.name], type(field.default)) for field in known})
@@ -119,12 +120,12 @@ MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 def _timing(values: Any) -> Timing:
     solver, version, config, time_ms, workspace = values
     has_types = (type(solver), type(version), type(config), type(workspace)) == (str, int, str, int)
-    if not has_types or not (time_ms is None or 0 < time_ms < math.inf):
-        raise ValueError(f"{values!r} is not a timing")
+    if not has_types or not (time_ms is None or 0 < time_ms <= sys.float_info.max):
+        raise ValueError(f"{values!r:.100} is not a timing")
     return Timing(solver, version, config, time_ms, workspace)
 
 
 def _checked(value: Any, kind: type) -> Any:
     if not isinstance(value, kind):
-        raise ValueError(f"{value!r} is not of type {kind.__name__}")
+        raise ValueError(f"{value!r:.100} is not of type {kind.__name__}")
     return value

@@ -3,30 +3,16 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import cast
 
 import torch
 
 from torch_ocl.plan import Plan
-from torch_ocl.plan.settings import Precision
-from torch_ocl.runtime import devices, environment
 from torch_ocl.tuning.prebuild import prebuild
-from torch_ocl.tuning.problem import parse
 from torch_ocl.tuning.records import Ranking, Record
 from torch_ocl.tuning.search import Search
 from torch_ocl.tuning.task import Task
 
 AFFORDABLE_MS = 1
-
-
-def task_of(line: str) -> Task:
-    """From a problem's key, which may end in `precision=LEVEL`."""
-    key, _, level = line.partition(" precision=")
-    level = environment.match("precision", level.strip() or "highest", ("default", "high", "highest"))
-    p = devices.device().builder()
-    p.settings = replace(p.settings, precision=cast(Precision, level))
-    return Task(p, *parse(key), devices.free_memory(devices.device().index) // 2)
 
 
 def survey(tasks: Sequence[Task], exhaustive: bool, seconds: float) -> Iterator[Record]:
