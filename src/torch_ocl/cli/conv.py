@@ -7,12 +7,13 @@ import math
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torch_ocl.cli import UsageError, miopen_flags, output
+from torch_ocl.cli import UsageError, conv_operands, miopen_flags, output
 from torch_ocl.runtime import devices, environment, settings
 
 if TYPE_CHECKING:
@@ -39,7 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
         with settings.scoped(precision=flags.precision), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             results = [_solve(problem, flags) for problem in output.progress(problems, "solving", len(problems))]
-    except (ValueError, torch.OutOfMemoryError) as error:
+            if flags.bias and problems[-1].direction != "forward":
+                results.append(_solve_bias_gradient(problems[-1], flags))
+    except (OSError, ValueError, torch.OutOfMemoryError) as error:
         raise UsageError(str(error)) from None
     notes = list(dict.fromkeys([*flags.notes, *(str(each.message) for each in caught)]))
     for note in notes:
@@ -76,26 +79,62 @@ def _solve(problem: Problem, flags: argparse.Namespace) -> dict[str, Any]:
 
     needed = conv.workspace_size(problem)
     workspace = adjusted_workspace(needed)
+    operands = conv_operands.operands(problem, flags)
+    bias = conv_operands.bias(problem, flags) if flags.bias and problem.direction == "forward" else None
     found = _solutions(problem, flags, workspace)
-    operands = reference.random_operands(problem)
     exact = reference.exact(problem, *operands) if flags.verify else None
-    # Rounding grows with the root of a sum's length.
-    bound = reference.error_bound(problem.dtype, flags.precision) * math.sqrt(max(1, problem.geometry.depth / 16384))
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}[len(problem.input)]
-    operands = [each.contiguous(memory_format=layout) if problem.channels_last else each for each in operands]
-    operands = [each.to("ocl") for each in operands]
-    rows: list[dict[str, Any]] = []
-    for solution in found:
-        result = solution.run(*operands)
-        error = None if exact is None else _relative_error(result.cpu().double(), exact)
-        seconds = _seconds(solution, operands, flags.iter)
-        rows.append(
-            {"solver": solution.solver, "config": solution.config, "time_ms": 1e3 * seconds}
-            | {"tflops": problem.flops / seconds / 1e12, "workspace": solution.workspace, "source": solution.source}
-            | {"error": error, "is_right": None if error is None else error <= bound}
-        )
+    if exact is not None and bias is not None:
+        exact += bias
+    bound = _error_bound(problem.dtype, flags.precision, problem.geometry.depth)
+    operands = [_on_device(problem, operand) for operand in operands]
+    bias = None if bias is None else bias.to("ocl")
+    rows: list[dict[str, Any]] = [
+        {"solver": solution.solver, "config": solution.config, "workspace": solution.workspace}
+        | {"source": solution.source}
+        | _measure(partial(_run, solution, operands, bias), exact, bound, problem.flops, flags.iter)
+        for solution in found
+    ]
     rows.sort(key=lambda row: row["time_ms"])
     return {"direction": problem.direction, "workspace_size": needed, "workspace": workspace, "solvers": rows}
+
+
+def _run(solution: Solution, operands: Sequence[torch.Tensor], bias: torch.Tensor | None) -> torch.Tensor:
+    result = solution.run(*operands)
+    return result if bias is None else result.add_(bias)
+
+
+def _solve_bias_gradient(problem: Problem, flags: argparse.Namespace) -> dict[str, Any]:
+    """It is a plain sum, with no solvers to choose from."""
+    grad_output = conv_operands.operands(problem, flags)[problem.direction == "backward_weights"]
+    dims, count = (0, *range(2, grad_output.ndim)), grad_output.numel()
+    exact = grad_output.sum(dims, dtype=torch.float64) if flags.verify else None
+    bound = _error_bound(problem.dtype, "highest", count // problem.output[1])
+    row = {"solver": "sum", "config": {}, "workspace": 0, "source": "measured"}
+    row |= _measure(partial(_on_device(problem, grad_output).sum, dims), exact, bound, count, flags.iter)
+    return {"direction": "backward_bias", "workspace_size": 0, "workspace": 0, "solvers": [row]}
+
+
+def _on_device(problem: Problem, operand: torch.Tensor) -> torch.Tensor:
+    channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}[operand.ndim]
+    layout = channels_last if problem.channels_last else torch.contiguous_format
+    return operand.contiguous(memory_format=layout).to("ocl")
+
+
+def _error_bound(dtype: torch.dtype, precision: str, terms: int) -> float:
+    from torch_ocl.conv import reference
+
+    # Rounding grows with the root of a sum's length.
+    return reference.error_bound(dtype, precision) * math.sqrt(max(1, terms / 16384))
+
+
+def _measure(
+    compute: Callable[[], torch.Tensor], exact: torch.Tensor | None, bound: float, flops: int, iterations: int
+) -> dict[str, Any]:
+    result = compute()
+    error = None if exact is None else _relative_error(result.cpu().double(), exact)
+    seconds = _seconds(compute, iterations)
+    is_right = None if error is None else error <= bound
+    return {"time_ms": 1e3 * seconds, "tflops": flops / seconds / 1e12, "error": error, "is_right": is_right}
 
 
 def _solutions(problem: Problem, flags: argparse.Namespace, workspace: int) -> list[Solution]:
@@ -103,8 +142,10 @@ def _solutions(problem: Problem, flags: argparse.Namespace, workspace: int) -> l
     from torch_ocl.conv.solvers import SOLVERS
 
     name = flags.solution.lower()
-    if name == "-1":
+    if name.startswith("-") and name[1:].isdecimal():
         return conv.find(problem, workspace, exhaustive=bool(flags.search))
+    if flags.search:
+        flags.notes.append("--search is ignored with -S, which times nothing to choose")
     if name in (solver.name for solver in SOLVERS):
         if not (named := conv.solutions(problem, workspace, solver=name)):
             flags.notes.append(f"{name} does not apply to {problem.direction}, or lacks workspace")
@@ -118,12 +159,12 @@ def _relative_error(actual: torch.Tensor, exact: torch.Tensor) -> float:
     return float((actual - exact).norm() / exact.norm().clamp(min=1e-300))
 
 
-def _seconds(solution: Solution, operands: Sequence[torch.Tensor], iterations: int) -> float:
+def _seconds(compute: Callable[[], torch.Tensor], iterations: int) -> float:
     def mean_of(runs: int) -> float:
         torch.accelerator.synchronize()
         start = time.perf_counter()
         for _ in range(runs):
-            solution.run(*operands)
+            compute()
         torch.accelerator.synchronize()
         return (time.perf_counter() - start) / runs
 
