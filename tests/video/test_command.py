@@ -7,9 +7,10 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from video.support import CLIPS, sequential_decode
+from video.support import CLIPS, remux, sequential_decode
 
 from torch_ocl.cli import main
+from torch_ocl.video.testing.synthetic import encode
 
 
 def test_table(capsys):
@@ -27,6 +28,14 @@ def test_json_and_sheet(capsys, tmp_path):
     pixels = np.asarray(Image.open(sheet))
     assert pixels.shape == (4 * 96, 4 * 128, 3)
     assert np.array_equal(pixels[-96:-20, -128:], sequential_decode(path)[49, :, :-20].permute(1, 2, 0))
+
+
+def test_a_sheet_has_square_pixels(tmp_path):
+    path, sheet = tmp_path / "turned.mp4", tmp_path / "sheet.png"
+    stored = encode("libx264", frames=1, options={"x264-params": "sar=4/3"})
+    path.write_bytes(remux(stored, "mp4", configure=lambda stream: stream.set_display_rotation(90)))
+    assert main(["video", str(path), "--device", "cpu", "--sheet", str(sheet)]) == 0
+    assert Image.open(sheet).size == (36, 64)
 
 
 @pytest.mark.parametrize(

@@ -85,3 +85,7 @@ def test_composed_taps_equal_the_steps_one_by_one(length, data):
         assert each.starts.min() >= 0
         actual = (stored.numpy()[each.starts[:, None] + np.arange(each.width)] * each.weights).sum(axis=1)
         torch.testing.assert_close(torch.from_numpy(actual), wanted)
+
+
+def test_a_size_may_be_an_array():
+    assert Resize(torch.tensor([8, 6])).size == CenterCrop(np.array([8, 6])).size == (8, 6)

@@ -90,8 +90,7 @@ def _frames_per_second(decoder: VideoDecoder, count: int) -> float:
 def _thumbnail_size(decoder: VideoDecoder) -> tuple[int, int]:
     """In square pixels."""
     metadata = decoder.metadata
-    stretch = float(metadata.pixel_aspect_ratio or 1) ** (-1 if round((metadata.rotation or 0) / 90) % 2 else 1)
-    height, width = metadata.height, metadata.width * stretch
+    height, width = metadata.height, metadata.width * float(metadata.pixel_aspect_ratio or 1)
     scale = min(1, _THUMBNAIL_SIDE / max(height, width))
     return max(1, round(height * scale)), max(1, round(width * scale))
 

@@ -1,7 +1,6 @@
 """`VideoDecoder`: torchcodec's interface over a timeline and a pipeline."""
 
 import math
-import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -10,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
+from torch_ocl.video import arguments
 from torch_ocl.video.errors import TruncatedVideoError, TruncatedVideoWarning
 from torch_ocl.video.frames import CpuFallbackStatus, Frame, FrameBatch
 from torch_ocl.video.metadata import describe, orientation_of
@@ -57,12 +57,14 @@ class VideoDecoder:
         backend: str | None = None,
         num_decoders: int | None = None,
     ) -> None:
-        _check_choice("dimension_order", dimension_order, ("NCHW", "NHWC"))
-        _check_choice("seek_mode", seek_mode, ("exact", "approximate", "decoded"))
-        _check_choice("output_dtype", output_dtype, (torch.uint8, torch.float32, "auto", None))
-        _check_at_least("num_ffmpeg_threads", num_ffmpeg_threads, 0)
+        arguments.check_choice("dimension_order", dimension_order, ("NCHW", "NHWC"))
+        arguments.check_choice("seek_mode", seek_mode, ("exact", "approximate", "decoded"))
+        arguments.check_choice("output_dtype", output_dtype, (torch.uint8, torch.float32, "auto", None))
+        num_ffmpeg_threads = arguments.at_least("num_ffmpeg_threads", num_ffmpeg_threads, 0)
         if num_decoders is not None:
-            _check_at_least("num_decoders", num_decoders, 1)
+            num_decoders = arguments.at_least("num_decoders", num_decoders, 1)
+        if stream_index is not None:
+            stream_index = arguments.whole_number("stream_index", stream_index)
         if custom_frame_mappings is not None and seek_mode != "exact":
             raise ValueError("custom_frame_mappings replaces the scan, so leave seek_mode unset")
         self._channels_first = dimension_order == "NCHW"
@@ -123,27 +125,22 @@ class VideoDecoder:
         return (batch.data[0] for batch in self.iter_batches(1))
 
     def get_frame_at(self, index: int) -> Frame:
-        try:
-            index = operator.index(index)
-        except TypeError:
-            raise TypeError(f"a frame's index is a whole number, not {type(index).__name__}") from None
+        index = arguments.whole_number("a frame's index", index)
         self._check_index(index)
         return _only_frame(self._read(self._timeline.positions_of(np.array([index % len(self)]))))
 
     def get_frames_at(self, indices: Sequence[int] | torch.Tensor) -> FrameBatch:
         """Frames in the order asked for. Negative indices count from the end, and repeats are decoded once."""
-        array = _as_vector("indices", indices)
+        array = arguments.frame_indices(indices)
         if len(array):
-            if not all(isinstance(index, int) and not isinstance(index, bool) for index in array.tolist()):
-                raise TypeError(f"frame indices are whole numbers, not {array.dtype}")
             self._check_index(int(array.min()))
             self._check_index(int(array.max()))
         return self._read(self._timeline.positions_of(array.astype(np.int64) % len(self)))
 
     def get_frames_in_range(self, start: int, stop: int, step: int = 1) -> FrameBatch:
         """Frames of [start, stop), which is trimmed to the video as a slice is."""
-        _check_at_least("step", step, 1)
-        if self._timeline.cut_short and stop > len(self):
+        step = 1 if step is None else arguments.at_least("step", step, 1)
+        if self._timeline.cut_short and stop is not None and stop > len(self):
             self._check_index(stop - 1)
         return self._frames_in(range(len(self))[start:stop:step])
 
@@ -152,7 +149,7 @@ class VideoDecoder:
 
     def get_frames_played_at(self, seconds: Sequence[float] | torch.Tensor) -> FrameBatch:
         """The frame on show at each time."""
-        times = _as_vector("seconds", seconds).astype(np.float64)
+        times = arguments.real_numbers("seconds", seconds)
         begin, end = self._timeline.begin_seconds, self._timeline.end_seconds
         outside = times[~((begin - TIME_SLACK_SECONDS <= times) & (times < end))]
         if len(outside):
@@ -163,6 +160,7 @@ class VideoDecoder:
         self, start_seconds: float, stop_seconds: float, fps: float | None = None
     ) -> FrameBatch:
         """Frames on show during [start, stop). With `fps`, they are repeated or dropped to play at that rate."""
+        start_seconds, stop_seconds = arguments.real_numbers("seconds", [start_seconds, stop_seconds]).tolist()
         begin, end = self._timeline.begin_seconds, self._timeline.end_seconds
         if not begin - TIME_SLACK_SECONDS <= start_seconds <= stop_seconds <= end + TIME_SLACK_SECONDS:
             problem = f"[{start_seconds:g}, {stop_seconds:g}) s is not a range within the video"
@@ -170,6 +168,7 @@ class VideoDecoder:
         if fps is None:
             empty = start_seconds == stop_seconds
             return self._frames_in(range(0) if empty else self._timeline.indices_between(start_seconds, stop_seconds))
+        (fps,) = arguments.real_numbers("fps", [fps]).tolist()
         if not 0 < fps < math.inf:
             raise ValueError(f"fps must be positive, not {fps}")
         count = math.floor((stop_seconds - start_seconds) * fps + 0.5)
@@ -185,7 +184,7 @@ class VideoDecoder:
         self, batch_size: int, start: int = 0, stop: int | None = None, step: int = 1
     ) -> Iterator[FrameBatch]:
         """`decoder[start:stop:step]` in batches. Up to 512 MiB of frames are decoded ahead, side by side."""
-        _check_at_least("batch_size", batch_size, 1)
+        batch_size = arguments.at_least("batch_size", batch_size, 1)
         positions = self._timeline.positions_of(np.arange(*slice(start, stop, step).indices(len(self))))
         return (self._ordered(batch) for batch in self._pipeline.stream(positions, batch_size))
 
@@ -203,8 +202,14 @@ class VideoDecoder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __copy__(self) -> Self:
+        """A second name for the same file and codecs."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def __reduce__(self) -> Any:
-        raise TypeError(f"{self.name}: a VideoDecoder cannot be pickled or copied; make one in each process")
+        raise TypeError(f"{self.name}: a VideoDecoder cannot be pickled or deep-copied; make one in each process")
 
     def _frames_in(self, indices: range) -> FrameBatch:
         return self._read(self._timeline.positions_of(np.arange(indices.start, indices.stop, indices.step)))
@@ -231,20 +236,3 @@ class VideoDecoder:
 
 def _only_frame(batch: FrameBatch) -> Frame:
     return Frame(batch.data[0], float(batch.pts_seconds), float(batch.duration_seconds))
-
-
-def _as_vector(name: str, values: Any) -> np.ndarray:
-    array = np.asarray(values.tolist() if isinstance(values, torch.Tensor) else values)
-    if array.ndim != 1:
-        raise ValueError(f"{name} must be a list or a 1-D tensor, not of shape {array.shape}")
-    return array
-
-
-def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def _check_at_least(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

@@ -1,5 +1,6 @@
 """What a video stream is, under torchcodec's field names."""
 
+import math
 from dataclasses import dataclass, fields
 from fractions import Fraction
 
@@ -19,9 +20,12 @@ _TRANSFERS += " bt2020-10 bt2020-12 smpte2084 smpte428 arib-std-b67"
 _RANGES = "- tv pc"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class VideoStreamMetadata:
-    """Fields without a suffix are the best estimates. Those `_from_content` are None unless the file was scanned."""
+    """The stream once turned upright, and before any transform. As with torchcodec's, callers may add attributes.
+
+    Fields without a suffix are the best estimates. Those `_from_content` need a scan or frame mappings.
+    """
 
     stream_index: int
     media_type: str
@@ -32,7 +36,7 @@ class VideoStreamMetadata:
     height: int
     pixel_aspect_ratio: Fraction | None
     rotation: float | None
-    """Degrees counter-clockwise. Frames come out turned, and `width` and `height` describe them so."""
+    """Degrees counter-clockwise, before any mirroring from left to right. Frames turn by the nearest quarter."""
     pixel_format: str
     color_space: str | None
     color_range: str | None
@@ -55,16 +59,27 @@ class VideoStreamMetadata:
         return "VideoStreamMetadata:" + "".join(f"\n  {f.name}: {getattr(self, f.name)}" for f in fields(self))
 
 
+def _display_matrix(frame: av.VideoFrame) -> list[int] | None:
+    """a, b, c and d, where a stored pixel (x, y) is shown at (a x + c y, b x + d y)."""
+    side_data = frame.side_data.get("DISPLAYMATRIX")
+    return None if side_data is None else np.frombuffer(bytes(side_data), np.int32)[[0, 1, 3, 4]].tolist()
+
+
 def orientation_of(frame: av.VideoFrame) -> Orientation:
     """The frame's display matrix, mirrored or not, rounded to quarter turns."""
-    side_data = frame.side_data.get("DISPLAYMATRIX")
-    if side_data is None:
-        return Orientation()
-    # A stored pixel (x, y) is shown at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
+    a, b, c, d = _display_matrix(frame) or (1, 0, 0, 1)
     if abs(b) > abs(a):
         return Orientation(transpose=True, flip_rows=b < 0, flip_columns=c < 0)
     return Orientation(transpose=False, flip_rows=d < 0, flip_columns=a < 0)
+
+
+def _rotation(frame: av.VideoFrame) -> float | None:
+    """FFmpeg's own angle takes a mirror for half a turn."""
+    if (matrix := _display_matrix(frame)) is None:
+        return None
+    a, b, c, d = matrix
+    degrees = round(math.degrees(math.atan2(-b, -a if a * d < b * c else a)), 2)
+    return -180.0 if degrees == 180 else degrees + 0.0
 
 
 def describe(track: Track, survey: Survey, orientation: Orientation) -> VideoStreamMetadata:
@@ -72,6 +87,7 @@ def describe(track: Track, survey: Survey, orientation: Orientation) -> VideoStr
     height, width = orientation.turn((frame.height, frame.width))
     duration = timeline.end_seconds - timeline.begin_seconds
     header_rate = fraction(stream.average_rate)
+    aspect = fraction(stream.sample_aspect_ratio)
     return VideoStreamMetadata(
         stream_index=stream.index,
         media_type="video",
@@ -80,8 +96,8 @@ def describe(track: Track, survey: Survey, orientation: Orientation) -> VideoStr
         time_base=track.time_base,
         width=width,
         height=height,
-        pixel_aspect_ratio=fraction(stream.sample_aspect_ratio),
-        rotation=float(frame.rotation) if "DISPLAYMATRIX" in frame.side_data else None,
+        pixel_aspect_ratio=1 / aspect if aspect and orientation.transpose else aspect,
+        rotation=_rotation(frame),
         pixel_format=frame.format.name,
         color_space=_name(_MATRICES, frame.colorspace),
         color_range=_name(_RANGES, frame.color_range),

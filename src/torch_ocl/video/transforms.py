@@ -116,6 +116,7 @@ def _ours(transform: Any) -> Resize | _Crop | Normalize:
 
 
 def _sides(name: str, size: Any) -> tuple[int, ...]:
+    size = size.tolist() if hasattr(size, "tolist") else size
     try:
         sides = tuple(map(operator.index, size if isinstance(size, Sequence) else [size]))
     except TypeError:
