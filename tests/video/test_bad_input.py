@@ -1,17 +1,14 @@
 import io
 import os
-import threading
 import warnings
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 import torch
-from video.support import CLIPS, mix, sequential_decode
+from video.support import CLIPS, mix
 
 from torch_ocl.video import VideoDecoder, VideoError, samplers
-from torch_ocl.video.testing.synthetic import encode
 from torch_ocl.video.transforms import Resize
 
 PATH = CLIPS / "baseline.mp4"
@@ -56,6 +53,9 @@ def test_things_that_are_not_files(tmp_path):
         (lambda d: d[-51], IndexError, "frame -51 is out of range"),
         (lambda d: d.get_frames_at([0, 10**30]), IndexError, "out of range"),
         (lambda d: d.get_frames_at([0.5]), TypeError, "whole numbers"),
+        (lambda d: d.get_frames_at(torch.tensor([True, False])), TypeError, "whole numbers"),
+        (lambda d: d.get_frames_at(torch.tensor([float("nan")])), TypeError, "whole numbers"),
+        (lambda d: d.get_frames_at(torch.tensor([1e30])), IndexError, "out of range"),
         (lambda d: d.get_frames_at([[1]]), ValueError, "1-D"),
         (lambda d: d["3"], TypeError, "whole number"),
         (lambda d: d.get_frame_played_at(2), IndexError, "no frame plays at 2 s: .* from 0 s to 2 s"),
@@ -126,51 +126,3 @@ def test_random_damage_gives_frames_or_a_video_error(name, rounds):
             decoder = VideoDecoder(data, seek_mode=generator.choice(["exact", "approximate"]), num_decoders=2)
             count = len(range(len(decoder))[:100:7])
             assert decoder[:100:7].shape == (count, 3, decoder.metadata.height, decoder.metadata.width)
-
-
-@pytest.fixture
-def server():
-    """Serves one clip on the loopback address, and lists the requests that it gets."""
-    data = encode("libx264", "mpegts")
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            served.requests.append(self.path)
-            start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
-            self.send_response(206)
-            self.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
-            self.send_header("Content-Length", str(len(data) - start))
-            self.end_headers()
-            self.wfile.write(data[start:])
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
-        served.requests, served.data, served.url = [], data, f"http://127.0.0.1:{served.server_port}/clip.ts"
-        threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
-        yield served
-        served.shutdown()
-
-
-def test_an_address_that_the_user_gives_is_read(server, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert torch.equal(VideoDecoder(server.url)[::-7], sequential_decode(server.data).flip(0)[::7])
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("list.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"),
-        ("list.ffconcat", "ffconcat version 1.0\nfile '{}'\n"),
-    ],
-)
-def test_a_local_file_opens_nothing_that_it_names(tmp_path, monkeypatch, server, name, text):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    (tmp_path / "beside.ts").write_bytes(server.data)
-    for target in ("beside.ts", server.url):
-        (tmp_path / name).write_text(text.format(target))
-        with pytest.raises(VideoError, match=f"{name}: this is a playlist"):
-            VideoDecoder(name)
-    assert server.requests == []

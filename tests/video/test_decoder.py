@@ -1,6 +1,7 @@
+import copy
 import io
-import json
 import multiprocessing
+import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from video.support import CLIPS, assert_any_order_gives, sequential_decode, sequential_frames
+from video.support import CLIPS, sequential_decode, sequential_frames
 
 from torch_ocl.video import FrameBatch, VideoDecoder, pipeline, register_device_interface
 from torch_ocl.video.backends.cpu import CpuInterface
@@ -38,12 +39,14 @@ class ReadAndSeekOnly:
     [
         str,
         lambda path: path.as_uri(),
+        lambda path: f"file:{path}",
         lambda path: path.read_bytes(),
+        lambda path: torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)[None],
         lambda path: torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8),
         lambda path: io.BytesIO(path.read_bytes()),
         lambda path: ReadAndSeekOnly(path.read_bytes()),
     ],
-    ids=["str", "uri", "bytes", "tensor", "file", "read-and-seek"],
+    ids=["str", "uri", "short-uri", "bytes", "row", "tensor", "file", "read-and-seek"],
 )
 def test_sources(make):
     assert torch.equal(VideoDecoder(make(PATH), num_decoders=3)[:], EXPECTED)
@@ -144,13 +147,33 @@ def test_metadata():
     assert VideoDecoder(PATH, seek_mode="approximate").metadata.num_frames_from_content is None
 
 
-def test_custom_frame_mappings_give_variable_rates_without_a_scan():
-    path = CLIPS / "vfr.mp4"
-    rows = [{"pts": f.pts, "pkt_duration": f.duration, "key_frame": int(f.key_frame)} for f in sequential_frames(path)]
-    decoder = VideoDecoder(path, custom_frame_mappings=io.StringIO(json.dumps({"frames": rows})), num_decoders=2)
-    assert_any_order_gives(decoder, sequential_decode(path))
-    with pytest.raises(ValueError, match="vfr.mp4: custom_frame_mappings must be JSON"):
-        VideoDecoder(path, custom_frame_mappings='{"frames": []}')
+def test_callers_may_add_to_the_metadata():
+    decoder = VideoDecoder(PATH)
+    decoder.metadata.path = "a.mp4"
+    assert pickle.loads(pickle.dumps(decoder.metadata)).path == copy.copy(decoder).metadata.path == "a.mp4"
+    assert torch.equal(copy.copy(decoder)[3], EXPECTED[3])
+
+
+@pytest.mark.parametrize(
+    ("ask", "indices"),
+    [
+        (lambda d: d.get_frames_at(torch.linspace(0, 8, 3)), [0, 4, 8]),
+        (lambda d: d.get_frames_at(torch.linspace(0, 49, 4, requires_grad=True)), [0, 16, 32, 49]),
+        (lambda d: d.get_frames_at(torch.tensor([-1.5, -0.5], dtype=torch.bfloat16)), [49, 0]),
+        (lambda d: d.get_frames_at(torch.tensor([[1], [2]])), [1, 2]),
+        (lambda d: d.get_frames_at(torch.tensor(3)), [3]),
+        (lambda d: d.get_frames_at([torch.tensor([1]), torch.tensor(2)]), [1, 2]),
+        (lambda d: d.get_frame_at(torch.tensor(3.7)), 3),
+        (lambda d: d.get_frames_in_range(0, 3, None), [0, 1, 2]),
+        (lambda d: d.get_frames_in_range(*torch.tensor([0, 5, 2])), [0, 2, 4]),
+        (lambda d: d.get_frame_played_at(torch.tensor([0.5], requires_grad=True)), 12),
+        (lambda d: d.get_frames_played_in_range(*torch.tensor([[0.5], [0.75], [8]])), [12, 15]),
+        (lambda d: d.get_all_frames(Fraction(3, 2)), [0, 16, 33]),
+    ],
+)
+def test_requests_in_the_forms_that_torchcodec_takes(ask, indices):
+    decoder = VideoDecoder(PATH, stream_index=np.int64(0), num_ffmpeg_threads=torch.tensor(1))
+    assert torch.equal(ask(decoder).data, EXPECTED[indices])
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import stat
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,14 +19,15 @@ import torch
 from av.container import InputContainer
 
 from torch_ocl.video.errors import VideoError
+from torch_ocl.video.reading import hls
+from torch_ocl.video.reading.http import Client, HttpFile
 
 ReadAt = Callable[[int, int], bytes]
 """(count, offset) to bytes, from any thread."""
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_NETWORK_PROTOCOLS = "http,https,tcp,tls,crypto"
-_NETWORK_TIMEOUT_SECONDS = 30.0
 _READ_BYTES = 1 << 17
+_HEAD_BYTES = 4096
 _PLAYLIST = re.compile(rb"\s*(#EXTM3U|ffconcat|v=0\s|(<\?xml[^>]*>\s*)?<MPD)")
 _MP4_FIRST_BOXES = (b"ftyp", b"mdat", b"free", b"wide")
 
@@ -34,14 +36,12 @@ class Source:
     """A path, an HTTP(S) URL, bytes, a uint8 tensor, or an object with `read` and `seek`."""
 
     def __init__(self, source: Any) -> None:
-        self._url: str | None = None
-        self.size: int | None = None
-        if isinstance(source, str) and source.lower().startswith("file://"):
+        self._client: Client | None = None
+        self.size: int | None
+        if isinstance(source, str) and source.lower().startswith("file:/"):
             source = Path(url2pathname(urlsplit(source).path))
         if isinstance(source, str) and _URL.match(source):
-            self.name = self._url = source
-            if urlsplit(source).scheme not in ("http", "https"):
-                raise VideoError(f"{source}: only http and https addresses can be read")
+            self._open_address(source)
             return
         if isinstance(source, str | os.PathLike):
             self.name = os.fsdecode(source)
@@ -59,35 +59,38 @@ class Source:
             )
         if self.size == 0:
             raise VideoError(f"{self.name}: the file is empty")
+        self.head = self._read_at(_HEAD_BYTES, 0)
 
     def open(self, trial_decode: bool = True) -> InputContainer:
         """A new demuxer, with a read position of its own. Without `trial_decode`, it knows only the header."""
-        options = {} if trial_decode else {"codec_whitelist": "none"}
+        # FFmpeg gets bytes but no protocol, so it cannot itself follow what a playlist points at.
+        options = {"protocol_whitelist": "none"} | ({} if trial_decode else {"codec_whitelist": "none"})
         try:
-            if self._url:
-                options["protocol_whitelist"] = _NETWORK_PROTOCOLS
-                return _open(self._url, container_options=options, timeout=_NETWORK_TIMEOUT_SECONDS)
-            # FFmpeg gets the bytes but no name and no protocol, so it cannot follow what a playlist points at.
-            options["protocol_whitelist"] = "none"
-            return _open(_Cursor(self._read_at, self.size or 0), container_options=options, buffer_size=_READ_BYTES)
+            if not self._client:
+                return _open(_Cursor(self._read_at, self.size or 0), container_options=options)
+            if self.head.startswith(hls.SIGNATURE):
+                return _open(**hls.Fetcher(self._client).open_arguments(options))
+            return _open(HttpFile(self._client, self.name, size=self.size), container_options=options)
         except av.FFmpegError as error:
             raise VideoError(f"{self.name}: {self._diagnose(error)}") from error
 
-    def head(self) -> bytes:
-        """The first bytes of a local source."""
-        return b"" if self._url else self._read_at(256, 0)
-
     def _diagnose(self, error: av.FFmpegError) -> str:
-        if self._url:
-            return f"cannot be opened as a video ({error.strerror})"
-        head = self.head()
-        if _PLAYLIST.match(head):
-            return (
-                "this is a playlist, and the files and addresses that a file names are never opened; pass one of them"
-            )
-        if head[4:8] in _MP4_FIRST_BOXES:
+        if self._client and self.head.startswith(hls.SIGNATURE):
+            return f"this HLS playlist cannot be opened as a video ({error.strerror})"
+        if _PLAYLIST.match(self.head):
+            return "this is a playlist, and only HLS at an address is followed; pass one of the files that it names"
+        if self.head[4:8] in _MP4_FIRST_BOXES:
             return "the MP4 index (its moov atom) is missing or damaged; the file is cut short or was never finished"
         return "not a video in a format that FFmpeg knows, or its header is damaged or gives a frame too large to hold"
+
+    def _open_address(self, url: str) -> None:
+        self._client = Client(url)
+        self.name = self._client.url
+        if urlsplit(url).scheme not in ("http", "https"):
+            raise VideoError(f"{self.name}: only http and https addresses can be read")
+        with closing(HttpFile(self._client, self.name)) as file:
+            self.head = file.read(_HEAD_BYTES)
+            self.size = None if self.head.startswith(hls.SIGNATURE) else file.size
 
     def _open_path(self, path: Path) -> tuple[ReadAt, int]:
         status = path.stat()
@@ -110,14 +113,14 @@ class Source:
 def _open(file: Any, **arguments: Any) -> InputContainer:
     if int(av.__version__.partition(".")[0]) < 19:  # PyAV 18 would refuse a file whose tags are not UTF-8.
         arguments["metadata_errors"] = "replace"
-    return av.open(file, "r", **arguments)
+    return av.open(file, "r", buffer_size=_READ_BYTES, **arguments)
 
 
 def _from_memory(data: Any) -> tuple[ReadAt, int]:
     if isinstance(data, torch.Tensor):
-        if data.dtype != torch.uint8 or data.ndim != 1:
+        if data.dtype != torch.uint8 or data.squeeze().ndim > 1:
             raise TypeError(f"an encoded video is a 1-D uint8 tensor, not {data.ndim}-D {data.dtype}")
-        data = data.cpu().contiguous().numpy()
+        data = data.cpu().flatten().contiguous().numpy()
     view = memoryview(data).cast("B")
     return lambda count, offset: bytes(view[offset : offset + count]), len(view)
 
