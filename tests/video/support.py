@@ -85,20 +85,22 @@ def with_bytes(packet, data):
     return changed
 
 
-def mix(container, videos=(), audio_seconds=0):
+def mix(container, videos=(), audio_seconds=0, audio_codec="pcm_s16le", options=None):
     """A file with sound first, if any, and then each encoded video's stream."""
     file = io.BytesIO()
     sources = [av.open(io.BytesIO(video)) for video in videos]
-    with av.open(file, "w", container) as output:
-        audio = output.add_stream("pcm_s16le", 8000, layout="mono") if audio_seconds else None
+    with av.open(file, "w", container, container_options=options) as output:
+        audio = output.add_stream(audio_codec, 8000, layout="mono") if audio_seconds else None
         streams = [output.add_stream_from_template(source.streams.video[0]) for source in sources]
-        for second in range(audio_seconds):
-            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), "s16", "mono")
-            silence.sample_rate, silence.pts = 8000, 8000 * second
-            output.mux(audio.encode(silence))
+        packets = []
+        for tenth in range(10 * audio_seconds):
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), "s16", "mono")
+            silence.sample_rate, silence.pts = 8000, 800 * tenth
+            packets += audio.encode(silence)
         for source, stream in zip(sources, streams, strict=True):
             for packet in source.demux(video=0):
                 if packet.size:
                     packet.stream = stream
-                    output.mux(packet)
+                    packets.append(packet)
+        output.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * packet.time_base))
     return file.getvalue()

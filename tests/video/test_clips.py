@@ -78,6 +78,8 @@ def test_truncated_file_gives_what_is_left():
     path = CLIPS / "truncated_faststart.mp4"
     with pytest.warns(TruncatedVideoWarning, match="first 34 frames"):
         decoder = VideoDecoder(path)
+    with pytest.warns(TruncatedVideoWarning, match="first 34 frames"):
+        approximate = VideoDecoder(path, seek_mode="approximate")
     assert_any_order_gives(decoder, sequential_decode(CLIPS / "baseline.mp4")[:34])
     for ask in (
         lambda: decoder[34],
@@ -85,7 +87,7 @@ def test_truncated_file_gives_what_is_left():
         lambda: decoder.get_frames_in_range(30, 50),
         lambda: decoder.get_frame_played_at(1.9),
         lambda: decoder.get_frames_played_in_range(1, 2),
-        lambda: VideoDecoder(path, seek_mode="approximate")[45],
+        lambda: approximate[45],
     ):
         with pytest.raises(TruncatedVideoError, match="truncated_faststart.mp4.*cut short"):
             ask()

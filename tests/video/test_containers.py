@@ -21,6 +21,7 @@ from video.support import (
 
 from torch_ocl.video import TruncatedVideoError, TruncatedVideoWarning, VideoDecoder, VideoError
 from torch_ocl.video.testing.synthetic import encode
+from torch_ocl.video.transforms import CenterCrop
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -182,16 +183,57 @@ def test_every_kind_of_file_cut(kind):
         assert len(decoder) >= len(sequential_frames(data)) - 4
         # These formats state no lengths, so their last picture may be a fragment and those before it may be missing.
         is_whole = len(decoder) == len(expected)
-        assert noticed or is_whole or container in ("h264", "hevc", "vob", "nut", "asf", "gif", "yuv4mpegpipe")
+        assert noticed or is_whole or container in ("h264", "hevc", "vob", "nut", "gif", "yuv4mpegpipe")
         certain = len(decoder) if noticed else len(decoder) - 4
         assert torch.equal(decoder[:certain], expected[:certain])
         with suppress(TruncatedVideoError):
             assert len(decoder[certain:]) == len(decoder) - certain
 
 
-@pytest.mark.parametrize("container", ["matroska", "avi", "mov"])
-def test_sound_that_outlasts_the_pictures_is_not_a_cut(container):
-    assert len(VideoDecoder(mix(container, [encode()], audio_seconds=4))) == 30
+WITH_SOUND = {
+    "matroska": ("libx264", "matroska", "pcm_s16le", {}),
+    "webm": ("libvpx", "webm", "libopus", {}),
+    "flv": ("libx264", "flv", "aac", {}),
+    "asf": ("wmv2", "asf", "pcm_s16le", {}),
+    "nut": ("libx264", "nut", "pcm_s16le", {}),
+    "avi": ("mpeg4", "avi", "pcm_s16le", {}),
+    "mov": ("libx264", "mov", "pcm_s16le", {}),
+    "fragmented": ("libx264", "mp4", "pcm_s16le", {"movflags": "frag_keyframe"}),
+    "dash": ("libx264", "mp4", "pcm_s16le", {"movflags": "dash"}),
+}
+
+
+def with_longer_sound(kind):
+    codec, container, audio_codec, options = WITH_SOUND[kind]
+    return mix(container, [encode(codec, "mov" if codec == "libx264" else "avi", frames=40)], 3, audio_codec, options)
+
+
+@pytest.mark.parametrize("kind", WITH_SOUND)
+def test_sound_that_outlasts_the_pictures_adds_no_frames_and_is_no_cut(kind):
+    data = with_longer_sound(kind)
+    exact, approximate = (VideoDecoder(data, seek_mode=mode) for mode in ("exact", "approximate"))
+    assert (len(exact), len(approximate), approximate.metadata.num_frames_from_content) == (40, 40, None)
+    assert approximate.metadata.duration_seconds == pytest.approx(1.6)
+    assert torch.equal(approximate[:], sequential_decode(data))
+
+
+@pytest.mark.parametrize("container", ["matroska", "flv", "nut", "asf"])
+def test_approximate_length_of_a_silent_file(container):
+    data = encode("wmv2" if container == "asf" else "libx264", container, frames=range(50, 90))
+    assert len(VideoDecoder(data, seek_mode="approximate")) == 40
+
+
+@pytest.mark.parametrize("seek_mode", ["exact", "approximate"])
+@pytest.mark.parametrize("kind", ["matroska", "webm", "flv", "asf", "avi"])
+def test_a_file_with_sound_that_is_cut_between_pictures(kind, seek_mode):
+    whole = with_longer_sound(kind)
+    cut = [packet.pos for packet in av.open(io.BytesIO(whole)).demux(video=0)][25]
+    with pytest.warns(TruncatedVideoWarning):
+        decoder = VideoDecoder(whole[:cut], seek_mode=seek_mode)
+    assert 15 < len(decoder) <= 25
+    assert torch.equal(decoder[:], sequential_decode(whole)[: len(decoder)])
+    with pytest.raises(TruncatedVideoError):
+        decoder[39]
 
 
 def test_several_streams():
@@ -208,7 +250,19 @@ def test_several_streams():
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("degrees", [0, 90, 180, -90])
 def test_display_matrix(degrees, mirrored):
-    stored = encode(frames=2)
+    stored = encode("libx264", frames=2, options={"x264-params": "sar=4/3"})
     data = remux(stored, "mp4", configure=lambda stream: stream.set_display_rotation(degrees, hflip=mirrored))
     expected = sequential_decode(stored).rot90(degrees // 90, (2, 3))
-    assert torch.equal(VideoDecoder(data)[:], expected.flip(3) if mirrored else expected)
+    expected = expected.flip(3) if mirrored else expected
+    decoder = VideoDecoder(data)
+    assert torch.equal(decoder[:], expected)
+
+    metadata = decoder.metadata
+    assert (metadata.height, metadata.width) == expected.shape[2:]
+    assert metadata.pixel_aspect_ratio == (Fraction(3, 4) if degrees % 180 else Fraction(4, 3))
+    assert (metadata.rotation or 0) % 360 == degrees % 360
+
+    cropped = VideoDecoder(data, transforms=[CenterCrop((expected.shape[2] - 8, 20))])
+    left = expected.shape[3] // 2 - 10
+    assert torch.equal(cropped[:], expected[:, :, 4:-4, left : left + 20])
+    assert cropped.metadata == metadata

@@ -1,13 +1,13 @@
 """Finding frames by timestamp, without a scan. Positions are times in the stream's ticks."""
 
-import json
 import math
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from fractions import Fraction
 from itertools import chain
-from typing import Any, cast
+from typing import cast
 
 import av
 import numpy as np
@@ -16,16 +16,19 @@ from torch_ocl.video.errors import TruncatedVideoError, VideoError
 from torch_ocl.video.reading.index import stores_display_times
 from torch_ocl.video.reading.timeline import TIME_SLACK_SECONDS, Decoded
 from torch_ocl.video.reading.track import Track, fraction
+from torch_ocl.video.reading.truncation import DURATION_SLACK_SECONDS, lacks_bytes
 
 _ASSUMED_GROUP_SECONDS = 2
 _MOST_FRAMES = 2**24
+_MOST_REORDERED_FRAMES = 16
 _FORMATS_WITHOUT_TIMES = cast(int, av.format.Flags.no_timestamps.value)
+# They state only the longest stream's duration, which FFmpeg may hand on to the others.
+_FORMATS_WITH_ONE_DURATION = ("matroska,webm", "flv", "asf", "nut", "wtv", "hls")
 
 
 class TimestampTimeline:
     """Frames at the given times: evenly spread ones from the header, or a table that the user brings."""
 
-    scanned = False
     cut_short = False
 
     def __init__(self, time_base: Fraction, boundaries: np.ndarray, keyframes: np.ndarray, estimated: bool) -> None:
@@ -34,6 +37,7 @@ class TimestampTimeline:
         self._keyframes = np.unique(np.append(keyframes, boundaries[0]).astype(np.int64))
         # Aiming at an estimated frame's middle forgives the rounding of its true timestamp.
         self._aims = ((boundaries[:-1] + boundaries[1:]) / 2 if estimated else boundaries[:-1]).astype(np.int64)
+        self.scanned = not estimated
         self.num_frames = len(boundaries) - 1
         self.begin_seconds, self.end_seconds = float(self._boundaries[0]), float(self._boundaries[-1])
 
@@ -55,50 +59,60 @@ class TimestampTimeline:
         return TimestampReader(track, self)
 
 
-def from_header(track: Track, first_pts: int | None) -> TimestampTimeline | None:
-    """None when the header says too little, or the file's timestamps are not those of its frames."""
-    stream, container = track.stream, track.container
+def can_seek_by_timestamp(track: Track) -> bool:
+    """Whether the file's timestamps are those of its frames."""
+    format = track.container.format
+    # A program stream stamps only some frames; after a seek, FFmpeg guesses wrong.
+    return not format.flags & _FORMATS_WITHOUT_TIMES and format.name != "mpeg" and stores_display_times(track)
+
+
+def from_header(track: Track, first_pts: int) -> TimestampTimeline | None:
+    """None when the header says too little, or the file is cut short."""
+    stream = track.stream
     rate = fraction(stream.average_rate) or fraction(stream.guessed_rate)
-    if first_pts is None or not rate or container.format.flags & _FORMATS_WITHOUT_TIMES:
+    # A GIF has no rate, only each frame's delay in hundredths of a second.
+    if not rate or track.container.format.name == "gif" or lacks_bytes(track):
         return None
-    if container.format.name == "mpeg":  # A program stream stamps only some frames; after a seek, FFmpeg guesses wrong.
-        return None
-    if container.format.name == "gif":  # It has no rate, only each frame's delay in hundredths of a second.
-        return None
-    if not stores_display_times(track) or not (stream.duration or container.duration):
-        return None
-    if stream.duration:
-        seconds = stream.duration * track.time_base
-    else:  # These containers give the time at which the file ends.
-        seconds = Fraction(container.duration or 0, av.time_base) - first_pts * track.time_base
-    count = round(seconds * rate)
-    count = min(count, stream.frames or count)
+    frame_ticks = 1 / (rate * track.time_base)
+    count = _frame_count(track, first_pts, frame_ticks)
     if not 0 < count <= _MOST_FRAMES:
         return None
-    boundaries = first_pts + np.arange(count + 1) * float(1 / (rate * track.time_base))
+    boundaries = first_pts + np.arange(count + 1) * float(frame_ticks)
     keyframes = np.array([entry.timestamp for entry in stream.index_entries if entry.is_keyframe])
     if len(keyframes) < 2 and not stream.frames:  # No index has been read, so guess where seeking pays.
         keyframes = boundaries[:: math.ceil(rate * _ASSUMED_GROUP_SECONDS)]
     return TimestampTimeline(track.time_base, boundaries, keyframes, estimated=True)
 
 
-def from_mappings(track: Track, mappings: Any) -> TimestampTimeline:
-    """From ffprobe's `-show_frames -of json`, as text or a file object."""
-    try:
-        frames = json.loads(mappings.read() if hasattr(mappings, "read") else mappings)["frames"]
-        rows = sorted((_field(f, "pts"), _field(f, "duration"), _field(f, "key_frame")) for f in frames)
-        pts, durations, is_key = np.array(rows, dtype=np.int64).T
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise ValueError(
-            f'{track.source.name}: custom_frame_mappings must be JSON with a list of "frames", each with pts, '
-            f"duration and key_frame ({type(error).__name__}: {error})"
-        ) from error
-    boundaries = np.append(pts, pts[-1] + max(1, durations[-1])).astype(np.float64)
-    return TimestampTimeline(track.time_base, boundaries, pts[is_key != 0], estimated=False)
+def _frame_count(track: Track, first_pts: int, frame_ticks: Fraction) -> int:
+    """At the average rate; 0 if unknown."""
+    stream, container = track.stream, track.container
+    duration = 0 if container.format.name in _FORMATS_WITH_ONE_DURATION else stream.duration or 0
+    # A fragmented MP4 counts only the frames of its first fragment.
+    if duration and stream.frames >= max(1, len(stream.index_entries)):
+        return min(round(duration / frame_ticks), stream.frames)
+    bound = duration or round(Fraction(container.duration or 0, av.time_base) / track.time_base)
+    end = _last_frame_end(track, first_pts, first_pts + bound, frame_ticks) if bound else None
+    if end is None:
+        return 0
+    is_cut_short = end < first_pts + duration - DURATION_SLACK_SECONDS / track.time_base
+    return round((duration if is_cut_short else end - first_pts) / frame_ticks)
 
 
-def _field(frame: dict[str, Any], name: str) -> int:
-    return int(frame[f"pkt_{name}"] if name not in frame and f"pkt_{name}" in frame else frame[name])
+def _last_frame_end(track: Track, first_pts: int, bound: int, frame_ticks: Fraction) -> Fraction | int | None:
+    """From the stream's last packets, which lie before `bound`. None if they cannot be found, or are damaged."""
+    back = math.ceil(_MOST_REORDERED_FRAMES * frame_ticks)  # The picture shown last need not be stored last.
+    with closing(track.opener()()) as tail:
+        while True:
+            ends = []
+            for packet in tail.packets if tail.seek(max(first_pts, bound - back)) else ():
+                if packet.is_corrupt:
+                    return None
+                if packet.pts is not None and not packet.is_discard:
+                    ends.append(packet.pts + (packet.duration or frame_ticks))
+            if ends or bound - back <= first_pts:
+                return None if tail.demux_failures else max(ends, default=None)
+            back *= 4  # Asked for a time after the last picture, some demuxers go to the end of the file.
 
 
 class TimestampReader:

@@ -95,6 +95,11 @@ def stores_display_times(track: Track) -> bool:
     return track.container.format.name not in ("avi", "asf") or codec not in ("h264", "hevc", "vvc")
 
 
+def may_store_fields_apart(track: Track) -> bool:
+    codec = track.stream.codec_context
+    return codec.codec.canonical_name == "h264" and codec.field_order not in _PROGRESSIVE_FIELD_ORDERS
+
+
 def _increasing(values: np.ndarray) -> bool:
     return bool((values != UNSET).all() and (values[1:] > values[:-1]).all())
 
@@ -110,9 +115,7 @@ def _timestamps_give_order(track: Track, packets: PacketTable) -> bool:
 
 def _start_loses_frames(track: Track, packets: PacketTable, counted: bool) -> bool:
     """Try the first packets where one might give no frame: counting would slip, and H.264 may store fields apart."""
-    codec = track.stream.codec_context
-    interlaced = codec.codec.canonical_name == "h264" and codec.field_order not in _PROGRESSIVE_FIELD_ORDERS
-    if not (counted or interlaced):
+    if not (counted or may_store_fields_apart(track)):
         return False
     count = min(_TRIAL_PACKETS, len(packets))
     return len(_decoded_order(track, count)) != packets.visible[:count].sum()

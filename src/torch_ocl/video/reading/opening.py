@@ -11,6 +11,7 @@ from torch_ocl.video.errors import VideoError
 from torch_ocl.video.reading import approximate
 from torch_ocl.video.reading.exact import numbered
 from torch_ocl.video.reading.index import FrameIndex
+from torch_ocl.video.reading.mappings import from_mappings
 from torch_ocl.video.reading.packets import scan
 from torch_ocl.video.reading.timeline import Timeline
 from torch_ocl.video.reading.track import Track
@@ -31,10 +32,12 @@ def survey(track: Track, seek_mode: str, mappings: Any) -> Survey:
     first_frame, opening_packets = _first_frame(track)
     first_shown = first_frame.pts or 0
     timeline: Timeline | None = None
-    if mappings is not None:
-        timeline = approximate.from_mappings(track, mappings)
-    elif seek_mode == "approximate":
-        timeline = approximate.from_header(track, opening_packets[first_shown].pts)
+    first_pts = opening_packets[first_shown].pts
+    if first_pts is not None and approximate.can_seek_by_timestamp(track):
+        if mappings is not None:
+            timeline = from_mappings(track, mappings, first_pts, chain(opening_packets, track.packets))
+        elif seek_mode == "approximate":
+            timeline = approximate.from_header(track, first_pts)
     if timeline is None:
         packets = scan(track, chain(opening_packets, track.packets))
         timeline = FrameIndex(track, packets, first_shown, decode_all=seek_mode == "decoded")

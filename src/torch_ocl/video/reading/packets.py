@@ -1,6 +1,5 @@
 """One pass over a stream's packets, without decoding them."""
 
-import math
 import zlib
 from array import array
 from collections.abc import Iterable
@@ -10,12 +9,10 @@ import av
 import numpy as np
 
 from torch_ocl.video.reading.track import Track
+from torch_ocl.video.reading.truncation import ends_inside_a_transport_packet, header_promises_more
 
 UNSET = -(2**63)
 _FIELDS = 6
-_MATROSKA_SEGMENT_ID = bytes.fromhex("18538067")
-_TRANSPORT_PACKET_BYTES = (188, 192, 204)
-_DURATION_SLACK_SECONDS = 0.25
 
 Landmark = tuple[int | None, int | None, int]
 
@@ -69,9 +66,11 @@ def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
             else:
                 inherited_sets[number] = latest_sets
 
-    ends_corrupt = ends_corrupt or _ends_inside_a_transport_packet(track)
+    ends_corrupt = ends_corrupt or ends_inside_a_transport_packet(track)
     columns = np.array(rows, dtype=np.int64).reshape(-1, _FIELDS).T
-    cut_short = ends_corrupt or bool(track.demux_failures) or _header_promises_more(track, columns[0], columns[2])
+    timed = columns[:, columns[0] != UNSET]
+    cut_short = ends_corrupt or bool(track.demux_failures) or header_promises_more(track, timed[0], timed[2])
+    ends_corrupt |= cut_short and track.container.format.name == "asf"  # Its demuxer pads a part of a picture.
     pts, dts, duration, size, position, shown = columns[:, : -1 if ends_corrupt else None]
     return PacketTable(
         pts,
@@ -86,39 +85,3 @@ def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
         one_frame_each,
         cut_short,
     )
-
-
-def _ends_inside_a_transport_packet(track: Track) -> bool:
-    """MPEG-TS gives no length, for the file or for a picture, so this is the only sign of a cut."""
-    size = track.source.size
-    return track.container.format.name == "mpegts" and all(size and size % unit for unit in _TRANSPORT_PACKET_BYTES)
-
-
-def _header_promises_more(track: Track, pts: np.ndarray, duration: np.ndarray) -> bool:
-    entries = track.stream.index_entries
-    if track.source.size and len(entries):
-        last = entries[len(entries) - 1]
-        if last.pos + last.size > track.source.size:
-            return True
-    if not len(pts) or pts.max() == UNSET:
-        return False
-    end = float(int((pts + duration).max()) * track.time_base)
-    container = track.container.format.name
-    if container == "avi":  # Its header counts ticks, whether or not each has a picture.
-        return end < float(track.stream.frames * track.time_base) - _DURATION_SLACK_SECONDS
-    if container == "matroska,webm" and _matroska_size(track.source.head()) > (track.source.size or math.inf):
-        # If only the trailing index is lost, the pictures still last as long as the file should.
-        return end + float(int(duration.max()) * track.time_base) / 2 < (track.container.duration or 0) / av.time_base
-    return False
-
-
-def _matroska_size(head: bytes) -> int:
-    """Where the file's one segment ends, or 0 if its writer could not say."""
-    before, found, rest = head.partition(_MATROSKA_SEGMENT_ID)
-    if not rest or not rest[0]:
-        return 0
-    # The leading zeros of the size's first byte count its further bytes. All ones mean "unknown".
-    length = 9 - rest[0].bit_length()
-    unknown = (1 << 7 * length) - 1
-    size = int.from_bytes(rest[:length], "big") & unknown
-    return 0 if size == unknown else len(before + found) + length + size
