@@ -38,7 +38,7 @@ class Pipeline:
         ffmpeg_threads: int,
     ) -> None:
         self._source = source
-        self._open_track = survey.open_track
+        self._open_reader = survey.open_reader
         self._timeline = survey.timeline
         self._options = options
         self._device = device
@@ -82,10 +82,10 @@ class Pipeline:
         self._memory_limit = self.interface.memory_limit()
         open_codec = partial(_open_codec, self.interface, self._ffmpeg_threads)
         strict = interface_type.fallback_backend is not None
-        open_track = partial(self._open_track, open_codec, strict)
+        open_reader = partial(self._open_reader, open_codec, strict)
         decoders = self._decoders or min(_decoders_for_threads(self._ffmpeg_threads), interface_type.most_decoders)
         opening_cost = 0 if self._decoders else interface_type.opening_cost
-        self._pool = ReaderPool(self._timeline, open_track, self.interface.prepare, decoders, opening_cost)
+        self._pool = ReaderPool(self._timeline, open_reader, self.interface.prepare, decoders, opening_cost)
 
     def _fall_back(self, interface_type: type[DeviceInterface], refusal: Exception) -> None:
         self._refused.append(self.backend)

@@ -55,9 +55,6 @@ class TimestampTimeline:
     def group_starts(self, positions: np.ndarray) -> np.ndarray:
         return self._keyframes[np.maximum(self._keyframes.searchsorted(positions, side="right") - 1, 0)]
 
-    def reader(self, track: Track) -> "TimestampReader":
-        return TimestampReader(track, self)
-
 
 def can_seek_by_timestamp(track: Track) -> bool:
     """Whether the file's timestamps are those of its frames."""

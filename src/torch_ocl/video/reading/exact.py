@@ -3,30 +3,21 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import av
 
 from torch_ocl.video.errors import TruncatedVideoError, VideoError
-from torch_ocl.video.reading.packets import UNSET, landmark
+from torch_ocl.video.reading.index import FrameIndex
+from torch_ocl.video.reading.packets import UNSET, landmark, numbered
 from torch_ocl.video.reading.timeline import Decoded
 from torch_ocl.video.reading.track import Track
-
-if TYPE_CHECKING:
-    from torch_ocl.video.reading.index import FrameIndex
 
 # Some keyframes only start a gradual refresh, and give no frame until it is complete.
 _GROUPS_BACK = (0, 1, 4)
 
 
-def numbered(packet: av.Packet, number: int) -> av.Packet:
-    """Stamp the packet with its number, which its frame will carry as `pts`."""
-    packet.pts, packet.dts = number, None
-    return packet
-
-
 class ExactReader:
-    def __init__(self, track: Track, index: "FrameIndex") -> None:
+    def __init__(self, track: Track, index: FrameIndex) -> None:
         self.track = track
         self._index = index
         self._packets = index.packets

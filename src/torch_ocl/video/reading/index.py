@@ -15,8 +15,7 @@ from itertools import islice
 import numpy as np
 
 from torch_ocl.video.errors import VideoError
-from torch_ocl.video.reading.exact import ExactReader, numbered
-from torch_ocl.video.reading.packets import UNSET, PacketTable
+from torch_ocl.video.reading.packets import UNSET, PacketTable, numbered
 from torch_ocl.video.reading.timeline import TIME_SLACK_SECONDS
 from torch_ocl.video.reading.track import Track, fraction
 
@@ -84,9 +83,6 @@ class FrameIndex:
 
     def group_starts(self, positions: np.ndarray) -> np.ndarray:
         return self.group_first_index[self.group_first_index.searchsorted(positions, side="right") - 1]
-
-    def reader(self, track: Track) -> ExactReader:
-        return ExactReader(track, self)
 
 
 def stores_display_times(track: Track) -> bool:

@@ -9,11 +9,11 @@ import av
 
 from torch_ocl.video.errors import VideoError
 from torch_ocl.video.reading import approximate
-from torch_ocl.video.reading.exact import numbered
+from torch_ocl.video.reading.exact import ExactReader
 from torch_ocl.video.reading.index import FrameIndex
 from torch_ocl.video.reading.mappings import from_mappings
-from torch_ocl.video.reading.packets import scan
-from torch_ocl.video.reading.timeline import Timeline
+from torch_ocl.video.reading.packets import numbered, scan
+from torch_ocl.video.reading.timeline import Reader, Timeline
 from torch_ocl.video.reading.track import Track
 
 _MOST_PACKETS_BEFORE_A_FRAME = 2000
@@ -24,24 +24,28 @@ class Survey:
     timeline: Timeline
     first_frame: av.VideoFrame
     """Only a frame tells the rotation, and headers are often wrong about size and colour."""
-    open_track: Callable[..., Track]
+    open_reader: Callable[..., Reader]
+    """Takes a track's `open_codec` and `strict`."""
 
 
 def survey(track: Track, seek_mode: str, mappings: Any) -> Survey:
     track.codec.thread_count = 1
     first_frame, opening_packets = _first_frame(track)
     first_shown = first_frame.pts or 0
-    timeline: Timeline | None = None
+    timeline: approximate.TimestampTimeline | None = None
     first_pts = opening_packets[first_shown].pts
     if first_pts is not None and approximate.can_seek_by_timestamp(track):
         if mappings is not None:
             timeline = from_mappings(track, mappings, first_pts, chain(opening_packets, track.packets))
         elif seek_mode == "approximate":
             timeline = approximate.from_header(track, first_pts)
-    if timeline is None:
-        packets = scan(track, chain(opening_packets, track.packets))
-        timeline = FrameIndex(track, packets, first_shown, decode_all=seek_mode == "decoded")
-    return Survey(timeline, first_frame, track.opener())
+    if timeline is not None:
+        open_track = track.opener()
+        return Survey(timeline, first_frame, lambda *codec: approximate.TimestampReader(open_track(*codec), timeline))
+    packets = scan(track, chain(opening_packets, track.packets))
+    index = FrameIndex(track, packets, first_shown, decode_all=seek_mode == "decoded")
+    open_track = track.opener()
+    return Survey(index, first_frame, lambda *codec: ExactReader(open_track(*codec), index))
 
 
 def _first_frame(track: Track) -> tuple[av.VideoFrame, list[av.Packet]]:

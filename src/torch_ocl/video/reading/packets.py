@@ -22,6 +22,12 @@ def landmark(packet: av.Packet) -> Landmark:
     return (packet.pos, zlib.crc32(packet) if packet.pos is None else None, packet.size)
 
 
+def numbered(packet: av.Packet, number: int) -> av.Packet:
+    """Stamp the packet with its number, which its frame will carry as `pts`."""
+    packet.pts, packet.dts = number, None
+    return packet
+
+
 @dataclass
 class PacketTable:
     """A stream's packets in decoding order. A packet's place in that order is its number."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from torch_ocl.video.reading.side_by_side import Prepared, Run, side_by_side
 from torch_ocl.video.reading.timeline import Reader, Timeline
-from torch_ocl.video.reading.track import Track
 
 _RUNS_PER_READER = 4
 
@@ -59,13 +58,13 @@ class ReaderPool:
     def __init__(
         self,
         timeline: Timeline,
-        open_track: Callable[[], Track],
+        open_reader: Callable[[], Reader],
         prepare: Callable[[av.VideoFrame], Any],
         size: int,
         opening_cost: int,
     ) -> None:
         self._timeline = timeline
-        self._open_track = open_track
+        self._open_reader = open_reader
         self._prepare = prepare
         self._size = size
         self._opening_cost = opening_cost
@@ -103,7 +102,7 @@ class ReaderPool:
                 reader = next((r for r in reversed(self._idle) if r.continues_to(position)), self._idle[0])
                 self._idle.remove(reader)
                 return reader
-        return self._timeline.reader(self._open_track())
+        return self._open_reader()
 
     def _disown_inherited(self) -> None:
         if self._process != os.getpid():

@@ -48,5 +48,3 @@ class Timeline(Protocol):
 
     def group_starts(self, positions: np.ndarray) -> np.ndarray:
         """For each position, the position from which decoding must run to reach it."""
-
-    def reader(self, track: Track) -> Reader: ...
