@@ -75,7 +75,7 @@ for family in sys.argv[2:]:
     print({self_test.MARK!r} + json.dumps(dict(family=family, result="ok", seconds=0)), flush=True)
 """
     monkeypatch.setattr(self_test, "WORKER", [sys.executable, "-Sc", fake])
-    monkeypatch.setattr(self_test, "PATIENCE_SECONDS", 4)
+    monkeypatch.setattr(self_test, "TIMEOUT_SECONDS", 4)
     assert main(["devices", "--json", "--check", "copy", "sort", "norm", "matmul"]) == 1
     checks = json.loads(capsys.readouterr().out)["checks"]
     assert [each["result"] for each in checks] == ["ok", "crashed", "hung", "ok"]

@@ -67,7 +67,7 @@ def test_what_cannot_be_followed_is_refused(computed, capsys, monkeypatch, tmp_p
 def test_flags_at_miopens_defaults_change_nothing():
     spelt_out = miopen_flags.parse("conv", ["-b 0 -Z 0 -L 1 -U -1 -R fp32"])
     assert miopen_flags.problems(spelt_out) == miopen_flags.problems(miopen_flags.parse("conv", []))
-    assert spelt_out.notes == []
+    assert spelt_out.warnings == []
 
 
 def test_pad_mode_holds_for_a_dilated_filter_of_one_tap():

@@ -18,8 +18,8 @@ from torch_ocl.video import FrameBatch, VideoDecoder, pipeline, register_device_
 from torch_ocl.video.backends.cpu import CpuInterface
 from torch_ocl.video.reading import pool
 from torch_ocl.video.reading.bitstream import Bitstream
+from torch_ocl.video.reading.parallel import decode_in_parallel
 from torch_ocl.video.reading.pool import split_into_runs
-from torch_ocl.video.reading.side_by_side import side_by_side
 from torch_ocl.video.reading.track import Track
 from torch_ocl.video.testing.synthetic import encode
 
@@ -267,7 +267,9 @@ def test_closing():
 def test_a_short_read_opens_few_costly_decoders_unless_told_to(monkeypatch, cost, num_decoders, most):
     opened = []
     monkeypatch.setattr(CpuInterface, "opening_cost", cost)
-    monkeypatch.setattr(pool, "side_by_side", lambda *given: opened.append(given[1]) or side_by_side(*given))
+    monkeypatch.setattr(
+        pool, "decode_in_parallel", lambda *given: opened.append(given[1]) or decode_in_parallel(*given)
+    )
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     assert torch.equal(VideoDecoder(PATH, num_decoders=num_decoders)[:], EXPECTED)
     assert max(opened, default=1) == most

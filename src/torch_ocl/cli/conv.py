@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     flags = miopen_flags.parse(arguments.command, arguments.words)
     try:
         problems = miopen_flags.problems(flags)
-        _require_room(problems[0])
+        _require_memory(problems[0])
         with settings.scoped(precision=flags.precision), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             results = [_solve(problem, flags) for problem in output.progress(problems, "solving", len(problems))]
@@ -44,11 +44,11 @@ def run(arguments: argparse.Namespace) -> int:
                 results.append(_solve_bias_gradient(problems[-1], flags))
     except (OSError, ValueError, torch.OutOfMemoryError) as error:
         raise UsageError(str(error)) from None
-    notes = list(dict.fromkeys([*flags.notes, *(str(each.message) for each in caught)]))
-    for note in notes:
-        print(f"note: {note}", file=sys.stderr)
+    messages = list(dict.fromkeys([*flags.warnings, *(str(warning.message) for warning in caught)]))
+    for message in messages:
+        print(f"note: {message}", file=sys.stderr)
     if flags.json:
-        output.print_json({"device": devices.device().hardware.name, "notes": notes, "directions": results})
+        output.print_json({"device": devices.device().hardware.name, "notes": messages, "directions": results})
     else:
         _print(problems[0], results)
     is_right = all(row["is_right"] is not False for result in results for row in result["solvers"])
@@ -63,11 +63,11 @@ def adjusted_workspace(size: int) -> int:
     return size if number == 0 else 0 if number == 1 else size // number if number <= 16 else number
 
 
-def _require_room(problem: Problem) -> None:
+def _require_memory(problem: Problem) -> None:
     if not devices.all_devices():
         raise UsageError(devices.NO_DRIVER)
     device = devices.device().capabilities
-    sizes = [math.prod(each) * problem.dtype.itemsize for each in (problem.input, problem.weight, problem.output)]
+    sizes = [math.prod(shape) * problem.dtype.itemsize for shape in (problem.input, problem.weight, problem.output)]
     if max(sizes) > device.largest_buffer or sum(sizes) > device.memory:
         needed, has, largest = map(output.format_bytes, (sum(sizes), device.memory, device.largest_buffer))
         raise UsageError(f"the operands take {needed}; the device has {has}, and at most {largest} for one tensor")
@@ -145,13 +145,13 @@ def _solutions(problem: Problem, flags: argparse.Namespace, workspace: int) -> l
     if name.startswith("-") and name[1:].isdecimal():
         return conv.find(problem, workspace, exhaustive=bool(flags.search))
     if flags.search:
-        flags.notes.append("--search is ignored with -S, which times nothing to choose")
+        flags.warnings.append("--search is ignored with -S, which times nothing to choose")
     if name in (solver.name for solver in SOLVERS):
         if not (named := conv.solutions(problem, workspace, solver=name)):
-            flags.notes.append(f"{name} does not apply to {problem.direction}, or lacks workspace")
+            flags.warnings.append(f"{name} does not apply to {problem.direction}, or lacks workspace")
         return named
     if name != "0":
-        flags.notes.append(f"there is no solver {flags.solution} here, so immediate mode picks one")
+        flags.warnings.append(f"there is no solver {flags.solution} here, so immediate mode picks one")
     return conv.solutions(problem, workspace, count=1)
 
 
@@ -174,17 +174,17 @@ def _seconds(compute: Callable[[], torch.Tensor], iterations: int) -> float:
 
 
 def _print(problem: Problem, results: list[dict[str, Any]]) -> None:
-    input, weight, result = ("x".join(map(str, each)) for each in (problem.input, problem.weight, problem.output))
+    input, weight, out = ("x".join(map(str, shape)) for shape in (problem.input, problem.weight, problem.output))
     dtype = str(problem.dtype).removeprefix("torch.")
-    print(f"{devices.device().hardware.name}: {dtype}, input {input}, weight {weight}, output {result}")
-    for each in results:
+    print(f"{devices.device().hardware.name}: {dtype}, input {input}, weight {weight}, output {out}")
+    for result in results:
         rows = [
             [row["solver"], f"{row['time_ms']:.4g}", f"{row['tflops']:.3g}", output.format_bytes(row["workspace"])]
             + [None if row["error"] is None else f"{row['error']:.1e}{'' if row['is_right'] else ' WRONG'}"]
             + [row["source"], " ".join(f"{name}={value}" for name, value in row["config"].items())]
-            for row in each["solvers"]
+            for row in result["solvers"]
         ]
-        title = f"{each['direction']}, with {each['workspace']} of {each['workspace_size']} bytes of workspace"
+        title = f"{result['direction']}, with {result['workspace']} of {result['workspace_size']} bytes of workspace"
         print()
         output.print_table(["solver", "ms", "TFLOP/s", "workspace", "error", "ranked by", "config"], rows, title)
         if not rows:

@@ -78,8 +78,8 @@ def _list(arguments: argparse.Namespace) -> None:
 
 
 def _as_json(record: Record) -> dict[str, Any]:
-    ranking = record.ranking and [each._asdict() for each in record.ranking.timings]
-    return record.key._asdict() | {"ranking": ranking, "timings": [each._asdict() for each in record.timings]}
+    ranking = record.ranking and [timing._asdict() for timing in record.ranking.timings]
+    return record.key._asdict() | {"ranking": ranking, "timings": [timing._asdict() for timing in record.timings]}
 
 
 def _as_row(record: Record) -> list[Any]:
@@ -136,9 +136,8 @@ def _build(arguments: argparse.Namespace) -> dict[str, Any]:
     path = (arguments.output or system_db.folder()) / system_db.file_name(device)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A file describes one device and driver.
-    kept = {
-        each.key: each for each in (archive.read(path) if path.exists() else []) if each.device.driver == device.driver
-    }
+    stored = archive.read(path) if path.exists() else []
+    kept = {record.key: record for record in stored if record.device.driver == device.driver}
     missing = [task for task in tasks if not modes.is_current(task, kept.get(task.key))]
     tasks.clear()
     added = 0

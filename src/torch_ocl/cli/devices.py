@@ -42,7 +42,7 @@ def chosen_device(arguments: argparse.Namespace) -> devices.Device:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    report = _survey()
+    report = _inventory()
     if arguments.check is not None and report["devices"]:
         from torch_ocl.cli.self_test import check_device
 
@@ -50,20 +50,20 @@ def run(arguments: argparse.Namespace) -> int:
         outcomes = [asdict(outcome) for outcome in check_device(index, arguments.check)]
         report |= {"software": _software(), "checked": f"ocl:{index}", "checks": outcomes}
     output.print_json(report) if arguments.json else _print(report)
-    return 0 if report["devices"] and all(each["result"] == "ok" for each in report.get("checks", [])) else 1
+    return 0 if report["devices"] and all(check["result"] == "ok" for check in report.get("checks", [])) else 1
 
 
-def _survey() -> dict[str, Any]:
+def _inventory() -> dict[str, Any]:
     try:
         found = devices.all_devices()
     except ValueError as error:  # a bad environment variable
         raise UsageError(error) from None
     installed = drivers.survey()
-    offered = [device for _, each in installed for device in each]
+    offered = [device for _, listed in installed for device in listed]
     usable = [device for device in offered if not drivers.why_unusable(device)]
     gpu_makers = {device.vendor_id for device in usable if not drivers.is_cpu(device)}
     return {
-        "devices": [{"device": f"ocl:{each.index}", **asdict(each.capabilities)} for each in found],
+        "devices": [{"device": f"ocl:{device.index}", **asdict(device.capabilities)} for device in found],
         "unused": [
             {"name": device.name.strip(), "driver": device.platform.name.strip(), "reason": reason}
             for device in offered
@@ -74,7 +74,7 @@ def _survey() -> dict[str, Any]:
 
 
 def _why_unused(device: Any, offered: list[Any], found: list[devices.Device]) -> str | None:
-    if any(device == each.handle for each in found):
+    if any(device == used.handle for used in found):
         return None
     if device in drivers.candidates(offered):
         return f"{drivers.VISIBLE} leaves it out"
@@ -124,13 +124,13 @@ def _print_checks(report: dict[str, Any]) -> None:
     output.print_table(
         ("family", "result", "error", "allowed", "seconds"),
         (
-            [each["family"], each["result"]]
-            + [None if each[field] is None else f"{each[field]:.1e}" for field in ("error", "allowed")]
-            + [f"{each['seconds']:.1f}"]
-            for each in checks
+            [check["family"], check["result"]]
+            + [None if check[field] is None else f"{check[field]:.1e}" for field in ("error", "allowed")]
+            + [f"{check['seconds']:.1f}"]
+            for check in checks
         ),
     )
-    failed = [each for each in checks if each["result"] != "ok"]
-    for each in failed:
-        print(f"\n{each['family']}: {each['detail']}")
+    failed = [check for check in checks if check["result"] != "ok"]
+    for check in failed:
+        print(f"\n{check['family']}: {check['detail']}")
     print(f"\n{len(checks) - len(failed)} of {len(checks)} families passed on {report['checked']}.")

@@ -24,11 +24,11 @@ def advice(drivers: Collection[str], gpu_makers: Collection[int], has_device: bo
             return ["macOS includes OpenCL, but offers no GPU to this process. A virtual machine has none."]
         return ["Install the current graphics driver from AMD, Intel or NVIDIA. It includes OpenCL."]
 
-    unserved = sorted(_installed_gpu_makers() - set(gpu_makers))
-    lines = [f"An {_MAKERS[maker]} GPU is present, but no driver offers it: {_ON_LINUX[maker]}." for maker in unserved]
-    if not gpu_makers and not unserved:
+    missing = sorted(_installed_gpu_makers() - set(gpu_makers))
+    lines = [f"An {_MAKERS[maker]} GPU is present, but no driver offers it: {_ON_LINUX[maker]}." for maker in missing]
+    if not gpu_makers and not missing:
         lines.append("No GPU was found. If there is one, it needs an OpenCL driver:")
-        lines += [f"  {_MAKERS[maker]}: {cure}." for maker, cure in _ON_LINUX.items()]
+        lines += [f"  {_MAKERS[maker]}: {remedy}." for maker, remedy in _ON_LINUX.items()]
         lines.append("  Mali: install the board's libmali, or Mesa's OpenCL with RUSTICL_ENABLE=panfrost.")
     if lines and "rusticl" in drivers and not os.environ.get("RUSTICL_ENABLE"):
         lines.append("Mesa's rusticl is installed, but hides GPUs until RUSTICL_ENABLE names their driver.")
@@ -40,5 +40,5 @@ def advice(drivers: Collection[str], gpu_makers: Collection[int], has_device: bo
 
 
 def _installed_gpu_makers() -> set[int]:
-    displays = (each.parent for each in PCI_DEVICES.glob("*/class") if each.read_text().startswith("0x03"))
+    displays = (path.parent for path in PCI_DEVICES.glob("*/class") if path.read_text().startswith("0x03"))
     return {int((display / "vendor").read_text(), 16) for display in displays} & _MAKERS.keys()

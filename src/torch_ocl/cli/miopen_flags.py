@@ -46,7 +46,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(command: str, words: Sequence[str]) -> argparse.Namespace:
-    """Whatever precedes a pasted line's own command is dropped. `notes` lists what was ignored."""
+    """Whatever precedes a pasted line's own command is dropped. `warnings` lists what was ignored."""
     file_flags = [flag for short, name in _table(_FILES) for flag in (f"-{short}", f"--{name}")]
     words = [
         part
@@ -61,9 +61,9 @@ def parse(command: str, words: Sequence[str]) -> argparse.Namespace:
     flags = _parser(command).parse_args(words)
     flags.command = command
     ignored = (name for _, name in _table(_IGNORED) if getattr(flags, name) is not None)
-    flags.notes = [f"--{name} means nothing here, and is ignored" for name in ignored]
+    flags.warnings = [f"--{name} means nothing here, and is ignored" for name in ignored]
     if flags.in_bias and not flags.bias:
-        flags.notes.append("--in_bias is ignored without -b 1")
+        flags.warnings.append("--in_bias is ignored without -b 1")
     return flags
 
 
@@ -96,10 +96,10 @@ def problems(flags: argparse.Namespace) -> list[Problem]:
         same = tuple(max(taps - (size % max(step, 1) or step), 0) // 2 for size, taps, step in dims)
         padding = same if flags.pad_mode == "same" else (0,) * flags.spatial_dim
     elif flags.pad_mode != "default":
-        flags.notes.append("--pad_mode is ignored with a dilation or -m trans")
+        flags.warnings.append("--pad_mode is ignored with a dilation or -m trans")
     layouts = [layout.endswith("C") for layout in (flags.in_layout, flags.fil_layout, flags.out_layout) if layout]
     if len(set(layouts)) > 1:
-        flags.notes.append("all operands share one layout here, so all are channels-last")
+        flags.warnings.append("all operands share one layout here, so all are channels-last")
     shared: dict[str, Any] = {
         "input": (flags.batchsize, channels, *spatial("in")),
         "weight": (

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from torch_ocl.cli import UsageError, output
-from torch_ocl.cli.last_words import last_words
+from torch_ocl.cli.crash_report import crash_report
 from torch_ocl.cli.scripts import run_script
 from torch_ocl.dispatch import Key
 from torch_ocl.dispatch.profiles import Profile, profile
 from torch_ocl.dispatch.reports import Report, Row, report
 from torch_ocl.runtime import settings
 
-_STALEST_SECONDS = 1
+_REFRESH_SECONDS = 1
 
 
 def add_parser(subparsers: Any) -> None:
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
 
             stack.enter_context(as_cuda())
         fallbacks = stack.enter_context(report())
-        _keep_current(stack.enter_context(last_words()), fallbacks, arguments.json)
+        _keep_current(stack.enter_context(crash_report()), fallbacks, arguments.json)
         times = stack.enter_context(profile()) if profiles else None
         status = run_script(arguments.script[0], arguments.script[1:])
 
@@ -67,7 +67,7 @@ def _keep_current(set_text: Callable[[str], None], fallbacks: Report, as_json: b
 
     def draw(row: Row | None = None) -> None:
         nonlocal drawn_at
-        if row is None or row.calls == 1 or time.monotonic() > drawn_at + _STALEST_SECONDS:
+        if row is None or row.calls == 1 or time.monotonic() > drawn_at + _REFRESH_SECONDS:
             drawn_at = time.monotonic()
             table = f"\nThe script died. Its last second of calls may be missing here.\n{fallbacks}"
             set_text(_as_json(None, fallbacks) if as_json else table)

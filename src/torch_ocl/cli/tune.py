@@ -32,11 +32,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(str(error)) from None
     if arguments.exhaustive:
         variables[controls.ENFORCE] = "search_db_update" if variables[controls.MODE] == "normal" else "search"
-    met: dict[Any, dict[str, Any]] = {}
+    problems: dict[Any, dict[str, Any]] = {}
 
     def observe(task: Task, chosen: Option) -> None:
         row = {"problem": task.key.problem, "precision": task.key.precision, "solver": chosen.candidate.solver}
-        met.setdefault(task.key, row | {"time_ms": float(f"{chosen.time_ms:.4g}"), "source": chosen.source})
+        problems.setdefault(task.key, row | {"time_ms": float(f"{chosen.time_ms:.4g}"), "source": chosen.source})
 
     with ExitStack() as stack:
         for name, value in variables.items():
@@ -49,12 +49,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.json:
         # On one line, the last, which a reader can tell from the script's own output.
-        print("\n" + json.dumps({"status": status, "problems": list(met.values())}))
+        print("\n" + json.dumps({"status": status, "problems": list(problems.values())}))
         return status
-    if met:
+    if problems:
         output.print_table(
-            ["problem", "precision", "solver", "ms", "source"], [[*row.values()] for row in met.values()]
+            ["problem", "precision", "solver", "ms", "source"], [[*row.values()] for row in problems.values()]
         )
-    timed = sum(row["source"] == "measured" for row in met.values())
-    print(f"{len(met)} problem(s) met on ocl, {timed} timed. The find-db is {user_db.current().path}")
+    timed = sum(row["source"] == "measured" for row in problems.values())
+    print(f"{len(problems)} problem(s) met on ocl, {timed} timed. The find-db is {user_db.current().path}")
     return status

@@ -39,17 +39,17 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.frames < 1:
         raise UsageError(f"--frames must be at least 1, not {arguments.frames}")
     try:
-        facts = _examine(arguments)
+        report = _inspect(arguments)
     except (ImportError, OSError, ValueError, RuntimeError) as error:
         raise UsageError(str(error)) from error
     if arguments.json:
-        print_json(facts)
+        print_json(report)
     else:
-        _show(facts)
+        _show(report)
     return 0
 
 
-def _examine(arguments: argparse.Namespace) -> dict[str, Any]:
+def _inspect(arguments: argparse.Namespace) -> dict[str, Any]:
     from torch_ocl import video
 
     where = {"device": arguments.device, "backend": arguments.backend, "stream_index": arguments.stream}
@@ -110,29 +110,29 @@ def _draw_sheet(decoder: VideoDecoder, path: Path) -> None:
     sheet.save(path)
 
 
-def _show(facts: dict[str, Any]) -> None:
-    about = facts["metadata"]
-    colour = [about[name] for name in ("pixel_format", "color_space", "color_range", "color_transfer_characteristic")]
-    turned = f", turned by {about['rotation']:g}°" if about["rotation"] else ""
-    bit_rate = f", {about['bit_rate'] / 1000:,.0f} kb/s" if about["bit_rate"] else ""
-    speed = facts["frames_per_second"]
+def _show(report: dict[str, Any]) -> None:
+    metadata = report["metadata"]
+    colour = [metadata[key] for key in ("pixel_format", "color_space", "color_range", "color_transfer_characteristic")]
+    turned = f", turned by {metadata['rotation']:g}°" if metadata["rotation"] else ""
+    bit_rate = f", {metadata['bit_rate'] / 1000:,.0f} kb/s" if metadata["bit_rate"] else ""
+    speed = report["frames_per_second"]
     rows = [
-        ("stream", f"{about['stream_index']}: {about['codec']}{bit_rate}"),
-        ("picture", f"{about['width']}x{about['height']}{turned}"),
+        ("stream", f"{metadata['stream_index']}: {metadata['codec']}{bit_rate}"),
+        ("picture", f"{metadata['width']}x{metadata['height']}{turned}"),
         ("colour", ", ".join(filter(None, colour))),
-        ("frames", f"{about['num_frames']:,} at {about['average_fps']:.5g} a second"),
-        ("plays", f"from {about['begin_stream_seconds']:g} s to {about['end_stream_seconds']:g} s"),
-        ("back end", f"{facts['backend']} on {facts['device']}"),
-        ("route", facts["route"]),
-        *([("fallback", facts["cpu_fallback"])] if facts["cpu_fallback"] else []),
+        ("frames", f"{metadata['num_frames']:,} at {metadata['average_fps']:.5g} a second"),
+        ("plays", f"from {metadata['begin_stream_seconds']:g} s to {metadata['end_stream_seconds']:g} s"),
+        ("back end", f"{report['backend']} on {report['device']}"),
+        ("route", report["route"]),
+        *([("fallback", report["cpu_fallback"])] if report["cpu_fallback"] else []),
         (
             "speed",
-            f"{speed:,.0f} frames/s over {facts['frames_timed']:,}, {speed / about['average_fps']:,.1f}× real time",
+            f"{speed:,.0f} frames/s over {report['frames_timed']:,}, {speed / metadata['average_fps']:,.1f}× real time",
         ),
         *(
             (name, f"unavailable: {why}" if why else "available")
-            for name, why in facts["backends"].items()
-            if name != facts["backend"]
+            for name, why in report["backends"].items()
+            if name != report["backend"]
         ),
     ]
-    print_table(("", ""), rows, title=facts["file"])
+    print_table(("", ""), rows, title=report["file"])

@@ -14,7 +14,7 @@ from torch_ocl.video.errors import TruncatedVideoError, TruncatedVideoWarning
 from torch_ocl.video.frames import CpuFallbackStatus, Frame, FrameBatch
 from torch_ocl.video.metadata import describe, orientation_of
 from torch_ocl.video.pipeline import Pipeline, usable_device
-from torch_ocl.video.reading.opening import survey
+from torch_ocl.video.reading.probing import probe
 from torch_ocl.video.reading.source import Source
 from torch_ocl.video.reading.timeline import TIME_SLACK_SECONDS
 from torch_ocl.video.reading.track import Track
@@ -73,29 +73,29 @@ class VideoDecoder:
         self.name = opened.name
         self.device = usable_device(self.name, torch.get_default_device() if device is None else torch.device(device))
         with closing(Track(opened, stream_index)) as track:
-            found = survey(track, seek_mode, custom_frame_mappings)
-            orientation = orientation_of(found.first_frame)
-            self.metadata = describe(track, found, orientation)
+            info = probe(track, seek_mode, custom_frame_mappings)
+            orientation = orientation_of(info.first_frame)
+            self.metadata = describe(track, info, orientation)
         self.stream_index = self.metadata.stream_index
-        self._timeline = found.timeline
+        self._timeline = info.timeline
 
         options = output_options(
             transforms or (),
             (self.metadata.height, self.metadata.width),
             orientation,
             dtype=output_dtype if isinstance(output_dtype, torch.dtype) else None,
-            deep=output_dtype == "auto" and bits_per_sample(found.first_frame) > 8,
+            over_8_bits=output_dtype == "auto" and bits_per_sample(info.first_frame) > 8,
         )
         self._pipeline = Pipeline(
             opened,
-            found,
+            info,
             options,
             self.device,
             backend,
             num_decoders,
             num_ffmpeg_threads,
         )
-        if self._timeline.cut_short:
+        if self._timeline.truncated:
             message = f"{self.name}: the file is cut short; only its first {len(self)} frames can be read"
             warnings.warn(message, TruncatedVideoWarning, stacklevel=2)
 
@@ -140,7 +140,7 @@ class VideoDecoder:
     def get_frames_in_range(self, start: int, stop: int, step: int = 1) -> FrameBatch:
         """Frames of [start, stop), which is trimmed to the video as a slice is."""
         step = 1 if step is None else arguments.at_least("step", step, 1)
-        if self._timeline.cut_short and stop is not None and stop > len(self):
+        if self._timeline.truncated and stop is not None and stop > len(self):
             self._check_index(stop - 1)
         return self._frames_in(range(len(self))[start:stop:step])
 
@@ -204,9 +204,9 @@ class VideoDecoder:
 
     def __copy__(self) -> Self:
         """A second name for the same file and codecs."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self.name}: a VideoDecoder cannot be pickled or deep-copied; make one in each process")
@@ -229,7 +229,7 @@ class VideoDecoder:
     def _no_such_frame(self, problem: str, past_the_end: bool, error_type: type[Exception] = IndexError) -> Exception:
         timeline = self._timeline
         extent = f"{len(self)} frames, from {timeline.begin_seconds:g} s to {timeline.end_seconds:g} s"
-        if past_the_end and timeline.cut_short:
+        if past_the_end and timeline.truncated:
             return TruncatedVideoError(f"{self.name}: {problem}: the file is cut short after {extent}")
         return error_type(f"{self.name}: {problem}: it has {extent}")
 

@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from torch_ocl.video.options import Orientation
-from torch_ocl.video.reading.opening import Survey
+from torch_ocl.video.reading.probing import StreamInfo
 from torch_ocl.video.reading.track import Track, fraction
 
 # FFmpeg's names for the codes of ITU-T H.273, where 2 is "unspecified".
@@ -82,8 +82,8 @@ def _rotation(frame: av.VideoFrame) -> float | None:
     return -180.0 if degrees == 180 else degrees + 0.0
 
 
-def describe(track: Track, survey: Survey, orientation: Orientation) -> VideoStreamMetadata:
-    stream, timeline, frame = track.stream, survey.timeline, survey.first_frame
+def describe(track: Track, info: StreamInfo, orientation: Orientation) -> VideoStreamMetadata:
+    stream, timeline, frame = track.stream, info.timeline, info.first_frame
     height, width = orientation.turn((frame.height, frame.width))
     duration = timeline.end_seconds - timeline.begin_seconds
     header_rate = fraction(stream.average_rate)

@@ -18,8 +18,8 @@ from torch_ocl.video.errors import TruncatedVideoError, UnsupportedStreamError, 
 from torch_ocl.video.frames import FrameBatch
 from torch_ocl.video.interface import DeviceInterface
 from torch_ocl.video.options import OutputOptions
-from torch_ocl.video.reading.opening import Survey
 from torch_ocl.video.reading.pool import ReaderPool
+from torch_ocl.video.reading.probing import StreamInfo
 from torch_ocl.video.reading.source import Source
 from torch_ocl.video.reporting import software_decode
 
@@ -30,7 +30,7 @@ class Pipeline:
     def __init__(
         self,
         source: Source,
-        survey: Survey,
+        info: StreamInfo,
         options: OutputOptions,
         device: torch.device,
         backend: str | None,
@@ -38,8 +38,8 @@ class Pipeline:
         ffmpeg_threads: int,
     ) -> None:
         self._source = source
-        self._open_reader = survey.open_reader
-        self._timeline = survey.timeline
+        self._open_reader = info.open_reader
+        self._timeline = info.timeline
         self._options = options
         self._device = device
         self._decoders = decoders
@@ -103,11 +103,11 @@ class Pipeline:
         if count * self.frame_bytes > self._memory_limit:
             raise self._too_large(count, f"more than the {self._memory_limit / 2**30:,.1f} GiB that fit")
 
-    def _too_large(self, count: int, verdict: str) -> torch.OutOfMemoryError:
+    def _too_large(self, count: int, reason: str) -> torch.OutOfMemoryError:
         height, width = self._options.size
         return torch.OutOfMemoryError(
             f"{self._source.name}: {count:,} frame{'s' * (count != 1)} of {width}x{height} would take "
-            f"{count * self.frame_bytes / 2**30:,.1f} GiB of memory, {verdict} on {self._device}; "
+            f"{count * self.frame_bytes / 2**30:,.1f} GiB of memory, {reason} on {self._device}; "
             "ask for fewer frames at a time (iter_batches), or for smaller ones (transforms.Resize)"
         )
 
@@ -117,7 +117,7 @@ class Pipeline:
         while True:
             interface = self.interface
             try:
-                with self._turn(len(positions)):
+                with self._exclusive(len(positions)):
                     (batch,) = fill_batches(self.interface, self._pool, positions, len(positions), len(positions))
                     return batch
             except (MemoryError, torch.OutOfMemoryError) as error:
@@ -146,7 +146,7 @@ class Pipeline:
                     suppress(UnsupportedStreamError, VideoError, MemoryError, torch.OutOfMemoryError),
                 ):
                     while done < len(positions):
-                        with self._turn(min(batch_size, len(positions) - done)):
+                        with self._exclusive(min(batch_size, len(positions) - done)):
                             batch = next(batches)
                         done += len(batch)
                         yield batch
@@ -157,7 +157,7 @@ class Pipeline:
             reading_ahead = ascending and self.interface is not interface
 
     @contextmanager
-    def _turn(self, count: int) -> Iterator[None]:
+    def _exclusive(self, count: int) -> Iterator[None]:
         """Sole use of the interface for `count` frames, reported if that is a fallback."""
         self._check_usable()
         with self._lock:
@@ -207,7 +207,7 @@ def _another_may_succeed(interface: DeviceInterface, error: Exception) -> bool:
 
 
 def _decoders_for_threads(ffmpeg_threads: int) -> int:
-    if ffmpeg_threads == 0:  # FFmpeg takes every core already.
+    if ffmpeg_threads == 0:  # FFmpeg takes every CPU already.
         return 1
     return max(1, torch.get_num_threads() // ffmpeg_threads)
 

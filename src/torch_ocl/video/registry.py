@@ -44,9 +44,9 @@ def list_backends(device: torch.device | str) -> dict[str, str | None]:
     return {backend: _unavailable_reason(device, backend) for backend in _backends(device.type)}
 
 
-def choose_backend(device: torch.device, passed_over: Container[str] = ()) -> str:
+def choose_backend(device: torch.device, excluded: Container[str] = ()) -> str:
     """The available back end with the highest priority; among equals, the first registered."""
-    loaded = {name: _load((device.type, name)) for name in _backends(device.type) if name not in passed_over}
+    loaded = {name: _load((device.type, name)) for name in _backends(device.type) if name not in excluded}
     priorities = {backend: interface.priority for backend, interface in loaded.items() if interface}
     for backend in sorted(priorities, key=priorities.__getitem__, reverse=True):
         if priorities[backend] >= 0 and _unavailable_reason(device, backend) is None:

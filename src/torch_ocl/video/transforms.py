@@ -73,13 +73,17 @@ class Normalize(DecoderTransform):
 
 
 def output_options(
-    transforms: Sequence[Any], upright_size: Size, orientation: Orientation, dtype: torch.dtype | None, deep: bool
+    transforms: Sequence[Any],
+    upright_size: Size,
+    orientation: Orientation,
+    dtype: torch.dtype | None,
+    over_8_bits: bool,
 ) -> OutputOptions:
-    """Fix the transforms for one stream. With no `dtype`, it is float32 if `deep` or normalised, else uint8."""
+    """Fix the transforms for one stream. With no `dtype`: float32 if `over_8_bits` or normalised, else uint8."""
     steps: list[Step] = []
     mean, std = [0.0] * 3, [1.0] * 3
     normalised = False
-    for transform in map(_ours, transforms):
+    for transform in map(_as_decoder_transform, transforms):
         if isinstance(transform, Normalize):
             # Resizing takes weighted means, so normalising commutes with every step.
             mean = [mean[c] + transform.mean[c] * std[c] for c in range(3)]
@@ -89,13 +93,13 @@ def output_options(
             steps.append(transform.step(steps[-1].size if steps else upright_size))
     if normalised and dtype == torch.uint8:
         raise ValueError("Normalize needs output_dtype=torch.float32, not torch.uint8")
-    dtype = dtype or (torch.float32 if normalised or deep else torch.uint8)
+    dtype = dtype or (torch.float32 if normalised or over_8_bits else torch.uint8)
     return OutputOptions(
         upright_size, orientation, tuple(steps), dtype, _per_channel("mean", mean), _per_channel("std", std)
     )
 
 
-def _ours(transform: Any) -> Resize | _Crop | Normalize:
+def _as_decoder_transform(transform: Any) -> Resize | _Crop | Normalize:
     """The transform itself, or our counterpart of torchvision's or torchcodec's; neither need be installed."""
     if isinstance(transform, Resize | _Crop | Normalize):
         return transform

@@ -16,7 +16,7 @@ from torch_ocl.cli.self_test.families import FAMILIES
 
 WORKER = [sys.executable, "-m", f"{__name__}.worker"]
 MARK = "outcome: "  # a driver may print to the same stream
-PATIENCE_SECONDS = 180.0
+TIMEOUT_SECONDS = 180.0
 
 
 @dataclass
@@ -56,9 +56,9 @@ def _from_one_worker(index: int, families: list[str]) -> Iterator[Outcome]:
             for family in families:
                 start = time.perf_counter()
                 try:
-                    line = lines.get(timeout=PATIENCE_SECONDS)
+                    line = lines.get(timeout=TIMEOUT_SECONDS)
                 except queue.Empty:
-                    yield Outcome(family, "hung", PATIENCE_SECONDS, f"no answer in {PATIENCE_SECONDS:.0f} s")
+                    yield Outcome(family, "hung", TIMEOUT_SECONDS, f"no answer in {TIMEOUT_SECONDS:.0f} s")
                     return
                 if line is None:
                     status = worker.wait()

@@ -26,7 +26,7 @@ def check(name: str, device: torch.device) -> Outcome:
     seconds, worst = time.perf_counter() - start, max(errors)
     if worst <= family.allowed:
         return Outcome(name, "ok", seconds, "", worst, family.allowed)
-    detail = f"the errors of its results, then its gradients, are {', '.join(f'{each:.1e}' for each in errors)}"
+    detail = f"the errors of its results, then its gradients, are {', '.join(f'{error:.1e}' for error in errors)}"
     return Outcome(name, "wrong", seconds, detail, worst if math.isfinite(worst) else None, family.allowed)
 
 
@@ -40,7 +40,7 @@ def _results(family: Family, device: torch.device, dtype: torch.dtype) -> list[t
     inputs = [draw(shape).requires_grad_(family.has_gradients) for shape in family.shapes]
     results = list(family.function(*inputs))
     if differentiable := [result for result in results if result.requires_grad]:
-        results += torch.autograd.grad(differentiable, inputs, [draw(each.shape) for each in differentiable])
+        results += torch.autograd.grad(differentiable, inputs, [draw(result.shape) for result in differentiable])
     return [result.detach().cpu().double() for result in results]
 
 

@@ -15,8 +15,8 @@ from torch_ocl.video.interface import DeviceInterface
 from torch_ocl.video.options import OutputOptions
 from torch_ocl.video.surface import Layout, surface_of
 
-_MOST_FRAMES_IN_FLIGHT = 8
-_MOST_LAYOUTS = 16
+_MAX_FRAMES_IN_FLIGHT = 8
+_MAX_LAYOUTS = 16
 
 
 class OclInterface(DeviceInterface):
@@ -44,7 +44,7 @@ class OclInterface(DeviceInterface):
         plan.run(self.device.index, [samples, *tables, out], [], None)
         self._in_flight.append((torch.accelerator.current_stream(self.device).record_event(), surface))
         # Planes are held until the device has read them, and a slow device must not let them pile up.
-        while self._in_flight and (len(self._in_flight) > _MOST_FRAMES_IN_FLIGHT or self._in_flight[0][0].query()):
+        while self._in_flight and (len(self._in_flight) > _MAX_FRAMES_IN_FLIGHT or self._in_flight[0][0].query()):
             self._in_flight[0][0].synchronize()
             self._in_flight.popleft()
 
@@ -58,7 +58,7 @@ class OclInterface(DeviceInterface):
         conversion, host_tables = describe_conversion(layout, self.options)
         tables = [table.to(self.device) for table in host_tables]
         torch.accelerator.synchronize(self.device)  # Another stream may use the new tables, or still use old ones.
-        if len(self._plans) == _MOST_LAYOUTS:
+        if len(self._plans) == _MAX_LAYOUTS:
             self._plans.clear()
         builder = self._runtime.builder()
         convert_frame(builder, conversion, *Slots().describe((samples, *tables, out)))

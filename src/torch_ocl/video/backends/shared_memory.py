@@ -21,7 +21,7 @@ from torch_ocl.video.surface import Layout
 EXTENSION = "cl_khr_external_memory_opaque_fd"
 _CL_EXTERNAL_MEMORY_HANDLE_OPAQUE_FD_KHR = 0x2060
 _CL_MEM_DEVICE_HANDLE_LIST_KHR = 0x2051
-_Handover = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint, c_void_p, c_uint, c_void_p, c_void_p)
+_ExternalMemoryCall = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint, c_void_p, c_uint, c_void_p, c_void_p)
 
 
 class SharedBuffers:
@@ -88,7 +88,7 @@ class SharedBuffers:
         address = find(c_void_p(self._device.handle.platform.int_ptr), name.encode())
         if not address:
             raise UnsupportedStreamError(f"the OpenCL driver lacks {name}")
-        return _Handover(address)
+        return _ExternalMemoryCall(address)
 
 
 class SharedPlanes:

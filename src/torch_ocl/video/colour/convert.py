@@ -21,7 +21,7 @@ _DOT_WIDTH = 8
 _COLOUR_FLOATS = 18
 _PLANE_ALIGNMENT = 64
 _OVERREAD_BYTES = CPU_BLOCK * 8
-_CPU_ITEMS_PER_CORE = 4
+_CPU_ITEMS_PER_UNIT = 4
 
 
 @lru_cache
@@ -147,7 +147,7 @@ def _launch_on_gpu(builder: Builder, conversion: Conversion, arguments: dict[str
 
 def _launch_on_cpu(builder: Builder, conversion: Conversion, arguments: dict[str, Any]) -> None:
     format, rows, columns = conversion.layout.format, conversion.rows, conversion.columns
-    band = ceil_div(rows.count, builder.device.compute_units * _CPU_ITEMS_PER_CORE)
+    band = ceil_div(rows.count, builder.device.compute_units * _CPU_ITEMS_PER_UNIT)
     items = ceil_div(rows.count, band)
     first_block = columns.first - columns.first % 2  # Pixels share chroma in pairs.
     if conversion.resamples:

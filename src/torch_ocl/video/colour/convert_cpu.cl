@@ -15,7 +15,8 @@
 #define AT_MOST(value, most) ((value) < (most) ? (value) : (most))
 #define CAST8(type, v) (type##8)(v.s0, v.s1, v.s2, v.s3, v.s4, v.s5, v.s6, v.s7)
 {% if halved %}
-#define REJOIN(type, a, b) (type##16)({% for i in range(8) %}a.s{{ i }}, b.s{{ i }}{{ ", " if not loop.last }}{% endfor %})
+#define REJOIN(type, a, b) \
+  (type##16)({% for i in range(8) %}a.s{{ i }}, b.s{{ i }}{{ ", " if not loop.last }}{% endfor %})
 {% else %}
 #define REJOIN(type, a, b) (type##16)(a, b)
 {% endif %}
@@ -25,7 +26,8 @@
   {% set pair = "ushort" if bits == 8 else "uint" %}
   const {{ pair }}8 {{ even }}_stored = READ(8, {{ pair }}, samples + {{ at }});
   const uint8 {{ even }}_pairs = CAST8(uint, {{ even }}_stored);
-  const int8 {{ even }} = as_int8({{ even }}_pairs & {{ 2 ** bits - 1 }}u), {{ odd }} = as_int8({{ even }}_pairs >> {{ bits }});
+  const int8 {{ even }} = as_int8({{ even }}_pairs & {{ 2 ** bits - 1 }}u);
+  const int8 {{ odd }} = as_int8({{ even }}_pairs >> {{ bits }});
 {% endmacro %}
 
 {# Declares red0, red1, green0 and so on for the 16 pixels from (y, x). Sample c of half h is `stored<c><h>`. #}
@@ -90,7 +92,8 @@
         {% endfor %}
       }
       {% for name in channels %}
-      out[out_row + column * column_stride + {{ loop.index0 }}] = total({{ name }}) * {{ name }}_scale + {{ name }}_bias;
+      out[out_row + column * column_stride + {{ loop.index0 }}] =
+          total({{ name }}) * {{ name }}_scale + {{ name }}_bias;
       {% endfor %}
     }
 {% endmacro %}
@@ -101,7 +104,8 @@
       const index_t at = out_row + (x - left) * column_stride;
       {% if straight_to_bytes %}
       {% for half in (0, 1) %}
-      const int8 pixels{{ half }} = CAST8(int, red{{ half }}) | CAST8(int, green{{ half }}) << 8 | CAST8(int, blue{{ half }}) << 16;
+      const int8 pixels{{ half }} =
+          CAST8(int, red{{ half }}) | CAST8(int, green{{ half }}) << 8 | CAST8(int, blue{{ half }}) << 16;
       {% endfor %}
       const int16 pixels = REJOIN(int, pixels0, pixels1);
       // Each store of four pixels spills into the next two, which are written afterwards.
@@ -119,7 +123,8 @@
       for (index_t lane = x < left; lane < AT_MOST(16, source_end - x); lane++) {
         {% for name in channels %}
         out[at + lane * column_stride + {{ loop.index0 }}] =
-            {{ "LANE(uchar, pixels, 4 * lane + %d)" % loop.index0 if straight_to_bytes else "LANE(float, %s, lane)" % name }};
+            {{ "LANE(uchar, pixels, 4 * lane + %d)" % loop.index0 if straight_to_bytes
+               else "LANE(float, %s, lane)" % name }};
         {% endfor %}
       }
     }

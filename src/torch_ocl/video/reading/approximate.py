@@ -19,8 +19,8 @@ from torch_ocl.video.reading.track import Track, fraction
 from torch_ocl.video.reading.truncation import DURATION_SLACK_SECONDS, lacks_bytes
 
 _ASSUMED_GROUP_SECONDS = 2
-_MOST_FRAMES = 2**24
-_MOST_REORDERED_FRAMES = 16
+_MAX_FRAMES = 2**24
+_MAX_REORDERED_FRAMES = 16
 _FORMATS_WITHOUT_TIMES = cast(int, av.format.Flags.no_timestamps.value)
 # They state only the longest stream's duration, which FFmpeg may hand on to the others.
 _FORMATS_WITH_ONE_DURATION = ("matroska,webm", "flv", "asf", "nut", "wtv", "hls")
@@ -29,20 +29,20 @@ _FORMATS_WITH_ONE_DURATION = ("matroska,webm", "flv", "asf", "nut", "wtv", "hls"
 class TimestampTimeline:
     """Frames at the given times: evenly spread ones from the header, or a table that the user brings."""
 
-    cut_short = False
+    truncated = False
 
     def __init__(self, time_base: Fraction, boundaries: np.ndarray, keyframes: np.ndarray, estimated: bool) -> None:
         self._tick = float(time_base)
         self._boundaries = boundaries * time_base.numerator / time_base.denominator
         self._keyframes = np.unique(np.append(keyframes, boundaries[0]).astype(np.int64))
         # Aiming at an estimated frame's middle forgives the rounding of its true timestamp.
-        self._aims = ((boundaries[:-1] + boundaries[1:]) / 2 if estimated else boundaries[:-1]).astype(np.int64)
+        self._targets = ((boundaries[:-1] + boundaries[1:]) / 2 if estimated else boundaries[:-1]).astype(np.int64)
         self.scanned = not estimated
         self.num_frames = len(boundaries) - 1
         self.begin_seconds, self.end_seconds = float(self._boundaries[0]), float(self._boundaries[-1])
 
     def positions_of(self, indices: np.ndarray) -> np.ndarray:
-        return self._aims[indices]
+        return self._targets[indices]
 
     def positions_at(self, seconds: np.ndarray) -> np.ndarray:
         return np.floor((seconds + TIME_SLACK_SECONDS) / self._tick).astype(np.int64)
@@ -72,7 +72,7 @@ def from_header(track: Track, first_pts: int) -> TimestampTimeline | None:
         return None
     frame_ticks = 1 / (rate * track.time_base)
     count = _frame_count(track, first_pts, frame_ticks)
-    if not 0 < count <= _MOST_FRAMES:
+    if not 0 < count <= _MAX_FRAMES:
         return None
     boundaries = first_pts + np.arange(count + 1) * float(frame_ticks)
     keyframes = np.array([entry.timestamp for entry in stream.index_entries if entry.is_keyframe])
@@ -92,13 +92,13 @@ def _frame_count(track: Track, first_pts: int, frame_ticks: Fraction) -> int:
     end = _last_frame_end(track, first_pts, first_pts + bound, frame_ticks) if bound else None
     if end is None:
         return 0
-    is_cut_short = end < first_pts + duration - DURATION_SLACK_SECONDS / track.time_base
-    return round((duration if is_cut_short else end - first_pts) / frame_ticks)
+    is_truncated = end < first_pts + duration - DURATION_SLACK_SECONDS / track.time_base
+    return round((duration if is_truncated else end - first_pts) / frame_ticks)
 
 
 def _last_frame_end(track: Track, first_pts: int, bound: int, frame_ticks: Fraction) -> Fraction | int | None:
     """From the stream's last packets, which lie before `bound`. None if they cannot be found, or are damaged."""
-    back = math.ceil(_MOST_REORDERED_FRAMES * frame_ticks)  # The picture shown last need not be stored last.
+    back = math.ceil(_MAX_REORDERED_FRAMES * frame_ticks)  # The picture shown last need not be stored last.
     with closing(track.opener()()) as tail:
         while True:
             ends = []
@@ -131,7 +131,7 @@ class TimestampReader:
     def continues_to(self, position: int) -> bool:
         return self._position <= position and int(self._timeline.group_starts(np.array(position))) <= self._latest_sent
 
-    def read(self, positions: list[int], may_go_on: bool) -> Iterator[Decoded]:
+    def read(self, positions: list[int], may_continue: bool) -> Iterator[Decoded]:
         self._wanted = positions
         for position in positions:
             if not self.continues_to(position):
@@ -201,5 +201,5 @@ class TimestampReader:
                 while not self._ready and not self._drained:
                     self._feed()
                 return bool(self._ready) and (self._ready[0].pts or 0) <= position
-            self.track.pass_over(packet)
+            self.track.skip(packet)
         return False

@@ -8,7 +8,7 @@ import av
 
 from torch_ocl.video.errors import TruncatedVideoError, VideoError
 from torch_ocl.video.reading.index import FrameIndex
-from torch_ocl.video.reading.packets import UNSET, landmark, numbered
+from torch_ocl.video.reading.packets import UNSET, fingerprint, numbered
 from torch_ocl.video.reading.timeline import Decoded
 from torch_ocl.video.reading.track import Track
 
@@ -35,21 +35,21 @@ class ExactReader:
         self._drained = False
         self.track.last_error = None
 
-    def _lead_in(self, group: int) -> int:
+    def _preroll_group(self, group: int) -> int:
         # Counting must see a group's leading pictures, which refer to the group before.
         return max(0, group - 1) if self._index.counted else group
 
     def continues_to(self, position: int) -> bool:
         if self._latest and self._latest[0] == position:
             return True
-        entry = self._packets.keyframes[self._lead_in(self._index.group_of(position))]
+        entry = self._packets.keyframes[self._preroll_group(self._index.group_of(position))]
         can_come = not self._drained or bool(self._ready)
         return can_come and self._next_index <= position and entry <= self._next_packet
 
-    def read(self, positions: list[int], may_go_on: bool) -> Iterator[Decoded]:
+    def read(self, positions: list[int], may_continue: bool) -> Iterator[Decoded]:
         self._wanted, self._last_wanted = set(positions), positions[-1]
         self._end_packet = len(self._packets)
-        if self._index.skippable and not may_go_on:  # Draining frees the last frame without decoding those after it.
+        if self._index.skippable and not may_continue:  # Draining frees the last frame without decoding those after it.
             self._end_packet = int(self._index.packet_of_index[positions].max()) + 1
         for index in positions:
             if not self._latest or self._latest[0] != index:
@@ -60,7 +60,7 @@ class ExactReader:
         if self.continues_to(index) and (frame := self._decode_until(index)):
             return frame
         group = self._index.group_of(index)
-        for entry in sorted({max(0, self._lead_in(group) - back) for back in _GROUPS_BACK}, reverse=True):
+        for entry in sorted({max(0, self._preroll_group(group) - back) for back in _GROUPS_BACK}, reverse=True):
             self._seek(entry)
             self._begin(int(self._packets.keyframes[entry]), group)
             if frame := self._decode_until(index):
@@ -117,7 +117,7 @@ class ExactReader:
         parameter_sets = self._packets.parameter_sets.get(number)
         if not parameter_sets or packet.is_discard:
             return packet
-        self.track.pass_over(packet)
+        self.track.skip(packet)
         return av.Packet(parameter_sets + bytes(packet))
 
     def _seek(self, group: int) -> None:
@@ -130,20 +130,20 @@ class ExactReader:
             # Containers index by pts, by dts or not at all.
             for column in (self._packets.pts, self._packets.dts, self._packets.position):
                 offset, in_bytes = int(column[number]), column is self._packets.position
-                if offset != UNSET and self.track.seek(offset, in_bytes=in_bytes) and self._advance(None, target):
+                if offset != UNSET and self.track.seek(offset, in_bytes=in_bytes) and self._skip_to(None, target):
                     return
         self.track.reopen()
-        self._advance(0, target)
+        self._skip_to(0, target)
 
-    def _advance(self, number: int | None, target: int) -> bool:
+    def _skip_to(self, number: int | None, target: int) -> bool:
         """Pass over packets up to `target`, from packet `number` or an unknown place. False if already beyond it."""
         for packet in self.track.packets:
             if number is None:
-                number = self._packets.landmarks.get(landmark(packet))
+                number = self._packets.fingerprints.get(fingerprint(packet))
             if number == target:
                 self.track.packets = chain([packet], self.track.packets)
                 return True
-            self.track.pass_over(packet)
+            self.track.skip(packet)
             if number is not None:
                 if number > target:
                     break

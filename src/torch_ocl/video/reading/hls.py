@@ -17,7 +17,7 @@ from torch_ocl.video.reading.http import TIMEOUT_SECONDS, Client, HttpFile
 
 SIGNATURE = b"#EXTM3U"
 _ADDRESS = re.compile(r'^[^#\s][^\r\n]*|(?<=URI=")[^"]+', re.MULTILINE)
-_MOST_BYTES = 1 << 28  # of a playlist or an encrypted segment, which are read whole
+_MAX_BYTES = 1 << 28  # of a playlist or an encrypted segment, which are read whole
 
 
 class Fetcher:
@@ -65,7 +65,7 @@ class Fetcher:
         with closing(file):
             while (count <= 0 or len(data) < count) and (chunk := file.read(1 << 20)):
                 data += chunk
-                if len(data) > _MOST_BYTES:
+                if len(data) > _MAX_BYTES:
                     raise VideoError(f"{self._client.url}: a playlist or encrypted segment is over 256 MiB")
         return bytes(data[:count] if count > 0 else data)
 

@@ -30,7 +30,7 @@ class FrameIndex:
     def __init__(self, track: Track, packets: PacketTable, first_shown: int, decode_all: bool) -> None:
         """`first_shown` is the number of the packet that gave the stream's first frame."""
         self.packets = packets
-        self.cut_short = packets.cut_short
+        self.truncated = packets.truncated
         self.counted = not _timestamps_give_order(track, packets)
         decode_all = decode_all or not packets.one_frame_each or _start_loses_frames(track, packets, self.counted)
         self.skippable = not (decode_all or self.counted)
@@ -41,9 +41,9 @@ class FrameIndex:
             shown = np.flatnonzero(packets.visible)
         else:
             shown = _timestamp_order(packets, first_shown)
-        if packets.cut_short and self.skippable:
+        if packets.truncated and self.skippable:
             shown = _without_uncertain_tail(shown, packets)
-        elif packets.cut_short:  # At most this many frames are stored before a lost one but shown after it.
+        elif packets.truncated:  # At most this many frames are stored before a lost one but shown after it.
             shown = shown[: max(0, len(shown) - track.stream.codec_context.reorder_depth)]
         if not len(shown):
             raise VideoError(f"{track.source.name}: the file is cut short before its first whole frame")

@@ -14,10 +14,10 @@ from torch_ocl.video.reading.truncation import ends_inside_a_transport_packet, h
 UNSET = -(2**63)
 _FIELDS = 6
 
-Landmark = tuple[int | None, int | None, int]
+Fingerprint = tuple[int | None, int | None, int]
 
 
-def landmark(packet: av.Packet) -> Landmark:
+def fingerprint(packet: av.Packet) -> Fingerprint:
     """What identifies a packet after a seek, when demuxers may guess its timestamps differently."""
     return (packet.pos, zlib.crc32(packet) if packet.pos is None else None, packet.size)
 
@@ -40,11 +40,11 @@ class PacketTable:
     visible: np.ndarray
     keyframes: np.ndarray
     """The numbers of the packets where decoding can start; 0 is always one."""
-    landmarks: dict[Landmark, int]
+    fingerprints: dict[Fingerprint, int]
     parameter_sets: dict[int, bytes]
     """For keyframes that carry none, the sets last sent inside the stream; empty bytes stand for the header's."""
     one_frame_each: bool
-    cut_short: bool
+    truncated: bool
 
     def __len__(self) -> int:
         return len(self.size)
@@ -53,7 +53,7 @@ class PacketTable:
 def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
     rows = array("q")
     keyframes: list[int] = []
-    landmarks: dict[Landmark, int] = {}
+    fingerprints: dict[Fingerprint, int] = {}
     inherited_sets: dict[int, bytes] = {}
     latest_sets = b""
     one_frame_each, ends_corrupt = True, False
@@ -65,8 +65,8 @@ def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
         ends_corrupt = packet.is_corrupt
         if packet.is_keyframe or number == 0:
             keyframes.append(number)
-            mark = landmark(packet)
-            landmarks[mark] = UNSET if mark in landmarks else number
+            key = fingerprint(packet)
+            fingerprints[key] = UNSET if key in fingerprints else number
             if own_sets := track.bitstream.parameter_sets(packet):
                 latest_sets = own_sets
             else:
@@ -75,8 +75,8 @@ def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
     ends_corrupt = ends_corrupt or ends_inside_a_transport_packet(track)
     columns = np.array(rows, dtype=np.int64).reshape(-1, _FIELDS).T
     timed = columns[:, columns[0] != UNSET]
-    cut_short = ends_corrupt or bool(track.demux_failures) or header_promises_more(track, timed[0], timed[2])
-    ends_corrupt |= cut_short and track.container.format.name == "asf"  # Its demuxer pads a part of a picture.
+    truncated = ends_corrupt or bool(track.demux_failures) or header_promises_more(track, timed[0], timed[2])
+    ends_corrupt |= truncated and track.container.format.name == "asf"  # Its demuxer pads a part of a picture.
     pts, dts, duration, size, position, shown = columns[:, : -1 if ends_corrupt else None]
     return PacketTable(
         pts,
@@ -86,8 +86,8 @@ def scan(track: Track, packets: Iterable[av.Packet]) -> PacketTable:
         position,
         shown.astype(bool),
         np.array([number for number in keyframes if number < len(size)], dtype=np.int64),
-        {mark: number for mark, number in landmarks.items() if number != UNSET},
+        {key: number for key, number in fingerprints.items() if number != UNSET},
         inherited_sets if latest_sets else {},
         one_frame_each,
-        cut_short,
+        truncated,
     )

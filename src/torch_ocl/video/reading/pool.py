@@ -9,7 +9,7 @@ from typing import Any
 import av
 import numpy as np
 
-from torch_ocl.video.reading.side_by_side import Prepared, Run, side_by_side
+from torch_ocl.video.reading.parallel import Prepared, Run, decode_in_parallel
 from torch_ocl.video.reading.timeline import Reader, Timeline
 
 _RUNS_PER_READER = 4
@@ -78,7 +78,7 @@ class ReaderPool:
 
         None beyond `horizon()` is decoded. It should keep about `window` frames ahead of the earliest one missing.
         """
-        self._disown_inherited()
+        self._reset_after_fork()
         group_starts = self._timeline.group_starts(positions)
         self._decoded += int(_groups(positions, group_starts)[1].sum())
         readers = readers_worth_opening(self._decoded, self._opening_cost, self._size)
@@ -86,11 +86,11 @@ class ReaderPool:
         if len(runs) == 1:
             return self._read_run(runs[0], is_last=True)
         last = int(positions[-1])
-        return side_by_side([Run(run, self._read_run(run, run[-1] == last)) for run in runs], readers, horizon)
+        return decode_in_parallel([Run(run, self._read_run(run, run[-1] == last)) for run in runs], readers, horizon)
 
     def _read_run(self, run: list[int], is_last: bool) -> Generator[Prepared, None, None]:
         reader = self._take(run[0])
-        for position, (frame, pts, duration) in zip(run, reader.read(run, may_go_on=is_last), strict=True):
+        for position, (frame, pts, duration) in zip(run, reader.read(run, may_continue=is_last), strict=True):
             yield Prepared(position, self._prepare(frame), pts, duration)
         # A reader that failed or was interrupted is in no known state, and is not put back.
         with self._lock:
@@ -104,16 +104,16 @@ class ReaderPool:
                 return reader
         return self._open_reader()
 
-    def _disown_inherited(self) -> None:
+    def _reset_after_fork(self) -> None:
         if self._process != os.getpid():
             _inherited_readers.extend(self._idle)
             self._idle, self._lock, self._process = [], threading.Lock(), os.getpid()
 
     def close(self) -> None:
-        self._disown_inherited()
+        self._reset_after_fork()
         with self._lock:
             while self._idle:
                 self._idle.pop().track.close()
 
     def __del__(self) -> None:
-        self._disown_inherited()
+        self._reset_after_fork()

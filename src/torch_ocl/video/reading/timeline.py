@@ -26,8 +26,8 @@ class Reader(Protocol):
     def continues_to(self, position: int) -> bool:
         """Whether decoding on reaches `position` no later than seeking would."""
 
-    def read(self, positions: list[int], may_go_on: bool) -> Iterator[Decoded]:
-        """The frame at each of the ascending positions. `may_go_on`: the next request may start where this ends."""
+    def read(self, positions: list[int], may_continue: bool) -> Iterator[Decoded]:
+        """The frame at each of the ascending positions. `may_continue`: the next request may start where this ends."""
 
 
 class Timeline(Protocol):
@@ -37,7 +37,7 @@ class Timeline(Protocol):
     begin_seconds: float
     end_seconds: float
     scanned: bool
-    cut_short: bool
+    truncated: bool
 
     def positions_of(self, indices: np.ndarray) -> np.ndarray: ...
 

@@ -16,7 +16,7 @@ from torch_ocl.video.reading.source import Source
 OpenCodec = Callable[[VideoStream], VideoCodecContext]
 
 # A demuxer sends these once, when they change, so they must outlive a packet that is passed over.
-_LASTING_SIDE_DATA = ("new_extradata", "palette")
+_PERSISTENT_SIDE_DATA = ("new_extradata", "palette")
 
 
 def fraction(ratio: Any) -> Fraction | None:
@@ -51,7 +51,7 @@ class Track:
         self.codec = self._open_codec(self.stream) if self._open_codec else stored
         self.last_error: str | None = None
         self.demux_failures: list[str] = []
-        self._carried: dict[str, Any] = {}
+        self._pending_side_data: dict[str, Any] = {}
         self._skipping = False
         self.packets = self._demux()
 
@@ -103,15 +103,15 @@ class Track:
         self.packets = self._demux()
         return True
 
-    def pass_over(self, packet: av.Packet) -> None:
-        for kind in _LASTING_SIDE_DATA:
+    def skip(self, packet: av.Packet) -> None:
+        for kind in _PERSISTENT_SIDE_DATA:
             if packet.has_sidedata(kind):  # type: ignore[arg-type]
-                self._carried[kind] = packet.get_sidedata(kind)  # type: ignore[arg-type]
+                self._pending_side_data[kind] = packet.get_sidedata(kind)  # type: ignore[arg-type]
 
     def decode(self, packet: av.Packet | None, needed: bool = True) -> list[av.VideoFrame]:
         """The frames that this packet releases; None releases the rest. A frame not `needed` may never come."""
-        while packet is not None and self._carried:
-            kind, side_data = self._carried.popitem()
+        while packet is not None and self._pending_side_data:
+            kind, side_data = self._pending_side_data.popitem()
             if not packet.has_sidedata(kind):  # type: ignore[arg-type]
                 packet.set_sidedata(side_data)
         skipping = not needed and self.bitstream.can_skip_unreferenced

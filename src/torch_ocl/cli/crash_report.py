@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 # It keeps the newest whole text. An empty one sends it away, and the end of its input means that we died.
-_WITNESS = r"""
+_WATCHDOG = r"""
 import sys
 newest = pending = b""
 while chunk := sys.stdin.buffer.read1():
@@ -20,18 +20,18 @@ sys.stdout.buffer.write(newest)
 
 
 @contextmanager
-def last_words() -> Iterator[Callable[[str], None]]:
+def crash_report() -> Iterator[Callable[[str], None]]:
     """Gives a function that sets the text. Nothing is printed if the block ends, even by an exception."""
-    command = [sys.executable, "-I", "-S", "-c", _WITNESS]
+    command = [sys.executable, "-I", "-S", "-c", _WATCHDOG]
     # In a session of its own, so that Ctrl-C and a signal to our group leave it alive.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as witness:
-        pipe = witness.stdin
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as watchdog:
+        pipe = watchdog.stdin
         assert pipe
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=pipe.close)
 
         def send(text: bytes) -> None:
-            with suppress(OSError, ValueError):  # the witness is gone, or we are a forked child
+            with suppress(OSError, ValueError):  # the watchdog is gone, or we are a forked child
                 pipe.write(text + b"\0")
 
         try:

@@ -1,6 +1,6 @@
 """Decodes several runs of frames at once.
 
-No thread ever waits for the consumer. A run that is too far ahead is parked, and the consumer resumes it; so an
+No thread ever waits for the consumer. A run that is too far ahead is paused, and the consumer resumes it; so an
 iterator that is left half-way holds up neither other requests nor the interpreter's exit.
 """
 
@@ -29,21 +29,21 @@ class Run:
     taken: int = 0
 
 
-def side_by_side(runs: list[Run], threads: int, horizon: Callable[[], int]) -> Generator[Prepared, None, None]:
+def decode_in_parallel(runs: list[Run], threads: int, horizon: Callable[[], int]) -> Generator[Prepared, None, None]:
     """Every run's frames as they become ready. Runs start in the order given, `threads` at a time."""
-    crew = _Crew(runs, threads)
+    scheduler = _Scheduler(runs, threads)
     try:
         for _ in range(sum(len(run.positions) for run in runs)):
-            yield crew.next_frame(horizon())
+            yield scheduler.next_frame(horizon())
     finally:
-        crew.stop()
+        scheduler.stop()
 
 
-class _Crew:
+class _Scheduler:
     def __init__(self, runs: list[Run], threads: int) -> None:
-        self._parked = runs[:threads]
+        self._paused = runs[:threads]
         self._unstarted = deque(runs[threads:])
-        self._room = threads * _WAITING_FRAMES_PER_THREAD
+        self._free_slots = threads * _WAITING_FRAMES_PER_THREAD
         self._horizon = 0
         self._stopped = False
         self._lock = threading.Lock()
@@ -53,15 +53,15 @@ class _Crew:
     def next_frame(self, horizon: int) -> Prepared:
         with self._lock:
             self._horizon = horizon
-            resumed = [run for run in self._parked if self._may_proceed(run)]
-            self._parked = [run for run in self._parked if not self._may_proceed(run)]
+            resumed = [run for run in self._paused if self._may_proceed(run)]
+            self._paused = [run for run in self._paused if not self._may_proceed(run)]
         for run in resumed:
             self._executor.submit(self._work, run)
         result = self._results.get()
         if isinstance(result, BaseException):
             raise result
         with self._lock:
-            self._room += 1
+            self._free_slots += 1
         return result
 
     def stop(self) -> None:
@@ -69,11 +69,11 @@ class _Crew:
         self._executor.shutdown(cancel_futures=True)
 
     def _may_proceed(self, run: Run) -> bool:
-        return not self._stopped and self._room > 0 and run.positions[run.taken] <= self._horizon
+        return not self._stopped and self._free_slots > 0 and run.positions[run.taken] <= self._horizon
 
     def _work(self, run: Run) -> None:
         try:
-            while self._claim(run):
+            while self._reserve(run):
                 frame = next(run.frames)
                 run.taken += 1
                 finished = run.taken == len(run.positions)
@@ -88,11 +88,11 @@ class _Crew:
         except BaseException as error:
             self._results.put(error)
 
-    def _claim(self, run: Run) -> bool:
-        """Take room for the run's next frame, or park it."""
+    def _reserve(self, run: Run) -> bool:
+        """Reserve a slot for the run's next frame, or pause it."""
         with self._lock:
             if not self._may_proceed(run):
-                self._parked.append(run)
+                self._paused.append(run)
                 return False
-            self._room -= 1
+            self._free_slots -= 1
             return True

@@ -8,7 +8,7 @@ from typing import Any
 import av
 
 from torch_ocl.video.errors import VideoError
-from torch_ocl.video.reading import approximate
+from torch_ocl.video.reading.approximate import TimestampReader, TimestampTimeline, can_seek_by_timestamp, from_header
 from torch_ocl.video.reading.exact import ExactReader
 from torch_ocl.video.reading.index import FrameIndex
 from torch_ocl.video.reading.mappings import from_mappings
@@ -16,11 +16,11 @@ from torch_ocl.video.reading.packets import numbered, scan
 from torch_ocl.video.reading.timeline import Reader, Timeline
 from torch_ocl.video.reading.track import Track
 
-_MOST_PACKETS_BEFORE_A_FRAME = 2000
+_MAX_PACKETS_BEFORE_A_FRAME = 2000
 
 
 @dataclass
-class Survey:
+class StreamInfo:
     timeline: Timeline
     first_frame: av.VideoFrame
     """Only a frame tells the rotation, and headers are often wrong about size and colour."""
@@ -28,33 +28,33 @@ class Survey:
     """Takes a track's `open_codec` and `strict`."""
 
 
-def survey(track: Track, seek_mode: str, mappings: Any) -> Survey:
+def probe(track: Track, seek_mode: str, mappings: Any) -> StreamInfo:
     track.codec.thread_count = 1
     first_frame, opening_packets = _first_frame(track)
     first_shown = first_frame.pts or 0
-    timeline: approximate.TimestampTimeline | None = None
+    timeline: TimestampTimeline | None = None
     first_pts = opening_packets[first_shown].pts
-    if first_pts is not None and approximate.can_seek_by_timestamp(track):
+    if first_pts is not None and can_seek_by_timestamp(track):
         if mappings is not None:
             timeline = from_mappings(track, mappings, first_pts, chain(opening_packets, track.packets))
         elif seek_mode == "approximate":
-            timeline = approximate.from_header(track, first_pts)
+            timeline = from_header(track, first_pts)
     if timeline is not None:
         open_track = track.opener()
-        return Survey(timeline, first_frame, lambda *codec: approximate.TimestampReader(open_track(*codec), timeline))
+        return StreamInfo(timeline, first_frame, lambda *codec: TimestampReader(open_track(*codec), timeline))
     packets = scan(track, chain(opening_packets, track.packets))
     index = FrameIndex(track, packets, first_shown, decode_all=seek_mode == "decoded")
     open_track = track.opener()
-    return Survey(index, first_frame, lambda *codec: ExactReader(open_track(*codec), index))
+    return StreamInfo(index, first_frame, lambda *codec: ExactReader(open_track(*codec), index))
 
 
 def _first_frame(track: Track) -> tuple[av.VideoFrame, list[av.Packet]]:
     """The first frame, whose `pts` is its packet's number, and the packets that were read to get it."""
     packets: list[av.Packet] = []
-    if frames := _lone_keyframe(track, opening := list(islice(track.packets, 2))):
+    if frames := _decode_first_keyframe(track, opening := list(islice(track.packets, 2))):
         return frames[0], opening
     track.packets = chain(opening, track.packets)
-    while not frames and len(packets) < _MOST_PACKETS_BEFORE_A_FRAME and (packet := next(track.packets, None)):
+    while not frames and len(packets) < _MAX_PACKETS_BEFORE_A_FRAME and (packet := next(track.packets, None)):
         frames = _decode_numbered(track, packet, len(packets))
         packets.append(packet)
     frames = frames or (track.decode(None) if packets else [])
@@ -71,7 +71,7 @@ def _first_frame(track: Track) -> tuple[av.VideoFrame, list[av.Packet]]:
     raise VideoError(f"{track.source.name}: {cause}")
 
 
-def _lone_keyframe(track: Track, opening: list[av.Packet]) -> list[av.VideoFrame]:
+def _decode_first_keyframe(track: Track, opening: list[av.Packet]) -> list[av.VideoFrame]:
     """If the first packet is also shown first, its frame need not wait for the packets that reordering holds back."""
     if len(opening) < 2:
         return []
