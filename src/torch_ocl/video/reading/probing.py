@@ -33,11 +33,11 @@ def probe(track: Track, seek_mode: str, mappings: Any) -> StreamInfo:
     first_frame, opening_packets = _first_frame(track)
     first_shown = first_frame.pts or 0
     timeline: TimestampTimeline | None = None
-    first_pts = opening_packets[first_shown].pts
-    if first_pts is not None and can_seek_by_timestamp(track):
+    skips_scan = (mappings is not None or seek_mode == "approximate") and can_seek_by_timestamp(track)
+    if skips_scan and (first_pts := opening_packets[first_shown].pts) is not None:
         if mappings is not None:
             timeline = from_mappings(track, mappings, first_pts, chain(opening_packets, track.packets))
-        elif seek_mode == "approximate":
+        else:
             timeline = from_header(track, first_pts)
     if timeline is not None:
         open_track = track.opener()
