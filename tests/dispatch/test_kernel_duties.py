@@ -96,12 +96,18 @@ def test_a_lazy_clone_is_a_copy():
         lambda a, b: torch.linalg.solve_triangular(torch._neg_view(a), torch._neg_view(b), upper=True),
         lambda a, b: torch.linalg.solve_triangular(a, torch._neg_view(b), upper=True),
         lambda a, b: torch.repeat_interleave(torch._neg_view(a), 2),
-        lambda a, b: torch.linalg.solve_triangular(a, b, upper=True, out=torch._neg_view(b.clone().T)).resolve_neg(),
         lambda a, b: torch._neg_view(a).neg_().resolve_neg(),
     ],
 )
 def test_ops_that_are_handed_the_negative_bit_apply_it(op):
     assert_matches_cpu(op, torch.eye(3) + torch.rand(3, 3), torch.randn(3, 3))
+
+
+def test_an_output_with_the_negative_bit():
+    """Not against the CPU, which gets this sign wrong."""
+    a, b = (2 * torch.eye(2)).to("ocl"), torch.ones(2, 2).to("ocl")
+    out = torch.linalg.solve_triangular(a, b, upper=True, out=torch._neg_view(torch.empty_like(b).T))
+    assert out.resolve_neg().tolist() == [[0.5, 0.5], [0.5, 0.5]]
 
 
 @pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")

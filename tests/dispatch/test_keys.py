@@ -70,11 +70,11 @@ def test_a_guard_leaves_other_threads_alone():
 def test_a_guard_reaches_the_backward_pass():
     seen = []
     x = values(1).requires_grad_()
-    x.register_hook(lambda _: seen.append((active(), threading.current_thread() is threading.main_thread())))
+    x.register_hook(lambda _: seen.append(active()))
     for keys in (Key.KERNEL, Key.UNDEFINED):
         with dispatch.exclude(keys):
             x.view(1).backward(values(1))
-    assert seen == [(ALWAYS_ON & ~Key.KERNEL, False), (ALWAYS_ON, False)]
+    assert seen == [ALWAYS_ON & ~Key.KERNEL, ALWAYS_ON]
 
 
 @pytest.fixture

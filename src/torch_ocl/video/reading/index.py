@@ -15,8 +15,7 @@ from itertools import islice
 import numpy as np
 
 from torch_ocl.video.errors import VideoError
-from torch_ocl.video.reading.exact import ExactReader, numbered
-from torch_ocl.video.reading.packets import UNSET, PacketTable
+from torch_ocl.video.reading.packets import UNSET, PacketTable, numbered
 from torch_ocl.video.reading.timeline import TIME_SLACK_SECONDS
 from torch_ocl.video.reading.track import Track, fraction
 
@@ -31,7 +30,7 @@ class FrameIndex:
     def __init__(self, track: Track, packets: PacketTable, first_shown: int, decode_all: bool) -> None:
         """`first_shown` is the number of the packet that gave the stream's first frame."""
         self.packets = packets
-        self.cut_short = packets.cut_short
+        self.truncated = packets.truncated
         self.counted = not _timestamps_give_order(track, packets)
         decode_all = decode_all or not packets.one_frame_each or _start_loses_frames(track, packets, self.counted)
         self.skippable = not (decode_all or self.counted)
@@ -42,9 +41,9 @@ class FrameIndex:
             shown = np.flatnonzero(packets.visible)
         else:
             shown = _timestamp_order(packets, first_shown)
-        if packets.cut_short and self.skippable:
+        if packets.truncated and self.skippable:
             shown = _without_uncertain_tail(shown, packets)
-        elif packets.cut_short:  # At most this many frames are stored before a lost one but shown after it.
+        elif packets.truncated:  # At most this many frames are stored before a lost one but shown after it.
             shown = shown[: max(0, len(shown) - track.stream.codec_context.reorder_depth)]
         if not len(shown):
             raise VideoError(f"{track.source.name}: the file is cut short before its first whole frame")
@@ -85,14 +84,16 @@ class FrameIndex:
     def group_starts(self, positions: np.ndarray) -> np.ndarray:
         return self.group_first_index[self.group_first_index.searchsorted(positions, side="right") - 1]
 
-    def reader(self, track: Track) -> ExactReader:
-        return ExactReader(track, self)
-
 
 def stores_display_times(track: Track) -> bool:
     """AVI and ASF store decoding times only, and FFmpeg cannot work out the rest for these codecs."""
     codec = track.stream.codec_context.codec.canonical_name
     return track.container.format.name not in ("avi", "asf") or codec not in ("h264", "hevc", "vvc")
+
+
+def may_store_fields_apart(track: Track) -> bool:
+    codec = track.stream.codec_context
+    return codec.codec.canonical_name == "h264" and codec.field_order not in _PROGRESSIVE_FIELD_ORDERS
 
 
 def _increasing(values: np.ndarray) -> bool:
@@ -110,9 +111,7 @@ def _timestamps_give_order(track: Track, packets: PacketTable) -> bool:
 
 def _start_loses_frames(track: Track, packets: PacketTable, counted: bool) -> bool:
     """Try the first packets where one might give no frame: counting would slip, and H.264 may store fields apart."""
-    codec = track.stream.codec_context
-    interlaced = codec.codec.canonical_name == "h264" and codec.field_order not in _PROGRESSIVE_FIELD_ORDERS
-    if not (counted or interlaced):
+    if not (counted or may_store_fields_apart(track)):
         return False
     count = min(_TRIAL_PACKETS, len(packets))
     return len(_decoded_order(track, count)) != packets.visible[:count].sum()

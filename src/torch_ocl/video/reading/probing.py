@@ -8,46 +8,53 @@ from typing import Any
 import av
 
 from torch_ocl.video.errors import VideoError
-from torch_ocl.video.reading import approximate
-from torch_ocl.video.reading.exact import numbered
+from torch_ocl.video.reading.approximate import TimestampReader, TimestampTimeline, can_seek_by_timestamp, from_header
+from torch_ocl.video.reading.exact import ExactReader
 from torch_ocl.video.reading.index import FrameIndex
-from torch_ocl.video.reading.packets import scan
-from torch_ocl.video.reading.timeline import Timeline
+from torch_ocl.video.reading.mappings import from_mappings
+from torch_ocl.video.reading.packets import numbered, scan
+from torch_ocl.video.reading.timeline import Reader, Timeline
 from torch_ocl.video.reading.track import Track
 
-_MOST_PACKETS_BEFORE_A_FRAME = 2000
+_MAX_PACKETS_BEFORE_A_FRAME = 2000
 
 
 @dataclass
-class Survey:
+class StreamInfo:
     timeline: Timeline
     first_frame: av.VideoFrame
     """Only a frame tells the rotation, and headers are often wrong about size and colour."""
-    open_track: Callable[..., Track]
+    open_reader: Callable[..., Reader]
+    """Takes a track's `open_codec` and `strict`."""
 
 
-def survey(track: Track, seek_mode: str, mappings: Any) -> Survey:
+def probe(track: Track, seek_mode: str, mappings: Any) -> StreamInfo:
     track.codec.thread_count = 1
     first_frame, opening_packets = _first_frame(track)
     first_shown = first_frame.pts or 0
-    timeline: Timeline | None = None
-    if mappings is not None:
-        timeline = approximate.from_mappings(track, mappings)
-    elif seek_mode == "approximate":
-        timeline = approximate.from_header(track, opening_packets[first_shown].pts)
-    if timeline is None:
-        packets = scan(track, chain(opening_packets, track.packets))
-        timeline = FrameIndex(track, packets, first_shown, decode_all=seek_mode == "decoded")
-    return Survey(timeline, first_frame, track.opener())
+    timeline: TimestampTimeline | None = None
+    skips_scan = (mappings is not None or seek_mode == "approximate") and can_seek_by_timestamp(track)
+    if skips_scan and (first_pts := opening_packets[first_shown].pts) is not None:
+        if mappings is not None:
+            timeline = from_mappings(track, mappings, first_pts, chain(opening_packets, track.packets))
+        else:
+            timeline = from_header(track, first_pts)
+    if timeline is not None:
+        open_track = track.opener()
+        return StreamInfo(timeline, first_frame, lambda *codec: TimestampReader(open_track(*codec), timeline))
+    packets = scan(track, chain(opening_packets, track.packets))
+    index = FrameIndex(track, packets, first_shown, decode_all=seek_mode == "decoded")
+    open_track = track.opener()
+    return StreamInfo(index, first_frame, lambda *codec: ExactReader(open_track(*codec), index))
 
 
 def _first_frame(track: Track) -> tuple[av.VideoFrame, list[av.Packet]]:
     """The first frame, whose `pts` is its packet's number, and the packets that were read to get it."""
     packets: list[av.Packet] = []
-    if frames := _lone_keyframe(track, opening := list(islice(track.packets, 2))):
+    if frames := _decode_first_keyframe(track, opening := list(islice(track.packets, 2))):
         return frames[0], opening
     track.packets = chain(opening, track.packets)
-    while not frames and len(packets) < _MOST_PACKETS_BEFORE_A_FRAME and (packet := next(track.packets, None)):
+    while not frames and len(packets) < _MAX_PACKETS_BEFORE_A_FRAME and (packet := next(track.packets, None)):
         frames = _decode_numbered(track, packet, len(packets))
         packets.append(packet)
     frames = frames or (track.decode(None) if packets else [])
@@ -64,7 +71,7 @@ def _first_frame(track: Track) -> tuple[av.VideoFrame, list[av.Packet]]:
     raise VideoError(f"{track.source.name}: {cause}")
 
 
-def _lone_keyframe(track: Track, opening: list[av.Packet]) -> list[av.VideoFrame]:
+def _decode_first_keyframe(track: Track, opening: list[av.Packet]) -> list[av.VideoFrame]:
     """If the first packet is also shown first, its frame need not wait for the packets that reordering holds back."""
     if len(opening) < 2:
         return []
