@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from torch_ocl.kernels.copy import reshape
+from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.loops import strided
 from torch_ocl.kernels.sort import sort_rows
 from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Tensor, require
@@ -24,6 +24,7 @@ OUT_OF_RANGE = Failure("an index is out of range")
 
 CPU_CHUNK = 8192  # elements for each work-item
 WIDE_ROW = 32  # columns from which sorting the indices costs little beside moving the rows
+SORTING_COST = 32  # elements that a CPU widens and narrows in about the time that it sorts one index
 
 
 @dataclass(frozen=True)
@@ -78,19 +79,32 @@ def scatter(p: Builder, selection: Selection, source: Tensor, combine: str = ASS
     """Combines `source`, which broadcasts, into the selected elements, and returns the table.
 
     Where indices collide, a CPU goes in order. A GPU uses atomics, or sorts the indices where the result must be
-    repeatable, the dtype has no atomics, or whole rows would contend.
+    repeatable, the dtype has no atomics, or whole rows would contend. A 16-bit result is rounded only once, and its
+    source may be float32.
     """
-    source = source.expand(selection.sizes)
+    table, source = selection.table, source.expand(selection.sizes)
     if not _has_work(selection):
-        return selection.table
+        return table
     may_race = p.device.is_gpu and selection.may_collide
     if may_race and (p.settings.deterministic or combine != ASSIGN and not _suits_atomics(selection, combine)):
         _scatter_sorted(p, selection, source, combine)
     elif combine == ASSIGN:
         _move_bits(p, "assign", selection, source)
+    elif selection.may_collide and combine in (SUM, PRODUCT) and compute_dtype(table.dtype) != table.dtype:
+        _scatter_in_float32(p, selection, source, combine)
     else:
         _launch(p, "combine atomically" if may_race else "combine", selection, source, combine)
-    return selection.table
+    return table
+
+
+def _scatter_in_float32(p: Builder, selection: Selection, source: Tensor, combine: str) -> None:
+    """On a CPU: through a float32 copy of the table, unless that costs more than sorting the indices."""
+    table = selection.table
+    if table.span > SORTING_COST * source.numel:
+        _scatter_sorted(p, selection, source, combine)
+        return
+    wide = copy(p, p.empty_strided(table.sizes, table.strides, torch.float32), table)
+    copy(p, table, scatter(p, replace(selection, table=wide), source, combine))
 
 
 def _has_work(selection: Selection) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_ocl.plan import decomposition, require
+from torch_ocl.plan.dtypes import compute_dtype
 
 aten = torch.ops.aten
 
@@ -29,9 +30,9 @@ def adaptive_avg_pool3d(x: Tensor, size: list[int]) -> Tensor:
 
 @decomposition("glu_jvp")
 def glu_jvp(result: Tensor, x: Tensor, tangent: Tensor, dim: int) -> Tensor:
-    gate = x.chunk(2, dim)[1].sigmoid()
+    gate = x.chunk(2, dim)[1].to(compute_dtype(x.dtype)).sigmoid()
     value_tangent, gate_tangent = tangent.chunk(2, dim)
-    return value_tangent * gate + result * (1 - gate) * gate_tangent
+    return (value_tangent * gate + result * (1 - gate) * gate_tangent).to(x.dtype)
 
 
 @decomposition("kaiser_window", "kaiser_window.periodic", "kaiser_window.beta")

@@ -9,6 +9,7 @@ from torch_ocl.kernels.indexed import SUM, gather, scatter, slices_along
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.ops.indexing.checks import INDEX_DTYPES
 from torch_ocl.plan import Builder, Tensor, decomposition, planner, require
+from torch_ocl.plan.dtypes import compute_dtype
 
 
 @planner("embedding")
@@ -26,13 +27,15 @@ def embedding_dense_backward(
 ) -> Tensor:
     require(indices.dtype in INDEX_DTYPES, "the indices must be int32 or int64")
     require(grad.ndim and grad.numel == indices.numel * grad.sizes[-1], "the gradient does not match the indices")
-    out = zeros(p, (num_weights, grad.sizes[-1]), grad.dtype)
-    selection = slices_along(out, 0, indices)
+    sizes = num_weights, grad.sizes[-1]
+    out = sums = zeros(p, sizes, compute_dtype(grad.dtype) if scale_grad_by_freq else grad.dtype)
+    selection = slices_along(sums, 0, indices)
     scatter(p, selection, reshape(p, grad, selection.sizes), SUM)
     if scale_grad_by_freq:
         counts = zeros(p, (num_weights, 1), torch.int32)
         scatter(p, replace(slices_along(counts, 0, indices), failure=None), fill(p, p.empty((), torch.int32), 1), SUM)
-        map_elements(p, "out = uses > 0 ? sum / uses : sum;", grad.dtype, {"out": out}, {"sum": out, "uses": counts})
+        out = sums if sums.dtype == grad.dtype else p.empty(sizes, grad.dtype)
+        map_elements(p, "out = uses > 0 ? sum / uses : sum;", sums.dtype, {"out": out}, {"sum": sums, "uses": counts})
     if 0 <= padding_idx < num_weights:
         fill(p, out.select(0, padding_idx), 0)
     return out
@@ -42,7 +45,8 @@ def embedding_dense_backward(
 def embedding_renorm_(self: torch.Tensor, indices: torch.Tensor, max_norm: float, norm_type: float) -> torch.Tensor:
     require(self.ndim == 2 and indices.dtype in INDEX_DTYPES, "expected a matrix and integer indices")
     indices = indices.flatten()
-    rows = self[indices]
+    rows = self[indices].to(compute_dtype(self.dtype))
     norms = torch.linalg.vector_norm(rows, norm_type, dim=1, keepdim=True)
+    rows = torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
     # A row that is named twice gets the same values twice.
-    return self.index_put_((indices,), torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows))
+    return self.index_put_((indices,), rows.to(self.dtype))

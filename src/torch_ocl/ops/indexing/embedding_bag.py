@@ -6,6 +6,7 @@ from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
 from torch_ocl.kernels.indexed import OUT_OF_RANGE
 from torch_ocl.ops.indexing.checks import INDEX_DTYPES
 from torch_ocl.plan import Builder, Declined, Divisor, Failure, Kernel, Tensor, decomposition, planner, require
+from torch_ocl.plan.dtypes import compute_dtype
 
 _MODES = ("sum", "mean", "max")
 
@@ -99,12 +100,13 @@ def embedding_bag_dense_backward(
     bag_sizes = bag_sizes[: len(grad), None]
     if _MODES[mode] == "max":
         return grad.new_zeros(num_weights, grad.shape[1]).scatter_add_(0, best_rows, grad.where(bag_sizes > 0, 0))
+    shares = grad.to(compute_dtype(grad.dtype)) if _MODES[mode] == "mean" or scales is not None else grad
     if _MODES[mode] == "mean":
-        grad = grad / bag_sizes.clamp(min=1)
-    rows = grad.index_select(0, bag_of_index)
+        shares = shares / bag_sizes.clamp(min=1)
+    rows = shares.index_select(0, bag_of_index)
     if scales is not None:
         rows *= scales[:, None]
-    return aten.embedding_dense_backward(rows, indices, num_weights, padding_idx, scale_grad_by_freq)
+    return aten.embedding_dense_backward(rows, indices, num_weights, padding_idx, scale_grad_by_freq).to(grad.dtype)
 
 
 @decomposition("_embedding_bag_per_sample_weights_backward")
@@ -117,8 +119,8 @@ def per_sample_weights_backward(
     mode: int,
     padding_idx: int,
 ) -> torch.Tensor:
-    products = grad.index_select(0, _bag_of_index(indices, offsets, bag_of_index)) * weight.index_select(0, indices)
-    return products.sum(1).where(indices != padding_idx, 0)
+    rows = grad.to(compute_dtype(grad.dtype)).index_select(0, _bag_of_index(indices, offsets, bag_of_index))
+    return (rows * weight.index_select(0, indices)).sum(1).where(indices != padding_idx, 0).to(grad.dtype)
 
 
 def _bag_of_index(indices: torch.Tensor, offsets: torch.Tensor, saved: torch.Tensor) -> torch.Tensor:

@@ -1,21 +1,23 @@
 """Writes through one index tensor: scatter by element, the index_* ops by slice, and put."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from torch_ocl.kernels import indexed
-from torch_ocl.kernels.copy import copy, fill, reshape, updatable, zeros
+from torch_ocl.kernels.copy import copy, fill, reshape, to_dtype, updatable, zeros
 from torch_ocl.kernels.indexed import Selection, elements_along, scatter, slices_along
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.ops.indexing.checks import at_least_1d, check_element_index, check_vector_index, forbid_overlap
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
-from torch_ocl.plan.layout import wrap_dim
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import Shape, wrap_dim
 
 _COMBINES = {
     "sum": indexed.SUM,
-    "mean": indexed.SUM,
     "prod": indexed.PRODUCT,
     "amax": indexed.MAXIMUM,
     "amin": indexed.MINIMUM,
@@ -45,13 +47,15 @@ def scatter_reduce(
     p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool
 ) -> Tensor:
     reduce = _SYNONYMS.get(reduce, reduce)
-    require(reduce in _COMBINES, "the reduction is unknown")
+    require(reduce in (*_COMBINES, "mean"), "the reduction is unknown")
     out = _updatable_contiguous(p, self)
     if operands := _by_element(p, out, dim, index, source):
-        _reduce(p, *operands, reduce, include_self)
+        selection, source = operands
         if reduce == "mean":
-            counts = zeros(p, at_least_1d(out).sizes, torch.int32)
-            _divide_by_counts(p, out, elements_along(counts, wrap_dim(dim, out.ndim), at_least_1d(index)), include_self)
+            select = partial(elements_along, dim=wrap_dim(dim, out.ndim), index=selection.index)
+            _average(p, selection.table, select, source, selection.table.sizes, include_self)
+        else:
+            _reduce(p, selection, source, reduce, include_self)
     return out
 
 
@@ -61,7 +65,7 @@ def index_add(p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor,
     selection, source = _by_slice(p, out, dim, index, source)
     if not alpha.equals(1):
         p.check_fits(alpha, self.dtype)
-        scaled = p.empty_like(source)
+        scaled = p.empty_like(source, compute_dtype(source.dtype))
         map_elements(p, "out = a * alpha;", self.dtype, {"out": scaled}, {"a": source, "alpha": alpha}, vectors=True)
         source = scaled
     scatter(p, selection, source, indexed.SUM)
@@ -72,13 +76,16 @@ def index_add(p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor,
 def index_reduce(
     p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool
 ) -> Tensor:
-    require(reduce in _COMBINES and reduce != "sum", "the reduction must be prod, mean, amax or amin")
+    require(reduce in ("prod", "mean", "amax", "amin"), "the reduction must be prod, mean, amax or amin")
     out = _updatable_contiguous(p, self)
-    _reduce(p, *_by_slice(p, out, dim, index, source), reduce, include_self)
+    selection, source = _by_slice(p, out, dim, index, source)
     if reduce == "mean":
         dim = wrap_dim(dim, out.ndim)
-        sizes = [size if each == dim else 1 for each, size in enumerate(at_least_1d(out).sizes)]
-        _divide_by_counts(p, out, slices_along(zeros(p, sizes, torch.int32), dim, at_least_1d(index)), include_self)
+        count_sizes = tuple(size if axis == dim else 1 for axis, size in enumerate(selection.table.sizes))
+        select = partial(slices_along, dim=dim, index=at_least_1d(index))
+        _average(p, selection.table, select, source, count_sizes, include_self)
+    else:
+        _reduce(p, selection, source, reduce, include_self)
     return out
 
 
@@ -155,9 +162,9 @@ def _by_slice(p: Builder, out: Tensor, dim: int, index: Tensor, source: Tensor) 
 
 
 def _reduce(p: Builder, selection: Selection, source: Tensor, reduce: str, include_self: bool) -> None:
-    require(reduce != "mean" or source.dtype != torch.bool, "bool has no mean")
     if not include_self:
-        scatter(p, selection, fill(p, p.empty((), source.dtype), _identity(reduce, source.dtype)))
+        dtype = selection.table.dtype
+        scatter(p, selection, fill(p, p.empty((), dtype), _identity(reduce, dtype)))
     scatter(p, selection, source, _COMBINES[reduce])
 
 
@@ -171,10 +178,20 @@ def _identity(reduce: str, dtype: torch.dtype) -> float:
     return torch.iinfo(dtype).max if reduce == "amin" else torch.iinfo(dtype).min
 
 
-def _divide_by_counts(p: Builder, sums: Tensor, into_counts: Selection, include_self: bool) -> None:
-    counts = scatter(p, into_counts, fill(p, p.empty((), torch.int32), 1), indexed.SUM)
+def _average(
+    p: Builder,
+    out: Tensor,
+    select: Callable[[Tensor], Selection],
+    source: Tensor,
+    count_sizes: Shape,
+    include_self: bool,
+) -> None:
+    require(out.dtype != torch.bool, "bool has no mean")
+    sums = to_dtype(p, out, compute_dtype(out.dtype))
+    _reduce(p, select(sums), source, "sum", include_self)
+    counts = zeros(p, count_sizes, torch.int32)
+    scatter(p, select(counts), fill(p, p.empty((), torch.int32), 1), indexed.SUM)
     floor = "" if sums.dtype.is_floating_point else " - (sum % terms < 0)"
     code = f"const int terms = max(1, (int)(hits + own)); out = sum / terms{floor};"
-    sums = at_least_1d(sums)
     inputs = {"sum": sums, "hits": counts}
-    map_elements(p, code, sums.dtype, {"out": sums}, inputs, own_type=["hits"], own=int(include_self))
+    map_elements(p, code, sums.dtype, {"out": out}, inputs, own_type=["hits"], own=int(include_self))

@@ -9,6 +9,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous, fill, to_dtype
 from torch_ocl.kernels.loops import launch_loops
 from torch_ocl.plan import Builder, Failure, Kernel, Tensor, routine
+from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime.launcher import run
 
 Lengths = Sequence[int] | torch.Tensor
@@ -42,7 +43,7 @@ def ctc_loss_backward(
     steps, batch, _ = log_probs.shape
     _check(alpha.shape == (batch, steps, states), "log_alpha does not come from these arguments")
     _check(grad.shape == losses.shape == (batch,), "expected one loss and one gradient for each sample")
-    return run(_ctc_loss_backward, grad, log_probs, targets, spans, losses, alpha, blank, zero_infinity)
+    return run(_ctc_loss_backward, grad, log_probs, targets, spans, alpha, blank, zero_infinity)
 
 
 def _describe(
@@ -91,32 +92,31 @@ def _ctc_loss_backward(
     log_probs: Tensor,
     targets: Tensor,
     spans: Tensor,
-    losses: Tensor,
     alpha: Tensor,
     blank: int,
     zero_infinity: bool,
 ) -> Tensor:
     arguments = _arguments(p, log_probs, targets, spans, alpha.sizes[2], blank)
-    grad_x = p.empty(log_probs.sizes, log_probs.dtype)
+    grad_x = p.empty(log_probs.sizes, compute_dtype(log_probs.dtype))
     launch_loops(
         p,
         Kernel("ops/losses/ctc_gradient.cl"),
         log_probs.sizes[0] * log_probs.sizes[1],
         grad_x=grad_x,
         grad=contiguous(p, grad),
-        losses=contiguous(p, losses),
         alpha=contiguous(p, alpha),
         beta=_recurse(p, arguments, None),
         zero_infinity=int(zero_infinity),
         **arguments,
     )
-    return grad_x
+    return to_dtype(p, grad_x, log_probs.dtype)
 
 
 def _recurse(p: Builder, arguments: dict[str, Any], losses: Tensor | None) -> Tensor:
     """The log-probability of reaching each state: forwards in time where there are `losses`, or else backwards."""
     steps, batch, _ = arguments["log_probs"].sizes
-    paths = fill(p, p.empty((batch, steps, arguments["max_states"]), arguments["log_probs"].dtype), -torch.inf)
+    dtype = compute_dtype(arguments["log_probs"].dtype)
+    paths = fill(p, p.empty((batch, steps, arguments["max_states"]), dtype), -torch.inf)
     local = min(64, p.device.group_size) if p.device.is_gpu else 1
     p.launch(Kernel("ops/losses/ctc_paths.cl"), [batch], [local], paths=paths, losses=losses, **arguments)
     return paths

@@ -3,11 +3,7 @@
 {% macro mirrored(index, count) %}({{ index if losses else "%s - 1 - (%s)" % (count, index) }}){% endmacro %}
 {% macro path(step, state) %}(sample * max_steps + {{ mirrored(step, "steps") }}) * max_states + {{ mirrored(state, "states") }}{% endmacro %}
 
-INLINE paths_t log_sum(const paths_t a, const paths_t b, const paths_t c) {
-  const paths_t largest = fmax(a, fmax(b, c));
-  const paths_t shift = largest == -INFINITY ? 0 : largest;
-  return shift + log(exp(a - shift) + exp(b - shift) + exp(c - shift));
-}
+{% include "ops/losses/ctc_sums.cl" %}
 
 {% call kernel() %}
   const index_t sample = get_group_id(0);
@@ -35,11 +31,6 @@ INLINE paths_t log_sum(const paths_t a, const paths_t b, const paths_t c) {
     barrier(CLK_GLOBAL_MEM_FENCE);
   }
   {% if losses %}
-  if (get_local_id(0) == 0) {
-    const index_t last = {{ path("steps - 1", "states - 1") }};
-    const paths_t on_blank = steps > 0 ? LOAD(paths, last) : states == 1 ? 0 : -INFINITY;
-    const paths_t on_label = steps > 0 && states > 1 ? LOAD(paths, last - 1) : -INFINITY;
-    STORE(losses, sample, -log_sum(on_blank, on_label, -INFINITY));
-  }
+  if (get_local_id(0) == 0) STORE(losses, sample, loss_of(paths, {{ path("steps - 1", "0") }}, steps, states));
   {% endif %}
 {% endcall %}
