@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from torch_ocl.kernels import accumulators
 from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.loops import strided
 from torch_ocl.kernels.sort import sort_rows
@@ -114,6 +115,8 @@ def _has_work(selection: Selection) -> bool:
 
 def _suits_atomics(selection: Selection, combine: str) -> bool:
     dtype = selection.table.dtype
+    if combine == PRODUCT and dtype.is_floating_point:
+        return False  # in an arbitrary order, it may overflow before its small factors arrive
     has_atomics = dtype.itemsize == 4 or (dtype, combine) == (torch.int64, SUM)
     return has_atomics and math.prod(selection.sizes[dim] for dim in _column_dims(selection)) < WIDE_ROW
 
@@ -193,17 +196,18 @@ def _scatter_sorted(p: Builder, selection: Selection, source: Tensor, combine: s
     if combine == ASSIGN and table.dtype.itemsize in BITS:
         table, source = (each.reinterpret(BITS[each.dtype.itemsize]) for each in (table, source))
     piece = math.isqrt(rows) // 2 + 1
-    partials = p.empty((ceil_div(rows, piece), columns), compute_dtype(table.dtype))
-    kernel = Kernel("kernels/sorted_scatter.cl", combine=combine)
+    accumulator = accumulators.product_of(table.dtype) if combine == PRODUCT else accumulators.plain(combine)
+    partials = accumulator.empty_states(p, (ceil_div(rows, piece), columns), table.dtype)
+    kernel = Kernel("kernels/sorted_scatter.cl", accumulator=accumulator)
     arguments = strided(column_selection.sizes, table=column_selection.strides) | {
         "places": places,
         "order": order,
         "source": source,
         "source_strides": source.strides,
-        "partials": partials,
+        **accumulators.numbered("partials", partials),
         "rows": rows,
         "columns": Divisor(columns),
         "piece": Divisor(piece),
     }
-    p.launch_each(kernel, partials.numel, table=None, **arguments)
+    p.launch_each(kernel, partials[0].numel, table=None, **arguments)
     p.launch_each(kernel, source.numel, table=table, **arguments)

@@ -1,70 +1,50 @@
 """Inclusive scans: total each chunk, scan the totals, then scan each chunk. The order is fixed, so results repeat."""
 
 import math
-from dataclasses import dataclass
 
-import torch
-
+from torch_ocl.kernels.accumulators import Accumulator, numbered, sum_of
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
-from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 
-_Scanned = tuple[Tensor, Tensor | None]
 
-
-@dataclass(frozen=True)
-class Scan:
-    combine: str  # of an earlier `a` and a later `b`; with indices, whether `b` replaces `a`
-    finds_index: bool = False
-
-
-RUNNING_SUM = Scan("a + b")
-RUNNING_PRODUCT = Scan("a * b")
-RUNNING_LOG_SUM_EXP = Scan("log_add_exp(a, b)")
-RUNNING_MAXIMUM = Scan("b >= a || b != b", finds_index=True)
-RUNNING_MINIMUM = Scan("b <= a || b != b", finds_index=True)
-
-
-def scan(p: Builder, operator: Scan, x: Tensor, dim: int) -> _Scanned:
-    """New contiguous values of `x`'s dtype, and their indices if the operator finds them."""
-    return _scan(p, operator, (contiguous(p, x), None), dim)
+def scan(p: Builder, accumulator: Accumulator, x: Tensor, dim: int) -> list[Tensor]:
+    """A new contiguous tensor for each of the accumulator's results: of its field's dtype, or else of `x`'s."""
+    fields = accumulator.fields[: len(accumulator.results)]
+    return _scan(p, accumulator, [contiguous(p, x)], dim, [p.empty(x.sizes, field.dtype or x.dtype) for field in fields])
 
 
 def running_sum(p: Builder, x: Tensor, dim: int) -> Tensor:
-    return scan(p, RUNNING_SUM, x, dim)[0]
+    return scan(p, sum_of(x.dtype), x, dim)[0]
 
 
-def _scan(p: Builder, operator: Scan, scanned: _Scanned, dim: int) -> _Scanned:
-    x = scanned[0]
-    length, inner = x.sizes[dim] if x.ndim else 1, math.prod(x.sizes[dim + 1 :])
-
-    def new(sizes: tuple[int, ...], dtype: torch.dtype) -> _Scanned:
-        return p.empty(sizes, dtype), p.empty(sizes, torch.int64) if operator.finds_index else None
-
-    out = new(x.sizes, x.dtype)
+def _scan(p: Builder, accumulator: Accumulator, inputs: list[Tensor], dim: int, outs: list[Tensor]) -> list[Tensor]:
+    x = inputs[0]
     if not x.numel:
-        return out
+        return outs
+    length, inner = x.sizes[dim] if x.ndim else 1, math.prod(x.sizes[dim + 1 :])
     chunk = _chunk(p, length, inner)
     chunks = ceil_div(length, chunk)
 
-    def launch(**operands: _Scanned) -> None:
-        tensors: dict[str, Tensor | None] = {}
-        for name in ("x", "totals", "carries", "out"):
-            tensors[name], tensors[f"{name}_indices"] = operands.get(name, (None, None))
-        kernel = Kernel("kernels/scan.cl", combine=operator.combine)
-        count = x.numel // length * chunks
+    def launch(**tensors: Tensor) -> None:
         p.launch_each(
-            kernel, count, length=length, chunk=chunk, chunks=Divisor(chunks), inner=Divisor(inner), **tensors
+            Kernel("kernels/scan.cl", accumulator=accumulator, inputs=len(inputs)),
+            x.numel // length * chunks,
+            length=length,
+            chunk=chunk,
+            chunks=Divisor(chunks),
+            inner=Divisor(inner),
+            **numbered("elements", inputs),
+            **tensors,
         )
 
-    if chunks == 1:
-        launch(x=scanned, out=out)
-    else:
-        totals = new((*x.sizes[:dim], chunks, inner), compute_dtype(x.dtype))
-        launch(x=scanned, totals=totals)
-        launch(x=scanned, carries=_scan(p, operator, totals, dim), out=out)
-    return out
+    carries: list[Tensor] = []
+    if chunks > 1:
+        totals, carries = (accumulator.empty_states(p, (*x.sizes[:dim], chunks, inner), x.dtype) for _ in range(2))
+        launch(**numbered("totals", totals))
+        _scan(p, accumulator.of_states, totals, dim, carries)
+    launch(**numbered("carries", carries), **numbered("out", outs))
+    return outs
 
 
 def _chunk(p: Builder, length: int, inner: int) -> int:

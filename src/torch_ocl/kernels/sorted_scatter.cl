@@ -5,6 +5,13 @@
                    ^     partial   partial       the second, from each run's start, folds its piece and its partials
 #}
 {% from "kernels/strided.cl" import locate %}
+{% import "kernels/accumulator.cl" as state with context %}
+{{ state.declare("partials0_t") }}
+
+INLINE state_t state_of(const T x0) {
+  const state_t a = { {{ accumulator.start | join(", ") }} };
+  return a;
+}
 
 {% call kernel_for_each("item") %}
   index_t number = item;
@@ -20,21 +27,17 @@
   while (end < piece_end && places[end] == place) end++;
 
   #define SOURCE(row) LOAD(source, (index_t)order[row] * source_strides[0] + source_column * source_strides[1])
-  partials_t a = SOURCE(start);
-  for (index_t row = start + 1; row < end; row++) {
-    const partials_t b = SOURCE(row);
-    a = {{ combine }};
-  }
+  state_t a = state_of(SOURCE(start));
+  for (index_t row = start + 1; row < end; row++) a = merged(a, state_of(SOURCE(row)));
 {% if table %}
   for (index_t later = next_piece; later * piece.value < rows && places[later * piece.value] == place; later++) {
-    const partials_t b = LOAD(partials, later * columns.value + source_column);
-    a = {{ combine }};
+    const state_t b = {{ state.load_state("partials", "later * columns.value + source_column") }};
+    a = merged(a, b);
   }
   {{ locate("source_column", sizes.length, ["table"]) }}
-  const partials_t b = a;
-  a = LOAD(table, place + table_at);
-  STORE(table, place + table_at, {{ combine }});
+  a = merged(state_of(LOAD(table, place + table_at)), a);
+  STORE(table, place + table_at, {{ accumulator.results[0] }});
 {% else %}
-  STORE(partials, item, a);
+  {{ state.store_state("partials", "item") }}
 {% endif %}
 {% endcall %}

@@ -7,11 +7,11 @@ import torch
 
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
-from torch_ocl.kernels.reduction.reducers import MOMENTS, sums
+from torch_ocl.kernels.reduction.moments import MOMENTS
+from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.ops.norms import parameter_dtype
 from torch_ocl.plan import Builder, Number, Scalar, Tensor, planner, require
 
-_NORMALISE = "y = (x - mean) * scale + bias;"
 _UPDATE = """
     running_mean = momentum * a.mean + (1 - momentum) * running_mean;
     running_var = momentum * (a.squares / (n - 1)) + (1 - momentum) * running_var;"""
@@ -37,7 +37,8 @@ def batch_norm(
     parameters = {"weight": _along_channels(weight, x) or 1.0, "bias": _along_channels(bias, x) or 0.0, "eps": eps}
     running = {"running_mean": _along_channels(running_mean, x), "running_var": _along_channels(running_var, x)}
     if not training:
-        sweep = Sweep(_NORMALISE, {"y": y}, {"mean": "running_mean", "scale": "weight / sqrt(running_var + eps)"})
+        shared = {"mean": "running_mean", "scale": "weight / sqrt(running_var + eps)"}
+        sweep = Sweep("y = (x - mean) * scale + bias;", {"y": y}, shared)
         parameters |= {name: tensor for name, tensor in running.items() if tensor}
         reduce_elements(p, None, x.dtype, _batch_dims(x), {"x": x}, {}, parameters=parameters, sweep=sweep)
         return y, saved_mean, saved_rstd
@@ -52,12 +53,13 @@ def batch_norm(
         parameters={**parameters, "momentum": momentum},
         updated=running,
         sweep=Sweep(
-            _NORMALISE,
+            "y = (x - mean) * scale + shift;",
             {"y": y},
             {
                 "mean": "a.mean",
                 "rstd": "a.squares + eps == 0 ? 0 : 1 / sqrt(a.squares / n + eps)",
                 "scale": "weight * rstd",
+                "shift": "bias - a.drift * scale",
             },
         ),
     )

@@ -7,7 +7,8 @@ import torch
 
 from torch_ocl.kernels.copy import contiguous, reshape
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
-from torch_ocl.kernels.reduction.reducers import MOMENTS, sums
+from torch_ocl.kernels.reduction.moments import MOMENTS
+from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.ops.layer_norm_gradients import gradients_in_one_pass, suits_one_pass
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
@@ -191,9 +192,9 @@ def _normalise(
     rstd: Tensor,
 ) -> None:
     sweep = Sweep(
-        "y = (x - mean) * rstd * weight + bias;",
+        "y = ((x - mean) * rstd - shift) * weight + bias;",
         {"y": y},
-        {"mean": "a.mean", "rstd": "1 / sqrt(a.squares / n + eps)"},
+        {"mean": "a.mean", "rstd": "1 / sqrt(a.squares / n + eps)", "shift": "a.drift * rstd"},
         {"weight": weight or 1.0, "bias": bias or 0.0},
     )
     results, report = {"saved_mean": mean, "saved_rstd": rstd}, "saved_mean = mean; saved_rstd = rstd;"

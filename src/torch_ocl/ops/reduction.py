@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import torch
 
+from torch_ocl.kernels.accumulators import product_of
 from torch_ocl.kernels.copy import to_dtype
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import Field, Reducer, Sweep, reduce_elements, with_reduced_dims
+from torch_ocl.kernels.reduction.moments import spread
 from torch_ocl.kernels.reduction.reducers import (
-    MOMENTS,
-    PRODUCT,
     exponentials,
     extremes,
     located_extreme,
@@ -87,7 +87,9 @@ def nansum(p: Builder, x: Tensor, dim: Dims, keepdim: bool, *, dtype: torch.dtyp
 
 @planner("prod", "prod.dim_int")
 def prod(p: Builder, x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
-    return _accumulate(p, PRODUCT, "a.product", x, dim, keepdim, dtype)
+    x, dtype, compute = _accumulated(p, x, dtype)
+    product = product_of(compute)
+    return _accumulate(p, product.reducer, product.results[0], x, dim, keepdim, dtype)
 
 
 @planner("mean", "mean.dim")
@@ -185,9 +187,9 @@ def _spread(
     if freedom <= 0:
         name = ("std" if roots else "var") + "_mean" * with_mean
         warnings.warn(f"{name}(): degrees of freedom is <= 0: the correction must be below the count", stacklevel=2)
-    results = [(x.dtype, "sqrt(a.squares / freedom)" if roots else "a.squares / freedom")]
-    results += [(x.dtype, "n == 0 ? NAN : a.mean")] * with_mean
-    outs = _reduce(p, MOMENTS, x.dtype, x, dims, keepdim, *results, freedom=Number(max(freedom, 0), x.dtype))
+    reducer, value = spread(x.dtype, roots)
+    results = [(x.dtype, value)] + [(x.dtype, "n == 0 ? NAN : a.mean")] * with_mean
+    outs = _reduce(p, reducer, x.dtype, x, dims, keepdim, *results, freedom=Number(max(freedom, 0), x.dtype))
     return outs if with_mean else outs[0]
 
 

@@ -134,6 +134,13 @@ LOADN({{ count }}, {{ data }}, {{ at }})
     {% endcall %}
     {% endcall %}
     if (base + stride >= end) break;
+    {% if reducer.settle %}
+    // After the first batch and, since a row can be long, each time that the number taken has doubled.
+    const index_t taken = base + stride - (begin + lane);
+    if ({{ "taken == stride" if is_columns else "(taken & (taken - 1)) == 0" }}) {
+      UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = settled(states[k]);
+    }
+    {% endif %}
   }
   {
     {% call for_each_edge(parts.inputs) %}{{ take() }}{% endcall %}

@@ -21,6 +21,7 @@ class Reducer:
     take: str  # adds one element of the inputs to the state `a`
     merge: str  # adds the state `b` to `a`
     close: str = ""  # readies `a` for merging, once it has taken its last element
+    settle: str = ""  # rearranges `a` early in a long run of elements, so that it takes the rest more accurately
     vectors: bool = True  # the statements are also right where T is a float vector
     is_positional: bool = False  # `take` reads `position`, the element's row-major index among those reduced
 
@@ -86,32 +87,6 @@ def norm_of_order(order: float, dtype: torch.dtype, x: str = "x") -> tuple[Reduc
         return sums(sum=f"fabs({x})" if order else f"{x} != 0 ? (T)1 : (T)0"), "a.sum"
     return sums(sum=f"pow(fabs({x}), (T)order)"), "pow(a.sum, 1 / order)"
 
-
-PRODUCT = Reducer((Field("product", "1"),), "a.product *= x;", "a.product *= b.product;")
-
-# The `mean` of x, and the sum of `squares` about it. Each run of elements is summed about its own first one, which
-# needs no division and loses nothing to a large mean. Runs merge by the formula of Chan, Golub and LeVeque.
-MOMENTS = Reducer(
-    (Field("count", "0"), Field("mean", "0"), Field("squares", "0"), Field("drift", "0")),
-    take="""
-        a.mean = a.count == 0 ? x : a.mean;
-        a.count += 1;
-        a.drift += x - a.mean;
-        a.squares += (x - a.mean) * (x - a.mean);""",
-    close="""
-        const T shift = a.drift / MAX(a.count, (T)1);
-        a.mean += shift;
-        a.squares -= a.drift * shift;
-        a.squares = a.squares < 0 ? (T)0 : a.squares;
-        a.drift = 0;""",
-    merge="""
-        const T gap = b.mean - a.mean;
-        const T step = gap * (b.count / MAX(a.count + b.count, (T)1));
-        a.mean += step;
-        a.squares += b.squares + (a.count * step) * gap;
-        a.count += b.count;
-        a.drift = 0;""",
-)
 
 _BEATS = {"largest": ">", "smallest": "<"}
 

@@ -12,6 +12,7 @@ CPU_STRIP = 256  # neighbouring results that a CPU's work-item carries down the 
 CPU_ROWS = 128  # the longest serial sum down a column, for accuracy
 CPU_CHUNK = 1 << 14  # elements that make a work-item worth scheduling
 GPU_SERIAL_BATCHES = 16  # the longest serial sum, for accuracy
+GPU_SWEPT_SERIAL = 1024  # the same in elements, where a sweep gains from an unsplit row
 GPU_LAUNCH_BATCHES = 10  # this many, one after another, take about as long as a second launch
 LARGE_GROUP = 1024
 
@@ -121,9 +122,11 @@ def gpu_schedule(device: Capabilities, space: Space, vectors: Vectors, sweeps: b
     # One group for each row saves two launches, and its sweep finds much of the row still in the cache.
     if sweeps and not space.is_columns:
         is_long = batches > (4 if tiles >= 4 * device.compute_units else 1)
-        if is_long and device.ptx and device.work_group >= LARGE_GROUP and _fills(device, tiles, batches):
+        has_large_groups = device.ptx and device.work_group >= LARGE_GROUP
+        fewest_lanes = ceil_div(space.reduced.count, GPU_SWEPT_SERIAL)
+        if is_long and has_large_groups and fewest_lanes <= LARGE_GROUP and _fills(device, tiles, batches):
             return Schedule(results, 1, steps, LARGE_GROUP, LARGE_GROUP)
-        if not is_long or tiles >= 4 * device.compute_units:
+        if not is_long or (tiles >= 4 * device.compute_units and fewest_lanes <= lanes):
             return Schedule(tiles, 1, steps, local, lanes)
 
     # Down columns, a group has many states to merge at its end, so fewer groups each do more.

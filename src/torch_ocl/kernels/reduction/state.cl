@@ -30,11 +30,13 @@ INLINE state{{ width }}_t empty_state{{ width }}(void) {
   return a;
 }
 
-INLINE state{{ width }}_t closed{{ width }}(state{{ width }}_t a) {
+{% for name, statements in (("settled", reducer.settle), ("closed", reducer.close)) %}
+INLINE state{{ width }}_t {{ name }}{{ width }}(state{{ width }}_t a) {
   {{ compute_on(width or 1) }}
-  {{ reducer.close }}
+  {{ statements }}
   return a;
 }
+{% endfor %}
 
 INLINE state{{ width }}_t merged{{ width }}(state{{ width }}_t a, const state{{ width }}_t b) {
   {{ compute_on(width or 1) }}

@@ -1,0 +1,24 @@
+{# The state of an `accumulator`. States in memory lie in a tensor for each field: `name0`, `name1` and so on. #}
+{% macro declare(type) %}
+typedef {{ type }} T;
+typedef struct {
+  {% for field in accumulator.fields %}
+  {{ field.dtype | c_type if field.dtype else "T" }} {{ field.name }};
+  {% endfor %}
+} state_t;
+
+INLINE state_t merged(state_t a, const state_t b) {
+  {{ accumulator.merge }}
+  return a;
+}
+{% endmacro %}
+
+{% macro load_state(name, at) -%}
+{ {% for field in accumulator.fields %}LOAD({{ name }}{{ loop.index0 }}, {{ at }}){{ ", " if not loop.last }}{% endfor %} }
+{%- endmacro %}
+
+{% macro store_state(name, at) %}
+  {% for field in accumulator.fields %}
+  STORE({{ name }}{{ loop.index0 }}, {{ at }}, a.{{ field.name }});
+  {% endfor %}
+{% endmacro %}

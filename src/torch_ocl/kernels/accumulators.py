@@ -1,0 +1,120 @@
+"""Running results that do not depend, beyond a last rounding, on how their elements are grouped.
+
+A kernel that shares out a product or a running sum meets partial results that a loop from the first element to the last
+never does. These states keep them in range, and keep what each step rounds away.
+"""
+
+import re
+from dataclasses import dataclass, replace
+
+import torch
+
+from torch_ocl.kernels.reduction.reducers import Field, Reducer
+from torch_ocl.plan import Builder, Tensor
+from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import Shape
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """C code in T, the type computed in. accumulator.cl is the template's side."""
+
+    fields: tuple[Field, ...]
+    start: tuple[str, ...]  # each field of the state that holds only the element `x0`, which is at `position`
+    merge: str  # adds the later state `b` to `a`
+    results: tuple[str, ...]  # expressions of `a`
+
+    @property
+    def of_states(self) -> "Accumulator":
+        """Takes whole states, with their fields as `x0`, `x1` and so on, and gives whole states."""
+        start = tuple(f"x{number}" for number in range(len(self.fields)))
+        return replace(self, start=start, results=tuple(f"a.{field.name}" for field in self.fields))
+
+    @property
+    def reducer(self) -> Reducer:
+        take = f"const T x0 = x; const state_t b = {{{', '.join(self.start)}}}; a = merged(a, b);"
+        return Reducer(self.fields, take, self.merge, vectors=False)
+
+    def empty_states(self, p: Builder, sizes: Shape, dtype: torch.dtype) -> list[Tensor]:
+        """A tensor for each field, for elements of `dtype`."""
+        return [p.empty(sizes, field.dtype or compute_dtype(dtype)) for field in self.fields]
+
+
+def plain(combine: str, identity: str = "0") -> Accumulator:
+    """One value. `combine` is an expression of the earlier `a` and the later `b`."""
+    merge = "a.value = " + re.sub(r"\b[ab]\b", r"\g<0>.value", combine) + ";"
+    return Accumulator((Field("value", identity),), ("x0",), merge, ("a.value",))
+
+
+def extreme(wins: str) -> Accumulator:
+    """A value and its position. `wins` says whether `b` replaces `a`."""
+    fields = Field("value", "0"), Field("index", "0", torch.int64)
+    return Accumulator(fields, ("x0", "position"), f"if ({wins}) a = b;", ("a.value", "a.index"))
+
+
+# The sum is high + low + large * 2^64. Elements of 2^64 and more go to `large`, so the others never overflow.
+_IS_SMALL = "x0 > -0x1p64f && x0 < 0x1p64f"
+FLOAT_SUM = Accumulator(
+    (Field("high", "0"), Field("low", "0"), Field("large", "0")),
+    (f"{_IS_SMALL} ? x0 : 0", "0", f"{_IS_SMALL} ? 0 : x0 * 0x1p-64f"),
+    """
+    const T sum = a.high + b.high;
+    const T taken = sum - a.high;
+    a.low += b.low + ((a.high - (sum - taken)) + (b.high - taken));
+    a.high = sum;
+    a.large += b.large;""",
+    ("(a.large * 0x1p64f + a.high) + a.low",),
+)
+
+# The product is (high + low) * 2^exponent.
+FLOAT_PRODUCT = Accumulator(
+    (Field("high", "1"), Field("low", "0"), Field("exponent", "0", torch.int64)),
+    ("x0", "0", "0"),
+    """
+    T high = b.high, low = b.low;
+    T product = a.high * high;
+    a.exponent += b.exponent;
+    if (!(MAX(product, -product) > 0x1p-60f && MAX(product, -product) < 0x1p60f)) {
+      int a_shift, b_shift;
+      a.high = frexp(a.high, &a_shift);
+      high = frexp(high, &b_shift);
+      product = a.high * high;
+      if (product == 0 || !isfinite(product)) {
+        a.high = product;
+        a.low = a.exponent = 0;
+        return a;
+      }
+      a.low = ldexp(a.low, -a_shift);
+      low = ldexp(low, -b_shift);
+      a.exponent += a_shift + b_shift;
+    }
+    const T cross = a.high * low + a.low * high;
+    product = fma(a.high, high, cross);
+    a.low = fma(a.high, high, -product) + cross;
+    a.high = product;""",
+    ("a.exponent ? ldexp(a.high, (int)MIN(MAX(a.exponent, -4096L), 4096L)) : a.high",),
+)
+
+# The sum of exponentials is exp(peak) * (1 + others): apart, since a large peak would round each small term away.
+LOG_SUM_EXP = Accumulator(
+    (Field("peak", "-INFINITY"), Field("others", "0")),
+    ("x0", "0"),
+    """
+    const T ratio = b.peak == a.peak ? 1 : exp(-fabs(b.peak - a.peak));
+    a.others = b.peak > a.peak ? b.others + (a.others + 1) * ratio : a.others + (b.others + 1) * ratio;
+    a.peak = b.peak > a.peak ? b.peak : a.peak;""",
+    ("a.peak + log1p(a.others)",),
+)
+
+
+def sum_of(dtype: torch.dtype) -> Accumulator:
+    return FLOAT_SUM if dtype.is_floating_point else plain("a + b")
+
+
+def product_of(dtype: torch.dtype) -> Accumulator:
+    return FLOAT_PRODUCT if dtype.is_floating_point else plain("a * b", "1")
+
+
+def numbered(prefix: str, tensors: list[Tensor]) -> dict[str, Tensor]:
+    """Launch arguments, as accumulator.cl names them."""
+    return {f"{prefix}{number}": tensor for number, tensor in enumerate(tensors)}
