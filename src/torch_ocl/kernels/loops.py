@@ -6,6 +6,8 @@ from typing import Any
 from torch_ocl.plan import Builder, Divisor, Kernel
 from torch_ocl.plan.layout import ceil_div, coalesce
 
+LONGEST_PLAIN_SUM = 256  # terms; a kernel that may add more, one after another, is `is_long` for summation.cl
+
 
 def launch_loops(p: Builder, kernel: Kernel, count: int, /, **arguments: Any) -> None:
     """As `launch_each`, for items that are each much work: a CPU's threads share out whole work-groups."""

@@ -5,6 +5,8 @@ import torch
 from torch_ocl import gemm
 from torch_ocl.kernels.copy import fill, reshape
 from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.reduction import reduce_elements
+from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
 
 
@@ -67,8 +69,11 @@ def addmv(
 @planner("dot", "vdot")
 def dot(p: Builder, a: Tensor, b: Tensor) -> Tensor:
     require(a.ndim == b.ndim == 1, "expected two vectors")
+    require((a.sizes, a.dtype) == (b.sizes, b.dtype) and a.dtype != torch.bool, "the vectors differ, or are bool")
+    p.check_dtype(a.dtype)
     out = p.empty((), a.dtype)
-    _multiply(p, out.view((1, 1)), a.unsqueeze(0), b.unsqueeze(1), None, None, None)
+    compute = a.dtype if a.dtype.is_floating_point else torch.int64
+    reduce_elements(p, sums(sum="x * y"), compute, [0], {"x": a, "y": b}, {"out": out}, "out = a.sum;")
     return out
 
 

@@ -1,4 +1,5 @@
 {# Reduces one column of the rows that one bag names. Its first column also records the bag's members and size. #}
+{% include "kernels/summation.cl" %}
 {% call kernel_for_each("item") %}
   index_t bag = item;
   const index_t column = DIVMOD(bag, columns);
@@ -9,7 +10,7 @@
     end = start;
   }
 
-  out_t result = 0;
+  out_t result = 0, lost = 0;
   long members = 0;
   long best_row = 0;
   for (long at = start; at < end; at++) {
@@ -27,7 +28,7 @@
       best_row = row;
     }
     {% else %}
-    result += value{{ " * LOAD(scales, at)" if scales else "" }};
+    ADD(out_t, result, lost, value{{ " * LOAD(scales, at)" if scales else "" }});
     {% endif %}
     members++;
   }

@@ -39,7 +39,7 @@ def embedding_bag(
     bag_of_index, bag_sizes = zeros(p, [indices.numel], dtype), zeros(p, out.sizes[:1], dtype)
     best_rows = p.empty(out.sizes, dtype) if _MODES[mode] == "max" else zeros(p, bag_sizes.sizes, dtype)
     p.launch_each(
-        Kernel("ops/indexing/embedding_bag.cl", mode=_MODES[mode]),
+        Kernel("ops/indexing/embedding_bag.cl", mode=_MODES[mode], is_long=True),
         out.numel,
         weight=weight,
         strides=weight.strides,

@@ -69,7 +69,7 @@ def _backward(p: Builder, name: str, grad: Tensor, x: Tensor, target: Tensor, re
 def _launch(p: Builder, name: str, x: Tensor, target: Tensor, **more: Any) -> None:
     launch_loops(
         p,
-        Kernel(f"ops/losses/{name}.cl"),
+        Kernel(f"ops/losses/{name}.cl", is_long=True),
         _samples(x),
         x=contiguous(p, x),
         target=contiguous(p, target),

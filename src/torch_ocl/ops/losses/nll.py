@@ -21,8 +21,7 @@ def _forward(
         losses = p.empty(sizes, x.dtype)
         _launch(p, x, target, weight, ignored, losses=losses, weights=None, grad=None)
         return losses, zeros(p, (), x.dtype)
-    losses, weights = (p.empty([target.numel], compute_dtype(x.dtype)) for _ in range(2))
-    _launch(p, x, target, weight, ignored, losses=losses, weights=weights, grad=None)
+    losses, weights = _terms(p, x, target, weight, ignored)
     loss, total_weight = (p.empty((), x.dtype) for _ in range(2))
     reduce_elements(
         p,
@@ -34,6 +33,21 @@ def _forward(
         f"loss = a.loss{' / a.weight' if reduction == MEAN else ''}; total_weight = a.weight;",
     )
     return loss, total_weight
+
+
+def _terms(p: Builder, x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, Tensor]:
+    """Each sample's loss and weight."""
+    losses, weights = (p.empty([target.numel], compute_dtype(x.dtype)) for _ in range(2))
+    _launch(p, x, target, weight, ignored, losses=losses, weights=weights, grad=None)
+    return losses, weights
+
+
+def _unless_overflowed(p: Builder, total_weight: Tensor, weights: Tensor) -> Tensor:
+    """The saved total, or the weights' sum where that was too large for float16."""
+    total = p.empty((), torch.float32)
+    report, saved = "total = isinf(saved) ? a.sum : saved;", {"saved": total_weight.view(())}
+    reduce_elements(p, sums(sum="x"), total.dtype, [0], {"x": weights}, {"total": total}, report, parameters=saved)
+    return total
 
 
 def _backward(
@@ -54,6 +68,8 @@ def _backward(
     grad_x = zeros(p, x.sizes, x.dtype)
     grad = reshape(p, grad, [target.numel]) if is_each else grad.as_strided([target.numel], [0])
     divisor = total_weight if reduction == MEAN else None
+    if divisor and x.dtype == torch.float16 and (weight or target.numel > torch.finfo(x.dtype).max):
+        divisor = _unless_overflowed(p, divisor, _terms(p, x, target, weight, ignored)[1])
     _launch(p, grad_x, target, weight, ignored, grad=grad, grad_stride=grad.strides[0], total_weight=divisor)
     return grad_x
 

@@ -10,15 +10,28 @@ INLINE {{ type }} term{{ suffix }}(const {{ type }} a, const T order) {
 {% endfor %}
 {% set items = local_size[0] %}
 
+{% macro fold_vectors(into, start, end) %}
+  _Pragma("unroll 4") for (index_t at = {{ start }}; at < {{ end }}; at += {{ items * width }}) {
+    {{ into }} = combine_vector({{ into }}, term_vector(CONVERT(out_t, {{ width }})(LOADN({{ width }}, x, at)), order));
+  }
+{% endmacro %}
+
 {% call batchable_kernel("__local T shared[%d];" % items) %}
   const int item = get_local_id(0);
   const index_t first = group * chunk;
   const index_t end = min(first + chunk, count);
   const index_t vectors_end = end - (end - first) % {{ width }};
   VECTOR(out_t, {{ width }}) lanes = {{ fold.identity }};
-  _Pragma("unroll 4") for (index_t at = first + item * {{ width }}; at < vectors_end; at += {{ items * width }}) {
-    lanes = combine_vector(lanes, term_vector(CONVERT(out_t, {{ width }})(LOADN({{ width }}, x, at)), order));
+  {% if device.is_gpu %}
+  {{ fold_vectors("lanes", "first + item * %d" % width, "vectors_end") }}
+  {% else %}
+  // One work-item has the whole chunk. Block by block, its rounding error stays small.
+  for (index_t start = first; start < vectors_end; start += {{ 64 * width }}) {
+    VECTOR(out_t, {{ width }}) block = {{ fold.identity }};
+    {{ fold_vectors("block", "start", "MIN(start + %d, vectors_end)" % (64 * width)) }}
+    lanes = combine_vector(lanes, block);
   }
+  {% endif %}
   T a = {{ fold.identity }};
   UNROLL for (int lane = 0; lane < {{ width }}; lane++) a = combine(a, LANE(T, lanes, lane));
   for (index_t at = vectors_end + item; at < end; at += {{ items }}) a = combine(a, term(LOAD(x, at), order));

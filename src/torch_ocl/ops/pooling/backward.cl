@@ -5,10 +5,11 @@
 {% set lane, along_row = ("k", "") if is_channels_last else ("0", " + k") %}
 {# Where the stride divides a row's vector, which lanes each window covers is known here. #}
 {% set row_slide = unrolled[last] if unrolled and not is_channels_last and width % unrolled[last].stride == 0 else none %}
+{% include "kernels/summation.cl" %}
 {% call kernel_for_each("item") %}
 {% call windows.for_each_vector("input_sizes", "output_sizes") %}
   const index_t point = {{ windows.flat("point", "input_sizes") }};
-  VECTOR(target_t, {{ width }}) result = 0;
+  VECTOR(target_t, {{ width }}) result = 0, lost = 0;
 
   {% for d in range(rank) %}
   {% set span = width if d == last and not is_channels_last else 1 %}
@@ -63,7 +64,8 @@
       counts &= (start{{ d }} <= point{{ d }}{{ along_row if d == last }}) & (point{{ d }}{{ along_row if d == last }} < end{{ d }});
       {% endfor %}
       {% endif %}
-      LANE(target_t, result, k) += counts ? LANE(source_t, grads, {{ lane }}) : 0;
+      const target_t term = counts ? LANE(source_t, grads, {{ lane }}) : 0;
+      ADD(target_t, LANE(target_t, result, k), LANE(target_t, lost, k), term);
     }
   {{ "}" * rank }}
   STOREN({{ width }}, target, offset, result);

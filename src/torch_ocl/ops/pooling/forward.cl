@@ -3,6 +3,7 @@
 {% import "ops/pooling/windows.cl" as windows with context %}
 {% set last = rank - 1 %}
 {% set is_along_row = width > 1 and not is_channels_last %}
+{% include "kernels/summation.cl" %}
 typedef VECTOR(target_t, {{ width }}) values_t;
 typedef {{ "int%d" % width if width > 1 else "index_t" }} places_t;
 
@@ -11,7 +12,7 @@ typedef {{ "int%d" % width if width > 1 else "index_t" }} places_t;
   {% for d in range(rank) %}
   {{ windows.bounds(d, "point%d" % d) }}
   {% endfor %}
-  values_t result = 0;
+  values_t result = 0, lost = 0;
   places_t best = -1;
 
   {% for d in range(rank) %}
@@ -40,7 +41,7 @@ typedef {{ "int%d" % width if width > 1 else "index_t" }} places_t;
     result = wins ? values : result;
     best = wins ? (places_t)(at) : best;
     {% else %}
-    result += is_inside{{ last }} ? values : 0;
+    ADD(values_t, result, lost, is_inside{{ last }} ? values : 0);
     {% endif %}
   {{ "}" * rank }}
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_ocl.kernels.copy import contiguous, to_dtype
-from torch_ocl.kernels.loops import launch_loops
+from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM, launch_loops
 from torch_ocl.ops.pooling.windows import Windows
 from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, require
 from torch_ocl.plan.dtypes import compute_dtype
@@ -98,6 +98,7 @@ def _launch(
         "divisor": average and average.divisor,
         **windows.arguments,
     }
+    terms = windows.most_inputs if direction == "forward" else windows.most_outputs
     kernel = Kernel(
         f"ops/pooling/{direction}.cl",
         rank=rank,
@@ -105,6 +106,7 @@ def _launch(
         is_channels_last=is_channels_last,
         width=width,
         counts_padding=bool(average and average.counts_padding),
+        is_long=bool(average) and target.dtype.is_floating_point and terms > LONGEST_PLAIN_SUM,
     )
     # A CPU's work-item takes the whole innermost dimension.
     count = math.prod(outer) * (inner // width if p.device.is_gpu else min(inner, 1))

@@ -1,5 +1,6 @@
 """Where a pooling's windows lie."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -77,6 +78,20 @@ class Windows:
         """Small windows are constants of the program, so that all their loads are in flight at once."""
         is_small = all(max(each.size, each.stride) <= LONGEST_UNROLLED and each.dilation == 1 for each in self.slides)
         return self.slides if is_small else ()
+
+    @property
+    def most_inputs(self) -> int:
+        """About how many inputs a window holds at most."""
+        if self.slides:
+            return math.prod(slide.size for slide in self.slides)
+        return math.prod(map(ceil_div, self.input_sizes, (max(size, 1) for size in self.output_sizes)))
+
+    @property
+    def most_outputs(self) -> int:
+        """About how many windows hold one input at most."""
+        if self.slides:
+            return math.prod(ceil_div(slide.size, slide.stride) for slide in self.slides)
+        return math.prod(map(ceil_div, self.output_sizes, self.input_sizes))
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from torch_ocl.kernels.copy import contiguous
+from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM
 from torch_ocl.ops.spatial.planes import plane_arguments
 from torch_ocl.plan import Builder, Kernel, Number, Tensor, planner, require
 from torch_ocl.plan.dtypes import BITS
@@ -94,9 +95,9 @@ def _resample(p: Builder, source: Tensor, axes: list[Axis], order: Shape, is_tra
     if not is_transposed and not any(axis.filter.radius for axis in axes):
         tables["weights"] = None
         source, out = (each.reinterpret(BITS[each.dtype.itemsize]) for each in (source, out))
-    p.launch_each(
-        Kernel("ops/spatial/resample.cl"), out.numel, **tables, **plane_arguments(source, out, len(axes), order)
-    )
+    terms = max(axis.taps * (axis.outputs / axis.inputs if is_transposed else 1) for axis in axes)
+    kernel = Kernel("ops/spatial/resample.cl", is_long=terms > LONGEST_PLAIN_SUM)
+    p.launch_each(kernel, out.numel, **tables, **plane_arguments(source, out, len(axes), order))
     return result
 
 

@@ -1,6 +1,7 @@
 {# Forward, each element copies the one that it mirrors or repeats. Backward, each sums those that copied it. #}
 {% from "ops/spatial/planes.cl" import split, source_offset %}
 {% set rank = before.length %}
+{% include "kernels/summation.cl" %}
 {% call kernel_for_each("element") %}
   {{ split("element", rank) }}
 {% if not is_backward %}
@@ -14,7 +15,7 @@
   {% endfor %}
   out[element] = source[{{ source_offset(rank) }}];
 {% else %}
-  out_t sum = 0;
+  out_t sum = 0, lost = 0;
   {% for axis in range(rank) %}
   // The copies lie in up to three ranges: before the original, at it, and after it.
   for (int side = -1; side <= 1; side++) {
@@ -31,7 +32,7 @@
     end = min(end, source_sizes[{{ axis }}]);
     for (index_t tap{{ axis }} = max(start, (index_t)0); tap{{ axis }} < end; tap{{ axis }}++) {
   {% endfor %}
-      sum += LOAD(source, {{ source_offset(rank) }});
+      ADD(out_t, sum, lost, LOAD(source, {{ source_offset(rank) }}));
   {{ "}}" * rank }}
   STORE(out, element, sum);
 {% endif %}

@@ -1,10 +1,12 @@
 """Reflection and replication padding."""
 
+import math
 from functools import partial
 
 import torch
 
 from torch_ocl.kernels.copy import contiguous
+from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM
 from torch_ocl.ops.spatial.planes import plane_arguments
 from torch_ocl.plan import Builder, Kernel, Tensor, planner, require
 from torch_ocl.plan.dtypes import BITS
@@ -18,7 +20,7 @@ def pad(p: Builder, self: Tensor, padding: Shape, *, rank: int, reflects: bool) 
     out = p.empty(_padded_sizes(self, padding, rank, reflects), self.dtype, order)
     bits = BITS[self.dtype.itemsize]
     planes = plane_arguments(contiguous(p, self, order).reinterpret(bits), out.reinterpret(bits), rank, order)
-    kernel = Kernel("ops/spatial/padding.cl", is_backward=False)
+    kernel = Kernel("ops/spatial/padding.cl", is_backward=False, is_long=False)
     p.launch_each(kernel, out.numel, before=padding[-2::-2], reflects=int(reflects), **planes)
     return out
 
@@ -29,7 +31,9 @@ def pad_backward(p: Builder, grad: Tensor, self: Tensor, padding: Shape, *, rank
     order = _order(self, rank)
     out = p.empty(self.sizes, self.dtype, order)
     planes = plane_arguments(contiguous(p, grad, order), out, rank, order)
-    kernel = Kernel("ops/spatial/padding.cl", is_backward=True)
+    copies = math.prod(1 + max(sides) for sides in zip(padding[::2], padding[1::2], (0,) * rank, strict=True))
+    is_long = not reflects and self.dtype.is_floating_point and copies > LONGEST_PLAIN_SUM
+    kernel = Kernel("ops/spatial/padding.cl", is_backward=True, is_long=is_long)
     p.launch_each(kernel, out.numel, before=padding[-2::-2], reflects=int(reflects), **planes)
     return out
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from torch_ocl.kernels.copy import copy, zeros
-from torch_ocl.kernels.loops import strided
+from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM, strided
 from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
@@ -82,7 +82,7 @@ def _fold(p: Builder, source: Tensor, dim: int, axis: Sliding, dtype: torch.dtyp
     sizes[dim], strides[dim] = axis.size, 0
     out = p.empty(sizes, dtype)
     p.launch_each(
-        Kernel("ops/spatial/fold.cl"),
+        Kernel("ops/spatial/fold.cl", is_long=dtype.is_floating_point and min(axis.taps, axis.windows) > LONGEST_PLAIN_SUM),
         out.numel,
         source=source,
         out=out,
