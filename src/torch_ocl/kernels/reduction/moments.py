@@ -27,7 +27,7 @@ def _moments(**scales: str) -> Reducer:
             a.drift += x - a.mean;
             {squares("a.{name} += ((x - a.mean){scale}) * ((x - a.mean){scale});")}""",
         settle=f"""
-            const T origin = a.mean + a.drift * (1 / MAX(a.count, (T)1));
+            const T origin = a.mean + a.drift * native_recip(MAX(a.count, (T)1));
             const T move = origin - a.mean;
             const T drift = a.drift - a.count * move;
             {squares("a.{name} -= (move{scale}) * ((a.drift + drift){scale});")}

@@ -125,6 +125,12 @@ LOADN({{ count }}, {{ data }}, {{ at }})
     {{ state.clear("states[k]") }}
   }
   for (;; base += stride) {
+    {% if reducer.settle %}
+    // Once, after the first batch. At this point no batch takes up registers.
+    if (base == begin + lane + stride) {
+      UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = settled(states[k]);
+    }
+    {% endif %}
     {{ load_batch(parts.inputs) }}
     {% call for_each_step() %}
     {{ parts.locate_element("first", parts.inputs | selectattr("is_cached")) }}
@@ -134,13 +140,6 @@ LOADN({{ count }}, {{ data }}, {{ at }})
     {% endcall %}
     {% endcall %}
     if (base + stride >= end) break;
-    {% if reducer.settle %}
-    // After the first batch and, since a row can be long, each time that the number taken has doubled.
-    const index_t taken = base + stride - (begin + lane);
-    if ({{ "taken == stride" if is_columns else "(taken & (taken - 1)) == 0" }}) {
-      UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = settled(states[k]);
-    }
-    {% endif %}
   }
   {
     {% call for_each_edge(parts.inputs) %}{{ take() }}{% endcall %}
