@@ -16,6 +16,3 @@ INLINE uint4 philox_words(const philox_t state, const ulong subsequence, const u
   }
   return (uint4)(a, b, c, d);
 }
-
-// In [0, 1), on a grid of 2^24 points.
-INLINE float philox_uniform(const uint word) { return (word >> 8) * 0x1p-24f; }

@@ -11,7 +11,9 @@ from torch_ocl.plan.layout import ceil_div
 def scan(p: Builder, accumulator: Accumulator, x: Tensor, dim: int) -> list[Tensor]:
     """A new contiguous tensor for each of the accumulator's results: of its field's dtype, or else of `x`'s."""
     fields = accumulator.fields[: len(accumulator.results)]
-    return _scan(p, accumulator, [contiguous(p, x)], dim, [p.empty(x.sizes, field.dtype or x.dtype) for field in fields])
+    return _scan(
+        p, accumulator, [contiguous(p, x)], dim, [p.empty(x.sizes, field.dtype or x.dtype) for field in fields]
+    )
 
 
 def running_sum(p: Builder, x: Tensor, dim: int) -> Tensor:

@@ -4,16 +4,18 @@ import math
 
 import torch
 
-from torch_ocl.kernels.copy import to_dtype
+from torch_ocl.kernels.copy import contiguous, to_dtype
 from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.reduction import Sweep, reduce_elements
+from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.kernels.scan import running_sum
 from torch_ocl.kernels.sort import sort_rows
 from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Philox, Tensor, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
-_RANDOM_KEYS = Kernel("ops/ordering/random_keys.cl")
+_RANDOM_KEYS = "ops/ordering/random_keys.cl"
 _BAD_WEIGHT = Failure("probability tensor contains either `inf`, `nan` or element < 0", is_index_error=False)
-_BAD_TOTAL = Failure("invalid multinomial distribution (sum of probabilities <= 0, or not finite)", False)
+_BAD_TOTAL = Failure("invalid multinomial distribution (sum of probabilities <= 0)", False)
 
 
 @planner("randperm", "randperm.generator")
@@ -24,7 +26,7 @@ def randperm(p: Builder, n: int, *, dtype: torch.dtype | None) -> Tensor:
     largest = 2 / torch.finfo(dtype).eps if dtype.is_floating_point else torch.iinfo(dtype).max
     require(n >= 0 and (n - 1 <= largest or dtype == torch.bfloat16), "n is negative, or too large for the dtype")
     keys = p.empty((1, n), torch.int64)  # 64 bits make a tie, which would bias the order, unlikely
-    p.launch_each(_RANDOM_KEYS, n, keys=keys, weights=None, random=Philox(1))
+    p.launch_each(Kernel(_RANDOM_KEYS), n, keys=keys, weights=None, random=Philox(1))
     return to_dtype(p, sort_rows(p, keys)[1].view([n]), dtype)
 
 
@@ -34,9 +36,7 @@ def multinomial(p: Builder, self: Tensor, samples: int, replacement: bool) -> Te
     rows, categories = math.prod(self.sizes[:-1]), self.sizes[-1]
     require(0 < categories <= 1 << 24, "the number of categories is out of range")
     require(samples > 0 and (replacement or samples <= categories), "the number of samples is out of range")
-    weights = p.empty((rows, categories), compute_dtype(self.dtype))
-    code = "if (!(a >= 0) || isinf(a)) RAISE(failure); out = a;"
-    map_elements(p, code, self.dtype, {"out": weights}, {"a": self}, failure=_BAD_WEIGHT)
+    weights = contiguous(p, self).view((rows, categories))
     draw = _with_replacement if replacement or samples == 1 else _without_replacement
     return draw(p, weights, samples).view((*self.sizes[:-1], samples))
 
@@ -46,8 +46,7 @@ def _with_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
     p.launch_each(
         Kernel("ops/ordering/draw.cl"),
         out.numel,
-        weights=weights,
-        sums=running_sum(p, weights, 1),
+        sums=running_sum(p, _shares(p, weights), 1),
         categories=weights.sizes[1],
         samples=Divisor(samples),
         out=out,
@@ -57,11 +56,26 @@ def _with_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
     return out
 
 
+def _shares(p: Builder, weights: Tensor) -> Tensor:
+    """Each weight's whole share of 2^62. Their running sums are exact, where floats would lose a small weight."""
+    shares = p.empty(weights.sizes, torch.int64)
+    reducer = sums(sum="fabs(x)", scaled="fabs(x) * 0x1p-32f", vectors=False)
+    shared = {"scale": "isinf(a.sum) ? 0x1p-32f : 1", "total": "isinf(a.sum) ? a.scaled : a.sum"}
+    code = """
+        const bool is_valid = x >= 0 && total < INFINITY;
+        if (!is_valid) RAISE(failure);
+        share = !is_valid ? 1 : total > 0 ? x * scale / total * 0x1p62f : 0;"""
+    sweep = Sweep(code, {"share": shares}, shared)
+    reduce_elements(p, reducer, weights.dtype, [1], {"x": weights}, {}, sweep=sweep, failure=_BAD_WEIGHT)
+    return shares
+
+
 def _without_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
-    keys = p.empty_like(weights)
-    p.launch_each(_RANDOM_KEYS, keys.numel, keys=keys, weights=weights, random=Philox(1))
+    keys = p.empty(weights.sizes, torch.int64)
+    kernel = Kernel(_RANDOM_KEYS, compute=compute_dtype(weights.dtype))
+    p.launch_each(kernel, keys.numel, keys=keys, weights=weights, random=Philox(1), failure=_BAD_WEIGHT)
     winners, out = sort_rows(p, keys, descending=True, keep=samples)
     first = winners.select(1, 0)
-    code = "if (a == -INFINITY) RAISE(failure); out = a;"
+    code = "if (a == LONG_MIN) RAISE(failure); out = a;"
     map_elements(p, code, keys.dtype, {"out": first}, {"a": first}, failure=_BAD_TOTAL)
     return out

@@ -37,7 +37,9 @@ def cummin(p: Builder, self: Tensor, dim: int) -> tuple[Tensor, ...]:
     return tuple(scan(p, extreme("b.value <= a.value || b.value != b.value"), self, wrap_dim(dim, self.ndim)))
 
 
-def _accumulate(p: Builder, accumulator_of: Callable[[torch.dtype], Accumulator], self: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
+def _accumulate(
+    p: Builder, accumulator_of: Callable[[torch.dtype], Accumulator], self: Tensor, dim: int, dtype: torch.dtype | None
+) -> Tensor:
     if dtype is None and p.destinations:
         dtype = p.destinations[0].dtype
     elif dtype is None:

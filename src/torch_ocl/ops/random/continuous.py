@@ -5,7 +5,10 @@ import torch
 from torch_ocl.kernels.promotion import result_type
 from torch_ocl.ops.random.sampling import Draw, sample
 from torch_ocl.plan import Builder, Failure, Scalar, Tensor, decomposition, planner, require
+from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import broadcast_sizes
+
+_FEWEST_IN_BULK = 16
 
 
 @planner("uniform_")
@@ -23,7 +26,8 @@ def uniform_(p: Builder, self: Tensor, low: Scalar, high: Scalar) -> Tensor:
 def normal_(p: Builder, self: Tensor, mean: Scalar, std: Scalar) -> Tensor:
     require(std.value >= 0, "the deviation is negative")
     deviation = std.value * 0.5**0.5 if self.dtype.is_complex else std
-    _fill(p, _real_parts(self), "out = mean + std * normal;", "normal", mean=mean, std=deviation)
+    parts = _real_parts(self)
+    _fill(p, parts, "out = mean + std * normal;", "normal", is_fine=_has_fine_normals(parts), mean=mean, std=deviation)
     return self
 
 
@@ -35,27 +39,27 @@ def normal(p: Builder, mean: Tensor | Scalar, std: Tensor | Scalar) -> Tensor:
     out = p.empty(broadcast_sizes(mean.sizes, std.sizes), dtype)
     code = "if (!(std >= 0)) RAISE(negative); out = mean + std * normal;"
     negative = Failure("normal expects all elements of std >= 0.0", is_index_error=False)
-    return sample(p, code, "normal", dtype, {"out": out}, {"mean": mean, "std": std}, negative=negative)
+    inputs = {"mean": mean, "std": std}
+    return sample(p, code, "normal", dtype, {"out": out}, inputs, is_fine=_has_fine_normals(out), negative=negative)
 
 
 @planner("log_normal_")
 def log_normal_(p: Builder, self: Tensor, mean: Scalar, std: Scalar) -> Tensor:
     require(std.value > 0, "the deviation must be positive")
-    return _fill(p, self, "out = exp(mean + std * normal);", "normal", mean=mean, std=std)
+    return _fill(p, self, "out = exp(mean + std * normal);", "normal", is_fine=True, mean=mean, std=std)
 
 
 @planner("exponential_")
 def exponential_(p: Builder, self: Tensor, rate: Scalar) -> Tensor:
     require(rate.value > 0, "the rate must be positive")
-    # Never zero, even in fp16: sampling by argmax divides by these.
-    return _fill(p, self, "out = -log1p(-max(uniform, (T)0x1p-24f)) / rate;", "uniform", rate=rate)
+    least = 2.0**-24 if self.dtype == torch.float16 else 0.0  # never zero: sampling by argmax divides by these
+    return _fill(p, self, "out = fmax(exponential(word) / rate, least);", "word", rate=rate, least=least)
 
 
 @planner("cauchy_")
 def cauchy_(p: Builder, self: Tensor, median: Scalar, sigma: Scalar) -> Tensor:
     require(sigma.value > 0, "the scale must be positive")
-    code = "out = median + sigma * tan(REAL(3.141592653589793) * (uniform - REAL(0.5)));"
-    return _fill(p, self, code, "uniform", median=median, sigma=sigma)
+    return _fill(p, self, "out = median + sigma * cauchy(word);", "word", median=median, sigma=sigma)
 
 
 @planner("_standard_gamma")
@@ -68,16 +72,22 @@ def standard_gamma(p: Builder, self: Tensor, generator: None) -> Tensor:
 
 @decomposition("_sample_dirichlet")
 def dirichlet(concentration: torch.Tensor, generator: torch.Generator | None) -> torch.Tensor:
-    limits = torch.finfo(concentration.dtype)
+    dtype, limits = concentration.dtype, torch.finfo(concentration.dtype)
+    concentration = concentration.to(compute_dtype(dtype))
     # Gamma(a) is Gamma(a + 1) * U^(1 / a). In logarithms, a small concentration cannot underflow to equal shares.
     boosted = torch._standard_gamma(concentration + 1, generator).log()
     logs = boosted - torch.empty_like(concentration).exponential_(generator=generator) / concentration
-    return logs.softmax(-1).clamp(limits.tiny, 1 - limits.eps / 2)
+    return logs.softmax(-1).clamp(limits.tiny, 1 - limits.eps / 2).to(dtype)
 
 
-def _fill(p: Builder, out: Tensor, code: str, draw: Draw, **numbers: Scalar | float) -> Tensor:
+def _has_fine_normals(out: Tensor) -> bool:
+    """As on the CPU, which draws from 24 bits for a contiguous tensor of some size, and otherwise from 53."""
+    return out.numel < _FEWEST_IN_BULK or not out.is_contiguous
+
+
+def _fill(p: Builder, out: Tensor, code: str, draw: Draw, is_fine: bool = False, **numbers: Scalar | float) -> Tensor:
     require(out.dtype.is_floating_point, "it takes floats")
-    return sample(p, code, draw, out.dtype, {"out": out}, numbers)
+    return sample(p, code, draw, out.dtype, {"out": out}, numbers, is_fine=is_fine)
 
 
 def _real_parts(tensor: Tensor) -> Tensor:

@@ -4,20 +4,35 @@ import math
 
 import torch
 
-from torch_ocl.ops.random.sampling import sample
+from torch_ocl.ops.random.sampling import sample, trial_threshold
 from torch_ocl.plan import Builder, Failure, Number, Scalar, Tensor, planner, require
 
-_TRIAL = "if (!(chance >= 0 && chance <= 1)) RAISE(improbable); out = uniform < chance;"
+_TRIAL = """
+    const bool is_valid = chance >= 0 && chance <= 1;
+    if (!is_valid) RAISE(improbable);
+    out = is_valid && word >> 1 < (ulong)(chance * 0x1p63f);"""
 _IMPROBABLE = Failure("Expected p_in >= 0 && p_in <= 1 to be true, but got false.", is_index_error=False)
+
+# A float counts the blocks of 2^shift trials that fail. The place within the next block is independent of that, and
+# nearly uniform: its density falls by the factor exp(-rate), which is followed to the first order.
+_GEOMETRIC_BY_BLOCKS = """
+    const uint4 more = philox_words(philox, element, 2);
+    const ulong even = upsample(more.x, more.y);
+    const ulong place = even - (ulong)(rate * fraction(even) * fraction(~even) * 0x1p63f);
+    out = ((long)(exponential(word) / rate) << shift | (long)(place >> (64 - shift))) + 1;"""
+_BLOCK_RATE_BITS = 10  # a block's rate is about 2^-10
+_LONGEST_SHIFT = 46  # so that the count fits in 63 bits
 
 
 @planner("bernoulli_.float", "bernoulli_.Tensor")
 def bernoulli_(p: Builder, self: Tensor, chance: Tensor | Scalar) -> Tensor:
     if isinstance(chance, Scalar):
         require(0 <= chance.value <= 1, "a probability is out of range")
-        return sample(p, "out = uniform < chance;", "uniform", torch.float32, {"out": self}, {"chance": chance})
+        return sample(
+            p, "out = trial;", "trial", torch.float32, {"out": self}, {}, threshold=trial_threshold(chance.value)
+        )
     require(chance.dtype.is_floating_point, "probabilities are floats")
-    return sample(p, _TRIAL, "uniform", chance.dtype, {"out": self}, {"chance": chance}, improbable=_IMPROBABLE)
+    return sample(p, _TRIAL, "word", chance.dtype, {"out": self}, {"chance": chance}, improbable=_IMPROBABLE)
 
 
 @planner("bernoulli", casts_output=True)
@@ -47,8 +62,14 @@ def random_from_zero(p: Builder, self: Tensor, high: int | None = None) -> Tenso
 @planner("geometric_")
 def geometric_(p: Builder, self: Tensor, chance: Scalar) -> Tensor:
     require(0 < chance.value < 1 and self.dtype != torch.bool, "the probability or the dtype is wrong")
-    code = "out = floor(log1p(-uniform) / log_failure) + 1;"
-    return sample(p, code, "uniform", torch.float32, {"out": self}, {"log_failure": math.log1p(-chance.value)})
+    rate = -math.log1p(-chance.value)
+    shift = math.floor(-math.log2(rate)) - _BLOCK_RATE_BITS
+    if self.dtype != torch.float64 and 0 < shift <= _LONGEST_SHIFT:
+        return sample(
+            p, _GEOMETRIC_BY_BLOCKS, "word", torch.float32, {"out": self}, {"rate": rate * 2**shift}, shift=shift
+        )
+    compute = torch.float64 if self.dtype == torch.float64 else torch.float32
+    return sample(p, "out = floor(exponential(word) / rate) + 1;", "word", compute, {"out": self}, {"rate": rate})
 
 
 @planner("poisson")

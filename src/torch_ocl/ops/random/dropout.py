@@ -6,7 +6,7 @@ from torch_ocl.kernels.copy import fill
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import empty_preserving
 from torch_ocl.ops.pointwise.formula import pointwise
-from torch_ocl.ops.random.sampling import sample
+from torch_ocl.ops.random.sampling import sample, trial_threshold
 from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
 
 pointwise("native_dropout_backward _masked_scale", "grad, *mask, *scale", "grad * mask * scale")
@@ -18,13 +18,10 @@ def native_dropout(p: Builder, self: Tensor, chance: Scalar, train: bool | None)
     if train is False:
         return self, fill(p, mask, 1)
     require(self.dtype.is_floating_point and 0 <= chance.value <= 1, "the dtype or the probability is wrong")
-    inputs: dict[str, Tensor | Scalar | float] = {
-        "a": self,
-        "chance": chance,
-        "scale": 1 / (1 - chance.value) if chance.value < 1 else 0.0,
-    }
-    code = "mask = uniform >= chance; out = a * (mask ? scale : 0);"
-    return sample(p, code, "uniform", self.dtype, {"out": empty_preserving(p, self), "mask": mask}, inputs), mask
+    inputs: dict[str, Tensor | float] = {"a": self, "scale": 1 / (1 - chance.value) if chance.value < 1 else 0.0}
+    outputs = {"out": empty_preserving(p, self), "mask": mask}
+    code = "mask = !trial; out = a * (trial ? 0 : scale);"
+    return sample(p, code, "trial", self.dtype, outputs, inputs, threshold=trial_threshold(chance.value)), mask
 
 
 @planner("rrelu_with_noise")
@@ -39,4 +36,5 @@ def rrelu(
         map_elements(p, "out = a > 0 ? a : a * (low + high) / 2;", self.dtype, {"out": out}, inputs, vectors=True)
         return out
     code = "noise = a <= 0 ? low + uniform * (high - low) : 1; out = a * noise;"
-    return sample(p, code, "uniform", self.dtype, {"out": out, "noise": noise}, inputs)
+    is_fine = not 0 < high.value <= 3 * low.value  # in such a range, 24 bits are as fine as the floats
+    return sample(p, code, "uniform", self.dtype, {"out": out, "noise": noise}, inputs, is_fine=is_fine)

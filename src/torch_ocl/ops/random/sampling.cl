@@ -4,18 +4,37 @@
 typedef {{ compute | c_type }} T;
 #define REAL(literal) literal{{ "" if is_double else "##f" }}
 #define AS_STORED(name, value) DECODE(1, name##_data)(ENCODE(1, name##_data)(value))
+{% set drawn_t = {"word": "ulong", "trial": "int"}.get(draw, compute | c_type) %}
+{% if compute.is_floating_point and (draw in ("word", "stream") or is_fine) %}
+{% include "ops/random/variates.cl" %}
+{% endif %}
 {% if draw == "stream" %}
 {% include "ops/random/rejection.cl" %}
+{% elif draw == "trial" %}
+
+// Whether a random number of 63 bits is below the threshold. Its low 32 are drawn only if the high ones tie.
+INLINE int4 draw_four(const philox_t philox, const ulong subsequence, const ulong threshold) {
+  const uint4 high = philox_words(philox, subsequence, 0) >> 1;
+  const uint limit = threshold >> 32;
+  int4 is_below = high < limit;
+  if ((high.x == limit) | (high.y == limit) | (high.z == limit) | (high.w == limit)) {
+    is_below |= (high == limit) & (philox_words(philox, subsequence, 1) < (uint)threshold);
+  }
+  return is_below & 1;
+}
 {% else %}
-{% set drawn_t = "ulong" if draw == "word" else compute | c_type %}
 
 INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) {
   const uint4 words = philox_words(philox, subsequence, 0);
-  {% if draw == "word" or is_double %}
+  {% if draw == "word" or is_double or is_fine %}
   const ulong4 wide = convert_ulong4(words) << 32 | convert_ulong4(philox_words(philox, subsequence, 1));
   {% endif %}
   {% if draw == "word" %}
   return wide;
+  {% elif is_fine and draw == "uniform" %}
+  return (float4)(fraction(wide.x), fraction(wide.y), fraction(wide.z), fraction(wide.w));
+  {% elif is_fine %}
+  return (float4)(normal_pair(wide.x, wide.y), normal_pair(wide.z, wide.w));
   {% else %}
   const {{ drawn_t }}4 uniform = {{ "convert_double4(wide >> 11) * 0x1p-53" if is_double else "convert_float4(words >> 8) * 0x1p-24f" }};
   {% if draw == "uniform" %}
@@ -34,6 +53,7 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
     {% if draw == "stream" %}
     stream_t stream = {philox, first, 0};
     {% else %}
+    const index_t element = first + lane;
     const {{ drawn_t }} {{ draw }} = drawn[lane];
     {% endif %}
     {% for name in inputs %}
@@ -50,7 +70,7 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
   {% if draw != "stream" %}
   {{ drawn_t }} drawn[{{ width }}];
   {% for block in range(width // 4) %}
-  const {{ drawn_t }}4 block_{{ block }} = draw_four(philox, item * {{ width // 4 }} + {{ block }});
+  const {{ drawn_t }}4 block_{{ block }} = draw_four(philox, item * {{ width // 4 }} + {{ block }}{{ ", threshold" if draw == "trial" }});
   {% for lane in range(4) %}
   drawn[{{ 4 * block + lane }}] = block_{{ block }}.s{{ lane }};
   {% endfor %}

@@ -11,7 +11,7 @@ from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.plan.specs import MAX_ALIGNMENT
 
-Draw = Literal["uniform", "normal", "word", "stream"]
+Draw = Literal["uniform", "normal", "trial", "word", "stream"]
 
 STREAM_LENGTH = 128  # Philox blocks that a rejection sampler may use for one element
 
@@ -23,12 +23,16 @@ def sample(
     compute: torch.dtype,
     outputs: Mapping[str, Tensor],
     inputs: Mapping[str, Tensor | Scalar | float],
+    *,
+    is_fine: bool = False,
     **arguments: Any,
 ) -> Tensor:
     """Runs `code` with each operand as a variable of type T, and returns the first output.
 
-    The variable named by `draw` is `uniform` in [0, 1), `normal`, a 64-bit `word`, or the `stream` that the samplers
-    of rejection.cl take. The numbers depend on the generator and on the element's place in memory, not on the device.
+    The variable named by `draw` is `uniform` in [0, 1), `normal`, a `trial` that succeeds with the chance that a
+    `threshold` gives, a 64-bit `word` for the functions of variates.cl, or the `stream` that those of rejection.cl
+    take. A float32 `uniform` or `normal` comes from 24 random bits, or from 64 if it `is_fine`. The numbers depend on
+    the generator and on the `element`'s place in memory, not on the device.
     """
     first = next(iter(outputs.values()))
     compute = compute_dtype(compute)
@@ -52,6 +56,7 @@ def sample(
         "ops/random/sampling.cl",
         code=code,
         draw=draw,
+        is_fine=is_fine and compute == torch.float32,
         compute=compute,
         outputs=tuple(written),
         inputs=tuple(read),
@@ -70,6 +75,10 @@ def sample(
         if written[name] is not output:
             copy(p, output, written[name])
     return first
+
+
+def trial_threshold(chance: float) -> Number:
+    return Number(int(chance * 2**63), torch.int64)
 
 
 def _is_flat(tensor: Tensor, layout: Tensor) -> bool:

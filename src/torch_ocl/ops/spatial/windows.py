@@ -82,7 +82,9 @@ def _fold(p: Builder, source: Tensor, dim: int, axis: Sliding, dtype: torch.dtyp
     sizes[dim], strides[dim] = axis.size, 0
     out = p.empty(sizes, dtype)
     p.launch_each(
-        Kernel("ops/spatial/fold.cl", is_long=dtype.is_floating_point and min(axis.taps, axis.windows) > LONGEST_PLAIN_SUM),
+        Kernel(
+            "ops/spatial/fold.cl", is_long=dtype.is_floating_point and min(axis.taps, axis.windows) > LONGEST_PLAIN_SUM
+        ),
         out.numel,
         source=source,
         out=out,
