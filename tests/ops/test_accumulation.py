@@ -14,7 +14,6 @@ from torch_ocl.runtime.limits import limited
 slow = pytest.mark.slow
 aten = torch.ops.aten
 
-# The two kinds of kernel, one of them without fp64. `cases` leaves the second to the slow tests unless told otherwise.
 KINDS = {"cpu": {"kind": "cpu"}, "gpu": {"kind": "gpu", "fp64": False}}
 
 
@@ -73,7 +72,7 @@ def test_a_thousand_ones_add_up_in_bfloat16(kernel_kind):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float16, marks=slow)], ids=str)
 @cases(
-    "large_table-cpu scatter_mean-cpu index_put-cpu put-cpu",
+    "scatter_mean-cpu index_put-cpu put-cpu",
     large_table=lambda x, at: x.new_zeros(200_000).scatter_add(0, at, x),
     gapped_table=lambda x, at: x[:12].clone()[::3].index_add_(0, at, x),
     scatter_sum=lambda x, at: x[:2].scatter_reduce(0, at, x, "sum", include_self=False),
@@ -142,7 +141,7 @@ FACTORS = [
 ]
 
 
-@cases("cumprod-cpu cumprod-gpu product-cpu", cumprod=lambda x: x.cumprod(0), product=torch.prod)
+@cases("cumprod-cpu", cumprod=lambda x: x.cumprod(0), product=torch.prod)
 def test_partial_products_neither_overflow_nor_drift(function, kind):
     for x in FACTORS:
         actual, _ = outcomes(function, kind, x)
@@ -150,7 +149,7 @@ def test_partial_products_neither_overflow_nor_drift(function, kind):
         torch.testing.assert_close(actual, exact if actual.ndim else exact[-1], rtol=2e-7, atol=1e-44, equal_nan=True)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["cpu", pytest.param("gpu", marks=slow)])
 def test_cumprod_of_a_random_walk_through_the_exponents(kind):
     rng = random.Random(0)
     for _ in range(10):
@@ -177,7 +176,8 @@ def test_other_products_of_small_and_then_large_factors(function, kind):
         assert_near_float64(function, kind, x, rtol=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["cpu", pytest.param("gpu", marks=slow)])
+@slow
+@pytest.mark.parametrize("kind", KINDS)
 def test_running_sums_neither_overflow_nor_lose_small_terms(kind):
     for x in (
         runs((-3e38, 1), (0, 255), (3e38, 2), (-3e38, 1), (1, 9)),

@@ -6,15 +6,18 @@ typedef struct {
   {{ field.dtype | c_type if field.dtype else "T" }} {{ field.name }};
   {% endfor %}
 } state_t;
+{% endmacro %}
 
-INLINE state_t merged(state_t a, const state_t b) {
-  {{ accumulator.merge }}
-  return a;
-}
+{# Adds a later state to `a`. Passed to a function, the fields would be paired up, which halves a CPU's speed. #}
+{% macro merge(later) %}
+  {
+    const state_t b = {{ later }};
+    {{ accumulator.merge }}
+  }
 {% endmacro %}
 
 {% macro load_state(name, at) -%}
-{ {% for field in accumulator.fields %}LOAD({{ name }}{{ loop.index0 }}, {{ at }}){{ ", " if not loop.last }}{% endfor %} }
+{ {% for field in accumulator.fields %}LOAD({{ name }}{{ loop.index0 }}, {{ at }}), {% endfor %} }
 {%- endmacro %}
 
 {% macro store_state(name, at) %}

@@ -32,7 +32,7 @@ class Accumulator:
 
     @property
     def reducer(self) -> Reducer:
-        take = f"const T x0 = x; const state_t b = {{{', '.join(self.start)}}}; a = merged(a, b);"
+        take = f"const T x0 = x; const state_t b = {{{', '.join(self.start)}}};" + self.merge
         return Reducer(self.fields, take, self.merge, vectors=False)
 
     def empty_states(self, p: Builder, sizes: Shape, dtype: torch.dtype) -> list[Tensor]:
@@ -74,23 +74,22 @@ FLOAT_PRODUCT = Accumulator(
     T high = b.high, low = b.low;
     T product = a.high * high;
     a.exponent += b.exponent;
-    if (!(MAX(product, -product) > 0x1p-60f && MAX(product, -product) < 0x1p60f)) {
+    if (a.high != 0 && !(MAX(product, -product) > 0x1p-60f && MAX(product, -product) < 0x1p60f)) {
       int a_shift, b_shift;
       a.high = frexp(a.high, &a_shift);
       high = frexp(high, &b_shift);
       product = a.high * high;
-      if (product == 0 || !isfinite(product)) {
-        a.high = product;
-        a.low = a.exponent = 0;
-        return a;
-      }
       a.low = ldexp(a.low, -a_shift);
       low = ldexp(low, -b_shift);
       a.exponent += a_shift + b_shift;
     }
-    const T cross = a.high * low + a.low * high;
-    product = fma(a.high, high, cross);
-    a.low = fma(a.high, high, -product) + cross;
+    if (product == 0 || product - product != 0) {
+      a.low = a.exponent = 0;
+    } else {
+      const T cross = a.high * low + a.low * high;
+      product = fma(a.high, high, cross);
+      a.low = fma(a.high, high, -product) + cross;
+    }
     a.high = product;""",
     ("a.exponent ? ldexp(a.high, (int)MIN(MAX(a.exponent, -4096L), 4096L)) : a.high",),
 )

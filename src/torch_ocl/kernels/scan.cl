@@ -3,14 +3,6 @@
 {% import "kernels/accumulator.cl" as state with context %}
 {{ state.declare("elements0_t") }}
 
-{% macro element() %}
-    const index_t at = (outer * length + position) * inner.value + lane;
-    {% for number in range(inputs) %}
-    const elements{{ number }}_t x{{ number }} = LOAD(elements{{ number }}, at);
-    {% endfor %}
-    const state_t b = { {{ accumulator.start | join(", ") }} };
-{% endmacro %}
-
 {% call kernel_for_each("item") %}
   index_t outer = item;
   const index_t lane = DIVMOD(outer, inner);
@@ -24,14 +16,24 @@
 
   state_t total;
   for (index_t position = start; position < end; position++) {
-    {{ element() }}
-    if (position == start) total = b;
-    else total = merged(total, b);
+    const index_t at = (outer * length + position) * inner.value + lane;
+    {% for input in range(inputs) %}
+    const elements{{ input }}_t x{{ input }} = LOAD(elements{{ input }}, at);
+    {% endfor %}
+    const state_t element = { {{ accumulator.start | join(", ") }} };
+    state_t a = element;
+    if (position != start) {
+      a = total;
+      {{ state.merge("element") }}
+    }
+    total = a;
     {% if out0 is defined %}
-    state_t a = total;
     {% if carries0 is defined %}
     // The carry joins last, so that rounding errors stay those of a short sum.
-    if (number) a = merged(carry, total);
+    if (number) {
+      a = carry;
+      {{ state.merge("total") }}
+    }
     {% endif %}
     {% for result in accumulator.results %}
     STORE(out{{ loop.index0 }}, at, {{ result }});

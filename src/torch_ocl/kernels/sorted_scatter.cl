@@ -28,14 +28,15 @@ INLINE state_t state_of(const T x0) {
 
   #define SOURCE(row) LOAD(source, (index_t)order[row] * source_strides[0] + source_column * source_strides[1])
   state_t a = state_of(SOURCE(start));
-  for (index_t row = start + 1; row < end; row++) a = merged(a, state_of(SOURCE(row)));
+  for (index_t row = start + 1; row < end; row++) {{ state.merge("state_of(SOURCE(row))") }}
 {% if table %}
   for (index_t later = next_piece; later * piece.value < rows && places[later * piece.value] == place; later++) {
-    const state_t b = {{ state.load_state("partials", "later * columns.value + source_column") }};
-    a = merged(a, b);
+    {{ state.merge(state.load_state("partials", "later * columns.value + source_column")) }}
   }
   {{ locate("source_column", sizes.length, ["table"]) }}
-  a = merged(state_of(LOAD(table, place + table_at)), a);
+  const state_t run = a;
+  a = state_of(LOAD(table, place + table_at));
+  {{ state.merge("run") }}
   STORE(table, place + table_at, {{ accumulator.results[0] }});
 {% else %}
   {{ state.store_state("partials", "item") }}

@@ -3,7 +3,7 @@
 {% import "kernels/reduction/state.cl" as state with context %}
 {% set width = vectors.width %}
 {% set wide = width if width > 1 else "" %}
-{% set block = 64 * width %}
+{% set block = block_steps * width %}
 {% set unsettled = 8 %}{# steps of a run before its state settles #}
 {% include "kernels/reduction/exp.cl" %}
 {{ state.compute_on(1) }}
@@ -71,45 +71,48 @@
     {{ parts.locate_result("result") }}
     {{ parts.load_parameters("0") }}
     {% if reducer %}
-    // Summing block by block, and then 64 blocks at a time, keeps the rounding error of a long row small.
-    state_t a = empty_state(), narrow = a, narrow_blocks = a;
-    state{{ wide }}_t wide_total = empty_state{{ wide }}(), wide = wide_total, wide_blocks = wide_total;
+    // Summing block by block keeps the rounding error of a long row small. Very many blocks are set aside in groups.
+    state_t a = empty_state(), narrow = a, narrow_groups = a;
+    state{{ wide }}_t wide_total = empty_state{{ wide }}(), wide = wide_total, wide_groups = wide_total;
     int pending = 0, blocks = 0;
-    {% call for_each_run("(pending ? %d : %d)" % (block - unsettled * width, unsettled * width) if reducer.settle else block) %}
+    {% set first_run = unsettled * width %}
+    {% call for_each_run("(pending ? %d : %d)" % (block - first_run, first_run) if reducer.settle else block) %}
     {% if wide %}
     for (; k + {{ width }} <= run; k += {{ width }}) {{ take(width, "wide") }}
     {% endif %}
     for (; k < run; k++) {{ take(1, "narrow") }}
     const bool is_last = next + run == end;
     {% if reducer.settle %}
-    if (pending < {{ unsettled * width }} && !is_last) {
+    if (pending < {{ first_run }} && !is_last) {
       narrow = settled(narrow);
       {{ "wide = settled%s(wide);" % wide if wide }}
     }
     {% endif %}
     pending += run;
     if (pending >= {{ block }} || is_last) {
-      narrow_blocks = merged(narrow_blocks, closed(narrow));
+      a = merged(a, closed(narrow));
       narrow = empty_state();
       {% if wide %}
-      wide_blocks = merged{{ wide }}(wide_blocks, closed{{ wide }}(wide));
+      wide_total = merged{{ wide }}(wide_total, closed{{ wide }}(wide));
       wide = empty_state{{ wide }}();
       {% endif %}
       pending = 0;
+      {% if has_many_blocks %}
       if (++blocks % 64 == 0) {
-        a = merged(a, narrow_blocks);
-        narrow_blocks = empty_state();
-        {% if wide %}
-        wide_total = merged{{ wide }}(wide_total, wide_blocks);
-        wide_blocks = empty_state{{ wide }}();
-        {% endif %}
+        narrow_groups = merged(narrow_groups, a);
+        wide_groups = merged{{ wide }}(wide_groups, wide_total);
+        a = empty_state();
+        wide_total = empty_state{{ wide }}();
       }
+      {% endif %}
     }
     {% endcall %}
-    a = blocks < 64 ? narrow_blocks : merged(a, narrow_blocks);
+    {% if has_many_blocks %}
+    a = merged(narrow_groups, a);
+    wide_total = merged{{ wide }}(wide_groups, wide_total);
+    {% endif %}
     {% if wide %}
     if (reduced_sizes[{{ reduced_sizes.length - 1 }}].value >= {{ width }}) {
-      wide_total = blocks < 64 ? wide_blocks : merged{{ wide }}(wide_total, wide_blocks);
       {% for swizzle in ("s45670123", "s23016745", "s10325476") %}
       {% for field in reducer.fields %}
       wide.{{ field.name }} = wide_total.{{ field.name }}.{{ swizzle }};

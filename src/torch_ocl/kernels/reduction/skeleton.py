@@ -9,6 +9,8 @@ import torch
 
 from torch_ocl.kernels.reduction.reducers import Reducer, sums
 from torch_ocl.kernels.reduction.space import (
+    CPU_BLOCK,
+    CPU_BLOCKS,
     Axes,
     Schedule,
     Space,
@@ -243,6 +245,8 @@ def _launch(p: Builder, stage: _Stage, vectors: Vectors, schedule: Schedule) -> 
         is_columns=space.is_columns,
         vectors=vectors,
         strip=schedule.tile if space.is_columns else 1,
+        block_steps=CPU_BLOCK,
+        has_many_blocks=not p.device.is_gpu and schedule.chunk > CPU_BLOCKS * CPU_BLOCK * vectors.width,
     )
     p.launch(
         kernel,

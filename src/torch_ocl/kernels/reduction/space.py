@@ -10,6 +10,8 @@ from torch_ocl.plan.layout import Shape, ceil_div, coalesce, round_up
 CPU_WIDTH = 8
 CPU_STRIP = 256  # neighbouring results that a CPU's work-item carries down the rows
 CPU_ROWS = 128  # the longest serial sum down a column, for accuracy
+CPU_BLOCK = 64  # steps in a serial sum along a row
+CPU_BLOCKS = 128  # the most blocks in a serial sum of blocks
 CPU_CHUNK = 1 << 14  # elements that make a work-item worth scheduling
 GPU_SERIAL_BATCHES = 16  # the longest serial sum, for accuracy
 GPU_SWEPT_SERIAL = 1024  # the same in elements, where a sweep gains from an unsplit row

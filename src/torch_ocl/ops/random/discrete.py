@@ -50,8 +50,8 @@ def random_between(p: Builder, self: Tensor, low: int, high: int | None) -> Tens
     low, last = -_round_down(-low, digits), _round_down(last, digits)
     require(low <= last, "the range is empty in this dtype")
     code = "out = (long)(low + (choices ? mul_hi(word, (ulong)choices) : word));"
-    bounds = {"low": Number(low, torch.int64), "choices": Number(last - low + 1, torch.int64)}  # 2^64 wraps to 0
-    return sample(p, code, "word", torch.int64, {"out": self}, {}, **bounds)
+    choices = Number(last - low + 1, torch.int64)  # 2^64 wraps to 0
+    return sample(p, code, "word", torch.int64, {"out": self}, {}, low=Number(low, torch.int64), choices=choices)
 
 
 @planner("random_", "random_.to")

@@ -49,7 +49,8 @@ INLINE T small_count(const ulong word, T mass, const T growth, const T decline, 
     return k;
   }
   // Subtracting from 1 would round the tail away, so it is summed from where it no longer counts.
-  for (; k + 1 <= most && mass * RATIO(k) > beyond * REAL({{ "0x1p-53" if is_double else "0x1p-24" }}); k += 1) mass *= RATIO(k);
+  const T negligible = beyond * {{ "0x1p-53f" if is_double else "0x1p-24f" }};
+  for (; k + 1 <= most && mass * RATIO(k) > negligible; k += 1) mass *= RATIO(k);
   for (T tail = mass; k > 0 && tail < beyond; tail += mass) {
     k -= 1;
     mass /= RATIO(k);

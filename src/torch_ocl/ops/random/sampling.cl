@@ -70,7 +70,8 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
   {% if draw != "stream" %}
   {{ drawn_t }} drawn[{{ width }}];
   {% for block in range(width // 4) %}
-  const {{ drawn_t }}4 block_{{ block }} = draw_four(philox, item * {{ width // 4 }} + {{ block }}{{ ", threshold" if draw == "trial" }});
+  const {{ drawn_t }}4 block_{{ block }} =
+      draw_four(philox, item * {{ width // 4 }} + {{ block }}{{ ", threshold" if draw == "trial" }});
   {% for lane in range(4) %}
   drawn[{{ 4 * block + lane }}] = block_{{ block }}.s{{ lane }};
   {% endfor %}

@@ -5,7 +5,11 @@
 
 // Uniform in (0, 1). fraction(~word) is the distance from 1.
 INLINE T fraction(const ulong word) {
-  return {{ "MAX((T)(word >> 11), 0.5f) * 0x1p-53f" if has_53_bits else "MIN((T)(word | 1) * 0x1p-64f, 0x1.fffffep-1f)" }};
+  {% if has_53_bits %}
+  return MAX((T)(word >> 11), 0.5f) * 0x1p-53f;
+  {% else %}
+  return MIN((T)(word | 1) * 0x1p-64f, 0x1.fffffep-1f);
+  {% endif %}
 }
 
 // fraction(word) - 1 / 2.
