@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from support import on_device_only, relative_error
 from torch.utils._pytree import tree_map_only
 
+import torch_ocl
 from torch_ocl.runtime.limits import limited
 
 slow = pytest.mark.slow
@@ -268,3 +269,10 @@ def test_long_sums(function, kind):
 def test_a_compensated_sum_keeps_infinities(kernel_kind):
     x = runs((1, 999), (math.inf, 1), (1, 1000), (3e38, 2000), (math.nan, 1), (1, 1999)).view(1, 3, -1)
     assert F.avg_pool1d(x.to("ocl"), 2000).cpu().allclose(F.avg_pool1d(x, 2000), equal_nan=True)
+
+
+def test_verify_accepts_a_sum_that_the_cpu_rounds_at_each_step():
+    sums, ones = torch.zeros(2, dtype=torch.bfloat16).to("ocl"), torch.ones(1000, dtype=torch.bfloat16).to("ocl")
+    with torch_ocl.verify():
+        sums.index_put_((torch.zeros(1000).long().to("ocl"),), ones, accumulate=True)
+    assert sums.tolist() == [1000, 0]

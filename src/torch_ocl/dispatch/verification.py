@@ -17,6 +17,7 @@ from torch_ocl.dispatch.staging import Staging
 from torch_ocl.dispatch.text import describe_tensors
 from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.plan import Settings
+from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime.environment import log
 
 _DISTURBED_RUNS = 3
@@ -54,7 +55,12 @@ def _verify(op: Op, values: list[Any], state: Settings) -> Any:
 
 
 def _is_fault_of_cpu(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> bool:
-    """Some of its kernels misread unusual strides, as batch norm's backward does with one channels-last image."""
+    """Some of its kernels sum in 16 bits, as embedding's backward does. Some misread unusual strides, as batch norm's
+    backward does with one channels-last image."""
+    has_16_bits = any(compute_dtype(tensor.dtype) != tensor.dtype for tensor in tensors_in(inputs))
+    if has_16_bits and _agrees_in_float32(op, inputs, actual, state):
+        log.info("the CPU's %s agrees with the device only in float32", op.name)
+        return True
     if (
         op.mutated
         or op.base_name in cpu.READ_WHOLE_STORAGES
@@ -65,6 +71,18 @@ def _is_fault_of_cpu(op: Op, inputs: list[Any], actual: Outcome, state: Settings
         return False
     log.info("the CPU's %s agrees with the device only on contiguous inputs", op.name)
     return True
+
+
+def _agrees_in_float32(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> bool:
+    try:
+        narrow, wide = _on_cpu(op, inputs), _on_cpu(op, inputs, lambda x: x.to(compute_dtype(x.dtype)))
+    except (RuntimeError, IndexError, ValueError, TypeError):
+        return False
+    tolerance = tolerances.relative_tolerance(op, [tensor.dtype for tensor in tensors_in(inputs)], state)
+    return narrow.keys() <= actual.keys() & wide.keys() and not any(
+        tolerances.difference(actual[name], wide[name].to(theirs.dtype), tolerance, list)
+        for name, theirs in narrow.items()
+    )
 
 
 def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str | None:
