@@ -55,8 +55,8 @@ _aten = torch.library.Library("aten", "IMPL")
 
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("ocl")
-    callbacks = (lambda: len(devices.all_devices()), devices.start, _resolve, _is_thread_alive)
-    core.register_device(*map(untraced, callbacks))
+    count_devices = untraced(lambda: len(devices.all_devices()))
+    core.register_device(count_devices, untraced(devices.start), untraced(_resolve), untraced(_is_thread_alive))
     torch._register_device_module("ocl", device_module)
     sys.modules["torch.backends.ocl"] = vars(torch.backends)["ocl"] = backend_module
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)

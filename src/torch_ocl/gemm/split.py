@@ -1,5 +1,7 @@
 """Prepares an operand for matrix units: 16-bit planes, in rows of whole, aligned 16-byte chunks."""
 
+from typing import Any
+
 import torch
 
 from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, Tensor
@@ -41,7 +43,7 @@ def _split(p: Builder, tensor: Tensor, planes: int) -> Tensor:
     step = tensor.strides[-1]
     is_whole = step == 1 and tensor.alignment == 16 and length % CHUNK == 0
     is_whole &= rows == 1 or all(stride * tensor.dtype.itemsize % 16 == 0 for stride in strides)
-    arguments = {
+    arguments: dict[str, Any] = {
         "source": tensor,
         "out": out,
         "rows": rows,

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from torch_ocl.kernels.copy import reshape
+from torch_ocl.kernels import accumulators
+from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.loops import strided
 from torch_ocl.kernels.sort import sort_rows
 from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Tensor, require
@@ -24,6 +25,7 @@ OUT_OF_RANGE = Failure("an index is out of range")
 
 CPU_CHUNK = 8192  # elements for each work-item
 WIDE_ROW = 32  # columns from which sorting the indices costs little beside moving the rows
+SORTING_COST = 32  # elements that a CPU widens and narrows in about the time that it sorts one index
 
 
 @dataclass(frozen=True)
@@ -78,19 +80,32 @@ def scatter(p: Builder, selection: Selection, source: Tensor, combine: str = ASS
     """Combines `source`, which broadcasts, into the selected elements, and returns the table.
 
     Where indices collide, a CPU goes in order. A GPU uses atomics, or sorts the indices where the result must be
-    repeatable, the dtype has no atomics, or whole rows would contend.
+    repeatable, the dtype has no atomics, or whole rows would contend. A 16-bit result is rounded only once, and its
+    source may be float32.
     """
-    source = source.expand(selection.sizes)
+    table, source = selection.table, source.expand(selection.sizes)
     if not _has_work(selection):
-        return selection.table
+        return table
     may_race = p.device.is_gpu and selection.may_collide
     if may_race and (p.settings.deterministic or combine != ASSIGN and not _suits_atomics(selection, combine)):
         _scatter_sorted(p, selection, source, combine)
     elif combine == ASSIGN:
         _move_bits(p, "assign", selection, source)
+    elif selection.may_collide and combine in (SUM, PRODUCT) and compute_dtype(table.dtype) != table.dtype:
+        _scatter_in_float32(p, selection, source, combine)
     else:
         _launch(p, "combine atomically" if may_race else "combine", selection, source, combine)
-    return selection.table
+    return table
+
+
+def _scatter_in_float32(p: Builder, selection: Selection, source: Tensor, combine: str) -> None:
+    """On a CPU: through a float32 copy of the table, unless that costs more than sorting the indices."""
+    table = selection.table
+    if table.span > SORTING_COST * source.numel:
+        _scatter_sorted(p, selection, source, combine)
+        return
+    wide = copy(p, p.empty_strided(table.sizes, table.strides, torch.float32), table)
+    copy(p, table, scatter(p, replace(selection, table=wide), source, combine))
 
 
 def _has_work(selection: Selection) -> bool:
@@ -100,6 +115,8 @@ def _has_work(selection: Selection) -> bool:
 
 def _suits_atomics(selection: Selection, combine: str) -> bool:
     dtype = selection.table.dtype
+    if combine == PRODUCT and dtype.is_floating_point:
+        return False  # in an arbitrary order, it may overflow before its small factors arrive
     has_atomics = dtype.itemsize == 4 or (dtype, combine) == (torch.int64, SUM)
     return has_atomics and math.prod(selection.sizes[dim] for dim in _column_dims(selection)) < WIDE_ROW
 
@@ -180,17 +197,19 @@ def _scatter_sorted(p: Builder, selection: Selection, source: Tensor, combine: s
     if combine == ASSIGN and table.dtype.itemsize in BITS:
         table, source = (each.reinterpret(BITS[each.dtype.itemsize]) for each in (table, source))
     piece = math.isqrt(rows) // 2 + 1
-    partials = p.empty((ceil_div(rows, piece), columns), compute_dtype(table.dtype))
-    kernel = Kernel("kernels/sorted_scatter.cl", combine=combine)
+    accumulator = accumulators.product_of(table.dtype) if combine == PRODUCT else accumulators.plain(combine)
+    partials = accumulator.empty_states(p, (ceil_div(rows, piece), columns), table.dtype)
+    named_partials = accumulators.numbered("partials", partials)
+    kernel = Kernel("kernels/sorted_scatter.cl", accumulator=accumulator)
     arguments = strided(column_selection.sizes, table=column_selection.strides) | {
         "places": places,
         "order": order,
         "source": source,
         "source_strides": source.strides,
-        "partials": partials,
+        **named_partials,
         "rows": rows,
         "columns": Divisor(columns),
         "piece": Divisor(piece),
     }
-    p.launch_each(kernel, partials.numel, writes=["partials"], table=None, **arguments)
+    p.launch_each(kernel, partials[0].numel, writes=named_partials, table=None, **arguments)
     p.launch_each(kernel, source.numel, writes=["table"], table=table, **arguments)

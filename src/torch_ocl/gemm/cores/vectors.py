@@ -39,8 +39,8 @@ class Vectors(Core):
             arguments |= operand.arguments(name) | {f"{name}_span": operand.tensor.span}
         constants["TWO_PANELS"] = p.device.vector_width >= 16 and extent.dtype.itemsize < 8  # a register holds one
         kernel = Kernel("gemm/cores/vectors.cl", MOST_M=most_m, MOST_N=_MOST_N, DEPTH=_DEPTH, **constants)
-        sizes = {"tile_m": tile_m, "tile_n": tile_n, "tiles_m": tiles_m, "tiles_n": tiles_n, "depth": extent.k}
-        p.launch(kernel, [extent.batch * tiles_m * tiles_n], [1], **sizes, **arguments)
+        arguments |= {"tile_m": tile_m, "tile_n": tile_n, "tiles_m": tiles_m, "tiles_n": tiles_n, "depth": extent.k}
+        p.launch(kernel, [extent.batch * tiles_m * tiles_n], [1], **arguments)
 
 
 def _tile_sizes(extent: Extent, most_m: int, units: int) -> tuple[int, int]:

@@ -3,7 +3,8 @@
 {% import "kernels/reduction/state.cl" as state with context %}
 {% set width = vectors.width %}
 {% set wide = width if width > 1 else "" %}
-{% set block = 64 * width %}
+{% set block = block_steps * width %}
+{% set unsettled = 8 %}{# steps of a run before its state settles #}
 {% include "kernels/reduction/exp.cl" %}
 {{ state.compute_on(1) }}
 {% if reducer %}
@@ -70,17 +71,25 @@
     {{ parts.locate_result("result") }}
     {{ parts.load_parameters("0") }}
     {% if reducer %}
-    // Summing block by block keeps the rounding error of a long row small.
-    state_t a = empty_state(), narrow = a;
-    state{{ wide }}_t wide_total = empty_state{{ wide }}(), wide = wide_total;
-    int pending = 0;
-    {% call for_each_run(block) %}
+    // Summing block by block keeps the rounding error of a long row small. Very many blocks are set aside in groups.
+    state_t a = empty_state(), narrow = a, narrow_groups = a;
+    state{{ wide }}_t wide_total = empty_state{{ wide }}(), wide = wide_total, wide_groups = wide_total;
+    int pending = 0, blocks = 0;
+    {% set first_run = unsettled * width %}
+    {% call for_each_run("(pending ? %d : %d)" % (block - first_run, first_run) if reducer.settle else block) %}
     {% if wide %}
     for (; k + {{ width }} <= run; k += {{ width }}) {{ take(width, "wide") }}
     {% endif %}
     for (; k < run; k++) {{ take(1, "narrow") }}
+    const bool is_last = next + run == end;
+    {% if reducer.settle %}
+    if (pending < {{ first_run }} && !is_last) {
+      narrow = settled(narrow);
+      {{ "wide = settled%s(wide);" % wide if wide }}
+    }
+    {% endif %}
     pending += run;
-    if (pending >= {{ block }} || next + run == end) {
+    if (pending >= {{ block }} || is_last) {
       a = merged(a, closed(narrow));
       narrow = empty_state();
       {% if wide %}
@@ -88,8 +97,20 @@
       wide = empty_state{{ wide }}();
       {% endif %}
       pending = 0;
+      {% if has_many_blocks %}
+      if (++blocks % 64 == 0) {
+        narrow_groups = merged(narrow_groups, a);
+        wide_groups = merged{{ wide }}(wide_groups, wide_total);
+        a = empty_state();
+        wide_total = empty_state{{ wide }}();
+      }
+      {% endif %}
     }
     {% endcall %}
+    {% if has_many_blocks %}
+    a = merged(narrow_groups, a);
+    wide_total = merged{{ wide }}(wide_groups, wide_total);
+    {% endif %}
     {% if wide %}
     if (reduced_sizes[{{ reduced_sizes.length - 1 }}].value >= {{ width }}) {
       {% for swizzle in ("s45670123", "s23016745", "s10325476") %}
@@ -134,6 +155,10 @@
   for (index_t next = begin; next < end; next++) {
     {{ parts.locate_element("next", parts.inputs) }}
     for (long k = 0; k < run; k += {{ width }}) {{ take(width, "states[k / %d]" % width) }}
+    {% if reducer.settle %}
+    if (next + 1 != begin + {{ unsettled }}) continue;
+    for (long k = 0; k < run; k += {{ width }}) states[k / {{ width }}] = settled{{ wide }}(states[k / {{ width }}]);
+    {% endif %}
   }
   for (long k = 0; k < run; k += {{ width }}) states[k / {{ width }}] = closed{{ wide }}(states[k / {{ width }}]);
   {% endif %}

@@ -125,6 +125,12 @@ LOADN({{ count }}, {{ data }}, {{ at }})
     {{ state.clear("states[k]") }}
   }
   for (;; base += stride) {
+    {% if reducer.settle %}
+    // Once, after the first batch. At this point no batch takes up registers.
+    if (base == begin + lane + stride) {
+      UNROLL for (int k = 0; k < {{ owned }}; k++) states[k] = settled(states[k]);
+    }
+    {% endif %}
     {{ load_batch(parts.inputs) }}
     {% call for_each_step() %}
     {{ parts.locate_element("first", parts.inputs | selectattr("is_cached")) }}
