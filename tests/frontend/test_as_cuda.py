@@ -146,12 +146,12 @@ def test_a_checkpoint_saved_from_cuda_opens(cuda):
     assert loaded.is_ocl and loaded.tolist() == [0, 1, 2]
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_torchscript_still_knows_the_factories(cuda):
     def padded(x):
         return torch.cat([x, torch.zeros(1)])
 
-    assert torch.jit.script(padded)(torch.ones(1)).tolist() == [1, 0]
+    assert torch.jit._script.script(padded)(torch.ones(1)).tolist() == [1, 0]
 
 
 def test_everything_is_put_back():
@@ -177,6 +177,7 @@ def test_the_default_tensor_type_chooses_the_device(cuda):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "load"), reason="this torch has no torch.jit.load")
 def test_torchscript_loads_onto_the_device(cuda):
     file = io.BytesIO()
     torch.jit.save(torch.jit.script(nn.Linear(2, 2)), file)

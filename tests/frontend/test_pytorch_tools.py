@@ -108,7 +108,7 @@ def test_a_traced_model_follows_new_inputs():
     expected = model(x)
     can_check = torch.ocl.get_device_properties().fp64  # the tracer compares its outputs in float64
     with on_device_only():
-        traced = torch.jit.trace(model.to("ocl"), torch.randn(1, 3, 5, 9).to("ocl"), check_trace=can_check)
+        traced = torch.jit._trace.trace(model.to("ocl"), torch.randn(1, 3, 5, 9).to("ocl"), check_trace=can_check)
         torch.testing.assert_close(traced(x.to("ocl")).cpu(), expected)
 
 

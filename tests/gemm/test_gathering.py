@@ -2,7 +2,7 @@
 
 import pytest
 
-from torch_ocl.gemm.cores.gathering import DEPTH, LOADERS, Share
+from torch_ocl.gemm.backends.gathering import DEPTH, LOADERS, Share
 
 
 def staged_byte(share, row, k):

@@ -13,9 +13,10 @@ import torch.nn.functional as F
 from support import assert_matches_cpu, moved, on_device_only, relative_error
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from torch_ocl.attention import tiling
+from torch_ocl.attention.dropout import kept_mask
 from torch_ocl.dispatch.keys import Key, exclude
-from torch_ocl.ops.attention import fused, tiling
-from torch_ocl.ops.attention.dropout import kept_mask
+from torch_ocl.ops.attention import fused
 from torch_ocl.plan import Builder, Capabilities, Declined, Settings
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import devices, settings
@@ -65,14 +66,18 @@ def formula(query, key, value, bias=None, *, is_causal, scale, kept):
     return torch._safe_softmax(logits, -1) * kept @ value
 
 
+def attend(*inputs, **options):
+    if len(inputs) == 4 and options["is_causal"]:  # newer versions refuse the two together, before they reach us
+        return torch.ops.aten._scaled_dot_product_fused_attention_overrideable(*inputs, **options)[0]
+    return F.scaled_dot_product_attention(*inputs, **options, enable_gqa=True)
+
+
 def errors(*inputs, dropout=0.0, is_causal=False, scale=None, backward=True):
     """Of the result and of each input's gradient."""
     ours = [moved(each, "ocl").requires_grad_() for each in inputs]
     exact = [each.double().requires_grad_() for each in inputs]
     with on_device_only():
-        out = F.scaled_dot_product_attention(
-            *ours, dropout_p=dropout, is_causal=is_causal, scale=scale, enable_gqa=True
-        )
+        out = attend(*ours, dropout_p=dropout, is_causal=is_causal, scale=scale)
         node, kept = out.grad_fn, 1
         assert "Overrideable" in node.name()
         if dropout:
@@ -253,7 +258,7 @@ def dropped(probability):
     query, bias = torch.zeros(2, 2, 4000, 32), torch.zeros(4000, 24)
     value = torch.eye(24).expand(2, 2, 24, 24)
     inputs = (each.to("ocl") for each in (query, query[:, :, :24], value, bias))
-    return F.scaled_dot_product_attention(*inputs, dropout_p=probability, is_causal=True).cpu()[:, :, 24:] == 0
+    return attend(*inputs, dropout_p=probability, is_causal=True).cpu()[:, :, 24:] == 0
 
 
 def test_dropout_is_seeded_and_uncorrelated():
@@ -361,7 +366,7 @@ def test_every_head_size_fits_the_device(device, dtype):
 def test_long_work_is_split_into_launches(monkeypatch):
     launches = plans(Capabilities(), 1 << 16, 1 << 16)[0].launches
     assert len(launches) > 10
-    monkeypatch.setattr("torch_ocl.ops.attention.blocks._groups_per_launch", lambda *_: 5)
+    monkeypatch.setattr("torch_ocl.attention.blocks._groups_per_launch", lambda *_: 5)
     assert_accurate(*operands(3, 2, 2, 101, 103, 32), torch.randn(3, 2, 101, 103))
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from support import assert_matches_cpu
 
-from torch_ocl.gemm.split import split
+from torch_ocl.gemm.loaders.split import split
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, fill
 from torch_ocl.kernels.pointwise import map_elements

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from torch_ocl.plan import Settings, Tensor
+from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, channels_last_order, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
@@ -131,7 +131,7 @@ class Geometry(Tunable):
 
     def scratch(self) -> Scratch:
         tensors = {
-            role: Tensor(Memory(slot), self.dtype, getattr(self, role), dense_strides(getattr(self, role), self.order))
+            role: View(Memory(slot), self.dtype, getattr(self, role), dense_strides(getattr(self, role), self.order))
             for slot, role in enumerate(ROLES[self.direction])
         }
         left, right, result = tensors.values()
@@ -167,14 +167,14 @@ class Operands:
     input's channels.
     """
 
-    input: Tensor
-    weight: Tensor
-    output: Tensor
-    bias: Tensor | None = None
+    input: View
+    weight: View
+    output: View
+    bias: View | None = None
 
     def viewed_as(self, geometry: Geometry) -> "Operands":
         input, weight = self.input.view(geometry.input), self.weight.view(geometry.weight)
         return Operands(input, weight, self.output.view(geometry.output), self.bias)
 
-    def written(self, direction: Direction) -> Tensor:
+    def written(self, direction: Direction) -> View:
         return getattr(self, ROLES[direction][2])

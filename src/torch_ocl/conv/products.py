@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torch_ocl.conv.geometry import Geometry
-from torch_ocl.gemm.matrix import Axis, Dim, Matrix, axis, extent
+from torch_ocl.gemm.loaders.matrix import Axis, Dim, Matrix, axis, extent
 from torch_ocl.gemm.product import Product
-from torch_ocl.plan import Tensor
+from torch_ocl.plan import View
 from torch_ocl.plan.layout import Shape, ceil_div
 
 _CHANNEL_BOUND = 0  # the coordinate that guards padded channels, in a matrix that has no window
@@ -21,16 +21,16 @@ class Grouped:
     The channels of one that is read may be padded with zeros.
     """
 
-    tensor: Tensor
+    tensor: View
     plane_stride: int = 0
 
     @classmethod
-    def activations(cls, tensor: Tensor, groups: int) -> "Grouped":
+    def activations(cls, tensor: View, groups: int) -> "Grouped":
         batch, channels, *spatial = tensor.sizes
         return cls(tensor.view((batch, groups, channels // groups, *spatial)).movedim(2, -1).transpose(0, 1))
 
     @classmethod
-    def weights(cls, tensor: Tensor, groups: int) -> "Grouped":
+    def weights(cls, tensor: View, groups: int) -> "Grouped":
         return cls(tensor.view((groups, tensor.sizes[0] // groups, *tensor.sizes[1:])).movedim(2, -1))
 
     @property
@@ -67,7 +67,7 @@ class Grouped:
         return self.matrix(rows, columns, offset, tuple(origin), tuple(dim.size for dim in self.spatial))
 
 
-def products(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> list[Product]:
+def products(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> list[Product]:
     """They write every element of the result, unless `leaves_gaps`."""
     if writes_patches(geometry):
         found = [_patches(geometry, x, w, y, bias)]
@@ -100,14 +100,14 @@ def _input_window(geometry: Geometry, x: Grouped, inside: bool) -> Matrix:
     return x.window(positions, taps, [-padding for padding in geometry.padding], inside)
 
 
-def _forward(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Product:
+def _forward(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> Product:
     inside = x.has_channels_inside
     filters = w.matrix((w.first,), _depth(w.spatial, w.channels, inside))
     out = y.matrix((y.first, *y.spatial), (y.channels,))
     return Product(_input_window(geometry, x, inside), filters, out, _bias(bias, geometry, out))
 
 
-def _backward_weights(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Product:
+def _backward_weights(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> Product:
     inside = x.has_channels_inside
     gradients = y.matrix((y.channels,), (y.first, *y.spatial))
     channels = Dim(x.channels.size, w.channels.stride, _CHANNEL_BOUND, 1)
@@ -115,7 +115,7 @@ def _backward_weights(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bi
     return Product(gradients, _input_window(geometry, x, inside).transposed(), out)
 
 
-def _patches(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Product:
+def _patches(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> Product:
     """A column for each tap and channel, where a product for each phase would have only the channels."""
     inside = w.has_channels_inside
     filters = Dim(y.channels.size, w.first.stride, _CHANNEL_BOUND, 1)
@@ -162,7 +162,7 @@ def _phases(geometry: Geometry, dim: int) -> list[_Phase]:
     return phases
 
 
-def _backward_data(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: Tensor | None) -> Iterator[Product]:
+def _backward_data(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> Iterator[Product]:
     """One unstrided convolution for each phase of the stride, so that nothing is multiplied by inserted zeros."""
     inside = y.has_channels_inside
     filters = Dim(y.channels.size, w.first.stride, _CHANNEL_BOUND, 1)
@@ -187,7 +187,7 @@ def _depth(taps: Axis, channels: Dim, inside: bool) -> Axis:
     return (*taps, channels) if inside else (channels, *taps)
 
 
-def _bias(bias: Tensor | None, geometry: Geometry, out: Matrix) -> Matrix | None:
+def _bias(bias: View | None, geometry: Geometry, out: Matrix) -> Matrix | None:
     if bias is None:
         return None
     by_group = bias.view((geometry.groups, 1, bias.numel // geometry.groups))

@@ -32,7 +32,7 @@ _CHOSEN = {
         _linalg_det _linalg_eigh _linalg_eigvals _linalg_slogdet _linalg_solve_ex _linalg_svd _cholesky_solve_helper
         cholesky cholesky_inverse geqrf linalg_cholesky_ex linalg_eig linalg_eigvals linalg_householder_product
         linalg_inv_ex linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_lu linalg_lu_factor_ex linalg_lu_solve
-        linalg_matrix_exp linalg_qr lu_unpack ormqr triangular_solve
+        linalg_matrix_exp linalg_matrix_sqrth linalg_polar linalg_qr lu_unpack ormqr triangular_solve
     """,
     "Fourier transforms work on complex numbers, which have no kernels": "_fft_c2c _fft_c2r _fft_r2c",
     "PyTorch has it only for the CPU, on CUDA too": """

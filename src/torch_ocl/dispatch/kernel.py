@@ -13,7 +13,7 @@ from torch_ocl.dispatch.routines import resize_output, routine_handler
 from torch_ocl.dispatch.schemas import Op, holds_scalars
 from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.kernels.copy import copy
-from torch_ocl.plan import Builder, Declined, Invalid, Scalar, Tensor, require
+from torch_ocl.plan import Builder, Declined, Invalid, Scalar, View, require
 from torch_ocl.plan.specs import MAX_ALIGNMENT, Memory
 from torch_ocl.plan.table import KERNELS, Planner, Routine
 from torch_ocl.runtime.compiler import compile_plan
@@ -69,7 +69,7 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
     require(
         planner.writes_expanded or not any(each.is_expanded for each in p.destinations), "a destination is expanded"
     )
-    memories = {each.memory.slot: each.memory for each in _flatten(specs) if isinstance(each, Tensor)}
+    memories = {each.memory.slot: each.memory for each in _flatten(specs) if isinstance(each, View)}
     for _, slot, overlap in call.overlaps:
         require(overlap != core.Overlap.PARTIAL, "a destination partly overlaps another argument")
         p.aliases[memories[slot]] = overlap == core.Overlap.SAME and p.aliases.get(memories[slot], True)
@@ -100,7 +100,7 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
     return route
 
 
-def _resizes(op: Op, planner: Planner, destinations: Sequence[Tensor], results: Sequence[Tensor | None]) -> list[Any]:
+def _resizes(op: Op, planner: Planner, destinations: Sequence[View], results: Sequence[View | None]) -> list[Any]:
     require(len(destinations) == len(results), "the number of outputs is wrong")
     resizes = []
     for destination, result in zip(destinations, results, strict=True):
@@ -132,7 +132,7 @@ def _resize_route(call: Call, resizes: list[Any]) -> Any:
     return call.handled_by(resize_unless_input)
 
 
-def _deliver(p: Builder, results: Sequence[Tensor | None], is_read: bool) -> None:
+def _deliver(p: Builder, results: Sequence[View | None], is_read: bool) -> None:
     """Has the kernels write straight to the destinations where that is safe, and otherwise copies."""
     pairs = [(target, each) for target, each in zip(p.destinations, results, strict=True) if each and each != target]
     overwritten = {*p.aliases, *(each.memory for each in p.destinations)}
@@ -153,7 +153,7 @@ def _owned(p: Builder, result: Any, owners: set[Memory]) -> Any:
     """Each result has new memory of its own, even where its planner found nothing to do."""
     if isinstance(result, list | tuple):
         return tuple(_owned(p, item, owners) for item in result)
-    if not isinstance(result, Tensor):
+    if not isinstance(result, View):
         return result
     if not result.memory.is_temporary or result.byte_offset or result.memory in owners:
         return _duplicate(p, result)
@@ -161,7 +161,7 @@ def _owned(p: Builder, result: Any, owners: set[Memory]) -> Any:
     return result
 
 
-def _duplicate(p: Builder, tensor: Tensor) -> Tensor:
+def _duplicate(p: Builder, tensor: View) -> View:
     return copy(p, p.empty_like(tensor), tensor)
 
 

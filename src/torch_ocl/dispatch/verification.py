@@ -89,7 +89,9 @@ def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str
     try:
         expected = _on_cpu(op, inputs)
     except (RuntimeError, IndexError, ValueError, TypeError) as error:
-        if isinstance(error, NotImplementedError) or "not implemented for" in str(error):
+        # Newer versions also raise NotImplementedError for calls that no device may accept.
+        is_missing = isinstance(error, NotImplementedError) and "is not supported" not in str(error)
+        if is_missing or "not implemented for" in str(error):
             log.info("cannot verify %s: %s", op.name, error)
             return None
         return f"the device accepts it, but the CPU raises {type(error).__name__}: {error}"

@@ -1,10 +1,10 @@
 """Matrix products, at the chosen precision, on the best core that the device has."""
 
 from torch_ocl import tuning
-from torch_ocl.gemm.matrix import Matrix
+from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.problem import Operands, Problem
 from torch_ocl.gemm.solvers import SOLVERS
-from torch_ocl.plan import Builder, Declined, Scalar, Tensor
+from torch_ocl.plan import Builder, Declined, Scalar, View
 
 __all__ = ["SOLVERS", "Operands", "Problem", "matmul"]
 
@@ -13,13 +13,13 @@ tuning.register(Problem, SOLVERS)
 
 def matmul(
     p: Builder,
-    out: Tensor,
-    a: Tensor,
-    b: Tensor,
-    addend: Tensor | None = None,
+    out: View,
+    a: View,
+    b: View,
+    addend: View | None = None,
     alpha: Scalar | None = None,
     beta: Scalar | None = None,
-) -> Tensor:
+) -> View:
     """out = alpha * a @ b + beta * addend, for any strides. Leading dimensions broadcast to out's, and k is not 0."""
     p.check_dtype(a.dtype)
     if out.numel == 0:

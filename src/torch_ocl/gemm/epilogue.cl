@@ -1,6 +1,6 @@
 {# out = alpha * sum + beta * addend. Scaling has no stores and no branches, so that its loads can all be in flight. #}
 {% from "kernels/atomic.cl" import atomic_sum with context %}
-{% from "gemm/matrix.cl" import locate, locate_batch, exists, offset %}
+{% from "gemm/loaders/matrix.cl" import locate, locate_batch, exists, offset %}
 
 {% macro prepare(slice) %}
   {{ locate_batch(OUT, slice) }}

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from torch_ocl.gemm import precision
-from torch_ocl.gemm.matrix import Matrix
-from torch_ocl.gemm.split import is_ready
-from torch_ocl.plan import Scalar, Settings, Tensor
+from torch_ocl.gemm.loaders.matrix import Matrix
+from torch_ocl.gemm.loaders.split import is_ready
+from torch_ocl.plan import Scalar, Settings, View
 from torch_ocl.plan.layout import Shape, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
@@ -22,10 +22,10 @@ from torch_ocl.tuning.problem import Indices, Scratch, Tunable
 class Operands:
     """out = alpha * a @ b.T + beta * addend. All share their leading dimensions, and None is a factor of one."""
 
-    out: Tensor
-    a: Tensor
-    b: Tensor
-    addend: Tensor | None = None
+    out: View
+    a: View
+    b: View
+    addend: View | None = None
     alpha: Scalar | None = None
     beta: Scalar | None = None
 
@@ -63,9 +63,9 @@ class Problem(Tunable):
         return self.k
 
     def scratch(self) -> Scratch:
-        def matrices(slot: int, rows: int, columns: int, by_rows: bool) -> Tensor:
+        def matrices(slot: int, rows: int, columns: int, by_rows: bool) -> View:
             sizes = (self.batch, rows, columns)
-            return Tensor(Memory(slot), self.dtype, sizes, dense_strides(sizes, (0, 1, 2) if by_rows else (0, 2, 1)))
+            return View(Memory(slot), self.dtype, sizes, dense_strides(sizes, (0, 1, 2) if by_rows else (0, 2, 1)))
 
         a, b = matrices(0, self.m, self.k, self.a_along_k), matrices(1, self.n, self.k, self.b_along_k)
         out = matrices(2, self.m, self.n, True)
@@ -78,9 +78,9 @@ class Problem(Tunable):
         return (matrix, row, np.arange(self.k)), (matrix, column, np.arange(self.k))
 
 
-def is_along_k(operand: Tensor) -> bool:
+def is_along_k(operand: View) -> bool:
     return not Matrix.of(operand).along_rows
 
 
-def in_memory_order(operand: Tensor) -> Tensor:
+def in_memory_order(operand: View) -> View:
     return operand if is_along_k(operand) else operand.transpose(-1, -2)

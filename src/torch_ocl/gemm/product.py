@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.gemm.matrix import Matrix, extent
+from torch_ocl.gemm.loaders.matrix import Matrix, extent
 from torch_ocl.plan import Number, Scalar
 from torch_ocl.plan.dtypes import compute_dtype
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import torch
 
-from torch_ocl.gemm import cores, precision
-from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
-from torch_ocl.gemm.matrix import Matrix
+from torch_ocl.gemm import backends, precision
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.loaders.matrix import Matrix
+from torch_ocl.gemm.loaders.split import split, workspace_bound
 from torch_ocl.gemm.problem import Operands, Problem, in_memory_order, is_along_k
 from torch_ocl.gemm.product import Extent, Product
-from torch_ocl.gemm.split import split, workspace_bound
-from torch_ocl.plan import Builder, Tensor
+from torch_ocl.plan import Builder, View
 from torch_ocl.plan.layout import ceil_div, round_up
 from torch_ocl.tuning.solver import Config, Solver
 
@@ -40,7 +40,7 @@ class PlainSolver(Solver[Problem]):
 
 class SplitSolver(PlainSolver):
     def applies(self, p: Builder, problem: Problem) -> bool:
-        return cores.split_core(p, problem.dtype) is self.core
+        return backends.split_core(p, problem.dtype) is self.core
 
     def estimate(self, p: Builder, problem: Problem, config: Config) -> float:
         traffic = _elements(problem) * (problem.dtype.itemsize + 2 * precision.planes(p.settings, problem.dtype))
@@ -58,7 +58,7 @@ class SplitSolver(PlainSolver):
         return replace(super()._extent(p, problem), planes=precision.planes(p.settings, problem.dtype))
 
 
-SOLVERS = (*map(PlainSolver, cores.PLAIN), *map(SplitSolver, cores.SPLIT))
+SOLVERS = (*map(PlainSolver, backends.PLAIN), *map(SplitSolver, backends.SPLIT))
 
 
 def _elements(problem: Problem) -> int:
@@ -70,7 +70,7 @@ def _product(operands: Operands, a: Matrix, b: Matrix) -> Product:
     return Product(a, b, Matrix.of(operands.out), addend, operands.alpha, operands.beta)
 
 
-def _split(p: Builder, operand: Tensor, planes: int) -> Matrix:
+def _split(p: Builder, operand: View, planes: int) -> Matrix:
     """Splits each distinct matrix of a broadcast batch once."""
     source = in_memory_order(operand)
     for dim in range(operand.ndim - 2):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from torch_ocl.kernels.reduction.reducers import Field, Reducer
-from torch_ocl.plan import Builder, Tensor
+from torch_ocl.plan import Builder, View
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
 
@@ -35,7 +35,7 @@ class Accumulator:
         take = f"const T x0 = x; const state_t b = {{{', '.join(self.start)}}};" + self.merge
         return Reducer(self.fields, take, self.merge, vectors=False)
 
-    def empty_states(self, p: Builder, sizes: Shape, dtype: torch.dtype) -> list[Tensor]:
+    def empty_states(self, p: Builder, sizes: Shape, dtype: torch.dtype) -> list[View]:
         """A tensor for each field, for elements of `dtype`."""
         return [p.empty(sizes, field.dtype or compute_dtype(dtype)) for field in self.fields]
 
@@ -114,6 +114,6 @@ def product_of(dtype: torch.dtype) -> Accumulator:
     return FLOAT_PRODUCT if dtype.is_floating_point else plain("a * b", "1")
 
 
-def numbered(prefix: str, tensors: list[Tensor]) -> dict[str, Tensor]:
+def numbered(prefix: str, tensors: list[View]) -> dict[str, View]:
     """Launch arguments, as accumulator.cl names them."""
     return {f"{prefix}{number}": tensor for number, tensor in enumerate(tensors)}

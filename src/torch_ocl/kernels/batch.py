@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Launch, Number, Scalar, Tensor
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Launch, Number, Scalar, View
 from torch_ocl.plan.specs import Memory
 from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT, magnitude
 
@@ -15,7 +15,7 @@ FEW_JOBS, MOST_JOBS = 4, 32
 
 
 @contextmanager
-def batched(p: Builder, flag: Tensor | None = None) -> Iterator[None]:
+def batched(p: Builder, flag: View | None = None) -> Iterator[None]:
     """Joins those of the block's launches that run one program and do not depend on each other.
 
     They must be `batchable_kernel`s. Any of them may set `flag`, in any order.
@@ -30,7 +30,7 @@ def batched(p: Builder, flag: Tensor | None = None) -> Iterator[None]:
 
 
 class _Access(NamedTuple):
-    tensor: Tensor
+    tensor: View
     bytes: range
     is_write: bool
     has_gaps: bool
@@ -44,7 +44,7 @@ class _Access(NamedTuple):
         return True
 
 
-def _stages(launches: Sequence[Launch], flag: Tensor | None) -> Iterator[int]:
+def _stages(launches: Sequence[Launch], flag: View | None) -> Iterator[int]:
     """For each launch, the length of the longest chain of launches that it depends on."""
     earlier: dict[tuple[Memory, bool], list[tuple[_Access, int]]] = defaultdict(list)  # by memory, and whether written
     for launch in launches:
@@ -69,7 +69,7 @@ def _stages(launches: Sequence[Launch], flag: Tensor | None) -> Iterator[int]:
 
 def _program(launch: Launch) -> tuple[object, ...]:
     def form(value: Any) -> object:
-        if isinstance(value, Tensor | Number):
+        if isinstance(value, View | Number):
             return type(value), value.dtype
         return len(value) if isinstance(value, tuple) else type(value)
 
@@ -89,7 +89,7 @@ def _join_all(jobs: Sequence[Launch], argument_bytes: int) -> Sequence[Launch]:
     )
     # An in-place job names one tensor twice, but need only bind it once.
     columns = {name: [job.arguments[name] for job in jobs] for name in varying}
-    tensors = [name for name in varying if isinstance(arguments[name], Tensor)]
+    tensors = [name for name in varying if isinstance(arguments[name], View)]
     sources = {name: name for name in varying}
     sources |= {name: next(twin for twin in tensors if columns[twin] == columns[name]) for name in tensors}
     own = set(sources.values())
@@ -111,7 +111,7 @@ def _join(jobs: Sequence[Launch], sources: dict[str, str], capacity: int) -> Lau
     leader, spare = jobs[0], capacity - len(jobs)
     *first_groups, groups = itertools.accumulate([job.groups[0] for job in jobs] + [0] * spare, initial=0)
     widest_first = sorted(
-        dict.fromkeys(sources.values()), key=lambda name: not isinstance(leader.arguments[name], Tensor | Number)
+        dict.fromkeys(sources.values()), key=lambda name: not isinstance(leader.arguments[name], View | Number)
     )
     arguments = {name: value for name, value in leader.arguments.items() if name not in widest_first}
     written = {sources.get(name, name) for name in leader.writes}

@@ -9,12 +9,12 @@ import torch
 from torch_ocl.kernels import float8, float64
 from torch_ocl.kernels.pointwise import MOVE, map_elements
 from torch_ocl.kernels.transpose import try_transposing_copy
-from torch_ocl.plan import Builder, Declined, Scalar, Tensor
+from torch_ocl.plan import Builder, Declined, Scalar, View
 from torch_ocl.plan.dtypes import BITS, compute_dtype
 from torch_ocl.plan.layout import coalesce
 
 
-def copy(p: Builder, target: Tensor, source: Tensor) -> Tensor:
+def copy(p: Builder, target: View, source: View) -> View:
     """Broadcasts and casts `source` into `target`."""
     source = source.expand(target.sizes)
     if source.dtype == target.dtype and (source.is_conj, source.is_neg) == (target.is_conj, target.is_neg):
@@ -27,7 +27,7 @@ def copy(p: Builder, target: Tensor, source: Tensor) -> Tensor:
     return target
 
 
-def fill(p: Builder, target: Tensor, value: Scalar | float) -> Tensor:
+def fill(p: Builder, target: View, value: Scalar | float) -> View:
     if not isinstance(value, Scalar) and value == 0 and math.copysign(1, value) > 0:
         (bits,) = _as_bits(target)
         map_elements(p, MOVE, bits.dtype, {"out": bits}, {"a": 0})
@@ -43,31 +43,31 @@ def fill(p: Builder, target: Tensor, value: Scalar | float) -> Tensor:
     return target
 
 
-def zeros(p: Builder, sizes: Sequence[int], dtype: torch.dtype, order: Sequence[int] | None = None) -> Tensor:
+def zeros(p: Builder, sizes: Sequence[int], dtype: torch.dtype, order: Sequence[int] | None = None) -> View:
     return fill(p, p.empty(sizes, dtype, order), 0)
 
 
-def to_dtype(p: Builder, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+def to_dtype(p: Builder, tensor: View, dtype: torch.dtype) -> View:
     return tensor if tensor.dtype == dtype else copy(p, p.empty_like(tensor, dtype), tensor)
 
 
-def contiguous(p: Builder, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
+def contiguous(p: Builder, tensor: View, order: Sequence[int] | None = None) -> View:
     """`tensor`, or a copy if it is not dense with its dimensions in this order."""
     is_ready = (tensor if order is None else tensor.permute(order)).is_contiguous
     return tensor if is_ready else copy(p, p.empty(tensor.sizes, tensor.dtype, order), tensor)
 
 
-def reshape(p: Builder, tensor: Tensor, sizes: Sequence[int]) -> Tensor:
+def reshape(p: Builder, tensor: View, sizes: Sequence[int]) -> View:
     return tensor.try_view(sizes) or contiguous(p, tensor).view(sizes)
 
 
-def updatable(p: Builder, tensor: Tensor) -> Tensor:
+def updatable(p: Builder, tensor: View) -> View:
     """`tensor`'s values in memory that the plan may change and return: its own, in an in-place call."""
     destination = None if p.aliases else p.destination(tensor.sizes, tensor.dtype)
     return tensor if destination == tensor else copy(p, destination or p.empty_like(tensor), tensor)
 
 
-def parts(tensor: Tensor) -> tuple[Tensor, ...]:
+def parts(tensor: View) -> tuple[View, ...]:
     """Views of the real and imaginary parts as they are stored. A real tensor has only the first."""
     if not tensor.dtype.is_complex:
         return (tensor,)
@@ -75,7 +75,7 @@ def parts(tensor: Tensor) -> tuple[Tensor, ...]:
     return pairs.select(-1, 0), pairs.select(-1, 1)
 
 
-def _as_bits(*tensors: Tensor) -> list[Tensor]:
+def _as_bits(*tensors: View) -> list[View]:
     """Tensors of one dtype and shape, as integers. Where their rows allow, as 32-bit words: those move fastest, and
     every dtype then shares one program."""
     first = tensors[0]
@@ -93,7 +93,7 @@ def _as_bits(*tensors: Tensor) -> list[Tensor]:
     ]
 
 
-def _cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
+def _cast(p: Builder, target: View, source: View, negate: bool) -> None:
     if source.dtype in float8.DTYPES or target.dtype in float8.DTYPES:
         _cast_float8(p, target, source, negate)
     elif torch.float64 in (source.dtype, target.dtype) and not p.device.fp64:
@@ -103,7 +103,7 @@ def _cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
         map_elements(p, code, compute_dtype(source.dtype), {"out": target}, {"a": source}, vectors=True)
 
 
-def _cast_float8(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
+def _cast_float8(p: Builder, target: View, source: View, negate: bool) -> None:
     if negate:
         raise Declined("8-bit floats have no arithmetic")
     if compute_dtype(target.dtype) == torch.float32:
@@ -114,7 +114,7 @@ def _cast_float8(p: Builder, target: Tensor, source: Tensor, negate: bool) -> No
         copy(p, target, to_dtype(p, source, torch.float32))
 
 
-def _copy_complex(p: Builder, target: Tensor, source: Tensor) -> None:
+def _copy_complex(p: Builder, target: View, source: View) -> None:
     negate = source.is_neg != target.is_neg
     targets, sources = parts(target), parts(source)
     if target.dtype == torch.bool:

@@ -5,10 +5,10 @@ import struct
 import torch
 
 from torch_ocl.kernels.pointwise import map_elements
-from torch_ocl.plan import Builder, Tensor
+from torch_ocl.plan import Builder, View
 
 
-def cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
+def cast(p: Builder, target: View, source: View, negate: bool) -> None:
     if source.dtype == torch.float64:
         bits = "(a ^ SIGN_MASK)" if negate else "a"
         if target.dtype == torch.float64:
@@ -23,23 +23,23 @@ def cast(p: Builder, target: Tensor, source: Tensor, negate: bool) -> None:
     _map(p, value, target, source)
 
 
-def reciprocal(p: Builder, target: Tensor, source: Tensor) -> Tensor:
+def reciprocal(p: Builder, target: View, source: View) -> View:
     """The one piece of float64 arithmetic in a mixed-precision step: GradScaler inverts its scale so."""
     _map(p, "float64_reciprocal(a)", target, source)
     return target
 
 
-def fill(p: Builder, target: Tensor, value: float) -> None:
+def fill(p: Builder, target: View, value: float) -> None:
     (bits,) = struct.unpack("q", struct.pack("d", value))
     map_elements(p, "out = a;", torch.int64, {"out": _bits(target)}, {"a": bits})
 
 
-def _map(p: Builder, value: str, target: Tensor, source: Tensor) -> None:
+def _map(p: Builder, value: str, target: View, source: View) -> None:
     outputs, inputs = {"out": _bits(target)}, {"a": _bits(source)}
     map_elements(
         p, f"out = {value};", torch.int64, outputs, inputs, own_type=("out", "a"), includes=("kernels/float64.cl",)
     )
 
 
-def _bits(tensor: Tensor) -> Tensor:
+def _bits(tensor: View) -> View:
     return tensor.reinterpret(torch.int64) if tensor.dtype == torch.float64 else tensor

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from torch_ocl.kernels.pointwise import map_elements
-from torch_ocl.plan import Builder, Tensor
+from torch_ocl.plan import Builder, View
 
 
 class _Format(NamedTuple):
@@ -25,7 +25,7 @@ _FORMATS = {
 DTYPES = tuple(_FORMATS)
 
 
-def decode(p: Builder, target: Tensor, source: Tensor) -> None:
+def decode(p: Builder, target: View, source: View) -> None:
     """The other side of both casts is a float of 16 or 32 bits."""
     digits, bias, is_nan, is_infinite = _FORMATS[source.dtype]
     code = f"""
@@ -37,7 +37,7 @@ def decode(p: Builder, target: Tensor, source: Tensor) -> None:
     map_elements(p, code, torch.float32, {"out": target}, {"bits": source.reinterpret(torch.uint8)}, own_type=["bits"])
 
 
-def encode(p: Builder, target: Tensor, source: Tensor) -> None:
+def encode(p: Builder, target: View, source: View) -> None:
     """Rounds to nearest even. What is out of range goes as in this version of PyTorch, which may saturate."""
     digits, bias, *_ = _FORMATS[target.dtype]
     largest, overflow, infinity, nan, minus_zero = (

@@ -10,7 +10,7 @@ from torch_ocl.kernels import accumulators
 from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.loops import strided
 from torch_ocl.kernels.sort import sort_rows
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Tensor, require
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, View, require
 from torch_ocl.plan.dtypes import BITS, compute_dtype
 from torch_ocl.plan.layout import Shape, ceil_div, coalesce, round_up
 
@@ -32,8 +32,8 @@ SORTING_COST = 32  # elements that a CPU widens and narrows in about the time th
 class Selection:
     """An element of `table` for each element of `index`: `step * index` on from where `strides` lead."""
 
-    table: Tensor
-    index: Tensor
+    table: View
+    index: View
     strides: Shape  # the table's, for each of the index's dimensions; 0 where the index alone decides
     bound: int
     step: int
@@ -54,13 +54,13 @@ class Selection:
         return replace(self, index=self.index.permute(dims), strides=tuple(self.strides[dim] for dim in dims))
 
 
-def elements_along(table: Tensor, dim: int, index: Tensor) -> Selection:
+def elements_along(table: View, dim: int, index: View) -> Selection:
     """As `gather` selects: the index has the table's rank, and replaces one coordinate."""
     strides = (*table.strides[:dim], 0, *table.strides[dim + 1 :])
     return Selection(table, index, strides, table.sizes[dim], table.strides[dim])
 
 
-def slices_along(table: Tensor, dim: int, index: Tensor) -> Selection:
+def slices_along(table: View, dim: int, index: View) -> Selection:
     """As `index_select` selects: the index's dimensions take the place of `dim`."""
     before, after = table.sizes[:dim], table.sizes[dim + 1 :]
     spread = index.as_strided((*before, *index.sizes, *after), (0,) * dim + index.strides + (0,) * len(after))
@@ -68,7 +68,7 @@ def slices_along(table: Tensor, dim: int, index: Tensor) -> Selection:
     return Selection(table, spread, strides, table.sizes[dim], table.strides[dim])
 
 
-def gather(p: Builder, selection: Selection, order: Sequence[int] | None = None) -> Tensor:
+def gather(p: Builder, selection: Selection, order: Sequence[int] | None = None) -> View:
     """The selected elements, as a new tensor. `order` is as for `Builder.empty`."""
     out = p.empty(selection.sizes, selection.table.dtype, order)
     if _has_work(selection):
@@ -76,7 +76,7 @@ def gather(p: Builder, selection: Selection, order: Sequence[int] | None = None)
     return out
 
 
-def scatter(p: Builder, selection: Selection, source: Tensor, combine: str = ASSIGN) -> Tensor:
+def scatter(p: Builder, selection: Selection, source: View, combine: str = ASSIGN) -> View:
     """Combines `source`, which broadcasts, into the selected elements, and returns the table.
 
     Where indices collide, a CPU goes in order. A GPU uses atomics, or sorts the indices where the result must be
@@ -98,7 +98,7 @@ def scatter(p: Builder, selection: Selection, source: Tensor, combine: str = ASS
     return table
 
 
-def _scatter_in_float32(p: Builder, selection: Selection, source: Tensor, combine: str) -> None:
+def _scatter_in_float32(p: Builder, selection: Selection, source: View, combine: str) -> None:
     """On a CPU: through a float32 copy of the table, unless that costs more than sorting the indices."""
     table = selection.table
     if table.span > SORTING_COST * source.numel:
@@ -126,7 +126,7 @@ def _column_dims(selection: Selection) -> list[int]:
     return [dim for dim, stride in enumerate(selection.strides) if stride and not selection.index.strides[dim]]
 
 
-def _move_bits(p: Builder, action: str, selection: Selection, plain: Tensor) -> None:
+def _move_bits(p: Builder, action: str, selection: Selection, plain: View) -> None:
     """Moves 16 bytes at a time where rows allow it, and otherwise an element's bits."""
     table, itemsize = selection.table, plain.dtype.itemsize
     sizes, (table_strides, index_strides, plain_strides) = coalesce(
@@ -156,7 +156,7 @@ def _move_bits(p: Builder, action: str, selection: Selection, plain: Tensor) -> 
     _launch(p, action, words, plain, width=4 if is_vector else 1)
 
 
-def _launch(p: Builder, action: str, selection: Selection, plain: Tensor, combine: str = "", width: int = 1) -> None:
+def _launch(p: Builder, action: str, selection: Selection, plain: View, combine: str = "", width: int = 1) -> None:
     kernel = Kernel("kernels/indexed.cl", action=action, combine=combine, width=width)
     count = selection.index.numel
     arguments = strided(selection.sizes, table=selection.strides, index=selection.index.strides, plain=plain.strides)
@@ -182,7 +182,7 @@ def _launch(p: Builder, action: str, selection: Selection, plain: Tensor, combin
     p.launch(kernel, [ceil_div(count, chunk)], [1], writes=writes, count=count, chunk=chunk, **arguments)
 
 
-def _scatter_sorted(p: Builder, selection: Selection, source: Tensor, combine: str) -> None:
+def _scatter_sorted(p: Builder, selection: Selection, source: View, combine: str) -> None:
     column_dims = _column_dims(selection)
     row_dims = [dim for dim in range(source.ndim) if dim not in column_dims]
     row_selection, column_selection = selection.permute(row_dims), selection.permute(column_dims)

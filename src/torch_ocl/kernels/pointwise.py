@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import torch
 
-from torch_ocl.plan import Builder, Divisor, Kernel, Number, Scalar, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel, Number, Scalar, View
 from torch_ocl.plan.dtypes import c_type, compute_dtype
 from torch_ocl.plan.layout import Shape, ceil_div, coalesce, dense_strides, round_up
 
-Operand = Tensor | Scalar | float
+Operand = View | Scalar | float
 Inner = Literal["dense", "broadcast", "strided", "number"]
 
 CPU_CHUNK = 16384  # elements for each work-item
@@ -34,7 +34,7 @@ def map_elements(
     p: Builder,
     code: str,
     compute: torch.dtype,
-    outputs: Mapping[str, Tensor],
+    outputs: Mapping[str, View],
     inputs: Mapping[str, Operand],
     *,
     own_type: Collection[str] = (),
@@ -63,7 +63,7 @@ def map_elements(
     if first.numel == 0:
         return
     operands = {**outputs, **inputs}
-    tensors = {name: value.expand(first.sizes) for name, value in operands.items() if isinstance(value, Tensor)}
+    tensors = {name: value.expand(first.sizes) for name, value in operands.items() if isinstance(value, View)}
     sizes, strides = _iteration_space(first, tensors)
     inners: dict[str, Inner] = {name: _inner(steps[-1]) for name, steps in strides.items()}
 
@@ -80,14 +80,14 @@ def map_elements(
     may_round = compute != compute_dtype(compute) and any(each.dtype == compute for each in tensors.values())
     accesses = []
     for name, value in operands.items():
-        dtype = compute_dtype(value.dtype if name in own_type and isinstance(value, Tensor | Scalar) else compute)
-        if isinstance(value, Tensor):
+        dtype = compute_dtype(value.dtype if name in own_type and isinstance(value, View | Scalar) else compute)
+        if isinstance(value, View):
             arguments[f"{name}_data"] = tensors[name]
             if len(sizes) > 1 or inners[name] == "strided":
                 arguments[f"{name}_strides"] = strides[name]
         else:
             arguments[f"{name}_number"] = Number(value, dtype)
-        rounds = may_round and name in rounded and not (isinstance(value, Tensor) and value.dtype == compute)
+        rounds = may_round and name in rounded and not (isinstance(value, View) and value.dtype == compute)
         rounding = c_type(compute).name if rounds else ""
         accesses.append(Access(name, name in inputs, name in outputs, dtype, inners.get(name, "number"), rounding))
 
@@ -110,7 +110,7 @@ def map_elements(
     p.launch(kernel, [groups], [local], writes=writes, count=first.numel, inner_sizes=inner_sizes, **arguments)
 
 
-def _iteration_space(first: Tensor, tensors: Mapping[str, Tensor]) -> tuple[Shape, dict[str, Shape]]:
+def _iteration_space(first: View, tensors: Mapping[str, View]) -> tuple[Shape, dict[str, Shape]]:
     """The fewest dimensions, in the first output's memory order. Beyond two they come in pairs, for fewer programs."""
     order = first.order
     layouts = ([tensor.strides[dim] for dim in order] for tensor in tensors.values())
@@ -126,7 +126,7 @@ def _inner(stride: int) -> Inner:
 def _gpu_vectors(
     sizes: Shape,
     strides: Mapping[str, Shape],
-    tensors: Mapping[str, Tensor],
+    tensors: Mapping[str, View],
     inners: dict[str, Inner],
     outputs: Collection[str],
 ) -> tuple[int, dict[str, Inner]]:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_ocl.plan import Builder, Declined, Scalar, Tensor
+from torch_ocl.plan import Builder, Declined, Scalar, View
 from torch_ocl.plan.errors import Invalid
 from torch_ocl.plan.layout import Shape, broadcast_sizes, channels_last_order
 
 
-def result_type(*operands: Tensor | Scalar) -> torch.dtype:
+def result_type(*operands: View | Scalar) -> torch.dtype:
     """As torch.result_type: 0-dim tensors, and after them Python numbers, count only for a higher kind of dtype."""
     ranks: list[list[torch.dtype]] = [[], [], []]
     for operand in operands:
@@ -31,16 +31,16 @@ def floating(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
 
-def elementwise_output(p: Builder, dtype: torch.dtype, *operands: Tensor | Scalar) -> Tensor:
+def elementwise_output(p: Builder, dtype: torch.dtype, *operands: View | Scalar) -> View:
     """The call's destination if it can be written directly, or else a new tensor that follows the operands' layout."""
     sizes = broadcast_sizes(*(operand.sizes for operand in operands))
     return p.destination(sizes, dtype) or empty_following(p, dtype, *operands)
 
 
-def empty_following(p: Builder, dtype: torch.dtype, *operands: Tensor | Scalar) -> Tensor:
+def empty_following(p: Builder, dtype: torch.dtype, *operands: View | Scalar) -> View:
     """A new tensor of the operands' broadcast sizes, with the strides that TensorIterator would give it."""
     sizes = broadcast_sizes(*(operand.sizes for operand in operands))
-    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    tensors = [operand for operand in operands if isinstance(operand, View)]
     if all(operand.sizes == sizes for operand in operands):
         if all(tensor.is_contiguous for tensor in tensors):
             return p.empty(sizes, dtype)
@@ -51,7 +51,7 @@ def empty_following(p: Builder, dtype: torch.dtype, *operands: Tensor | Scalar) 
     return p.empty(sizes, dtype, memory_order(sizes, [tensor.expand(sizes).strides for tensor in tensors]))
 
 
-def empty_preserving(p: Builder, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def empty_preserving(p: Builder, tensor: View, dtype: torch.dtype | None = None) -> View:
     """As torch.empty_like lays it out, for an expanded tensor too."""
     if tensor.is_dense:
         return p.empty_like(tensor, dtype)

@@ -4,11 +4,11 @@ import math
 
 from torch_ocl.kernels.accumulators import Accumulator, numbered, sum_of
 from torch_ocl.kernels.copy import contiguous
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import ceil_div
 
 
-def scan(p: Builder, accumulator: Accumulator, x: Tensor, dim: int) -> list[Tensor]:
+def scan(p: Builder, accumulator: Accumulator, x: View, dim: int) -> list[View]:
     """A new contiguous tensor for each of the accumulator's results: of its field's dtype, or else of `x`'s."""
     fields = accumulator.fields[: len(accumulator.results)]
     return _scan(
@@ -16,11 +16,11 @@ def scan(p: Builder, accumulator: Accumulator, x: Tensor, dim: int) -> list[Tens
     )
 
 
-def running_sum(p: Builder, x: Tensor, dim: int) -> Tensor:
+def running_sum(p: Builder, x: View, dim: int) -> View:
     return scan(p, sum_of(x.dtype), x, dim)[0]
 
 
-def _scan(p: Builder, accumulator: Accumulator, inputs: list[Tensor], dim: int, outs: list[Tensor]) -> list[Tensor]:
+def _scan(p: Builder, accumulator: Accumulator, inputs: list[View], dim: int, outs: list[View]) -> list[View]:
     x = inputs[0]
     if not x.numel:
         return outs
@@ -28,7 +28,7 @@ def _scan(p: Builder, accumulator: Accumulator, inputs: list[Tensor], dim: int, 
     chunk = _chunk(p, length, inner)
     chunks = ceil_div(length, chunk)
 
-    def launch(written: dict[str, Tensor], **read: Tensor) -> None:
+    def launch(written: dict[str, View], **read: View) -> None:
         p.launch_each(
             Kernel("kernels/scan.cl", accumulator=accumulator, inputs=len(inputs)),
             x.numel // length * chunks,
@@ -42,7 +42,7 @@ def _scan(p: Builder, accumulator: Accumulator, inputs: list[Tensor], dim: int, 
             **written,
         )
 
-    carries: list[Tensor] = []
+    carries: list[View] = []
     if chunks > 1:
         totals, carries = (accumulator.empty_states(p, (*x.sizes[:dim], chunks, inner), x.dtype) for _ in range(2))
         launch(numbered("totals", totals))

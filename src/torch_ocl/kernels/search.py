@@ -3,12 +3,12 @@
 import torch
 
 from torch_ocl.kernels.copy import contiguous
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel, View
 
 
 def search(
-    p: Builder, ordered: Tensor, values: Tensor, goes_right: str, answer: str = "low", dtype: torch.dtype = torch.int64
-) -> Tensor:
+    p: Builder, ordered: View, values: View, goes_right: str, answer: str = "low", dtype: torch.dtype = torch.int64
+) -> View:
     """An answer for each value, from its own row of `ordered`, or from the only one. search.cl explains the code."""
     out = p.empty(values.sizes, dtype)
     p.launch_each(

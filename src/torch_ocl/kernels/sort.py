@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import ceil_div
 
@@ -12,7 +12,7 @@ from torch_ocl.plan.layout import ceil_div
 _COMPARISONS_PER_LAUNCH = 1 << 19
 
 
-def sort_rows(p: Builder, values: Tensor, descending: bool = False, keep: int | None = None) -> tuple[Tensor, Tensor]:
+def sort_rows(p: Builder, values: View, descending: bool = False, keep: int | None = None) -> tuple[View, View]:
     """The first `keep` of each row of a matrix in sorted order, and their positions. NaN is the largest value."""
     p.check_dtype(values.dtype)
     rows, length = values.sizes

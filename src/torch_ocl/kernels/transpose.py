@@ -2,7 +2,7 @@
 
 import math
 
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.dtypes import c_type
 from torch_ocl.plan.layout import ceil_div, coalesce
 
@@ -10,7 +10,7 @@ SHORTEST_SIDE = 16  # below it a tile is mostly empty, and the cache serves a st
 FEWEST_ELEMENTS = 1 << 14
 
 
-def try_transposing_copy(p: Builder, target: Tensor, source: Tensor) -> bool:
+def try_transposing_copy(p: Builder, target: View, source: View) -> bool:
     """Plans the copy if tiles suit it. The sizes must be equal."""
     if target.numel < FEWEST_ELEMENTS or c_type(target.dtype).value != c_type(source.dtype).value:
         return False
@@ -27,7 +27,7 @@ def try_transposing_copy(p: Builder, target: Tensor, source: Tensor) -> bool:
     side = 32 if max(source.dtype.itemsize, target.dtype.itemsize) == 8 else 64
     tile_counts = [*(sizes[dim] for dim in outer), ceil_div(rows, side), ceil_div(columns, side)]
 
-    def width(tensor: Tensor, strides: tuple[int, ...], length: int) -> int:
+    def width(tensor: View, strides: tuple[int, ...], length: int) -> int:
         is_aligned = tensor.alignment % (4 * tensor.dtype.itemsize) == 0
         fits = is_aligned and length % 4 == 0 and all(step == 1 or step % 4 == 0 for step in strides)
         return 4 if p.device.is_gpu and fits and strides.count(1) == 1 else 1

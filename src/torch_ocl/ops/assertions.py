@@ -3,11 +3,11 @@
 import torch
 
 from torch_ocl.kernels.pointwise import map_elements
-from torch_ocl.plan import Builder, Failure, Tensor, planner, require
+from torch_ocl.plan import Builder, Failure, View, planner, require
 
 
 @planner("_assert_async", "_assert_async.msg")
-def assert_async(p: Builder, self: Tensor, message: str = "") -> None:
+def assert_async(p: Builder, self: View, message: str = "") -> None:
     require(self.numel == 1, "the condition must have exactly one element")
     failure = Failure(message or "Expected Tensor with single nonzero value, but got zero", is_index_error=False)
     unused = p.empty(self.sizes, torch.bool)

@@ -10,7 +10,7 @@ from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.moments import MOMENTS
 from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.ops.norms import parameter_dtype
-from torch_ocl.plan import Builder, Number, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Number, Scalar, View, planner, require
 
 _UPDATE = """
     running_mean = momentum * a.mean + (1 - momentum) * running_mean;
@@ -20,15 +20,15 @@ _UPDATE = """
 @planner("native_batch_norm", "_native_batch_norm_legit")
 def batch_norm(
     p: Builder,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
+    x: View,
+    weight: View | None,
+    bias: View | None,
+    running_mean: View | None,
+    running_var: View | None,
     training: bool,
     momentum: Scalar,
     eps: Scalar,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[View, View, View]:
     dtype = _checked_dtype(p, x, weight, bias, running_mean, running_var)
     require((running_mean is None) == (running_var is None), "only one running statistic is given")
     require(x.numel if training else running_mean, "there is nothing to take statistics from")
@@ -68,35 +68,35 @@ def batch_norm(
 
 @planner("_native_batch_norm_legit.no_stats")
 def batch_norm_without_statistics(
-    p: Builder, x: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, momentum: Scalar, eps: Scalar
-) -> tuple[Tensor, Tensor, Tensor]:
+    p: Builder, x: View, weight: View | None, bias: View | None, training: bool, momentum: Scalar, eps: Scalar
+) -> tuple[View, View, View]:
     return batch_norm(p, x, weight, bias, None, None, training, momentum, eps)
 
 
 @planner("_batch_norm_with_update")
 def batch_norm_with_update(
     p: Builder,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor,
-    running_var: Tensor,
+    x: View,
+    weight: View | None,
+    bias: View | None,
+    running_mean: View,
+    running_var: View,
     momentum: Scalar,
     eps: Scalar,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     return *batch_norm(p, x, weight, bias, running_mean, running_var, True, momentum, eps), p.empty([0], torch.uint8)
 
 
 @planner("_batch_norm_no_update")
-def batch_norm_no_update(p: Builder, *arguments: Any) -> tuple[Tensor, ...]:
+def batch_norm_no_update(p: Builder, *arguments: Any) -> tuple[View, ...]:
     x, weight, bias, running_mean, running_var, momentum, eps = arguments
     return *batch_norm(p, x, weight, bias, running_mean, running_var, False, momentum, eps), p.empty([0], torch.uint8)
 
 
 @planner("batch_norm_update_stats")
 def update_statistics(
-    p: Builder, x: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: Scalar
-) -> tuple[Tensor, Tensor]:
+    p: Builder, x: View, running_mean: View | None, running_var: View | None, momentum: Scalar
+) -> tuple[View, View]:
     dtype = _checked_dtype(p, x, running_mean, running_var)
     require(x.numel, "there is nothing to take statistics from")
     mean, variance = (p.empty([x.sizes[1]], dtype) for _ in range(2))
@@ -118,18 +118,18 @@ def update_statistics(
 @planner("native_batch_norm_backward", "batch_norm_backward")
 def batch_norm_backward(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    saved_mean: Tensor | None,
-    saved_rstd: Tensor | None,
+    grad: View,
+    x: View,
+    weight: View | None,
+    running_mean: View | None,
+    running_var: View | None,
+    saved_mean: View | None,
+    saved_rstd: View | None,
     training: bool,
     eps: Scalar,
     wanted: Sequence[bool],
-    reserve: Tensor | None = None,
-) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    reserve: View | None = None,
+) -> tuple[View | None, View | None, View | None]:
     mean, spread = (saved_mean, saved_rstd) if training else (running_mean, running_var)
     require(mean and spread, "the statistics are missing")
     require((grad.sizes, grad.dtype) == (x.sizes, x.dtype), "the gradient does not match the input")
@@ -162,15 +162,15 @@ def batch_norm_backward(
     return grad_x, grad_weight, grad_bias
 
 
-def _checked_dtype(p: Builder, x: Tensor, *parameters: Tensor | None) -> torch.dtype:
+def _checked_dtype(p: Builder, x: View, *parameters: View | None) -> torch.dtype:
     require(x.ndim >= 2, "the input has no channels")
     require(all(each.sizes == x.sizes[1:2] for each in parameters if each), "expected one value for each channel")
     return parameter_dtype(p, x, *parameters)
 
 
-def _batch_dims(x: Tensor) -> list[int]:
+def _batch_dims(x: View) -> list[int]:
     return [0, *range(2, x.ndim)]
 
 
-def _along_channels(values: Tensor | None, x: Tensor) -> Tensor | None:
+def _along_channels(values: View | None, x: View) -> View | None:
     return values and values.view([1, x.sizes[1]] + [1] * (x.ndim - 2))

@@ -7,7 +7,7 @@ from torch_ocl.conv.planning import convolve
 from torch_ocl.conv.shapes import directed, forward_geometry
 from torch_ocl.kernels.copy import contiguous, zeros
 from torch_ocl.kernels.reduction import sum_into
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 from torch_ocl.plan.layout import Shape
 
 _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
@@ -16,16 +16,16 @@ _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
 @planner("convolution")
 def convolution(
     p: Builder,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+    input: View,
+    weight: View,
+    bias: View | None,
     stride: Shape,
     padding: Shape,
     dilation: Shape,
     transposed: bool,
     output_padding: Shape,
     groups: int,
-) -> Tensor:
+) -> View:
     geometry = _geometry(p, input, weight, stride, padding, dilation, transposed, output_padding, groups)
     sizes = geometry.written_sizes
     require(bias is None or (bias.sizes, bias.dtype) == (sizes[1:2], input.dtype), "the bias does not match")
@@ -42,9 +42,9 @@ def convolution(
 @planner("convolution_backward")
 def convolution_backward(
     p: Builder,
-    grad_output: Tensor,
-    input: Tensor,
-    weight: Tensor,
+    grad_output: View,
+    input: View,
+    weight: View,
     bias_sizes: Shape | None,
     stride: Shape,
     padding: Shape,
@@ -53,7 +53,7 @@ def convolution_backward(
     output_padding: Shape,
     groups: int,
     output_mask: tuple[bool, bool, bool],
-) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+) -> tuple[View | None, View | None, View | None]:
     geometry = _geometry(p, input, weight, stride, padding, dilation, transposed, output_padding, groups)
     channels = geometry.written_sizes[1]
     require(grad_output.dtype == input.dtype, "grad_output has another dtype")
@@ -81,10 +81,10 @@ def _compute(
     p: Builder,
     forward: Geometry,
     direction: Direction,
-    input: Tensor,
-    weight: Tensor,
-    output: Tensor,
-    bias: Tensor | None = None,
+    input: View,
+    weight: View,
+    output: View,
+    bias: View | None = None,
 ) -> None:
     """The direction and tensors are named as the caller sees them, transposed or not."""
     if forward.direction == "backward_data":
@@ -94,8 +94,8 @@ def _compute(
 
 def _geometry(
     p: Builder,
-    input: Tensor,
-    weight: Tensor,
+    input: View,
+    weight: View,
     stride: Shape,
     padding: Shape,
     dilation: Shape,
@@ -119,5 +119,5 @@ def _geometry(
     )
 
 
-def _suggests_channels_last(tensor: Tensor) -> bool:
+def _suggests_channels_last(tensor: View) -> bool:
     return tensor.suggested_order != tuple(range(tensor.ndim))

@@ -7,14 +7,14 @@ import torch
 from torch_ocl.kernels.copy import reshape
 from torch_ocl.kernels.reduction import reduce_elements
 from torch_ocl.kernels.reduction.reducers import norm_of_order, sums
-from torch_ocl.plan import Builder, Number, Scalar, Tensor, decomposition, planner, require
+from torch_ocl.plan import Builder, Number, Scalar, View, decomposition, planner, require
 from torch_ocl.plan.layout import Shape, broadcast_sizes
 
 _SIGN = "(x > y ? (T)1 : x < y ? (T)(-1) : (T)0)"
 
 
 @planner("_cdist_forward")
-def cdist(p: Builder, x: Tensor, y: Tensor, order: Scalar, compute_mode: int | None) -> Tensor:
+def cdist(p: Builder, x: View, y: View, order: Scalar, compute_mode: int | None) -> View:
     sizes = _pair_sizes(p, x, y, order)
     require(compute_mode in (None, 0, 1, 2), "the compute mode is unknown")
     distances = p.empty(sizes, x.dtype)
@@ -26,7 +26,7 @@ def cdist(p: Builder, x: Tensor, y: Tensor, order: Scalar, compute_mode: int | N
 
 
 @planner("_cdist_backward")
-def cdist_backward(p: Builder, grad: Tensor, x: Tensor, y: Tensor, order: Scalar, distances: Tensor) -> Tensor:
+def cdist_backward(p: Builder, grad: View, x: View, y: View, order: Scalar, distances: View) -> View:
     sizes = _pair_sizes(p, x, y, order)
     require(grad.numel == distances.numel == math.prod(sizes), "the shapes do not match")
     slope = {
@@ -67,7 +67,7 @@ def _upper_triangle(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return torch.triu_indices(len(x), len(x), 1, device=x.device).unbind()
 
 
-def _pair_sizes(p: Builder, x: Tensor, y: Tensor, order: Scalar) -> Shape:
+def _pair_sizes(p: Builder, x: View, y: View, order: Scalar) -> Shape:
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point and x.dtype == y.dtype, "the inputs must have one floating dtype")
     require(min(x.ndim, y.ndim) >= 2 and x.sizes[-1] == y.sizes[-1], "expected matrices with equally long rows")

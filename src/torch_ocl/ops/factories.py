@@ -6,13 +6,11 @@ import math
 import torch
 
 from torch_ocl.kernels.copy import fill, zeros
-from torch_ocl.plan import Builder, Declined, Divisor, Kernel, Number, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Declined, Divisor, Kernel, Number, Scalar, View, planner, require
 
 
 @planner("arange.start_step")
-def arange(
-    p: Builder, start: Scalar | int, end: Scalar, step: Scalar | int = 1, *, dtype: torch.dtype | None
-) -> Tensor:
+def arange(p: Builder, start: Scalar | int, end: Scalar, step: Scalar | int = 1, *, dtype: torch.dtype | None) -> View:
     first, stop, stride = _range_values(start, end, step)
     is_integral = all(isinstance(value, int) for value in (first, stop, stride))
     dtype = dtype or (torch.int64 if is_integral else torch.get_default_dtype())
@@ -24,30 +22,30 @@ def arange(
 
 
 @planner("arange", "arange.start")
-def arange_by_ones(p: Builder, *bounds: Scalar, dtype: torch.dtype | None) -> Tensor:
+def arange_by_ones(p: Builder, *bounds: Scalar, dtype: torch.dtype | None) -> View:
     return arange(p, bounds[0] if len(bounds) == 2 else 0, bounds[-1], dtype=dtype)
 
 
 @planner("range", "range.step")
 def inclusive_range(
     p: Builder, start: Scalar, end: Scalar, step: Scalar | int = 1, *, dtype: torch.dtype | None
-) -> Tensor:
+) -> View:
     first, last, stride = _range_values(start, end, step)
     return _progression(p, int((last - first) / stride) + 1, dtype or torch.get_default_dtype(), first, stride)
 
 
 @planner("linspace")
-def linspace(p: Builder, start: Scalar, end: Scalar, steps: int, *, dtype: torch.dtype | None) -> Tensor:
+def linspace(p: Builder, start: Scalar, end: Scalar, steps: int, *, dtype: torch.dtype | None) -> View:
     return _spaced(p, start, end, steps, None, dtype or torch.get_default_dtype())
 
 
 @planner("logspace")
-def logspace(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar, *, dtype: torch.dtype | None) -> Tensor:
+def logspace(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar, *, dtype: torch.dtype | None) -> View:
     return _spaced(p, start, end, steps, base, dtype or torch.get_default_dtype())
 
 
 @planner("eye", "eye.m")
-def eye(p: Builder, *sizes: int, dtype: torch.dtype | None) -> Tensor:
+def eye(p: Builder, *sizes: int, dtype: torch.dtype | None) -> View:
     rows, columns = sizes[0], sizes[-1]
     out = zeros(p, (rows, columns), dtype or torch.get_default_dtype())
     fill(p, out.as_strided([min(rows, columns)], [columns + 1]), 1)
@@ -55,12 +53,12 @@ def eye(p: Builder, *sizes: int, dtype: torch.dtype | None) -> Tensor:
 
 
 @planner("tril_indices")
-def tril_indices(p: Builder, rows: int, columns: int, offset: int, *, dtype: torch.dtype | None) -> Tensor:
+def tril_indices(p: Builder, rows: int, columns: int, offset: int, *, dtype: torch.dtype | None) -> View:
     return _triangle_indices(p, rows, columns, offset, dtype, is_upper=False)
 
 
 @planner("triu_indices")
-def triu_indices(p: Builder, rows: int, columns: int, offset: int, *, dtype: torch.dtype | None) -> Tensor:
+def triu_indices(p: Builder, rows: int, columns: int, offset: int, *, dtype: torch.dtype | None) -> View:
     return _triangle_indices(p, rows, columns, offset - 1, dtype, is_upper=True)
 
 
@@ -79,7 +77,7 @@ def _range_values(*numbers: Scalar | int) -> tuple[float, float, float]:
     return start, end, step
 
 
-def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step: float) -> Tensor:
+def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step: float) -> View:
     require(dtype != torch.bool, "a range cannot be bool")
     out = p.empty([count], dtype)
     compute = p.device.widest_float if dtype.is_floating_point else torch.int64
@@ -96,7 +94,7 @@ def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step:
     return out
 
 
-def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | None, dtype: torch.dtype) -> Tensor:
+def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | None, dtype: torch.dtype) -> View:
     require(dtype != torch.bool or steps <= 1, "a range cannot be bool")
     if dtype.is_complex or start.dtype.is_complex or end.dtype.is_complex:
         raise Declined("complex arithmetic has no kernels")
@@ -122,7 +120,7 @@ def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | N
 
 def _triangle_indices(
     p: Builder, rows: int, columns: int, offset: int, dtype: torch.dtype | None, is_upper: bool
-) -> Tensor:
+) -> View:
     """The lower triangle reaches to `offset`, and the upper one is all the rest."""
     require(rows >= 0 and columns >= 0, "a size is negative")
     offset = max(-rows, min(offset, columns))

@@ -5,7 +5,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.kernels.reduction import reduce_elements
 from torch_ocl.kernels.reduction.reducers import sums
-from torch_ocl.plan import Builder, Kernel, Tensor
+from torch_ocl.plan import Builder, Kernel, View
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 
@@ -14,7 +14,7 @@ MOST_HELD = 4  # vectors of a row in each work-item
 MOST_ROUNDS = 32  # rows in a serial sum; few, for accuracy and so that the last work-groups end together
 
 
-def suits_one_pass(p: Builder, grad: Tensor, x: Tensor, weight: Tensor) -> bool:
+def suits_one_pass(p: Builder, grad: View, x: View, weight: View) -> bool:
     tensors = (grad, x, weight)
     return (
         p.device.is_gpu
@@ -28,14 +28,14 @@ def suits_one_pass(p: Builder, grad: Tensor, x: Tensor, weight: Tensor) -> bool:
 
 def gradients_in_one_pass(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
-    mean: Tensor | None,
-    rstd: Tensor,
-    weight: Tensor,
-    grad_x: Tensor,
-    grad_weight: Tensor | None,
-    grad_bias: Tensor | None,
+    grad: View,
+    x: View,
+    mean: View | None,
+    rstd: View,
+    weight: View,
+    grad_x: View,
+    grad_weight: View | None,
+    grad_bias: View | None,
 ) -> None:
     local, columns = p.device.group_size, weight.numel
     rows = x.numel // columns

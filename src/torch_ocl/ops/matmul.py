@@ -7,37 +7,37 @@ from torch_ocl.kernels.copy import fill, reshape
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import reduce_elements
 from torch_ocl.kernels.reduction.reducers import sums
-from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Scalar, View, planner, require
 
 
 @planner("mm")
-def mm(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+def mm(p: Builder, a: View, b: View) -> View:
     return addmm(p, None, a, b)
 
 
 @planner("addmm")
 def addmm(
-    p: Builder, addend: Tensor | None, a: Tensor, b: Tensor, *, beta: Scalar | None = None, alpha: Scalar | None = None
-) -> Tensor:
+    p: Builder, addend: View | None, a: View, b: View, *, beta: Scalar | None = None, alpha: Scalar | None = None
+) -> View:
     require(a.ndim == b.ndim == 2, "expected two matrices")
     return _multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta)
 
 
 @planner("bmm")
-def bmm(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+def bmm(p: Builder, a: View, b: View) -> View:
     return baddbmm(p, None, a, b)
 
 
 @planner("baddbmm")
 def baddbmm(
-    p: Builder, addend: Tensor | None, a: Tensor, b: Tensor, *, beta: Scalar | None = None, alpha: Scalar | None = None
-) -> Tensor:
+    p: Builder, addend: View | None, a: View, b: View, *, beta: Scalar | None = None, alpha: Scalar | None = None
+) -> View:
     _require_batches(a, b)
     return _multiply(p, p.empty((*a.sizes[:2], b.sizes[2]), a.dtype), a, b, addend, alpha, beta)
 
 
 @planner("addbmm")
-def addbmm(p: Builder, addend: Tensor, a: Tensor, b: Tensor, *, beta: Scalar, alpha: Scalar) -> Tensor:
+def addbmm(p: Builder, addend: View, a: View, b: View, *, beta: Scalar, alpha: Scalar) -> View:
     _require_batches(a, b)
     (batch, m, k), n = a.sizes, b.sizes[2]
     a, b = reshape(p, a.transpose(0, 1), (m, batch * k)), reshape(p, b, (batch * k, n))
@@ -45,20 +45,20 @@ def addbmm(p: Builder, addend: Tensor, a: Tensor, b: Tensor, *, beta: Scalar, al
 
 
 @planner("mv")
-def mv(p: Builder, matrix: Tensor, vector: Tensor) -> Tensor:
+def mv(p: Builder, matrix: View, vector: View) -> View:
     return addmv(p, None, matrix, vector)
 
 
 @planner("addmv")
 def addmv(
     p: Builder,
-    addend: Tensor | None,
-    matrix: Tensor,
-    vector: Tensor,
+    addend: View | None,
+    matrix: View,
+    vector: View,
     *,
     beta: Scalar | None = None,
     alpha: Scalar | None = None,
-) -> Tensor:
+) -> View:
     require(matrix.ndim == 2 and vector.ndim == 1, "expected a matrix and a vector")
     out = p.empty(matrix.sizes[:1], matrix.dtype)
     addend = addend and addend.expand(out.sizes)
@@ -67,7 +67,7 @@ def addmv(
 
 
 @planner("dot", "vdot")
-def dot(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+def dot(p: Builder, a: View, b: View) -> View:
     require(a.ndim == b.ndim == 1, "expected two vectors")
     require((a.sizes, a.dtype) == (b.sizes, b.dtype) and a.dtype != torch.bool, "the vectors differ, or are bool")
     p.check_dtype(a.dtype)
@@ -77,14 +77,14 @@ def dot(p: Builder, a: Tensor, b: Tensor) -> Tensor:
     return out
 
 
-def _require_batches(a: Tensor, b: Tensor) -> None:
+def _require_batches(a: View, b: View) -> None:
     require(a.ndim == b.ndim == 3 and a.sizes[0] == b.sizes[0], "expected two equal batches of matrices")
     require(a.sizes[2] == b.sizes[1], "the inner sizes differ")
 
 
 def _multiply(
-    p: Builder, out: Tensor, a: Tensor, b: Tensor, addend: Tensor | None, alpha: Scalar | None, beta: Scalar | None
-) -> Tensor:
+    p: Builder, out: View, a: View, b: View, addend: View | None, alpha: Scalar | None, beta: Scalar | None
+) -> View:
     require(a.sizes[-1] == b.sizes[-2], "the inner sizes differ")
     require(a.dtype == b.dtype == (addend or a).dtype != torch.bool, "the dtypes differ, or are bool")
     p.check_dtype(a.dtype)

@@ -10,14 +10,14 @@ from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.moments import MOMENTS
 from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.ops.layer_norm_gradients import gradients_in_one_pass, suits_one_pass
-from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
 
-Gradients = tuple[Tensor | None, ...]
+Gradients = tuple[View | None, ...]
 
 
-def parameter_dtype(p: Builder, x: Tensor, *parameters: Tensor | None) -> torch.dtype:
+def parameter_dtype(p: Builder, x: View, *parameters: View | None) -> torch.dtype:
     """The one dtype of a norm's parameters and statistics: the input's, or float32 for a 16-bit input."""
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point, "the input must be floating")
@@ -28,8 +28,8 @@ def parameter_dtype(p: Builder, x: Tensor, *parameters: Tensor | None) -> torch.
 
 @planner("native_layer_norm")
 def layer_norm(
-    p: Builder, x: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: Scalar
-) -> tuple[Tensor, Tensor, Tensor]:
+    p: Builder, x: View, shape: Shape, weight: View | None, bias: View | None, eps: Scalar
+) -> tuple[View, View, View]:
     dims = _trailing_dims(x, shape, weight, bias)
     dtype = parameter_dtype(p, x, weight, bias)
     y = p.empty(x.sizes, x.dtype)
@@ -41,13 +41,13 @@ def layer_norm(
 @planner("native_layer_norm_backward")
 def layer_norm_backward(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
+    grad: View,
+    x: View,
     shape: Shape,
-    mean: Tensor,
-    rstd: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
+    mean: View,
+    rstd: View,
+    weight: View | None,
+    bias: View | None,
     wanted: Sequence[bool],
 ) -> Gradients:
     dims = _trailing_dims(x, shape, weight, bias)
@@ -56,7 +56,7 @@ def layer_norm_backward(
 
 
 @planner("_fused_rms_norm")
-def rms_norm(p: Builder, x: Tensor, shape: Shape, weight: Tensor | None, eps: Scalar | None) -> tuple[Tensor, Tensor]:
+def rms_norm(p: Builder, x: View, shape: Shape, weight: View | None, eps: Scalar | None) -> tuple[View, View]:
     dims = _trailing_dims(x, shape, weight)
     parameter_dtype(p, x)
     compute = compute_dtype(x.dtype)
@@ -79,7 +79,7 @@ def rms_norm(p: Builder, x: Tensor, shape: Shape, weight: Tensor | None, eps: Sc
 
 @planner("_fused_rms_norm_backward")
 def rms_norm_backward(
-    p: Builder, grad: Tensor, x: Tensor, shape: Shape, rstd: Tensor, weight: Tensor | None, wanted: Sequence[bool]
+    p: Builder, grad: View, x: View, shape: Shape, rstd: View, weight: View | None, wanted: Sequence[bool]
 ) -> Gradients:
     dims = _trailing_dims(x, shape, weight)
     return _trailing_gradients(p, grad, x, dims, None, rstd, weight, (weight or x).dtype, (*wanted, False))[:2]
@@ -88,15 +88,15 @@ def rms_norm_backward(
 @planner("native_group_norm")
 def group_norm(
     p: Builder,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
+    x: View,
+    weight: View | None,
+    bias: View | None,
     batch: int,
     channels: int,
     plane: int,
     groups: int,
     eps: Scalar,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[View, View, View]:
     sizes = _grouped_sizes(x, batch, channels, plane, groups, weight, bias)
     dtype = parameter_dtype(p, x, weight, bias)
     order = x.suggested_order
@@ -111,11 +111,11 @@ def group_norm(
 @planner("native_group_norm_backward")
 def group_norm_backward(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
-    mean: Tensor,
-    rstd: Tensor,
-    weight: Tensor | None,
+    grad: View,
+    x: View,
+    mean: View,
+    rstd: View,
+    weight: View | None,
     batch: int,
     channels: int,
     plane: int,
@@ -138,7 +138,7 @@ def group_norm_backward(
 
 
 @planner("_weight_norm_interface")
-def weight_norm(p: Builder, v: Tensor, g: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+def weight_norm(p: Builder, v: View, g: View, dim: int) -> tuple[View, View]:
     dims = _dims_except(p, v, g, dim)
     w, norms = p.empty(v.sizes, v.dtype), p.empty_like(g, compute_dtype(g.dtype))
     kept = _kept_sizes(v, dims)
@@ -157,7 +157,7 @@ def weight_norm(p: Builder, v: Tensor, g: Tensor, dim: int) -> tuple[Tensor, Ten
 
 
 @planner("_weight_norm_interface_backward")
-def weight_norm_backward(p: Builder, grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> Gradients:
+def weight_norm_backward(p: Builder, grad: View, v: View, g: View, norms: View, dim: int) -> Gradients:
     dims = _dims_except(p, v, g, dim)
     require(grad.sizes == v.sizes and norms.numel == g.numel, "the shapes do not match")
     grad_v, grad_g = p.empty(v.sizes, v.dtype), p.empty(g.sizes, g.dtype)
@@ -182,14 +182,14 @@ def weight_norm_backward(p: Builder, grad: Tensor, v: Tensor, g: Tensor, norms: 
 
 def _normalise(
     p: Builder,
-    x: Tensor,
+    x: View,
     dims: Shape,
-    weight: Tensor | None,
-    bias: Tensor | None,
+    weight: View | None,
+    bias: View | None,
     eps: Scalar,
-    y: Tensor,
-    mean: Tensor,
-    rstd: Tensor,
+    y: View,
+    mean: View,
+    rstd: View,
 ) -> None:
     sweep = Sweep(
         "y = ((x - mean) * rstd - shift) * weight + bias;",
@@ -203,12 +203,12 @@ def _normalise(
 
 def _trailing_gradients(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
+    grad: View,
+    x: View,
     dims: Shape,
-    mean: Tensor | None,
-    rstd: Tensor,
-    weight: Tensor | None,
+    mean: View | None,
+    rstd: View,
+    weight: View | None,
     dtype: torch.dtype,
     wanted: Sequence[bool],
 ) -> Gradients:
@@ -230,13 +230,13 @@ def _trailing_gradients(
 
 def _input_gradient(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
+    grad: View,
+    x: View,
     dims: Shape,
-    mean: Tensor | None,
-    rstd: Tensor,
-    weight: Tensor | None,
-    grad_x: Tensor,
+    mean: View | None,
+    rstd: View,
+    weight: View | None,
+    grad_x: View,
 ) -> None:
     """Without a mean, the norm does not centre its input."""
     reduce_elements(
@@ -258,13 +258,13 @@ def _input_gradient(
 
 def _affine_gradients(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
+    grad: View,
+    x: View,
     dims: Shape,
-    mean: Tensor | None,
-    rstd: Tensor,
-    grad_weight: Tensor | None,
-    grad_bias: Tensor | None,
+    mean: View | None,
+    rstd: View,
+    grad_weight: View | None,
+    grad_bias: View | None,
 ) -> None:
     if grad_weight or grad_bias:
         reduce_elements(
@@ -278,24 +278,24 @@ def _affine_gradients(
         )
 
 
-def _kept_sizes(x: Tensor, dims: Shape) -> list[int]:
+def _kept_sizes(x: View, dims: Shape) -> list[int]:
     return [1 if dim in dims else size for dim, size in enumerate(x.sizes)]
 
 
-def _trailing_dims(x: Tensor, shape: Shape, *parameters: Tensor | None) -> Shape:
+def _trailing_dims(x: View, shape: Shape, *parameters: View | None) -> Shape:
     require(shape and x.sizes[-len(shape) :] == shape, "the input does not end in the normalised shape")
     require(all(each.sizes == shape for each in parameters if each), "a parameter does not have the normalised shape")
     return tuple(range(x.ndim - len(shape), x.ndim))
 
 
-def _grouped_sizes(x: Tensor, batch: int, channels: int, plane: int, groups: int, *parameters: Tensor | None) -> Shape:
+def _grouped_sizes(x: View, batch: int, channels: int, plane: int, groups: int, *parameters: View | None) -> Shape:
     require(groups > 0 and channels % groups == 0, "the groups do not divide the channels")
     require(x.numel == batch * channels * plane, "the sizes do not match the input")
     require(all(each.numel == channels for each in parameters if each), "expected one value for each channel")
     return batch, groups, channels // groups, plane
 
 
-def _dims_except(p: Builder, v: Tensor, g: Tensor, dim: int) -> Shape:
+def _dims_except(p: Builder, v: View, g: View, dim: int) -> Shape:
     parameter_dtype(p, v, g)
     require(v.ndim and g.numel == v.sizes[wrap_dim(dim, v.ndim)], "expected one magnitude for each slice")
     return tuple(each for each in range(v.ndim) if each != dim % v.ndim)

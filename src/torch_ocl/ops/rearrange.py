@@ -9,13 +9,13 @@ import torch
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.promotion import empty_preserving
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape, wrap_dim
 
 
 @planner("cat", casts_output=True)
-def cat(p: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
+def cat(p: Builder, tensors: Sequence[View], dim: int) -> View:
     require(tensors and all(tensor.ndim for tensor in tensors), "cat needs tensors with dimensions")
     require(not any(p.aliases.values()), "the output is an input")
     dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
@@ -37,14 +37,14 @@ def cat(p: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
 
 
 @planner("stack", "_stack", casts_output=True)
-def stack(p: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
+def stack(p: Builder, tensors: Sequence[View], dim: int) -> View:
     require(len({tensor.sizes for tensor in tensors}) == 1, "stack needs tensors of one shape")
     dim = wrap_dim(dim, tensors[0].ndim + 1)
     return cat(p, [tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 
 @planner("flip")
-def flip(p: Builder, self: Tensor, dims: Sequence[int]) -> Tensor:
+def flip(p: Builder, self: View, dims: Sequence[int]) -> View:
     flipped = {wrap_dim(dim, self.ndim) for dim in dims}
     require(len(flipped) == len(dims), "a dimension is repeated")
     out = empty_preserving(p, self)
@@ -54,7 +54,7 @@ def flip(p: Builder, self: Tensor, dims: Sequence[int]) -> Tensor:
 
 
 @planner("roll")
-def roll(p: Builder, self: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Tensor:
+def roll(p: Builder, self: View, shifts: Sequence[int], dims: Sequence[int]) -> View:
     require(len(shifts) == max(len(dims), 1), "each dimension needs one shift")
     if not dims:
         return roll(p, reshape(p, self, [self.numel]), shifts, [0]).view(self.sizes)
@@ -81,16 +81,16 @@ def roll(p: Builder, self: Tensor, shifts: Sequence[int], dims: Sequence[int]) -
 
 
 @planner("tril")
-def tril(p: Builder, self: Tensor, diagonal: int) -> Tensor:
+def tril(p: Builder, self: View, diagonal: int) -> View:
     return _band(p, self, -self.numel, diagonal)
 
 
 @planner("triu")
-def triu(p: Builder, self: Tensor, diagonal: int) -> Tensor:
+def triu(p: Builder, self: View, diagonal: int) -> View:
     return _band(p, self, diagonal, self.numel)
 
 
-def _band(p: Builder, self: Tensor, lowest: int, highest: int) -> Tensor:
+def _band(p: Builder, self: View, lowest: int, highest: int) -> View:
     """Keeps the diagonals from `lowest` to `highest` of each matrix."""
     require(self.ndim >= 2, "a triangle needs two dimensions")
     out = p.empty(self.sizes, self.dtype)
@@ -113,7 +113,7 @@ def _band(p: Builder, self: Tensor, lowest: int, highest: int) -> Tensor:
     return out
 
 
-def _common_order(tensors: Sequence[Tensor]) -> Shape | None:
+def _common_order(tensors: Sequence[View]) -> Shape | None:
     """Channels-last if every tensor's strides suggest it, and otherwise contiguous."""
     orders = {tensor.suggested_order for tensor in tensors}
     return orders.pop() if len(orders) == 1 else None

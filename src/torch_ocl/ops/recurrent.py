@@ -4,7 +4,7 @@ import torch
 
 from torch_ocl.kernels.pointwise import Operand, map_elements
 from torch_ocl.kernels.reduction import sum_into
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 
 _LSTM_GATES = ("input", "forget", "cell", "output")
 _GRU_GATES = ("reset", "update", "new")
@@ -44,9 +44,7 @@ _GRU_BACKWARD = """
 
 
 @planner("_thnn_fused_lstm_cell")
-def lstm_cell(
-    p: Builder, x: Tensor, h: Tensor, cx: Tensor, x_bias: Tensor | None, h_bias: Tensor | None
-) -> tuple[Tensor, ...]:
+def lstm_cell(p: Builder, x: View, h: View, cx: View, x_bias: View | None, h_bias: View | None) -> tuple[View, ...]:
     """`x` and `h` are the products of the input and of the hidden state with their weights."""
     inputs = _gate_inputs(_LSTM_GATES, cx, x, h, x_bias, h_bias)
     dtype = torch.promote_types(x.dtype, cx.dtype)
@@ -57,8 +55,8 @@ def lstm_cell(
 
 @planner("_thnn_fused_lstm_cell_backward_impl")
 def lstm_cell_backward(
-    p: Builder, grad_hy: Tensor | None, grad_cy: Tensor | None, cx: Tensor, cy: Tensor, saved: Tensor, has_bias: bool
-) -> tuple[Tensor | None, ...]:
+    p: Builder, grad_hy: View | None, grad_cy: View | None, cx: View, cy: View, saved: View, has_bias: bool
+) -> tuple[View | None, ...]:
     if not (grad_hy or grad_cy):
         return None, None, None
     _check_width(saved, cx, len(_LSTM_GATES))
@@ -70,9 +68,7 @@ def lstm_cell_backward(
 
 
 @planner("_thnn_fused_gru_cell")
-def gru_cell(
-    p: Builder, x: Tensor, h: Tensor, hx: Tensor, x_bias: Tensor | None, h_bias: Tensor | None
-) -> tuple[Tensor, ...]:
+def gru_cell(p: Builder, x: View, h: View, hx: View, x_bias: View | None, h_bias: View | None) -> tuple[View, ...]:
     inputs = _gate_inputs(_GRU_GATES, hx, x, h, x_bias, h_bias)
     dtype = torch.promote_types(x.dtype, hx.dtype)
     hy, saved = p.empty(hx.sizes, dtype), p.empty((hx.sizes[0], len(_GRU_SAVED) * hx.sizes[1]), dtype)
@@ -81,7 +77,7 @@ def gru_cell(
 
 
 @planner("_thnn_fused_gru_cell_backward")
-def gru_cell_backward(p: Builder, grad_hy: Tensor, saved: Tensor, has_bias: bool) -> tuple[Tensor | None, ...]:
+def gru_cell_backward(p: Builder, grad_hy: View, saved: View, has_bias: bool) -> tuple[View | None, ...]:
     _check_width(saved, grad_hy, len(_GRU_SAVED))
     batch, width = grad_hy.sizes
     grad_x, grad_h = (p.empty((batch, len(_GRU_GATES) * width), saved.dtype) for _ in range(2))
@@ -93,7 +89,7 @@ def gru_cell_backward(p: Builder, grad_hy: Tensor, saved: Tensor, has_bias: bool
 
 
 def _gate_inputs(
-    gates: tuple[str, ...], state: Tensor, x: Tensor, h: Tensor, x_bias: Tensor | None, h_bias: Tensor | None
+    gates: tuple[str, ...], state: View, x: View, h: View, x_bias: View | None, h_bias: View | None
 ) -> dict[str, Operand]:
     _check_width(x, state, len(gates))
     require(h.sizes == x.sizes and x.dtype.is_floating_point, "the gates differ in size, or are not floating-point")
@@ -104,15 +100,15 @@ def _gate_inputs(
     return inputs
 
 
-def _check_width(gates: Tensor, state: Tensor, parts: int) -> None:
+def _check_width(gates: View, state: View, parts: int) -> None:
     fits = state.ndim == 2 and gates.sizes == (state.sizes[0], parts * state.sizes[1])
     require(fits, "the gates do not match the hidden state")
 
 
-def _split(tensor: Tensor, names: tuple[str, ...], prefix: str = "") -> dict[str, Tensor]:
+def _split(tensor: View, names: tuple[str, ...], prefix: str = "") -> dict[str, View]:
     width = tensor.sizes[-1] // len(names)
     return {prefix + name: tensor.narrow(-1, number * width, width) for number, name in enumerate(names)}
 
 
-def _bias_gradient(p: Builder, grad_gates: Tensor, has_bias: bool) -> Tensor | None:
+def _bias_gradient(p: Builder, grad_gates: View, has_bias: bool) -> View | None:
     return sum_into(p, p.empty(grad_gates.sizes[1:], grad_gates.dtype), grad_gates, [0]) if has_bias else None

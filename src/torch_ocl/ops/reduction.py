@@ -19,13 +19,13 @@ from torch_ocl.kernels.reduction.reducers import (
     norm_of_order,
     sums,
 )
-from torch_ocl.plan import Builder, Number, Scalar, Tensor, decomposition, planner, require
+from torch_ocl.plan import Builder, Number, Scalar, View, decomposition, planner, require
 from torch_ocl.plan.layout import Shape, wrap_dim
 
 Dims = int | Sequence[int] | None
 
 
-def reduced_dims(x: Tensor, dim: Dims) -> Shape:
+def reduced_dims(x: View, dim: Dims) -> Shape:
     """Counted from the front. None and an empty list mean every dimension."""
     require(x.ndim <= 64, "PyTorch reduces at most 64 dimensions")
     listed = [wrap_dim(each, x.ndim) for each in ([dim] if isinstance(dim, int) else dim or range(x.ndim))]
@@ -37,12 +37,12 @@ def _reduce(
     p: Builder,
     reducer: Reducer,
     compute: torch.dtype,
-    x: Tensor,
+    x: View,
     dims: Shape,
     keepdim: bool,
     *results: tuple[torch.dtype, str],
     **arguments: Number,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     """One new tensor for each (dtype, expression) of `results`."""
     sizes = [1 if dim in dims else size for dim, size in enumerate(x.sizes) if keepdim or dim not in dims]
     outs = tuple(p.empty(sizes, dtype) for dtype, _ in results)
@@ -52,7 +52,7 @@ def _reduce(
     return outs
 
 
-def _accumulated(p: Builder, x: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, torch.dtype, torch.dtype]:
+def _accumulated(p: Builder, x: View, dtype: torch.dtype | None) -> tuple[View, torch.dtype, torch.dtype]:
     """The input as if cast to the result's dtype, that dtype, and the one to accumulate in."""
     dtype = dtype or next((out.dtype for out in p.destinations), None)
     dtype = dtype or (x.dtype if x.dtype.is_floating_point or x.dtype.is_complex else torch.int64)
@@ -64,20 +64,20 @@ def _accumulated(p: Builder, x: Tensor, dtype: torch.dtype | None) -> tuple[Tens
 
 
 def _accumulate(
-    p: Builder, reducer: Reducer, value: str, x: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype | None
-) -> Tensor:
+    p: Builder, reducer: Reducer, value: str, x: View, dim: Dims, keepdim: bool, dtype: torch.dtype | None
+) -> View:
     x, dtype, compute = _accumulated(p, x, dtype)
     value = f"{value} != 0" if dtype == torch.bool else value
     return _reduce(p, reducer, compute, x, reduced_dims(x, dim), keepdim, (dtype, value))[0]
 
 
 @planner("sum", "sum.dim_IntList")
-def sum_(p: Builder, x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+def sum_(p: Builder, x: View, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> View:
     return _accumulate(p, sums(sum="x"), "a.sum", x, dim, keepdim, dtype)
 
 
 @planner("nansum")
-def nansum(p: Builder, x: Tensor, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> Tensor:
+def nansum(p: Builder, x: View, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> View:
     if x.dtype.is_floating_point and dtype and not dtype.is_floating_point:
         cleaned = p.empty_like(x)
         map_elements(p, "y = x != x ? 0 : x;", x.dtype, {"y": cleaned}, {"x": x})
@@ -86,14 +86,14 @@ def nansum(p: Builder, x: Tensor, dim: Dims, keepdim: bool, *, dtype: torch.dtyp
 
 
 @planner("prod", "prod.dim_int")
-def prod(p: Builder, x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+def prod(p: Builder, x: View, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> View:
     x, dtype, compute = _accumulated(p, x, dtype)
     product = product_of(compute)
     return _accumulate(p, product.reducer, product.results[0], x, dim, keepdim, dtype)
 
 
 @planner("mean", "mean.dim")
-def mean(p: Builder, x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+def mean(p: Builder, x: View, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> View:
     p.check_dtype(dtype or x.dtype)
     require((dtype or x.dtype).is_floating_point, "the dtype must be floating")
     require(all(out.dtype.is_floating_point for out in p.destinations), "the destination must be floating")
@@ -101,30 +101,30 @@ def mean(p: Builder, x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtyp
 
 
 @planner("trace")
-def trace(p: Builder, x: Tensor) -> Tensor:
+def trace(p: Builder, x: View) -> View:
     require(x.ndim == 2, "expected a matrix")
     return sum_(p, x.as_strided([min(x.sizes)], [sum(x.strides)]))
 
 
-def _nonempty_dims(p: Builder, x: Tensor, dim: Dims) -> Shape:
+def _nonempty_dims(p: Builder, x: View, dim: Dims) -> Shape:
     p.check_dtype(x.dtype)
     dims = reduced_dims(x, dim)
     require(all(x.sizes[each] for each in dims), "a reduced dimension is empty")
     return dims
 
 
-def _extreme(which: str, p: Builder, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def _extreme(which: str, p: Builder, x: View, dim: Dims = None, keepdim: bool = False) -> View:
     dims = _nonempty_dims(p, x, dim)
     return _reduce(p, extremes(x.dtype, **{which: "x"}), x.dtype, x, dims, keepdim, (x.dtype, f"a.{which}"))[0]
 
 
-def _located(which: str, p: Builder, x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, ...]:
+def _located(which: str, p: Builder, x: View, dim: int, keepdim: bool) -> tuple[View, ...]:
     dims = _nonempty_dims(p, x, dim)
     results = (x.dtype, "a.value"), (torch.int64, "a.index")
     return _reduce(p, located_extreme(x.dtype, which, x.numel), x.dtype, x, dims, keepdim, *results)
 
 
-def _location(which: str, p: Builder, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def _location(which: str, p: Builder, x: View, dim: int | None, keepdim: bool) -> View:
     require(x.dtype != torch.bool, "bool has no order")
     dims = _nonempty_dims(p, x, dim)
     return _reduce(p, located_extreme(x.dtype, which, x.numel), x.dtype, x, dims, keepdim, (torch.int64, "a.index"))[0]
@@ -137,7 +137,7 @@ for _name, _which in (("max", "largest"), ("min", "smallest")):
 
 
 @planner("aminmax", "_aminmax", "_aminmax.dim")
-def aminmax(p: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, ...]:
+def aminmax(p: Builder, x: View, dim: int | None = None, keepdim: bool = False) -> tuple[View, ...]:
     dims = _nonempty_dims(p, x, dim)
     reducer = extremes(x.dtype, smallest="x", largest="x")
     return _reduce(p, reducer, x.dtype, x, dims, keepdim, (x.dtype, "a.smallest"), (x.dtype, "a.largest"))
@@ -149,7 +149,7 @@ def _counter(condition: str) -> Reducer:
     return Reducer((field,), f"a.count += {condition};", "a.count += b.count;", vectors=False)
 
 
-def _truth(condition: str, value: str, p: Builder, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def _truth(condition: str, value: str, p: Builder, x: View, dim: Dims = None, keepdim: bool = False) -> View:
     dims = () if dim == () else reduced_dims(x, dim)
     dtype = next((out.dtype for out in p.destinations), torch.uint8 if x.dtype == torch.uint8 else torch.bool)
     require(dtype in (torch.bool, torch.uint8), "the destination must be bool or uint8")
@@ -161,7 +161,7 @@ planner("any", "any.dim", "any.dims")(functools.partial(_truth, "x != 0", "a.cou
 
 
 @planner("count_nonzero.dim_IntList")
-def count_nonzero(p: Builder, x: Tensor, dim: Dims) -> Tensor:
+def count_nonzero(p: Builder, x: View, dim: Dims) -> View:
     return _reduce(p, _counter("x != 0"), x.dtype, x, reduced_dims(x, dim), False, (torch.int64, "a.count"))[0]
 
 
@@ -174,12 +174,12 @@ def _spread(
     roots: bool,
     with_mean: bool,
     p: Builder,
-    x: Tensor,
+    x: View,
     dim: Dims,
     *,
     correction: Scalar | None,
     keepdim: bool,
-) -> Tensor | tuple[Tensor, ...]:
+) -> View | tuple[View, ...]:
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point, "the dtype must be floating")
     dims = reduced_dims(x, dim)
@@ -199,7 +199,7 @@ for _name in ("var", "std"):
 
 
 @planner("logsumexp", casts_output=True)
-def logsumexp(p: Builder, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+def logsumexp(p: Builder, x: View, dim: Dims, keepdim: bool) -> View:
     p.check_dtype(x.dtype)
     require(dim or x.ndim == 0 or keepdim, "no dimension is given")
     dtype = x.dtype if x.dtype.is_floating_point else torch.get_default_dtype()
@@ -210,7 +210,7 @@ def logsumexp(p: Builder, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return _reduce(p, reducer, dtype, x, reduced_dims(x, dim), keepdim, (dtype, value))[0]
 
 
-def _norm(p: Builder, x: Tensor, order: Scalar | None, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
+def _norm(p: Builder, x: View, order: Scalar | None, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> View:
     dtype = dtype or x.dtype
     p.check_dtype(x.dtype)
     p.check_dtype(dtype)
@@ -226,7 +226,7 @@ def _norm(p: Builder, x: Tensor, order: Scalar | None, dim: Dims, keepdim: bool,
 
 
 @planner("linalg_vector_norm")
-def vector_norm(p: Builder, x: Tensor, order: Scalar, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> Tensor:
+def vector_norm(p: Builder, x: View, order: Scalar, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> View:
     require(not dtype or torch.promote_types(x.dtype, dtype) == dtype, "the dtype would narrow the input")
     require(not order.dtype.is_complex, "the order must be real")
     if order.value < 0 or order.value == math.inf:
@@ -236,13 +236,13 @@ def vector_norm(p: Builder, x: Tensor, order: Scalar, dim: Dims, keepdim: bool, 
 
 @planner("norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype")
 def norm(
-    p: Builder, x: Tensor, order: Scalar | None, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None = None
-) -> Tensor:
+    p: Builder, x: View, order: Scalar | None, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None = None
+) -> View:
     return _norm(p, x, order, dim, keepdim, dtype)
 
 
 @planner("linalg__powsum")
-def powsum(p: Builder, x: Tensor, order: Scalar, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> Tensor:
+def powsum(p: Builder, x: View, order: Scalar, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> View:
     x, dtype, _ = _accumulated(p, x, dtype or x.dtype)
     p.check_dtype(dtype)
     require(dtype.is_floating_point, "the dtype must be floating")
@@ -251,7 +251,7 @@ def powsum(p: Builder, x: Tensor, order: Scalar, dim: Dims, keepdim: bool, *, dt
 
 
 @planner("renorm")
-def renorm(p: Builder, x: Tensor, order: Scalar, dim: int, limit: Scalar) -> Tensor:
+def renorm(p: Builder, x: View, order: Scalar, dim: int, limit: Scalar) -> View:
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point and x.ndim > 1, "expected a floating tensor of two dimensions or more")
     require(not order.dtype.is_complex and not limit.dtype.is_complex, "the order and the limit must be real")

@@ -8,14 +8,14 @@ from torch_ocl.kernels.copy import contiguous, to_dtype
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.reducers import exponentials, sums
 from torch_ocl.ops.reduction import reduced_dims
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 
 # As on the CPU, one infinite element makes its whole row NaN.
 _TOTAL = "(a.sum + (a.peak - a.peak))"
 _PROBABILITY = "y = EXP(x - peak) * scale;"
 
 
-def _softmax(code: str, shared: dict[str, str], p: Builder, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+def _softmax(code: str, shared: dict[str, str], p: Builder, x: View, dim: int, half_to_float: bool) -> View:
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point or not x.numel, "the input must be floating")
     require(not half_to_float, "only CUDA converts as it goes")
@@ -31,13 +31,13 @@ planner("_log_softmax")(functools.partial(_softmax, "y = x - peak - log_sum;", {
 
 
 @planner("_safe_softmax")
-def safe_softmax(p: Builder, x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
+def safe_softmax(p: Builder, x: View, dim: int, dtype: torch.dtype | None) -> View:
     """A row that is masked whole gives zeros."""
     shared = {"scale": f"a.sum == 0 ? 0 : 1 / {_TOTAL}"}
     return _softmax(_PROBABILITY, shared, p, to_dtype(p, x, dtype or x.dtype), dim, False)
 
 
-def _backward(is_log: bool, p: Builder, grad: Tensor, y: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
+def _backward(is_log: bool, p: Builder, grad: View, y: View, dim: int, input_dtype: torch.dtype) -> View:
     p.check_dtype(y.dtype)
     require(y.dtype.is_floating_point and (grad.sizes, grad.dtype) == (y.sizes, y.dtype), "the gradient does not match")
     grad_x, dims = p.empty(y.sizes, y.dtype), reduced_dims(y, dim)

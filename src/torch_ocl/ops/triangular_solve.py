@@ -7,14 +7,14 @@ import torch
 
 from torch_ocl import gemm
 from torch_ocl.kernels.copy import copy, reshape
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.layout import broadcast_sizes
 
 BLOCK = 64
 
 
 @planner("linalg_solve_triangular")
-def solve_triangular(p: Builder, a: Tensor, b: Tensor, *, upper: bool, left: bool, unitriangular: bool) -> Tensor:
+def solve_triangular(p: Builder, a: View, b: View, *, upper: bool, left: bool, unitriangular: bool) -> View:
     require(a.ndim >= 2 and b.ndim >= 2, "expected matrices")
     require(a.sizes[-2] == a.sizes[-1] == b.sizes[-2 if left else -1], "the sizes do not match")
     require(a.dtype == b.dtype and (a.dtype in (torch.float32, torch.float64) or a.dtype.is_complex), "wrong dtype")
@@ -33,7 +33,7 @@ def solve_triangular(p: Builder, a: Tensor, b: Tensor, *, upper: bool, left: boo
     return out
 
 
-def _substitute(p: Builder, a: Tensor, x: Tensor, upper: bool, unitriangular: bool) -> None:
+def _substitute(p: Builder, a: View, x: View, upper: bool, unitriangular: bool) -> None:
     """Turns the right-hand sides `x` into the solutions."""
     batch, size, columns = x.sizes
     for done in range(0, size, BLOCK):

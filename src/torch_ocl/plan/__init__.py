@@ -5,7 +5,7 @@ from torch_ocl.plan.builder import Builder, Kernel, Launch, Plan
 from torch_ocl.plan.capabilities import Capabilities
 from torch_ocl.plan.errors import Declined, Invalid, require
 from torch_ocl.plan.settings import Settings
-from torch_ocl.plan.specs import Scalar, Tensor
+from torch_ocl.plan.specs import Scalar, View
 from torch_ocl.plan.table import decomposition, planner, routine
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "Plan",
     "Scalar",
     "Settings",
-    "Tensor",
+    "View",
     "decomposition",
     "planner",
     "require",

@@ -14,7 +14,7 @@ from torch_ocl.plan.dtypes import c_type
 from torch_ocl.plan.errors import Declined, require
 from torch_ocl.plan.layout import Shape, ceil_div, dense_strides
 from torch_ocl.plan.settings import Settings
-from torch_ocl.plan.specs import Memory, Scalar, Tensor
+from torch_ocl.plan.specs import Memory, Scalar, View
 
 
 @dataclass(frozen=True, init=False)
@@ -38,32 +38,32 @@ class Launch:
     writes: frozenset[str]  # the names of the tensors that it may change; the kernel gets the rest as const
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [value for value in self.arguments.values() if isinstance(value, Tensor)]
+    def tensors(self) -> list[View]:
+        return [value for value in self.arguments.values() if isinstance(value, View)]
 
     @property
-    def outputs(self) -> list[Tensor]:
+    def outputs(self) -> list[View]:
         return [self.arguments[name] for name in self.writes]
 
     @property
-    def inputs(self) -> list[Tensor]:
+    def inputs(self) -> list[View]:
         """The tensors that it only reads."""
         read = (value for name, value in self.arguments.items() if name not in self.writes)
-        return [value for value in read if isinstance(value, Tensor)]
+        return [value for value in read if isinstance(value, View)]
 
 
 @dataclass(frozen=True)
 class Plan:
     temporary_bytes: tuple[int, ...]
     launches: tuple[Launch, ...]
-    results: tuple[Any, ...]  # each a Tensor, None, an int or a tuple of Tensors
+    results: tuple[Any, ...]  # each a View, None, an int or a tuple of Views
     range_checks: tuple[tuple[int, torch.dtype], ...] = ()
 
     @property
     def kept(self) -> set[int]:
         """The temporaries that become results."""
         flat = (item for result in self.results for item in (result if isinstance(result, tuple) else [result]))
-        return {item.memory.slot for item in flat if isinstance(item, Tensor) and item.memory.is_temporary}
+        return {item.memory.slot for item in flat if isinstance(item, View) and item.memory.is_temporary}
 
     @property
     def argument_accesses(self) -> dict[int, bool]:
@@ -94,32 +94,32 @@ class Plan:
 class Builder:
     device: Capabilities = Capabilities()
     settings: Settings = Settings()
-    destinations: Sequence[Tensor] = ()  # in an in-place or out= call, the tensors that receive the results
+    destinations: Sequence[View] = ()  # in an in-place or out= call, the tensors that receive the results
     aliases: dict[Memory, bool] = field(default_factory=dict)  # arguments that overlap one: True where identical
     temporary_bytes: list[int] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     range_checks: list[tuple[int, torch.dtype]] = field(default_factory=list)
-    derived: dict[tuple[Tensor, Hashable], Tensor] = field(default_factory=dict)  # see derive()
+    derived: dict[tuple[View, Hashable], View] = field(default_factory=dict)  # see derive()
     written: set[Memory] = field(default_factory=set)
     memory_bound_choices: list[Hashable] = field(default_factory=list)  # problems whose solver free memory decided
     device_index: int | None = None  # where Find may time plans; None when planning without a device
 
-    def empty(self, sizes: Sequence[int], dtype: torch.dtype, order: Iterable[int] | None = None) -> Tensor:
+    def empty(self, sizes: Sequence[int], dtype: torch.dtype, order: Iterable[int] | None = None) -> View:
         """A new tensor, for a result or for workspace. `order` lists dimensions from outermost to innermost."""
         return self.empty_strided(sizes, dense_strides(sizes, order), dtype)
 
-    def empty_like(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    def empty_like(self, tensor: View, dtype: torch.dtype | None = None) -> View:
         if tensor.is_dense:
             return self.empty_strided(tensor.sizes, tensor.strides, dtype or tensor.dtype)
         return self.empty(tensor.sizes, dtype or tensor.dtype, None if tensor.is_expanded else tensor.order)
 
-    def empty_strided(self, sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+    def empty_strided(self, sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> View:
         require(all(size >= 0 for size in sizes), "a size is negative")
-        tensor = Tensor(Memory(len(self.temporary_bytes), is_temporary=True), dtype, tuple(sizes), tuple(strides))
+        tensor = View(Memory(len(self.temporary_bytes), is_temporary=True), dtype, tuple(sizes), tuple(strides))
         self.temporary_bytes.append(tensor.span * dtype.itemsize)
         return tensor
 
-    def destination(self, sizes: Sequence[int], dtype: torch.dtype) -> Tensor | None:
+    def destination(self, sizes: Sequence[int], dtype: torch.dtype) -> View | None:
         """The caller's tensor for the one result, if it fits and every argument that overlaps it is identical to it.
 
         Only a planner that takes any output strides, and reads no element after another's write, needs to ask.
@@ -140,7 +140,7 @@ class Builder:
         if dtype == torch.float64 and not self.device.fp64:
             raise Declined("no fp64 on this device")
 
-    def derive(self, source: Tensor, form: Hashable, make: Callable[[], Tensor]) -> Tensor:
+    def derive(self, source: View, form: Hashable, make: Callable[[], View]) -> View:
         """A copy of `source` in another form, which later steps share until a launch writes to the source."""
         if (source, form) not in self.derived:
             self.derived[source, form] = make()
@@ -160,7 +160,7 @@ class Builder:
         writes: the tensor arguments that the kernel may change. It may name optional ones that are absent.
         """
         for value in arguments.values():
-            if isinstance(value, Tensor | Number):
+            if isinstance(value, View | Number):
                 self.check_dtype(value.dtype)
             source = value.source if isinstance(value, Number) else value
             if isinstance(source, Scalar):
@@ -189,11 +189,11 @@ class Builder:
         size = self.device.group_size
         self.launch(kernel, [ceil_div(count, size)], [size], count=count, **arguments)
 
-    def redirect(self, temporary: Tensor, target: Tensor) -> None:
+    def redirect(self, temporary: View, target: View) -> None:
         """Makes every launch use `target`'s memory in place of a temporary with the same layout."""
 
         def moved(value: Any) -> Any:
-            if not isinstance(value, Tensor) or value.memory != temporary.memory:
+            if not isinstance(value, View) or value.memory != temporary.memory:
                 return value
             return replace(value, memory=target.memory, byte_offset=value.byte_offset + target.byte_offset)
 

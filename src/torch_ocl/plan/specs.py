@@ -26,7 +26,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class View:
     """A strided view. Its methods make other views, as torch.Tensor's do, and never copy."""
 
     memory: Memory
@@ -104,56 +104,56 @@ class Tensor:
         dims = zip(self.sizes, self.strides, strides, strict=True)
         return self.numel == 0 or all(size == 1 or mine == theirs for size, mine, theirs in dims)
 
-    def as_strided(self, sizes: Sequence[int], strides: Sequence[int], offset: int = 0) -> Tensor:
+    def as_strided(self, sizes: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
         """`offset` counts elements from this view's first."""
         byte_offset = self.byte_offset + offset * self.dtype.itemsize
         return replace(self, sizes=tuple(sizes), strides=tuple(strides), byte_offset=byte_offset)
 
-    def permute(self, dims: Sequence[int]) -> Tensor:
+    def permute(self, dims: Sequence[int]) -> View:
         return self.as_strided([self.sizes[dim] for dim in dims], [self.strides[dim] for dim in dims])
 
-    def transpose(self, first: int, second: int) -> Tensor:
+    def transpose(self, first: int, second: int) -> View:
         dims = list(range(self.ndim))
         dims[first], dims[second] = dims[second], dims[first]
         return self.permute(dims)
 
-    def movedim(self, source: int, destination: int) -> Tensor:
+    def movedim(self, source: int, destination: int) -> View:
         dims = list(range(self.ndim))
         dims.insert(destination % self.ndim, dims.pop(source))
         return self.permute(dims)
 
-    def unsqueeze(self, dim: int) -> Tensor:
+    def unsqueeze(self, dim: int) -> View:
         dim %= self.ndim + 1
         stride = self.sizes[dim] * self.strides[dim] if dim < self.ndim else 1
         return self.as_strided(
             (*self.sizes[:dim], 1, *self.sizes[dim:]), (*self.strides[:dim], stride, *self.strides[dim:])
         )
 
-    def narrow(self, dim: int, start: int, length: int, step: int = 1) -> Tensor:
+    def narrow(self, dim: int, start: int, length: int, step: int = 1) -> View:
         sizes, strides = list(self.sizes), list(self.strides)
         sizes[dim], strides[dim] = length, strides[dim] * step
         return self.as_strided(sizes, strides, start * self.strides[dim])
 
-    def select(self, dim: int, index: int) -> Tensor:
+    def select(self, dim: int, index: int) -> View:
         return self.narrow(dim, index, 1).permute([each for each in range(self.ndim) if each != dim % self.ndim])
 
-    def expand(self, sizes: Sequence[int]) -> Tensor:
+    def expand(self, sizes: Sequence[int]) -> View:
         require(layout.broadcast_sizes(self.sizes, sizes) == tuple(sizes), "the shapes do not broadcast")
         added = len(sizes) - self.ndim
         dims = zip(self.sizes, self.strides, sizes[added:], strict=True)
         return self.as_strided(sizes, [0] * added + [stride if old == new else 0 for old, stride, new in dims])
 
-    def try_view(self, sizes: Sequence[int]) -> Tensor | None:
+    def try_view(self, sizes: Sequence[int]) -> View | None:
         assert math.prod(sizes) == self.numel
         strides = layout.view_strides(self.sizes, self.strides, sizes)
         return None if strides is None else self.as_strided(sizes, strides)
 
-    def view(self, sizes: Sequence[int]) -> Tensor:
+    def view(self, sizes: Sequence[int]) -> View:
         viewed = self.try_view(sizes)
         assert viewed is not None, f"{self} cannot be viewed as {sizes}"
         return viewed
 
-    def reinterpret(self, dtype: torch.dtype) -> Tensor:
+    def reinterpret(self, dtype: torch.dtype) -> View:
         """The same bits as another dtype. A narrower dtype adds a last dimension for an element's parts."""
         parts = self.dtype.itemsize // dtype.itemsize
         bits = replace(self, dtype=dtype, is_conj=False, is_neg=False)
@@ -218,8 +218,8 @@ class Slots:
         self.scalars.append(value)
         return Scalar(len(self.scalars) - 1, dtype, is_number, value, self.guards)
 
-    def _tensor(self, tensor: torch.Tensor) -> Tensor:
+    def _tensor(self, tensor: torch.Tensor) -> View:
         address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
         memory = Memory(len(self.tensors), alignment=math.gcd(address, MAX_ALIGNMENT))
         self.tensors.append(tensor)
-        return Tensor(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), 0, tensor.is_conj(), tensor.is_neg())
+        return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), 0, tensor.is_conj(), tensor.is_neg())

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.plan import Capabilities, Plan, Tensor
+from torch_ocl.plan import Capabilities, Plan, View
 from torch_ocl.runtime import programs
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.native import core
@@ -43,7 +43,7 @@ def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities
 
 def _result(value: Any, returned: set[int]) -> Any:
     kinds = core.ResultKind
-    if isinstance(value, Tensor):
+    if isinstance(value, View):
         if value.memory.is_temporary:
             assert value.byte_offset == 0 and value.memory.slot not in returned, "a result must own its temporary"
             returned.add(value.memory.slot)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.plan import Divisor, Failure, Launch, Number, Philox, Scalar, Tensor
+from torch_ocl.plan import Divisor, Failure, Launch, Number, Philox, Scalar, View
 from torch_ocl.plan.dtypes import CType, c_type, compute_dtype
 from torch_ocl.runtime.native import core
 
@@ -58,7 +58,7 @@ class Packer:
         match value:
             case None:
                 return Parameter(name, "absent")
-            case Tensor():
+            case View():
                 assert name not in _PRELUDE_TYPES, f"the type {name}_t is the prelude's"
                 memory = core.Memory.TEMPORARY if value.memory.is_temporary else core.Memory.ARGUMENT
                 self._patch(core.Field.OFFSET, len(self.bindings), "q", value.byte_offset)
@@ -125,7 +125,7 @@ class Packer:
 
 def magnitude(value: Any) -> int:
     match value:
-        case Tensor():
+        case View():
             return max(value.span, value.numel)
         case Divisor():
             return value.value

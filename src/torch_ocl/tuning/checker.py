@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from torch_ocl.kernels.copy import fill
-from torch_ocl.plan import Builder, Kernel, Tensor
+from torch_ocl.plan import Builder, Kernel, View
 from torch_ocl.plan.specs import Memory
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.compiler import compile_plan
@@ -90,7 +90,7 @@ class Checker:
     def _read(self, result: torch.Tensor, offset: int) -> float:
         return float(result.narrow(0, _lead(self._scratch.result) + offset, 1).cpu())
 
-    def _allocate(self, spec: Tensor) -> torch.Tensor:
+    def _allocate(self, spec: View) -> torch.Tensor:
         return torch.empty(_lead(spec) + spec.span, dtype=spec.dtype, device=torch.device("ocl", self._device.index))
 
     def _compile(self, planner: Callable[[Builder], Any]) -> Callable[[list[torch.Tensor]], Any]:
@@ -106,7 +106,7 @@ class Checker:
     def _plan_poison(self, p: Builder) -> None:
         fill(p, _flat(self._scratch.result, 2), math.nan)
 
-    def _plan_comparison(self, p: Builder) -> Tensor:
+    def _plan_comparison(self, p: Builder) -> View:
         result, trusted = _flat(self._scratch.result, 2), _flat(self._scratch.result, 3)
         report = fill(p, p.empty((1,), torch.int64), -1)
         kernel = Kernel("tuning/disagreement.cl")
@@ -122,20 +122,20 @@ class Checker:
         return report
 
 
-def _lead(spec: Tensor) -> int:
+def _lead(spec: View) -> int:
     """Elements before the first, which give an operand its alignment."""
     return spec.byte_offset // spec.dtype.itemsize
 
 
-def _flat(spec: Tensor, slot: int) -> Tensor:
-    return Tensor(Memory(slot), spec.dtype, (spec.span,), (1,), spec.byte_offset)
+def _flat(spec: View, slot: int) -> View:
+    return View(Memory(slot), spec.dtype, (spec.span,), (1,), spec.byte_offset)
 
 
 def _digits(dtype: torch.dtype) -> int:
     return {torch.float16: 11, torch.bfloat16: 8}.get(dtype, 24)
 
 
-def _noise(spec: Tensor, indices: Indices, stream: int) -> Any:
+def _noise(spec: View, indices: Indices, stream: int) -> Any:
     """What noise.cl wrote at these elements."""
     offsets = sum(np.asarray(index, np.int64) * stride for index, stride in zip(indices, spec.strides, strict=True))
     bits = np.atleast_1d(2 * offsets + stream).astype(np.uint32)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from torch_ocl.plan import Settings, Tensor
+from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape
 from torch_ocl.plan.settings import Precision
 from torch_ocl.tuning.solver import Solver
@@ -24,9 +24,9 @@ Indices = Sequence[Any]  # an integer or a NumPy array for each dimension; toget
 class Scratch:
     """Operands to time a solver on. They lie in arguments 0, 1 and 2, and the result is dense."""
 
-    left: Tensor
-    right: Tensor
-    result: Tensor
+    left: View
+    right: View
+    result: View
     operands: Any  # the same tensors, as Solver.plan takes them
 
 

@@ -7,7 +7,7 @@ import torch
 
 from torch_ocl import gemm
 from torch_ocl.conv.geometry import Operands
-from torch_ocl.gemm.split import CHUNK
+from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.plan import Builder
 from torch_ocl.plan.layout import ceil_div
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped
-from torch_ocl.gemm import cores, precision
-from torch_ocl.gemm.cores.core import Core, memory_seconds
+from torch_ocl.gemm import backends, precision
+from torch_ocl.gemm.backends.backend import Core, memory_seconds
 from torch_ocl.gemm.product import Extent
 from torch_ocl.plan import Builder
 from torch_ocl.tuning.solver import Config
@@ -17,7 +17,7 @@ class GatherGemm(ImplicitGemm):
     name = "gather_gemm"
 
     def core(self, p: Builder, problem: Geometry) -> Core | None:
-        return cores.GATHERING if cores.GATHERING.applies(p, problem.dtype) else None
+        return backends.GATHERING if backends.GATHERING.applies(p, problem.dtype) else None
 
     def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
         planes = precision.planes(p.settings, problem.dtype)

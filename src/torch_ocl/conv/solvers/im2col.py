@@ -5,9 +5,9 @@ import math
 from torch_ocl import gemm
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers.explicit import can_multiply, images_at_once, matmul_seconds, runs_of_images
-from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, memory_seconds
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.kernels.copy import reshape
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.tuning.solver import Config, Solver
 
 
@@ -75,13 +75,13 @@ def _step(p: Builder, problem: Geometry) -> int:
     return images_at_once(p, problem.input[0], elements * problem.dtype.itemsize)
 
 
-def _by_group(activations: Tensor, groups: int) -> Tensor:
+def _by_group(activations: View, groups: int) -> View:
     """As sizes (batch, group, channel, three taps, three positions), with one tap."""
     batch, channels, *spatial = activations.sizes
     return activations.view((batch, groups, channels // groups, 1, 1, 1, *spatial))
 
 
-def _columns(p: Builder, problem: Geometry, input: Tensor) -> Tensor:
+def _columns(p: Builder, problem: Geometry, input: View) -> View:
     if _is_pointwise(problem):
         return _by_group(input, problem.groups)
     sizes = (input.sizes[0], problem.groups, *problem.weight[1:], *problem.output[2:])
@@ -92,7 +92,7 @@ def _column_order(problem: Geometry) -> tuple[int, ...]:
     return (0, 6, 7, 8, 1, 3, 4, 5, 2) if problem.channels_last else (1, 2, 3, 4, 5, 0, 6, 7, 8)
 
 
-def _matrices(p: Builder, problem: Geometry, columns: Tensor) -> Tensor:
+def _matrices(p: Builder, problem: Geometry, columns: View) -> View:
     """A row for each channel and tap, in the weight's order. Images lie side by side where they can, or must."""
     batch, groups, rows, pixels = *columns.sizes[:2], math.prod(columns.sizes[2:6]), math.prod(columns.sizes[6:])
     depth = (3, 4, 5, 2) if problem.channels_last else (2, 3, 4, 5)
@@ -101,7 +101,7 @@ def _matrices(p: Builder, problem: Geometry, columns: Tensor) -> Tensor:
     return columns.view((batch, groups, rows, pixels))
 
 
-def _move(p: Builder, problem: Geometry, input: Tensor, columns: Tensor, bias: Tensor | None) -> None:
+def _move(p: Builder, problem: Geometry, input: View, columns: View, bias: View | None) -> None:
     """Fills the columns from the input, or for its gradient adds them up into it."""
     adds = problem.direction == "backward_data"
     written, order = (input, problem.order) if adds else (columns, _column_order(problem))

@@ -6,10 +6,10 @@ from dataclasses import replace
 from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.products import Grouped
-from torch_ocl.gemm import cores, precision
-from torch_ocl.gemm.cores.core import Core
+from torch_ocl.gemm import backends, precision
+from torch_ocl.gemm.backends.backend import Core
+from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.gemm.product import Extent
-from torch_ocl.gemm.split import CHUNK
 from torch_ocl.kernels.copy import copy, fill
 from torch_ocl.plan import Builder
 from torch_ocl.plan.layout import round_up
@@ -20,7 +20,7 @@ class ImplicitGemm(Solver[Geometry]):
     name = "implicit_gemm"
 
     def core(self, p: Builder, problem: Geometry) -> Core | None:
-        return None if precision.must_split(p.settings, problem.dtype) else cores.general_core(p, problem.dtype)
+        return None if precision.must_split(p.settings, problem.dtype) else backends.general_core(p, problem.dtype)
 
     def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
         return product_extents(problem, padded=False)

@@ -2,8 +2,8 @@
 
 from torch_ocl.conv.geometry import Geometry
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
-from torch_ocl.gemm import cores
-from torch_ocl.gemm.cores.core import Core
+from torch_ocl.gemm import backends
+from torch_ocl.gemm.backends.backend import Core
 from torch_ocl.plan import Builder
 from torch_ocl.tuning.solver import Config
 
@@ -12,8 +12,8 @@ class LongSums(ImplicitGemm):
     name = "long_sums"
 
     def core(self, p: Builder, problem: Geometry) -> Core | None:
-        applies = problem.direction == "backward_weights" and cores.LONG_SUMS.applies(p, problem.dtype)
-        return cores.LONG_SUMS if applies else None
+        applies = problem.direction == "backward_weights" and backends.LONG_SUMS.applies(p, problem.dtype)
+        return backends.LONG_SUMS if applies else None
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         loads_singly = problem.channels_last or problem.output[-1] % 2

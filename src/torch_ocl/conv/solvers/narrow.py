@@ -10,8 +10,8 @@ from typing import Any
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers.window_tile import MOST_STRIDE, WindowTile, tile_configs
 from torch_ocl.gemm import precision
-from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, memory_seconds
-from torch_ocl.gemm.cores.tiled import LONGEST_LAUNCH_SECONDS
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
+from torch_ocl.gemm.backends.tiled import LONGEST_LAUNCH_SECONDS
 from torch_ocl.kernels.reduction import sum_into
 from torch_ocl.plan import Builder, Divisor, Kernel
 from torch_ocl.plan.dtypes import compute_dtype

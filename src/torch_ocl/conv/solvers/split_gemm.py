@@ -9,10 +9,10 @@ from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.products import Grouped
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped, product_extents, read_operands
-from torch_ocl.gemm import cores, precision
-from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm import backends, precision
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.loaders.split import CHUNK, split, workspace_bound
 from torch_ocl.gemm.product import Extent
-from torch_ocl.gemm.split import CHUNK, split, workspace_bound
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder
 from torch_ocl.plan.layout import ceil_div, channels_last_order, round_up
@@ -25,7 +25,7 @@ class SplitGemm(ImplicitGemm):
     name = "split_gemm"
 
     def core(self, p: Builder, problem: Geometry) -> Core | None:
-        return cores.split_core(p, problem.dtype)
+        return backends.split_core(p, problem.dtype)
 
     def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
         planes = precision.planes(p.settings, problem.dtype)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch_ocl.conv.geometry import Geometry
-from torch_ocl.plan import Divisor, Tensor
+from torch_ocl.plan import Divisor, View
 from torch_ocl.plan.layout import ceil_div, round_up
 from torch_ocl.tuning.solver import Config
 
@@ -63,7 +63,7 @@ class WindowTile:
             "channels_last": self.problem.channels_last,
         }
 
-    def arguments(self, input: Tensor, output: Tensor) -> dict[str, Any]:
+    def arguments(self, input: View, output: View) -> dict[str, Any]:
         """The first tile of an input's gradient starts where its padded position is a multiple of the stride."""
         paddings = list(zip(self.problem.padding, self.problem.stride, strict=True))
         is_backward = self.problem.direction == "backward_data"

@@ -14,8 +14,8 @@ import torch
 from torch_ocl import gemm
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers.explicit import can_multiply, images_at_once, matmul_seconds, runs_of_images
-from torch_ocl.gemm.cores.core import LAUNCH_SECONDS, memory_seconds
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
+from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import Shape, ceil_div
 from torch_ocl.tuning.solver import Config, Solver
 
@@ -86,16 +86,16 @@ class _Tiling:
     counts: Shape
     padding: Shape = (0, 0)
 
-    def spectrum(self, p: Builder, images: Tensor) -> Tensor:
+    def spectrum(self, p: Builder, images: View) -> View:
         sizes = ((self.step + 2) ** 2, images.sizes[0] * math.prod(self.counts), images.sizes[1])
         return p.empty(sizes, images.dtype, (0, 1, 2) if self._has_channels_inside else (0, 2, 1))
 
-    def transform(self, p: Builder, images: Tensor, matrix: Matrix) -> Tensor:
+    def transform(self, p: Builder, images: View, matrix: Matrix) -> View:
         spectrum = self.spectrum(p, images)
         self._launch(p, images, spectrum, matrix, None, restores=False)
         return spectrum
 
-    def restore(self, p: Builder, images: Tensor, spectrum: Tensor, matrix: Matrix, bias: Tensor | None) -> None:
+    def restore(self, p: Builder, images: View, spectrum: View, matrix: Matrix, bias: View | None) -> None:
         self._launch(p, images, spectrum, tuple(zip(*matrix, strict=True)), bias, restores=True)
 
     @property
@@ -103,7 +103,7 @@ class _Tiling:
         return self.channels_last or self.counts == (1, 1)
 
     def _launch(
-        self, p: Builder, images: Tensor, spectrum: Tensor, matrix: Matrix, bias: Tensor | None, restores: bool
+        self, p: Builder, images: View, spectrum: View, matrix: Matrix, bias: View | None, restores: bool
     ) -> None:
         order = (0, 2, 3, 1) if self._has_channels_inside else (1, 0, 2, 3)
         p.launch_each(

@@ -20,11 +20,11 @@ from torch_ocl.kernels.reduction.space import (
     gpu_schedule,
     gpu_vectors,
 )
-from torch_ocl.plan import Builder, Divisor, Kernel, Number, Scalar, Tensor
+from torch_ocl.plan import Builder, Divisor, Kernel, Number, Scalar, View
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, broadcast_sizes
 
-Operand = Tensor | Scalar | float
+Operand = View | Scalar | float
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Sweep:
     """A second pass over the elements, as a normalisation makes."""
 
     code: str  # assigns `outputs` from both sets of inputs, the parameters and the shared values
-    outputs: Mapping[str, Tensor]
+    outputs: Mapping[str, View]
     shared: Mapping[str, str] = field(default_factory=dict)  # expressions of `a`, parameters and earlier ones
     inputs: Mapping[str, Operand] = field(default_factory=dict)
 
@@ -56,7 +56,7 @@ class _Stage:
     compute: torch.dtype
     dims: Collection[int]
     inputs: Mapping[str, Operand]
-    results: Mapping[str, Tensor | None]
+    results: Mapping[str, View | None]
     report: str
     parameters: Mapping[str, Operand]
     updated: Collection[str]
@@ -66,7 +66,7 @@ class _Stage:
     reads_partials: bool = False
 
     @property
-    def streams(self) -> dict[str, Tensor]:
+    def streams(self) -> dict[str, View]:
         """The tensors that hold a value for each element."""
         return _tensors({**self.inputs, **({**self.sweep.inputs, **self.sweep.outputs} if self.sweep else {})})
 
@@ -87,7 +87,7 @@ def reduce_elements(
     compute: torch.dtype,
     dims: Collection[int],
     inputs: Mapping[str, Operand],
-    results: Mapping[str, Tensor | None],
+    results: Mapping[str, View | None],
     report: str = "",
     *,
     parameters: Mapping[str, Operand] | None = None,
@@ -109,7 +109,7 @@ def reduce_elements(
     _plan(p, replace(stage, arguments={**arguments, "n": Number(length, compute)}))
 
 
-def sum_into(p: Builder, out: Tensor, x: Tensor, dims: Collection[int]) -> Tensor:
+def sum_into(p: Builder, out: View, x: View, dims: Collection[int]) -> View:
     """Sums `x` along `dims` into `out`, which has those dimensions with size 1 or not at all."""
     dims = sorted(dim % x.ndim for dim in dims)
     compute = torch.promote_types(x.dtype, out.dtype)
@@ -118,7 +118,7 @@ def sum_into(p: Builder, out: Tensor, x: Tensor, dims: Collection[int]) -> Tenso
     return out
 
 
-def with_reduced_dims(result: Tensor, source: Tensor, dims: Collection[int]) -> Tensor:
+def with_reduced_dims(result: View, source: View, dims: Collection[int]) -> View:
     """A view of `result` with size 1 along `source`'s `dims`."""
     if result.ndim < source.ndim:
         for dim in sorted(dims):
@@ -164,7 +164,7 @@ def _plan(p: Builder, stage: _Stage) -> None:
         results={name: tensor and tensor.expand(kept_sizes).unsqueeze(-1) for name, tensor in results.items()},
         report=stage.report + "".join(f" shared_{name} = {name};" for name in shared),
         parameters={
-            name: value.expand(kept_sizes).unsqueeze(-1) if isinstance(value, Tensor) else value
+            name: value.expand(kept_sizes).unsqueeze(-1) if isinstance(value, View) else value
             for name, value in stage.parameters.items()
         },
         sweep=None,
@@ -223,7 +223,7 @@ def _launch(p: Builder, stage: _Stage, vectors: Vectors, schedule: Schedule) -> 
     arguments, accesses = dict(stage.arguments), []
     operands = {**stage.inputs, **({**sweep.inputs, **sweep.outputs} if sweep else {})}
     for name, value in {**operands, **stage.parameters, **stage.results}.items():
-        if isinstance(value, Tensor):
+        if isinstance(value, View):
             arguments |= {f"{name}_data": value, f"{name}_kept": space.kept.strides[name]}
             if name in streams:
                 arguments[f"{name}_reduced"] = space.reduced.strides[name]
@@ -269,5 +269,5 @@ def _divisors(sizes: Sequence[int]) -> tuple[Divisor, ...]:
     return tuple(map(Divisor, sizes))
 
 
-def _tensors(operands: Mapping[str, Any]) -> dict[str, Tensor]:
-    return {name: value for name, value in operands.items() if isinstance(value, Tensor)}
+def _tensors(operands: Mapping[str, Any]) -> dict[str, View]:
+    return {name: value for name, value in operands.items() if isinstance(value, View)}

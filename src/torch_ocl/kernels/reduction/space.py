@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from torch_ocl.plan import Capabilities, Tensor
+from torch_ocl.plan import Capabilities, View
 from torch_ocl.plan.layout import Shape, ceil_div, coalesce, round_up
 
 CPU_WIDTH = 8
@@ -27,7 +27,7 @@ class Axes:
     strides: Mapping[str, Shape]
 
     @classmethod
-    def of(cls, tensors: Mapping[str, Tensor], dims: Collection[int], keeps_one: bool) -> "Axes":
+    def of(cls, tensors: Mapping[str, View], dims: Collection[int], keeps_one: bool) -> "Axes":
         """Dimensions come in pairs, for fewer programs, unless there is one and `keeps_one`."""
         ordered = [tensor.permute(list(dims)) for tensor in tensors.values()]
         sizes, strides = coalesce(ordered[0].sizes, *(tensor.strides for tensor in ordered))
@@ -71,13 +71,13 @@ class Schedule:
     tile: int = 1  # results in a CPU's tile
 
 
-def cpu_vectors(space: Space, streams: Mapping[str, Tensor]) -> Vectors:
+def cpu_vectors(space: Space, streams: Mapping[str, View]) -> Vectors:
     is_plain = all(space.inner.strides[name][-1] in (0, 1) for name in streams)
     fits = not space.is_columns or space.inner.sizes[-1] % CPU_WIDTH == 0
     return Vectors(CPU_WIDTH if is_plain and fits else 1)
 
 
-def gpu_vectors(space: Space, streams: Mapping[str, Tensor], widest: int) -> Vectors:
+def gpu_vectors(space: Space, streams: Mapping[str, View], widest: int) -> Vectors:
     """The widest vectors that are aligned in every tensor that holds a value for each element."""
     inner, outer = space.inner, space.reduced if space.is_columns else space.kept
     if any(inner.strides[name][-1] not in (0, 1) for name in streams):

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.ops.attention.problem import obstacle
+from torch_ocl.attention.problem import obstacle
 from torch_ocl.plan import decomposition, routine
 
 MATH, FUSED = torch._C._SDPBackend.MATH.value, torch._C._SDPBackend.OVERRIDEABLE.value

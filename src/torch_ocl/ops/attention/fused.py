@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from torch_ocl.attention import decoding, dropout, operands, tiling
+from torch_ocl.attention.blocks import launch_blocks
+from torch_ocl.attention.problem import describe
 from torch_ocl.kernels.copy import contiguous, fill
-from torch_ocl.ops.attention import decoding, dropout, operands, tiling
-from torch_ocl.ops.attention.blocks import launch_blocks
-from torch_ocl.ops.attention.problem import describe
-from torch_ocl.plan import Builder, Declined, Scalar, Tensor, planner
+from torch_ocl.plan import Builder, Declined, Scalar, View, planner
 
 # Beyond this head size, the key's and the value's gradients together overflow the matrix engine's registers.
 LARGEST_JOINT_HEAD = 128
@@ -22,10 +22,10 @@ LARGEST_JOINT_HEAD = 128
 @planner("_scaled_dot_product_fused_attention_overrideable")
 def forward(
     p: Builder,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bias: Tensor | None,
+    query: View,
+    key: View,
+    value: View,
+    bias: View | None,
     dropout_p: Scalar,
     is_causal: bool,
     return_debug_mask: bool,
@@ -58,25 +58,25 @@ def forward(
 @planner("_scaled_dot_product_fused_attention_overrideable_backward")
 def backward(
     p: Builder,
-    grad_out: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bias: Tensor | None,
+    grad_out: View,
+    query: View,
+    key: View,
+    value: View,
+    bias: View | None,
     wanted: tuple[bool, ...],
-    out: Tensor,
-    logsumexp: Tensor,
-    remainder: Tensor | None,
-    _cum_seq_k: Tensor | None,
+    out: View,
+    logsumexp: View,
+    remainder: View | None,
+    _cum_seq_k: View | None,
     _max_q: int,
     _max_k: int,
     dropout_p: Scalar,
     is_causal: bool,
-    query_draws: Tensor | None,
-    key_draws: Tensor | None,
+    query_draws: View | None,
+    key_draws: View | None,
     *,
     scale: Scalar | None,
-) -> tuple[Tensor | None, ...]:
+) -> tuple[View | None, ...]:
     problem = describe(query, key, value, bias, dropout_p, is_causal, scale)
     rows = query.sizes[:3]
     grad_out, out = (
@@ -120,7 +120,7 @@ def backward(
     return *gradients, grad_bias
 
 
-def _checked(tensor: Tensor | None, sizes: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+def _checked(tensor: View | None, sizes: tuple[int, ...], dtype: torch.dtype) -> View:
     if tensor is None or (tensor.sizes, tensor.dtype) != (sizes, dtype):
         raise ValueError(f"Attention's backward expected a {dtype} tensor of size {list(sizes)}, as its forward gives")
     return tensor

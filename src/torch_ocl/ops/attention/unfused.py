@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ocl.ops.attention.dropout import kept_mask, kept_scale
+from torch_ocl.attention.dropout import kept_mask, kept_scale
 from torch_ocl.plan import decomposition
 from torch_ocl.plan.dtypes import compute_dtype
 

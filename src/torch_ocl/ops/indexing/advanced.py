@@ -11,26 +11,24 @@ from torch_ocl.kernels.indexed import Selection, gather, scatter
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import memory_order
 from torch_ocl.ops.indexing.checks import INDEX_DTYPES, forbid_overlap
-from torch_ocl.plan import Builder, Declined, Tensor, decomposition, planner, require
+from torch_ocl.plan import Builder, Declined, View, decomposition, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape, broadcast_sizes
 
-Indices = Sequence[Tensor | None]
+Indices = Sequence[View | None]
 
 _MASK_DTYPES = (torch.bool, torch.uint8)
 
 
 @planner("index.Tensor")
-def index(p: Builder, self: Tensor, indices: Indices) -> Tensor:
+def index(p: Builder, self: View, indices: Indices) -> View:
     forbid_overlap(p, self, *filter(None, indices))
     selection, operand_strides = _select(p, self, indices)
     return gather(p, selection, memory_order(selection.sizes, operand_strides))
 
 
 @planner("index_put", "_index_put_impl")
-def index_put(
-    p: Builder, self: Tensor, indices: Indices, values: Tensor, accumulate: bool, unsafe: bool = False
-) -> Tensor:
+def index_put(p: Builder, self: View, indices: Indices, values: View, accumulate: bool, unsafe: bool = False) -> View:
     forbid_overlap(p, values, *filter(None, indices))
     require(values.dtype == self.dtype, "the values have another dtype")
     out = updatable(p, self)
@@ -68,7 +66,7 @@ def _masks_to_coordinates(self: torch.Tensor, indices: list[Any]) -> list[Any]:
     return expanded
 
 
-def _sole_mask(self: Tensor, indices: Indices) -> Tensor | None:
+def _sole_mask(self: View, indices: Indices) -> View | None:
     """The only index, shaped to broadcast, if it is a mask that fits. Filling by it needs no count from the device."""
     given = [(dim, each) for dim, each in enumerate(indices) if each]
     if len(given) != 1 or len(indices) > self.ndim:
@@ -80,7 +78,7 @@ def _sole_mask(self: Tensor, indices: Indices) -> Tensor | None:
     return mask.as_strided(mask.sizes + (1,) * trailing, mask.strides + (0,) * trailing)
 
 
-def _select(p: Builder, table: Tensor, indices: Indices) -> tuple[Selection, list[Shape]]:
+def _select(p: Builder, table: View, indices: Indices) -> tuple[Selection, list[Shape]]:
     """The selection, and the strides of the table and of each index along its dimensions."""
     given = {dim: each for dim, each in enumerate(indices) if each}
     require(given and len(indices) <= table.ndim, "the number of indices is wrong")
@@ -96,7 +94,7 @@ def _select(p: Builder, table: Tensor, indices: Indices) -> tuple[Selection, lis
     sizes = kept.sizes[:place] + shared + kept.sizes[place:]
     strides = kept.strides[:place] + (0,) * len(shared) + kept.strides[place:]
 
-    def spread(each: Tensor) -> Tensor:
+    def spread(each: View) -> View:
         return each.as_strided(sizes, (0,) * place + each.expand(shared).strides + (0,) * (kept.ndim - place))
 
     if len(given) == 1:
@@ -107,7 +105,7 @@ def _select(p: Builder, table: Tensor, indices: Indices) -> tuple[Selection, lis
     return selection, [strides, *(spread(each).strides for each in given.values())]
 
 
-def _offsets(p: Builder, table: Tensor, indices: dict[int, Tensor], sizes: Shape) -> Tensor:
+def _offsets(p: Builder, table: View, indices: dict[int, View], sizes: Shape) -> View:
     """Joins the indices into one offset in the table, or -1 where any is out of range."""
     offsets = p.empty(sizes, torch.int64)
     lines = ["bool is_valid = true;", "out = 0;"]

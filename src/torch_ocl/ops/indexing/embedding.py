@@ -8,14 +8,14 @@ from torch_ocl.kernels.copy import fill, reshape, zeros
 from torch_ocl.kernels.indexed import SUM, gather, scatter, slices_along
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.ops.indexing.checks import INDEX_DTYPES
-from torch_ocl.plan import Builder, Tensor, decomposition, planner, require
+from torch_ocl.plan import Builder, View, decomposition, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 
 @planner("embedding")
 def embedding(
-    p: Builder, weight: Tensor, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
-) -> Tensor:
+    p: Builder, weight: View, indices: View, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
+) -> View:
     require(weight.ndim == 2, "the weight must be a matrix")
     require(indices.dtype in INDEX_DTYPES, "the indices must be int32 or int64")
     return gather(p, slices_along(weight, 0, indices))
@@ -23,8 +23,8 @@ def embedding(
 
 @planner("embedding_dense_backward")
 def embedding_dense_backward(
-    p: Builder, grad: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
-) -> Tensor:
+    p: Builder, grad: View, indices: View, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
+) -> View:
     require(indices.dtype in INDEX_DTYPES, "the indices must be int32 or int64")
     require(grad.ndim and grad.numel == indices.numel * grad.sizes[-1], "the gradient does not match the indices")
     sizes = num_weights, grad.sizes[-1]

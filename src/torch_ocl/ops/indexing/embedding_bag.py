@@ -5,7 +5,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
 from torch_ocl.kernels.indexed import OUT_OF_RANGE
 from torch_ocl.ops.indexing.checks import INDEX_DTYPES
-from torch_ocl.plan import Builder, Declined, Divisor, Failure, Kernel, Tensor, decomposition, planner, require
+from torch_ocl.plan import Builder, Declined, Divisor, Failure, Kernel, View, decomposition, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 _MODES = ("sum", "mean", "max")
@@ -16,16 +16,16 @@ aten = torch.ops.aten
 @planner("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(
     p: Builder,
-    weight: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
+    weight: View,
+    indices: View,
+    offsets: View,
     scale_grad_by_freq: bool,
     mode: int,
     sparse: bool,
-    scales: Tensor | None,
+    scales: View | None,
     include_last_offset: bool,
     padding_idx: int,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     """Returns the result, each index's bag, each bag's size and, for maxima, the rows that won."""
     require(weight.ndim == 2 and weight.dtype.is_floating_point, "the weight must be a floating-point matrix")
     require(indices.ndim in (1, 2) and offsets.ndim == 1, "the indices and offsets must be vectors")

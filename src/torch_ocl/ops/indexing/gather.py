@@ -7,12 +7,12 @@ import torch
 from torch_ocl.kernels.copy import reshape
 from torch_ocl.kernels.indexed import elements_along, gather, slices_along
 from torch_ocl.ops.indexing.checks import at_least_1d, check_element_index, check_vector_index, forbid_overlap
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 from torch_ocl.plan.layout import wrap_dim
 
 
 @planner("gather")
-def gather_(p: Builder, self: Tensor, dim: int, index: Tensor, *, sparse_grad: bool) -> Tensor:
+def gather_(p: Builder, self: View, dim: int, index: View, *, sparse_grad: bool) -> View:
     dim = wrap_dim(dim, self.ndim)
     if not index.numel:
         return p.empty(index.sizes, self.dtype)
@@ -22,7 +22,7 @@ def gather_(p: Builder, self: Tensor, dim: int, index: Tensor, *, sparse_grad: b
 
 
 @planner("index_select")
-def index_select(p: Builder, self: Tensor, dim: int, index: Tensor) -> Tensor:
+def index_select(p: Builder, self: View, dim: int, index: View) -> View:
     dim = wrap_dim(dim, self.ndim)
     check_vector_index(index)
     forbid_overlap(p, self, index)
@@ -33,7 +33,7 @@ def index_select(p: Builder, self: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @planner("take")
-def take(p: Builder, self: Tensor, index: Tensor) -> Tensor:
+def take(p: Builder, self: View, index: View) -> View:
     require(index.dtype == torch.int64, "the index must be int64")
     forbid_overlap(p, self, index)
     return gather(p, replace(slices_along(reshape(p, self, [self.numel]), 0, index), wraps=True))

@@ -8,7 +8,7 @@ from torch_ocl.kernels.copy import contiguous, fill, reshape
 from torch_ocl.kernels.indexed import gather, scatter, slices_along
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.scan import running_sum
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Tensor, planner, require, routine
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, View, planner, require, routine
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import broadcast_sizes
 from torch_ocl.runtime.launcher import run
@@ -21,7 +21,7 @@ def nonzero(self: torch.Tensor) -> torch.Tensor:
 
 
 @planner("nonzero_static")
-def nonzero_static(p: Builder, self: Tensor, *, size: int, fill_value: int) -> Tensor:
+def nonzero_static(p: Builder, self: View, *, size: int, fill_value: int) -> View:
     out = fill(p, p.empty((size, self.ndim), torch.int64), fill_value)
     return _write_coordinates(p, out, _running_counts(p, self))
 
@@ -36,7 +36,7 @@ def masked_select(self: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
 
 
 @planner("masked_scatter")
-def masked_scatter(p: Builder, self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+def masked_scatter(p: Builder, self: View, mask: View, source: View) -> View:
     require(mask.dtype == torch.bool, "the mask must be bool")
     require(source.dtype == self.dtype, "the source has another dtype")
     p.check_dtype(self.dtype)
@@ -61,7 +61,7 @@ def masked_scatter(p: Builder, self: Tensor, mask: Tensor, source: Tensor) -> Te
     return out
 
 
-def _running_counts(p: Builder, tensor: Tensor) -> Tensor:
+def _running_counts(p: Builder, tensor: View) -> View:
     """For each element, how many up to and including it are not zero."""
     flags = p.empty(tensor.sizes, torch.int32 if tensor.numel < 1 << 31 else torch.int64)
     map_elements(p, "out = a;", torch.bool, {"out": flags}, {"a": tensor})
@@ -72,14 +72,14 @@ def _last(counts: torch.Tensor) -> int:
     return int(counts.view(-1)[-1]) if counts.numel() else 0
 
 
-def _packed_positions(p: Builder, mask: Tensor, counts: Tensor) -> Tensor:
+def _packed_positions(p: Builder, mask: View, counts: View) -> View:
     """Where each selected element goes, and -1 for the others."""
     positions = p.empty_like(counts)
     map_elements(p, "out = mask ? seen - 1 : -1;", counts.dtype, {"out": positions}, {"mask": mask, "seen": counts})
     return positions
 
 
-def _pack(p: Builder, self: Tensor, mask: Tensor, counts: Tensor, total: int) -> Tensor:
+def _pack(p: Builder, self: View, mask: View, counts: View, total: int) -> View:
     out = p.empty([total], self.dtype)
     if total:
         selection = slices_along(out, 0, _packed_positions(p, mask, counts))
@@ -87,11 +87,11 @@ def _pack(p: Builder, self: Tensor, mask: Tensor, counts: Tensor, total: int) ->
     return out
 
 
-def _nonzero(p: Builder, counts: Tensor, total: int) -> Tensor:
+def _nonzero(p: Builder, counts: View, total: int) -> View:
     return _write_coordinates(p, p.empty((total, counts.ndim), torch.int64, order=(1, 0)), counts)
 
 
-def _write_coordinates(p: Builder, out: Tensor, counts: Tensor) -> Tensor:
+def _write_coordinates(p: Builder, out: View, counts: View) -> View:
     if out.numel:
         p.launch_each(
             Kernel("ops/indexing/coordinates.cl"),

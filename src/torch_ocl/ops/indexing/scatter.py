@@ -12,7 +12,7 @@ from torch_ocl.kernels.copy import copy, fill, reshape, to_dtype, updatable, zer
 from torch_ocl.kernels.indexed import Selection, elements_along, scatter, slices_along
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.ops.indexing.checks import at_least_1d, check_element_index, check_vector_index, forbid_overlap
-from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
 
@@ -27,8 +27,8 @@ _SYNONYMS = {"max": "amax", "min": "amin"}
 
 @planner("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
 def scatter_(
-    p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor | Scalar, *, reduce: str | None = None
-) -> Tensor:
+    p: Builder, self: View, dim: int, index: View, source: View | Scalar, *, reduce: str | None = None
+) -> View:
     combines = {None: indexed.ASSIGN, "add": indexed.SUM, "multiply": indexed.PRODUCT}
     require(reduce in combines, "the reduction must be add or multiply")
     out = _updatable_contiguous(p, self)
@@ -38,14 +38,14 @@ def scatter_(
 
 
 @planner("scatter_add")
-def scatter_add(p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+def scatter_add(p: Builder, self: View, dim: int, index: View, source: View) -> View:
     return scatter_(p, self, dim, index, source, reduce="add")
 
 
 @planner("scatter_reduce.two")
 def scatter_reduce(
-    p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool
-) -> Tensor:
+    p: Builder, self: View, dim: int, index: View, source: View, reduce: str, *, include_self: bool
+) -> View:
     reduce = _SYNONYMS.get(reduce, reduce)
     require(reduce in (*_COMBINES, "mean"), "the reduction is unknown")
     out = _updatable_contiguous(p, self)
@@ -60,7 +60,7 @@ def scatter_reduce(
 
 
 @planner("index_add")
-def index_add(p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar) -> Tensor:
+def index_add(p: Builder, self: View, dim: int, index: View, source: View, *, alpha: Scalar) -> View:
     out = _updatable_contiguous(p, self)
     selection, source = _by_slice(p, out, dim, index, source)
     if not alpha.equals(1):
@@ -74,8 +74,8 @@ def index_add(p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor,
 
 @planner("index_reduce")
 def index_reduce(
-    p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool
-) -> Tensor:
+    p: Builder, self: View, dim: int, index: View, source: View, reduce: str, *, include_self: bool
+) -> View:
     require(reduce in ("prod", "mean", "amax", "amin"), "the reduction must be prod, mean, amax or amin")
     out = _updatable_contiguous(p, self)
     selection, source = _by_slice(p, out, dim, index, source)
@@ -90,7 +90,7 @@ def index_reduce(
 
 
 @planner("index_copy")
-def index_copy(p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+def index_copy(p: Builder, self: View, dim: int, index: View, source: View) -> View:
     require(index.dtype == torch.int64, "the index must be int64")
     out = _updatable_contiguous(p, self)
     scatter(p, *_by_slice(p, at_least_1d(out), dim, index, at_least_1d(source)))
@@ -98,7 +98,7 @@ def index_copy(p: Builder, self: Tensor, dim: int, index: Tensor, source: Tensor
 
 
 @planner("index_fill.int_Scalar", "index_fill.int_Tensor")
-def index_fill(p: Builder, self: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Tensor:
+def index_fill(p: Builder, self: View, dim: int, index: View, value: View | Scalar) -> View:
     check_vector_index(index, (torch.int64,))
     require(value.ndim == 0, "the value must have no dimensions")
     require(self.dtype.is_complex or not value.dtype.is_complex, "the value is complex")
@@ -110,7 +110,7 @@ def index_fill(p: Builder, self: Tensor, dim: int, index: Tensor, value: Tensor 
 
 
 @planner("put")
-def put(p: Builder, self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+def put(p: Builder, self: View, index: View, source: View, accumulate: bool) -> View:
     require(index.dtype == torch.int64, "the index must be int64")
     require((source.dtype, source.numel) == (self.dtype, index.numel), "the source does not match")
     forbid_overlap(p, index, source)
@@ -121,21 +121,19 @@ def put(p: Builder, self: Tensor, index: Tensor, source: Tensor, accumulate: boo
     return out if flat.memory == out.memory else copy(p, out, flat.view(out.sizes))
 
 
-def _updatable_contiguous(p: Builder, self: Tensor) -> Tensor:
+def _updatable_contiguous(p: Builder, self: View) -> View:
     """As `updatable`, for the ops whose new results are contiguous whatever the input's strides."""
     return updatable(p, self) if self in p.destinations else copy(p, p.empty(self.sizes, self.dtype), self)
 
 
-def _as_tensor(p: Builder, value: Tensor | Scalar, dtype: torch.dtype) -> Tensor:
-    if isinstance(value, Tensor):
+def _as_tensor(p: Builder, value: View | Scalar, dtype: torch.dtype) -> View:
+    if isinstance(value, View):
         return copy(p, p.empty((), dtype), value)
     p.check_fits(value, dtype)
     return fill(p, p.empty((), dtype), value)
 
 
-def _by_element(
-    p: Builder, out: Tensor, dim: int, index: Tensor, source: Tensor | Scalar
-) -> tuple[Selection, Tensor] | None:
+def _by_element(p: Builder, out: View, dim: int, index: View, source: View | Scalar) -> tuple[Selection, View] | None:
     """None for an empty index, whose dtype and sizes PyTorch does not check."""
     out, index, dim = at_least_1d(out), at_least_1d(index), wrap_dim(dim, out.ndim)
     require(isinstance(source, Scalar) or source.dtype == out.dtype, "the source has another dtype")
@@ -152,7 +150,7 @@ def _by_element(
     return elements_along(out, dim, index), source.as_strided(index.sizes, source.strides)
 
 
-def _by_slice(p: Builder, out: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[Selection, Tensor]:
+def _by_slice(p: Builder, out: View, dim: int, index: View, source: View) -> tuple[Selection, View]:
     check_vector_index(index)
     forbid_overlap(p, index, source)
     selection = slices_along(at_least_1d(out), wrap_dim(dim, out.ndim), at_least_1d(index))
@@ -161,7 +159,7 @@ def _by_slice(p: Builder, out: Tensor, dim: int, index: Tensor, source: Tensor) 
     return selection, at_least_1d(source)
 
 
-def _reduce(p: Builder, selection: Selection, source: Tensor, reduce: str, include_self: bool) -> None:
+def _reduce(p: Builder, selection: Selection, source: View, reduce: str, include_self: bool) -> None:
     if not include_self:
         dtype = selection.table.dtype
         scatter(p, selection, fill(p, p.empty((), dtype), _identity(reduce, dtype)))
@@ -180,9 +178,9 @@ def _identity(reduce: str, dtype: torch.dtype) -> float:
 
 def _average(
     p: Builder,
-    out: Tensor,
-    select: Callable[[Tensor], Selection],
-    source: Tensor,
+    out: View,
+    select: Callable[[View], Selection],
+    source: View,
     count_sizes: Shape,
     include_self: bool,
 ) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from torch_ocl.kernels.copy import contiguous, fill, to_dtype
 from torch_ocl.kernels.loops import launch_loops
-from torch_ocl.plan import Builder, Failure, Kernel, Tensor, routine
+from torch_ocl.plan import Builder, Failure, Kernel, View, routine
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime.launcher import run
 
@@ -79,23 +79,21 @@ def _check(condition: object, message: str) -> None:
         raise RuntimeError(f"ctc_loss: {message}")
 
 
-def _ctc_loss(
-    p: Builder, log_probs: Tensor, targets: Tensor, spans: Tensor, states: int, blank: int
-) -> tuple[Tensor, Tensor]:
+def _ctc_loss(p: Builder, log_probs: View, targets: View, spans: View, states: int, blank: int) -> tuple[View, View]:
     losses = p.empty(log_probs.sizes[1:2], log_probs.dtype)
     return losses, _recurse(p, _arguments(p, log_probs, targets, spans, states, blank), losses)
 
 
 def _ctc_loss_backward(
     p: Builder,
-    grad: Tensor,
-    log_probs: Tensor,
-    targets: Tensor,
-    spans: Tensor,
-    alpha: Tensor,
+    grad: View,
+    log_probs: View,
+    targets: View,
+    spans: View,
+    alpha: View,
     blank: int,
     zero_infinity: bool,
-) -> Tensor:
+) -> View:
     arguments = _arguments(p, log_probs, targets, spans, alpha.sizes[2], blank)
     grad_x = p.empty(log_probs.sizes, compute_dtype(log_probs.dtype))
     launch_loops(
@@ -113,7 +111,7 @@ def _ctc_loss_backward(
     return to_dtype(p, grad_x, log_probs.dtype)
 
 
-def _recurse(p: Builder, arguments: dict[str, Any], losses: Tensor | None) -> Tensor:
+def _recurse(p: Builder, arguments: dict[str, Any], losses: View | None) -> View:
     """The log-probability of reaching each state: forwards in time where there are `losses`, or else backwards."""
     steps, batch, _ = arguments["log_probs"].sizes
     dtype = compute_dtype(arguments["log_probs"].dtype)
@@ -131,9 +129,7 @@ def _recurse(p: Builder, arguments: dict[str, Any], losses: Tensor | None) -> Te
     return paths
 
 
-def _arguments(
-    p: Builder, log_probs: Tensor, targets: Tensor, spans: Tensor, states: int, blank: int
-) -> dict[str, Any]:
+def _arguments(p: Builder, log_probs: View, targets: View, spans: View, states: int, blank: int) -> dict[str, Any]:
     return {
         "log_probs": contiguous(p, log_probs),
         "targets": contiguous(p, to_dtype(p, targets, torch.int64)),

@@ -7,15 +7,15 @@ import torch
 from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
 from torch_ocl.kernels.loops import launch_loops
 from torch_ocl.ops.losses.reductions import MEAN, NONE, total_loss
-from torch_ocl.plan import Builder, Failure, Kernel, Number, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Failure, Kernel, Number, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
 
 
 @planner("multi_margin_loss")
 def multi_margin_loss(
-    p: Builder, x: Tensor, target: Tensor, power: Scalar, margin: Scalar, weight: Tensor | None, reduction: int
-) -> Tensor:
+    p: Builder, x: View, target: View, power: Scalar, margin: Scalar, weight: View | None, reduction: int
+) -> View:
     arguments = _single_label(p, x, target, power, margin, weight)
     return _forward(p, "multi_margin", x, target, target.sizes, reduction, **arguments)
 
@@ -23,20 +23,20 @@ def multi_margin_loss(
 @planner("multi_margin_loss_backward")
 def multi_margin_loss_backward(
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
-    target: Tensor,
+    grad: View,
+    x: View,
+    target: View,
     power: Scalar,
     margin: Scalar,
-    weight: Tensor | None,
+    weight: View | None,
     reduction: int,
-) -> Tensor:
+) -> View:
     arguments = _single_label(p, x, target, power, margin, weight)
     return _backward(p, "multi_margin", grad, x, target, reduction, **arguments)
 
 
 @planner("multilabel_margin_loss_forward")
-def multilabel_margin_loss(p: Builder, x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+def multilabel_margin_loss(p: Builder, x: View, target: View, reduction: int) -> tuple[View, View]:
     _check_labels(p, x, target)
     is_target = zeros(p, target.sizes, x.dtype)
     return _forward(p, "multilabel_margin", x, target, x.sizes[:-1], reduction, is_target=is_target), is_target
@@ -44,20 +44,20 @@ def multilabel_margin_loss(p: Builder, x: Tensor, target: Tensor, reduction: int
 
 @planner("multilabel_margin_loss_backward")
 def multilabel_margin_loss_backward(
-    p: Builder, grad: Tensor, x: Tensor, target: Tensor, reduction: int, is_target: Tensor
-) -> Tensor:
+    p: Builder, grad: View, x: View, target: View, reduction: int, is_target: View
+) -> View:
     _check_labels(p, x, target)
     require(is_target.sizes == target.sizes, "is_target does not match the target")
     return _backward(p, "multilabel_margin", grad, x, target, reduction, is_target=contiguous(p, is_target))
 
 
-def _forward(p: Builder, name: str, x: Tensor, target: Tensor, sizes: Shape, reduction: int, **more: Any) -> Tensor:
+def _forward(p: Builder, name: str, x: View, target: View, sizes: Shape, reduction: int, **more: Any) -> View:
     losses = p.empty(sizes, x.dtype if reduction == NONE else compute_dtype(x.dtype))
     _launch(p, name, x, target, losses=losses, grad=None, **more)
     return losses if reduction == NONE else total_loss(p, "x", x.dtype, {"x": losses}, reduction)
 
 
-def _backward(p: Builder, name: str, grad: Tensor, x: Tensor, target: Tensor, reduction: int, **more: Any) -> Tensor:
+def _backward(p: Builder, name: str, grad: View, x: View, target: View, reduction: int, **more: Any) -> View:
     samples = _samples(x)
     require(grad.ndim <= 1 and grad.numel == (samples if reduction == NONE else 1), "the gradient has the wrong shape")
     grad_x = zeros(p, x.sizes, compute_dtype(x.dtype))
@@ -66,7 +66,7 @@ def _backward(p: Builder, name: str, grad: Tensor, x: Tensor, target: Tensor, re
     return to_dtype(p, grad_x, x.dtype)
 
 
-def _launch(p: Builder, name: str, x: Tensor, target: Tensor, **more: Any) -> None:
+def _launch(p: Builder, name: str, x: View, target: View, **more: Any) -> None:
     launch_loops(
         p,
         Kernel(f"ops/losses/{name}.cl", is_long=True),
@@ -81,7 +81,7 @@ def _launch(p: Builder, name: str, x: Tensor, target: Tensor, **more: Any) -> No
 
 
 def _single_label(
-    p: Builder, x: Tensor, target: Tensor, power: Scalar, margin: Scalar, weight: Tensor | None
+    p: Builder, x: View, target: View, power: Scalar, margin: Scalar, weight: View | None
 ) -> dict[str, Any]:
     _check(p, x, target)
     require(power.value in (1, 2), "p must be 1 or 2")
@@ -91,21 +91,21 @@ def _single_label(
     return {"power": int(power.value), "margin": Number(margin, x.dtype), "weight": weight and contiguous(p, weight)}
 
 
-def _check_labels(p: Builder, x: Tensor, target: Tensor) -> None:
+def _check_labels(p: Builder, x: View, target: View) -> None:
     _check(p, x, target)
     matches = target.sizes == x.sizes if x.ndim == 2 else target.ndim <= 1 and target.numel == x.numel
     require(matches, "the target does not match the input")
 
 
-def _check(p: Builder, x: Tensor, target: Tensor) -> None:
+def _check(p: Builder, x: View, target: View) -> None:
     p.check_dtype(x.dtype)
     require(x.ndim <= 2 and _classes(x), "expected a vector or a matrix with some classes")
     require(x.dtype.is_floating_point and target.dtype == torch.int64, "expected floating scores and int64 targets")
 
 
-def _samples(x: Tensor) -> int:
+def _samples(x: View) -> int:
     return x.sizes[0] if x.ndim == 2 else 1
 
 
-def _classes(x: Tensor) -> int:
+def _classes(x: View) -> int:
     return x.sizes[-1] if x.ndim else 1

@@ -8,14 +8,14 @@ from torch_ocl.kernels.copy import reshape, zeros
 from torch_ocl.kernels.reduction import reduce_elements
 from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.ops.losses.reductions import MEAN, NONE
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Number, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Number, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
 
 
 def _forward(
-    ranks: Shape, p: Builder, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
-) -> tuple[Tensor, Tensor]:
+    ranks: Shape, p: Builder, x: View, target: View, weight: View | None, reduction: int, ignored: int
+) -> tuple[View, View]:
     sizes = _loss_sizes(p, ranks, x, target, weight)
     if reduction == NONE and sizes:
         losses = p.empty(sizes, x.dtype)
@@ -35,14 +35,14 @@ def _forward(
     return loss, total_weight
 
 
-def _terms(p: Builder, x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, Tensor]:
+def _terms(p: Builder, x: View, target: View, weight: View | None, ignored: int) -> tuple[View, View]:
     """Each sample's loss and weight."""
     losses, weights = (p.empty([target.numel], compute_dtype(x.dtype)) for _ in range(2))
     _launch(p, x, target, weight, ignored, losses=losses, weights=weights, grad=None)
     return losses, weights
 
 
-def _unless_overflowed(p: Builder, total_weight: Tensor, weights: Tensor) -> Tensor:
+def _unless_overflowed(p: Builder, total_weight: View, weights: View) -> View:
     """The saved total, or the weights' sum where that was too large for float16."""
     total = p.empty((), torch.float32)
     report, saved = "total = isinf(saved) ? a.sum : saved;", {"saved": total_weight.view(())}
@@ -53,14 +53,14 @@ def _unless_overflowed(p: Builder, total_weight: Tensor, weights: Tensor) -> Ten
 def _backward(
     ranks: Shape,
     p: Builder,
-    grad: Tensor,
-    x: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
+    grad: View,
+    x: View,
+    target: View,
+    weight: View | None,
     reduction: int,
     ignored: int,
-    total_weight: Tensor,
-) -> Tensor:
+    total_weight: View,
+) -> View:
     sizes = _loss_sizes(p, ranks, x, target, weight)
     is_each = reduction == NONE and sizes
     require(grad.sizes == sizes if is_each else grad.ndim <= 1 and grad.numel == 1, "the gradient has the wrong shape")
@@ -79,7 +79,7 @@ for _name, _ranks in (("nll_loss", (1, 2)), ("nll_loss2d", (4,))):
     planner(f"{_name}_backward")(functools.partial(_backward, _ranks))
 
 
-def _loss_sizes(p: Builder, ranks: Shape, x: Tensor, target: Tensor, weight: Tensor | None) -> Shape:
+def _loss_sizes(p: Builder, ranks: Shape, x: View, target: View, weight: View | None) -> Shape:
     p.check_dtype(x.dtype)
     require(x.ndim in ranks and x.dtype.is_floating_point, "the input has the wrong rank or dtype")
     require(target.dtype in (torch.int64, torch.uint8), "the target must be int64")
@@ -90,7 +90,7 @@ def _loss_sizes(p: Builder, ranks: Shape, x: Tensor, target: Tensor, weight: Ten
     return sizes
 
 
-def _launch(p: Builder, scores: Tensor, target: Tensor, weight: Tensor | None, ignored: int, **more: object) -> None:
+def _launch(p: Builder, scores: View, target: View, weight: View | None, ignored: int, **more: object) -> None:
     scores = scores.unsqueeze(0) if scores.ndim == 1 else scores
     scores = scores if scores.ndim == 4 else scores.unsqueeze(-1).unsqueeze(-1)
     target = reshape(p, target, [target.numel])

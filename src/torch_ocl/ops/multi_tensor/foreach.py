@@ -7,7 +7,7 @@ from typing import Any
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, fill
 from torch_ocl.ops.pointwise import activations, arithmetic, complex_parts, logic, special, unary  # noqa: F401 (they register the item ops)
-from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Scalar, View, planner, require
 from torch_ocl.plan.table import KERNELS
 
 _UNARY = (
@@ -47,9 +47,9 @@ def _register(overloads: str, item_op: str, *added: Any) -> None:
     plan_item = KERNELS[f"aten::{item_op}"].function
 
     @planner(*(f"_foreach_{name}" for name in overloads.split()), host_scalars=True, casts_output=True)
-    def foreach(p: Builder, *values: Any, **keywords: Any) -> list[Tensor]:
+    def foreach(p: Builder, *values: Any, **keywords: Any) -> list[View]:
         values = (*values, *keywords.values(), *added)
-        require(not any(isinstance(value, Tensor) and value.ndim for value in values), "a shared tensor must be 0-dim")
+        require(not any(isinstance(value, View) and value.ndim for value in values), "a shared tensor must be 0-dim")
         with batched(p):
             return [
                 plan_item(replace(p, destinations=p.destinations[index : index + 1]), *arguments)
@@ -64,14 +64,14 @@ _register("sub.Scalar sub.ScalarList", "sub.Tensor", 1)
 
 
 @planner("_foreach_zero_", writes_expanded=True)
-def foreach_zero_(p: Builder, tensors: Sequence[Tensor]) -> None:
+def foreach_zero_(p: Builder, tensors: Sequence[View]) -> None:
     with batched(p):
         for (tensor,) in items(tensors):
             fill(p, tensor, 0)
 
 
 @planner("_foreach_copy_", host_scalars=True)
-def foreach_copy_(p: Builder, targets: Sequence[Tensor], sources: Sequence[Tensor], non_blocking: bool) -> None:
+def foreach_copy_(p: Builder, targets: Sequence[View], sources: Sequence[View], non_blocking: bool) -> None:
     with batched(p):
         for target, source in items(targets, sources):
             fill(p, target, source) if isinstance(source, Scalar) else copy(p, target, source)

@@ -9,7 +9,7 @@ import torch
 
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import contiguous
-from torch_ocl.plan import Builder, Kernel, Number, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Kernel, Number, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div, round_up
 from torch_ocl.plan.specs import MAX_ALIGNMENT
@@ -37,19 +37,19 @@ _NORMS = {
 
 
 @planner("_foreach_norm.Scalar")
-def foreach_norm(p: Builder, tensors: Sequence[Tensor], order: Scalar, dtype: torch.dtype | None) -> list[Tensor]:
+def foreach_norm(p: Builder, tensors: Sequence[View], order: Scalar, dtype: torch.dtype | None) -> list[View]:
     require(0 <= order.value < math.inf or all(each.numel for each in tensors), "an empty tensor has no such norm")
     fold = _NORMS.get(order.value) or Fold("pow(fabs(a), (V)order)", finish="pow(a, 1 / order)")
     return _fold_each(p, tensors, _result_dtypes(p, tensors, dtype), fold, order)
 
 
 @planner("_foreach_powsum.Scalar")
-def foreach_powsum(p: Builder, tensors: Sequence[Tensor], order: Scalar, dtype: torch.dtype | None) -> list[Tensor]:
+def foreach_powsum(p: Builder, tensors: Sequence[View], order: Scalar, dtype: torch.dtype | None) -> list[View]:
     fold = _POWER_SUMS.get(order.value) or Fold("pow(fabs(a), (V)order)")
     return _fold_each(p, tensors, _result_dtypes(p, tensors, dtype), fold, order)
 
 
-def _result_dtypes(p: Builder, tensors: Sequence[Tensor], dtype: torch.dtype | None) -> list[torch.dtype]:
+def _result_dtypes(p: Builder, tensors: Sequence[View], dtype: torch.dtype | None) -> list[torch.dtype]:
     require(tensors, "the list is empty")
     for tensor in tensors:
         p.check_dtype(tensor.dtype)
@@ -59,8 +59,8 @@ def _result_dtypes(p: Builder, tensors: Sequence[Tensor], dtype: torch.dtype | N
 
 
 def _fold_each(
-    p: Builder, tensors: Sequence[Tensor], dtypes: Sequence[torch.dtype], fold: Fold, order: Scalar
-) -> list[Tensor]:
+    p: Builder, tensors: Sequence[View], dtypes: Sequence[torch.dtype], fold: Fold, order: Scalar
+) -> list[View]:
     tensors = [contiguous(p, tensor, tensor.order) for tensor in tensors]
     chunks = [max(1, ceil_div(tensor.numel, CHUNK)) for tensor in tensors]
     *starts, total = itertools.accumulate((round_up(count, 4) for count in chunks), initial=0)  # aligned for vectors
@@ -71,7 +71,7 @@ def _fold_each(
     ]
     results = [p.empty((), dtype) for dtype in dtypes]
 
-    def launch(out: Tensor, x: Tensor, chunk: int, term: str, finish: str) -> None:
+    def launch(out: View, x: View, chunk: int, term: str, finish: str) -> None:
         compute = compute_dtype(out.dtype)
         width = min(8, 16 // x.dtype.itemsize) if x.alignment == MAX_ALIGNMENT else 1
         kernel = Kernel(

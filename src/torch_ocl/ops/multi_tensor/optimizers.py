@@ -9,9 +9,9 @@ import torch
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.pointwise import Operand, map_elements
 from torch_ocl.ops.multi_tensor.foreach import items
-from torch_ocl.plan import Builder, Number, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Number, Scalar, View, planner, require
 
-Tensors = Sequence[Tensor]
+Tensors = Sequence[View]
 
 # 1 - beta is taken before rounding to fp32 where the device can: 0.999f alone would cost it two digits.
 _ADAM_SETUP = """
@@ -81,7 +81,7 @@ def fused_adagrad_(p: Builder, params: Tensors, grads: Tensors, sums: Tensors, s
 
 
 @planner("_amp_foreach_non_finite_check_and_unscale_")
-def unscale_(p: Builder, grads: Tensors, found_inf: Tensor, inverse_scale: Tensor) -> None:
+def unscale_(p: Builder, grads: Tensors, found_inf: View, inverse_scale: View) -> None:
     require(_is_single_float(found_inf) and _is_single_float(inverse_scale), "the flag and scale must be one float")
     code = "if (!isfinite(grad)) found_inf[0] = 1; grad *= factor;"
     with batched(p, flag=found_inf):
@@ -93,8 +93,8 @@ def unscale_(p: Builder, grads: Tensors, found_inf: Tensor, inverse_scale: Tenso
 
 @planner("_amp_update_scale_")
 def update_scale_(
-    p: Builder, scale: Tensor, streak: Tensor, found_inf: Tensor, growth: Scalar, backoff: Scalar, interval: int
-) -> Tensor:
+    p: Builder, scale: View, streak: View, found_inf: View, growth: Scalar, backoff: Scalar, interval: int
+) -> View:
     require(_is_single_float(scale) and _is_single_float(found_inf), "the flag and scale must be one float")
     require(streak.numel == 1 and streak.dtype == torch.int32, "the tracker must be one int")
     code = """
@@ -118,16 +118,16 @@ def _step(
     arguments: Mapping[str, Any] | None = None,
     *,
     maximize: bool,
-    grad_scale: Tensor | None,
-    found_inf: Tensor | None,
-    **numbers: Scalar | Tensor,
+    grad_scale: View | None,
+    found_inf: View | None,
+    **numbers: Scalar | View,
 ) -> None:
     """Runs `code` on each parameter, with `g` as its unscaled gradient. Every list but the gradients is updated."""
     code = "grad /= grad_scale; " * bool(grad_scale) + f"T g = {'-grad' if maximize else 'grad'}; {code}"
     setup = "if (LOAD(found_inf, 0) == 1) return;" * bool(found_inf) + setup
     shared = numbers | ({"grad_scale": grad_scale} if grad_scale else {})
     require(all(each.numel == 1 for each in (*shared.values(), *(steps or ()))), "a setting has several elements")
-    shared = {name: each.view(()) if isinstance(each, Tensor) else each for name, each in shared.items()}
+    shared = {name: each.view(()) if isinstance(each, View) else each for name, each in shared.items()}
     with batched(p):
         for step, *tensors in items(steps, *lists.values()):
             state = dict(zip(lists, tensors, strict=True))
@@ -149,5 +149,5 @@ def _step(
             )
 
 
-def _is_single_float(tensor: Tensor) -> bool:
+def _is_single_float(tensor: View) -> bool:
     return tensor.numel == 1 and tensor.dtype == torch.float32

@@ -8,7 +8,7 @@ import torch
 from torch_ocl.kernels.copy import fill, to_dtype, zeros
 from torch_ocl.kernels.indexed import SUM, scatter, slices_along
 from torch_ocl.kernels.pointwise import Operand, map_elements
-from torch_ocl.plan import Builder, Scalar, Tensor, require, routine
+from torch_ocl.plan import Builder, Scalar, View, require, routine
 from torch_ocl.runtime.launcher import run
 
 # Each step rounds to the input's dtype, so that a 16-bit value lands in the same bin as on the CPU.
@@ -50,7 +50,7 @@ def histc(self: torch.Tensor, bins: int, low: float, high: float) -> torch.Tenso
     return run(_histc, self, bins, *torch.tensor([low, high], dtype=_bin_dtype(self.dtype), device="cpu"))
 
 
-def _histc(p: Builder, self: Tensor, bins: int, low: Scalar, high: Scalar) -> Tensor:
+def _histc(p: Builder, self: View, bins: int, low: Scalar, high: Scalar) -> View:
     chosen = p.empty(self.sizes, torch.int64)
     code = _BIN if self.dtype.is_floating_point else _INTEGER_BIN
     inputs: dict[str, Operand] = {"a": self, "low": low, "high": high}

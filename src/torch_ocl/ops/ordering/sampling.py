@@ -10,7 +10,7 @@ from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.kernels.scan import running_sum
 from torch_ocl.kernels.sort import sort_rows
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Philox, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Philox, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 _RANDOM_KEYS = "ops/ordering/random_keys.cl"
@@ -19,7 +19,7 @@ _BAD_TOTAL = Failure("invalid multinomial distribution (sum of probabilities <= 
 
 
 @planner("randperm", "randperm.generator")
-def randperm(p: Builder, n: int, *, dtype: torch.dtype | None) -> Tensor:
+def randperm(p: Builder, n: int, *, dtype: torch.dtype | None) -> View:
     dtype = dtype or torch.int64
     p.check_dtype(dtype)
     require(dtype != torch.bool, "bool cannot hold a permutation")
@@ -31,7 +31,7 @@ def randperm(p: Builder, n: int, *, dtype: torch.dtype | None) -> Tensor:
 
 
 @planner("multinomial")
-def multinomial(p: Builder, self: Tensor, samples: int, replacement: bool) -> Tensor:
+def multinomial(p: Builder, self: View, samples: int, replacement: bool) -> View:
     require(self.ndim in (1, 2) and self.dtype.is_floating_point, "expected a floating-point vector or matrix")
     rows, categories = math.prod(self.sizes[:-1]), self.sizes[-1]
     require(0 < categories <= 1 << 24, "the number of categories is out of range")
@@ -41,7 +41,7 @@ def multinomial(p: Builder, self: Tensor, samples: int, replacement: bool) -> Te
     return draw(p, weights, samples).view((*self.sizes[:-1], samples))
 
 
-def _with_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
+def _with_replacement(p: Builder, weights: View, samples: int) -> View:
     out = p.empty((weights.sizes[0], samples), torch.int64)
     p.launch_each(
         Kernel("ops/ordering/draw.cl"),
@@ -56,7 +56,7 @@ def _with_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
     return out
 
 
-def _shares(p: Builder, weights: Tensor) -> Tensor:
+def _shares(p: Builder, weights: View) -> View:
     """Each weight's whole share of 2^62. Their running sums are exact, where floats would lose a small weight."""
     shares = p.empty(weights.sizes, torch.int64)
     reducer = sums(sum="fabs(x)", scaled="fabs(x) * 0x1p-32f", vectors=False)
@@ -70,7 +70,7 @@ def _shares(p: Builder, weights: Tensor) -> Tensor:
     return shares
 
 
-def _without_replacement(p: Builder, weights: Tensor, samples: int) -> Tensor:
+def _without_replacement(p: Builder, weights: View, samples: int) -> View:
     keys = p.empty(weights.sizes, torch.int64)
     kernel = Kernel(_RANDOM_KEYS, compute=compute_dtype(weights.dtype))
     p.launch_each(

@@ -7,20 +7,20 @@ from torch_ocl.kernels.indexed import elements_along, gather
 from torch_ocl.kernels.promotion import result_type
 from torch_ocl.kernels.search import search
 from torch_ocl.kernels.sort import sort_rows
-from torch_ocl.plan import Builder, Scalar, Tensor, planner, require, routine
+from torch_ocl.plan import Builder, Scalar, View, planner, require, routine
 
 
 @planner("searchsorted.Tensor", "searchsorted.Scalar")
 def searchsorted(
     p: Builder,
-    sequence: Tensor,
-    values: Tensor | Scalar,
+    sequence: View,
+    values: View | Scalar,
     *,
     out_int32: bool,
     right: bool,
     side: str | None = None,
-    sorter: Tensor | None = None,
-) -> Tensor:
+    sorter: View | None = None,
+) -> View:
     require(side in (None, "right") or side == "left" and not right, "the side is unknown or contradicts `right`")
     has_row_each = sequence.ndim == values.ndim > 1 and sequence.sizes[:-1] == values.sizes[:-1]
     require(sequence.ndim == 1 or has_row_each, "the leading dimensions differ")
@@ -35,13 +35,13 @@ def searchsorted(
 
 
 @planner("bucketize.Tensor", "bucketize.Scalar")
-def bucketize(p: Builder, self: Tensor | Scalar, boundaries: Tensor, *, out_int32: bool, right: bool) -> Tensor:
+def bucketize(p: Builder, self: View | Scalar, boundaries: View, *, out_int32: bool, right: bool) -> View:
     require(boundaries.ndim == 1, "the boundaries must be a vector")
     return searchsorted(p, boundaries, self, out_int32=out_int32, right=right)
 
 
 @planner("isin.Tensor_Tensor", "isin.Tensor_Scalar", "isin.Scalar_Tensor")
-def isin(p: Builder, elements: Tensor | Scalar, tests: Tensor | Scalar, *, assume_unique: bool, invert: bool) -> Tensor:
+def isin(p: Builder, elements: View | Scalar, tests: View | Scalar, *, assume_unique: bool, invert: bool) -> View:
     require(torch.bool not in (elements.dtype, tests.dtype), "bool is not supported")
     elements, tests = _promoted(p, elements, tests)
     ordered = reshape(p, tests, (1, tests.numel))
@@ -66,8 +66,8 @@ def repeat_interleave(repeats: torch.Tensor, *, output_size: int | None) -> torc
     return torch.searchsorted(ends, positions, right=True, out_int32=repeats.dtype == torch.int32)
 
 
-def _promoted(p: Builder, *operands: Tensor | Scalar) -> list[Tensor]:
+def _promoted(p: Builder, *operands: View | Scalar) -> list[View]:
     dtype = result_type(*operands)
     return [
-        to_dtype(p, each, dtype) if isinstance(each, Tensor) else fill(p, p.empty((), dtype), each) for each in operands
+        to_dtype(p, each, dtype) if isinstance(each, View) else fill(p, p.empty((), dtype), each) for each in operands
     ]

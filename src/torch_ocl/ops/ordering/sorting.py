@@ -9,14 +9,14 @@ from torch_ocl.kernels.indexed import elements_along, gather
 from torch_ocl.kernels.promotion import empty_preserving
 from torch_ocl.kernels.search import search
 from torch_ocl.kernels.sort import sort_rows
-from torch_ocl.plan import Builder, Kernel, Tensor, planner, require
+from torch_ocl.plan import Builder, Kernel, View, planner, require
 from torch_ocl.plan.layout import wrap_dim
 
-Pair = tuple[Tensor, ...]  # values and indices
+Pair = tuple[View, ...]  # values and indices
 
 
 @planner("sort", "sort.stable")
-def sort(p: Builder, self: Tensor, dim: int, descending: bool, *, stable: bool | None = None) -> Pair:
+def sort(p: Builder, self: View, dim: int, descending: bool, *, stable: bool | None = None) -> Pair:
     dim = wrap_dim(dim, self.ndim)
     results = [_unflatten(each, self, dim) for each in sort_rows(p, _rows(p, self, dim), descending)]
     # The results have the input's order of dimensions.
@@ -28,7 +28,7 @@ def sort(p: Builder, self: Tensor, dim: int, descending: bool, *, stable: bool |
 
 
 @planner("topk")
-def topk(p: Builder, self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Pair:
+def topk(p: Builder, self: View, k: int, dim: int, largest: bool, sorted: bool) -> Pair:
     dim = wrap_dim(dim, self.ndim)
     rows = _rows(p, self, dim)
     require(0 <= k <= rows.sizes[1], "k is out of range")
@@ -38,7 +38,7 @@ def topk(p: Builder, self: Tensor, k: int, dim: int, largest: bool, sorted: bool
 
 
 @planner("kthvalue")
-def kthvalue(p: Builder, self: Tensor, k: int, dim: int, keepdim: bool) -> Pair:
+def kthvalue(p: Builder, self: View, k: int, dim: int, keepdim: bool) -> Pair:
     rows = _rows(p, self, wrap_dim(dim, self.ndim))
     require(1 <= k <= rows.sizes[1], "k is out of range")
     require(self.dtype != torch.bool, "bool has no kthvalue")
@@ -50,7 +50,7 @@ def kthvalue(p: Builder, self: Tensor, k: int, dim: int, keepdim: bool) -> Pair:
 
 
 @planner("median.dim")
-def median_along(p: Builder, self: Tensor, dim: int, keepdim: bool, skips_nan: bool = False) -> Pair:
+def median_along(p: Builder, self: View, dim: int, keepdim: bool, skips_nan: bool = False) -> Pair:
     rows = _rows(p, self, wrap_dim(dim, self.ndim))
     require(rows.sizes[1], "the dimension is empty")
     require(self.dtype != torch.bool, "bool has no median")
@@ -71,24 +71,24 @@ def median_along(p: Builder, self: Tensor, dim: int, keepdim: bool, skips_nan: b
 
 
 @planner("nanmedian.dim")
-def nanmedian_along(p: Builder, self: Tensor, dim: int, keepdim: bool) -> Pair:
+def nanmedian_along(p: Builder, self: View, dim: int, keepdim: bool) -> Pair:
     return median_along(p, self, dim, keepdim, skips_nan=True)
 
 
 @planner("median")
-def median(p: Builder, self: Tensor, skips_nan: bool = False) -> Tensor:
+def median(p: Builder, self: View, skips_nan: bool = False) -> View:
     if not self.numel:
         return copy(p, p.empty((), self.dtype), fill(p, p.empty((), torch.float32), math.nan))
     return median_along(p, reshape(p, self, [self.numel]), 0, False, skips_nan)[0]
 
 
 @planner("nanmedian")
-def nanmedian(p: Builder, self: Tensor) -> Tensor:
+def nanmedian(p: Builder, self: View) -> View:
     return median(p, self, skips_nan=True)
 
 
 @planner("mode")
-def mode(p: Builder, self: Tensor, dim: int, keepdim: bool) -> Pair:
+def mode(p: Builder, self: View, dim: int, keepdim: bool) -> Pair:
     """The smallest of the most frequent values, and its last position."""
     rows = _rows(p, self, wrap_dim(dim, self.ndim))
     require(rows.sizes[1], "the dimension is empty")
@@ -100,20 +100,20 @@ def mode(p: Builder, self: Tensor, dim: int, keepdim: bool) -> Pair:
     )
 
 
-def _rows(p: Builder, self: Tensor, dim: int) -> Tensor:
+def _rows(p: Builder, self: View, dim: int) -> View:
     """A matrix whose rows run along `dim`."""
     moved = self.movedim(dim, -1) if self.ndim else self.unsqueeze(0)
     return reshape(p, moved, (math.prod(moved.sizes[:-1]), moved.sizes[-1]))
 
 
-def _unflatten(rows: Tensor, self: Tensor, dim: int) -> Tensor:
+def _unflatten(rows: View, self: View, dim: int) -> View:
     """Undoes `_rows`, for rows of any length."""
     if not self.ndim:
         return rows.view(())
     return rows.view((*self.sizes[:dim], *self.sizes[dim + 1 :], rows.sizes[1])).movedim(-1, dim)
 
 
-def _reduced(results: Pair, self: Tensor, dim: int, keepdim: bool) -> Pair:
+def _reduced(results: Pair, self: View, dim: int, keepdim: bool) -> Pair:
     dim = wrap_dim(dim, self.ndim)
     kept = (1,) if keepdim and self.ndim else ()
     return tuple(each.view(self.sizes[:dim] + kept + self.sizes[dim + 1 :]) for each in results)

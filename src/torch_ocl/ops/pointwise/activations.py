@@ -7,7 +7,7 @@ import torch
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import empty_following
 from torch_ocl.ops.pointwise.formula import MATH, Formula, Takes, pointwise, pointwise_planner
-from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Scalar, View, planner, require
 from torch_ocl.plan.layout import wrap_dim
 
 
@@ -91,38 +91,38 @@ _GLU = Formula("a, gate", "a * sigmoid(gate)", Takes.FLOATS)
 
 
 @pointwise_planner("gelu", casts_output=False)
-def gelu(p: Builder, self: Tensor, *, approximate: str) -> Tensor:
+def gelu(p: Builder, self: View, *, approximate: str) -> View:
     require(approximate in _GELU, "the approximation is unknown")
     return _GELU[approximate](p, self)
 
 
 @pointwise_planner("gelu_backward")
-def gelu_backward(p: Builder, grad: Tensor, self: Tensor, *, approximate: str) -> Tensor:
+def gelu_backward(p: Builder, grad: View, self: View, *, approximate: str) -> View:
     require(approximate in _GELU, "the approximation is unknown")
     return _GELU_BACKWARD[approximate](p, grad, self)
 
 
 @pointwise_planner("threshold_backward")
-def threshold_backward(p: Builder, grad: Tensor, self: Tensor, limit: Scalar) -> Tensor:
+def threshold_backward(p: Builder, grad: View, self: View, limit: Scalar) -> View:
     return _THRESHOLD_BACKWARD(p, self, grad, limit)
 
 
 @pointwise_planner("leaky_relu_backward")
-def leaky_relu_backward(p: Builder, grad: Tensor, self: Tensor, slope: Scalar, is_result: bool) -> Tensor:
+def leaky_relu_backward(p: Builder, grad: View, self: View, slope: Scalar, is_result: bool) -> View:
     require(not is_result or slope.value >= 0, "a negative slope needs the input")
     return _LEAKY_RELU_BACKWARD(p, self, grad, slope)
 
 
 @pointwise_planner("elu_backward")
 def elu_backward(
-    p: Builder, grad: Tensor, alpha: Scalar, scale: Scalar, input_scale: Scalar, is_result: bool, self: Tensor
-) -> Tensor:
+    p: Builder, grad: View, alpha: Scalar, scale: Scalar, input_scale: Scalar, is_result: bool, self: View
+) -> View:
     require(not is_result or alpha.value >= 0, "a negative alpha needs the input")
     return _ELU_BACKWARD[is_result](p, grad, self, alpha, scale, input_scale)
 
 
 @planner("log_sigmoid_forward")
-def log_sigmoid_forward(p: Builder, self: Tensor) -> tuple[Tensor, Tensor]:
+def log_sigmoid_forward(p: Builder, self: View) -> tuple[View, View]:
     """The buffer is the one that the CPU's backward reads, in case that op is sent there."""
     require(self.dtype.is_floating_point, "it takes floats")
     dtype = self.dtype
@@ -133,12 +133,12 @@ def log_sigmoid_forward(p: Builder, self: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @planner("log_sigmoid_backward")
-def log_sigmoid_backward(p: Builder, grad: Tensor, self: Tensor, buffer: Tensor) -> Tensor:
+def log_sigmoid_backward(p: Builder, grad: View, self: View, buffer: View) -> View:
     return _LOG_SIGMOID_BACKWARD(p, self, grad)
 
 
 @planner("_prelu_kernel_backward")
-def prelu_backward(p: Builder, grad: Tensor, self: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def prelu_backward(p: Builder, grad: View, self: View, weight: View) -> tuple[View, View]:
     require(self.dtype.is_floating_point and grad.dtype == self.dtype == weight.dtype, "the dtypes differ")
     outputs = {name: empty_following(p, self.dtype, self, weight, grad) for name in ("grad_a", "grad_slope")}
     code = "grad_a = a > 0 ? grad : slope * grad; grad_slope = a > 0 ? (T)0 : a * grad;"
@@ -147,12 +147,12 @@ def prelu_backward(p: Builder, grad: Tensor, self: Tensor, weight: Tensor) -> tu
 
 
 @planner("glu")
-def glu(p: Builder, self: Tensor, dim: int) -> Tensor:
+def glu(p: Builder, self: View, dim: int) -> View:
     return _GLU(p, *_halves(self, dim))
 
 
 @planner("glu_backward")
-def glu_backward(p: Builder, grad: Tensor, self: Tensor, dim: int) -> Tensor:
+def glu_backward(p: Builder, grad: View, self: View, dim: int) -> View:
     a, gate = _halves(self, dim)
     out = p.empty(self.sizes, _GLU.dtype(a, grad))
     outputs = dict(zip(("grad_a", "grad_gate"), _halves(out, dim), strict=True))
@@ -161,7 +161,7 @@ def glu_backward(p: Builder, grad: Tensor, self: Tensor, dim: int) -> Tensor:
     return out
 
 
-def _halves(tensor: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+def _halves(tensor: View, dim: int) -> tuple[View, View]:
     require(tensor.ndim > 0, "glu needs a dimension")
     half, odd = divmod(tensor.sizes[wrap_dim(dim, tensor.ndim)], 2)
     require(not odd, "glu needs an even size")

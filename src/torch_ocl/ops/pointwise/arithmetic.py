@@ -7,7 +7,7 @@ import torch
 from torch_ocl.kernels.promotion import result_type
 from torch_ocl.ops.pointwise.complex_parts import complex_product
 from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
-from torch_ocl.plan import Builder, Scalar, Tensor, require
+from torch_ocl.plan import Builder, Scalar, View, require
 
 
 def _check_alpha(dtype: torch.dtype, a: Any, b: Any, alpha: Scalar | int) -> None:
@@ -17,12 +17,12 @@ def _check_alpha(dtype: torch.dtype, a: Any, b: Any, alpha: Scalar | int) -> Non
     require(dtype.is_floating_point or not alpha.dtype.is_floating_point, "integers need an integer alpha")
 
 
-def _check_subtraction(dtype: torch.dtype, a: Tensor | Scalar, b: Tensor | Scalar, alpha: Scalar | int) -> None:
+def _check_subtraction(dtype: torch.dtype, a: View | Scalar, b: View | Scalar, alpha: Scalar | int) -> None:
     require(torch.bool not in (a.dtype, b.dtype), "bool cannot be subtracted")
     _check_alpha(dtype, a, b, alpha)
 
 
-def _check_addcdiv(dtype: torch.dtype, a: Any, b: Tensor, c: Tensor, value: Any) -> None:
+def _check_addcdiv(dtype: torch.dtype, a: Any, b: View, c: View, value: Any) -> None:
     require(b.dtype.is_floating_point or c.dtype.is_floating_point, "addcdiv does not divide integers")
 
 
@@ -94,20 +94,20 @@ _LERP = Formula("a, b, weight", "lerp(a, b, weight)", Takes.FLOATS)
 
 
 @pointwise_planner("mul.Tensor mul.Scalar")
-def multiply(p: Builder, self: Tensor | Scalar, other: Tensor | Scalar) -> Tensor:
-    if isinstance(self, Tensor) and isinstance(other, Tensor) and self.dtype == other.dtype and self.dtype.is_complex:
+def multiply(p: Builder, self: View | Scalar, other: View | Scalar) -> View:
+    if isinstance(self, View) and isinstance(other, View) and self.dtype == other.dtype and self.dtype.is_complex:
         return complex_product(p, self, other)
     return _PRODUCT(p, self, other)
 
 
 @pointwise_planner("div.Tensor_mode div.Scalar_mode")
-def divide(p: Builder, self: Tensor | Scalar, other: Tensor | Scalar, *, rounding_mode: str | None) -> Tensor:
+def divide(p: Builder, self: View | Scalar, other: View | Scalar, *, rounding_mode: str | None) -> View:
     require(rounding_mode in _DIVISIONS, "the rounding mode is unknown")
     return _DIVISIONS[rounding_mode](p, self, other)
 
 
 @pointwise_planner("pow.Tensor_Scalar")
-def power(p: Builder, self: Tensor, exponent: Scalar) -> Tensor:
+def power(p: Builder, self: View, exponent: Scalar) -> View:
     dtype = result_type(self, exponent)
     if not self.dtype.is_floating_point and not exponent.dtype.is_floating_point:
         require(exponent.value >= 0, "an integer has no negative power")
@@ -120,6 +120,6 @@ def power(p: Builder, self: Tensor, exponent: Scalar) -> Tensor:
 
 
 @pointwise_planner("lerp.Tensor")
-def lerp(p: Builder, self: Tensor, end: Tensor, weight: Tensor | Scalar) -> Tensor:
+def lerp(p: Builder, self: View, end: View, weight: View | Scalar) -> View:
     require(self.dtype == end.dtype and (weight.ndim == 0 or weight.dtype == self.dtype), "the dtypes differ")
     return _LERP(p, self, end, weight)

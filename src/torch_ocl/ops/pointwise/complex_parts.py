@@ -9,14 +9,14 @@ from torch_ocl.kernels.copy import copy, parts
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import elementwise_output, empty_following
 from torch_ocl.ops.pointwise.formula import MATH, Formula, Takes, pointwise_planner
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 
 _ABS = Formula("a", "fabs(a)", Takes.NUMBERS, integer="abs(a)")
 _ANGLE = Formula("a", "a != a ? a : a < 0 ? (T)PI : (T)0")
 
 
 @planner("complex")
-def from_parts(p: Builder, real: Tensor, imaginary: Tensor) -> Tensor:
+def from_parts(p: Builder, real: View, imaginary: View) -> View:
     out = _complex_output(p, real, imaginary)
     with batched(p):
         for target, source in zip(parts(out), (real, imaginary), strict=True):
@@ -25,7 +25,7 @@ def from_parts(p: Builder, real: Tensor, imaginary: Tensor) -> Tensor:
 
 
 @planner("polar")
-def polar(p: Builder, radius: Tensor, angle: Tensor) -> Tensor:
+def polar(p: Builder, radius: View, angle: View) -> View:
     require(radius.dtype != torch.float16, "polar does not take fp16")
     out = _complex_output(p, radius, angle)
     x, y = parts(out)
@@ -37,25 +37,25 @@ def polar(p: Builder, radius: Tensor, angle: Tensor) -> Tensor:
 
 
 @pointwise_planner("abs", casts_output=False)
-def magnitude(p: Builder, self: Tensor) -> Tensor:
+def magnitude(p: Builder, self: View) -> View:
     if not self.dtype.is_complex:
         return _ABS(p, self)
     return _map_parts(p, "out = hypot(x, y);", elementwise_output(p, self.dtype.to_real(), self), self)
 
 
 @pointwise_planner("angle")
-def angle(p: Builder, self: Tensor) -> Tensor:
+def angle(p: Builder, self: View) -> View:
     if not self.dtype.is_complex:
         return _ANGLE(p, self)
     return _map_parts(p, "out = atan2(y, x);", p.empty(self.sizes, self.dtype.to_real()), self)
 
 
 @planner("_conj_physical", "conj_physical")
-def conjugate(p: Builder, self: Tensor) -> Tensor:
+def conjugate(p: Builder, self: View) -> View:
     return copy(p, p.empty_like(self), replace(self, is_conj=self.dtype.is_complex and not self.is_conj))
 
 
-def complex_product(p: Builder, a: Tensor, b: Tensor) -> Tensor:
+def complex_product(p: Builder, a: View, b: View) -> View:
     """Rotary position embeddings are often written so, in every layer of a model."""
     out = empty_following(p, a.dtype, a, b)
     names = ("x", "y"), ("a_x", "a_y"), ("b_x", "b_y")
@@ -67,12 +67,12 @@ def complex_product(p: Builder, a: Tensor, b: Tensor) -> Tensor:
     return out
 
 
-def _complex_output(p: Builder, first: Tensor, second: Tensor) -> Tensor:
+def _complex_output(p: Builder, first: View, second: View) -> View:
     require(first.dtype == second.dtype in (torch.float16, torch.float32, torch.float64), "the parts' dtypes are wrong")
     return empty_following(p, first.dtype.to_complex(), first, second)
 
 
-def _map_parts(p: Builder, code: str, out: Tensor, self: Tensor) -> Tensor:
+def _map_parts(p: Builder, code: str, out: View, self: View) -> View:
     x, y = parts(self)
     map_elements(p, code, out.dtype, {"out": out}, {"x": x, "y": y}, vectors=True)
     return out

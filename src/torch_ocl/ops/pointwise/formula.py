@@ -9,7 +9,7 @@ import torch
 
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import elementwise_output, floating, result_type
-from torch_ocl.plan import Builder, Failure, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Failure, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 MATH = "ops/pointwise/math.cl"
@@ -52,11 +52,11 @@ class Formula:
     library: str = ""  # a template of further functions, which take no vectors
     check: Callable[..., None] | None = None  # given the computing dtype and the arguments
 
-    def __call__(self, p: Builder, *values: Any, **keywords: Any) -> Tensor:
+    def __call__(self, p: Builder, *values: Any, **keywords: Any) -> View:
         values = (*values, *keywords.values())
         dtype = self.dtype(*values)
-        operands = (value for value in values if isinstance(value, Tensor | Scalar))
-        shaping = [value for value in operands if isinstance(value, Tensor) or value in self._promoted(values)]
+        operands = (value for value in values if isinstance(value, View | Scalar))
+        shaping = [value for value in operands if isinstance(value, View) or value in self._promoted(values)]
         out = elementwise_output(p, torch.bool if self.is_predicate else dtype, *shaping)
         return self.write(p, out, dtype, *values)
 
@@ -73,7 +73,7 @@ class Formula:
             self.check(dtype, *values)
         return dtype
 
-    def write(self, p: Builder, out: Tensor, dtype: torch.dtype, *values: Any) -> Tensor:
+    def write(self, p: Builder, out: View, dtype: torch.dtype, *values: Any) -> View:
         inputs = {}
         for name, value in zip(self.signature.split(", "), values, strict=True):
             if name.startswith("*") and isinstance(value, Scalar):
@@ -99,7 +99,7 @@ class Formula:
         operands = sum(not name.startswith("*") for name in self.signature.split(", "))
         return not self.same_dtype and (operands > 1 or self.takes is Takes.TO_FLOAT)
 
-    def _promoted(self, values: tuple[Any, ...]) -> list[Tensor | Scalar]:
+    def _promoted(self, values: tuple[Any, ...]) -> list[View | Scalar]:
         return [value for name, value in zip(self.signature.split(", "), values, strict=True) if name[0] != "*"]
 
     def _statements(self, dtype: torch.dtype) -> str:

@@ -4,7 +4,7 @@ import torch
 
 from torch_ocl.kernels.promotion import elementwise_output
 from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
-from torch_ocl.plan import Builder, Scalar, Tensor, require
+from torch_ocl.plan import Builder, Scalar, View, require
 from torch_ocl.plan.layout import broadcast_sizes
 
 for _name, _operator in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
@@ -42,7 +42,7 @@ _WHERE = Formula("*mask, a, b", "mask != 0 ? a : b", Takes.ALL)
 
 
 @pointwise_planner("clamp.Tensor")
-def clamp_between(p: Builder, self: Tensor, low: Tensor | Scalar | None, high: Tensor | Scalar | None) -> Tensor:
+def clamp_between(p: Builder, self: View, low: View | Scalar | None, high: View | Scalar | None) -> View:
     require(low or high, "clamp needs a bound")
     if low and high:
         return _CLAMP(p, self, low, high)
@@ -50,7 +50,7 @@ def clamp_between(p: Builder, self: Tensor, low: Tensor | Scalar | None, high: T
 
 
 @pointwise_planner("clamp clamp_min", casts_output=False)
-def clamp(p: Builder, self: Tensor, low: Scalar | None, high: Scalar | None = None) -> Tensor:
+def clamp(p: Builder, self: View, low: Scalar | None, high: Scalar | None = None) -> View:
     out = clamp_between(p, self, low, high)
     require(out.dtype != torch.bool, "bool cannot be clamped")
     for bound in filter(None, (low, high)):
@@ -59,12 +59,12 @@ def clamp(p: Builder, self: Tensor, low: Scalar | None, high: Scalar | None = No
 
 
 @pointwise_planner("clamp_max", casts_output=False)
-def clamp_max(p: Builder, self: Tensor, high: Scalar) -> Tensor:
+def clamp_max(p: Builder, self: View, high: Scalar) -> View:
     return clamp(p, self, None, high)
 
 
 @pointwise_planner("hardtanh", casts_output=False)
-def hardtanh(p: Builder, self: Tensor, low: Scalar, high: Scalar) -> Tensor:
+def hardtanh(p: Builder, self: View, low: Scalar, high: Scalar) -> View:
     require(self.dtype != torch.bool, "bool cannot be clamped")
     if not self.dtype.is_signed:
         require(min(low.value, high.value) > -1, "an unsigned dtype has no negative bound")
@@ -72,13 +72,13 @@ def hardtanh(p: Builder, self: Tensor, low: Scalar, high: Scalar) -> Tensor:
 
 
 @pointwise_planner("where.self", casts_output=False)
-def where(p: Builder, condition: Tensor | Scalar, self: Tensor | Scalar, other: Tensor | Scalar) -> Tensor:
+def where(p: Builder, condition: View | Scalar, self: View | Scalar, other: View | Scalar) -> View:
     require(condition.dtype == torch.bool, "the condition must be bool")
     return _WHERE(p, condition, self, other)
 
 
 @pointwise_planner("masked_fill.Scalar masked_fill.Tensor", casts_output=False)
-def masked_fill(p: Builder, self: Tensor, mask: Tensor | Scalar, value: Tensor | Scalar) -> Tensor:
+def masked_fill(p: Builder, self: View, mask: View | Scalar, value: View | Scalar) -> View:
     require(mask.dtype == torch.bool, "the mask must be bool")
     require(value.ndim == 0, "the value must have no dimensions")
     p.check_dtype(self.dtype)

@@ -6,7 +6,7 @@ from torch_ocl.kernels.copy import to_dtype
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import elementwise_output, empty_preserving, result_type
 from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 from torch_ocl.plan.dtypes import BITS
 
 ERROR = "ops/pointwise/error_functions.cl"
@@ -55,19 +55,19 @@ for _name, _code in _POLYNOMIALS.items():
 
 
 @pointwise_planner("polygamma")
-def polygamma(p: Builder, order: int, self: Tensor) -> Tensor:
+def polygamma(p: Builder, order: int, self: View) -> View:
     require(order >= 0, "the order is negative")
     return (_DIGAMMA, _TRIGAMMA)[order](p, self) if order < 2 else _POLYGAMMA(p, self, order)
 
 
 @pointwise_planner("mvlgamma")
-def mvlgamma(p: Builder, self: Tensor, dimension: int) -> Tensor:
+def mvlgamma(p: Builder, self: View, dimension: int) -> View:
     require(dimension >= 1 and self.dtype != torch.bool, "the dimension or the dtype is wrong")
     return _MULTIVARIATE_LGAMMA(p, self, dimension)
 
 
 @planner("nextafter", casts_output=True)
-def nextafter(p: Builder, self: Tensor, other: Tensor) -> Tensor:
+def nextafter(p: Builder, self: View, other: View) -> View:
     """Steps the bit pattern, which serves the 16-bit formats too."""
     dtype = result_type(self, other)
     require(dtype.is_floating_point, "it takes floats")
@@ -84,7 +84,7 @@ def nextafter(p: Builder, self: Tensor, other: Tensor) -> Tensor:
 
 
 @planner("frexp.Tensor")
-def frexp(p: Builder, self: Tensor) -> tuple[Tensor, Tensor]:
+def frexp(p: Builder, self: View) -> tuple[View, View]:
     require(self.dtype.is_floating_point, "it takes floats")
     outputs = {"mantissa": empty_preserving(p, self), "exponent": empty_preserving(p, self, torch.int32)}
     map_elements(p, "mantissa = frexp(a, &exponent);", self.dtype, outputs, {"a": self}, own_type=("exponent",))

@@ -5,7 +5,7 @@ import torch
 from torch_ocl.kernels import float64
 from torch_ocl.kernels.promotion import elementwise_output
 from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise_planner
-from torch_ocl.plan import Builder, Scalar, Tensor
+from torch_ocl.plan import Builder, Scalar, View
 
 for _name in (
     *("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
@@ -48,14 +48,14 @@ _RECIPROCAL = Formula("a", "1 / a")
 
 
 @pointwise_planner("reciprocal")
-def reciprocal(p: Builder, self: Tensor | Scalar) -> Tensor:
-    if self.dtype == torch.float64 and not p.device.fp64 and isinstance(self, Tensor):
+def reciprocal(p: Builder, self: View | Scalar) -> View:
+    if self.dtype == torch.float64 and not p.device.fp64 and isinstance(self, View):
         return float64.reciprocal(p, elementwise_output(p, self.dtype, self), self)
     return _RECIPROCAL(p, self)
 
 
 @pointwise_planner("round.decimals", casts_output=False)
-def round_decimals(p: Builder, self: Tensor, *, decimals: int) -> Tensor:
+def round_decimals(p: Builder, self: View, *, decimals: int) -> View:
     if decimals == 0:
         return _ROUND(p, self)
     scale = 10.0 ** abs(decimals) if abs(decimals) <= 308 else torch.inf
@@ -63,7 +63,7 @@ def round_decimals(p: Builder, self: Tensor, *, decimals: int) -> Tensor:
 
 
 @pointwise_planner("nan_to_num", casts_output=False)
-def nan_to_num(p: Builder, self: Tensor, nan: Scalar | None, posinf: Scalar | None, neginf: Scalar | None) -> Tensor:
+def nan_to_num(p: Builder, self: View, nan: Scalar | None, posinf: Scalar | None, neginf: Scalar | None) -> View:
     if not self.dtype.is_floating_point:
         return _NAN_TO_NUM(p, self, 0, 0, 0)
     limits = torch.finfo(self.dtype)
@@ -71,10 +71,10 @@ def nan_to_num(p: Builder, self: Tensor, nan: Scalar | None, posinf: Scalar | No
 
 
 @pointwise_planner("logit")
-def logit(p: Builder, self: Tensor, eps: Scalar | None) -> Tensor:
+def logit(p: Builder, self: View, eps: Scalar | None) -> View:
     return _CLAMPED_LOGIT(p, self, eps) if eps and eps.value >= 0 else _LOGIT(p, self)
 
 
 @pointwise_planner("logit_backward")
-def logit_backward(p: Builder, grad: Tensor, self: Tensor, eps: Scalar | None) -> Tensor:
+def logit_backward(p: Builder, grad: View, self: View, eps: Scalar | None) -> View:
     return _CLAMPED_LOGIT_BACKWARD(p, grad, self, eps) if eps and eps.value >= 0 else _LOGIT_BACKWARD(p, grad, self)

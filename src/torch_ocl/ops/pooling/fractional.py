@@ -7,11 +7,11 @@ import torch
 
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.ops.pooling.launch import scatter_planes
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.layout import Shape
 
 
-def _forward(rank: int, p: Builder, x: Tensor, window: Shape, counts: Shape, samples: Tensor) -> tuple[Tensor, Tensor]:
+def _forward(rank: int, p: Builder, x: View, window: Shape, counts: Shape, samples: View) -> tuple[View, View]:
     sizes = _pooled_sizes(rank, p, x, window, counts)
     batch, channels = (1, *sizes)[-rank - 2 : -rank]
     are_enough = samples.ndim == 3 and samples.sizes[0] >= batch and samples.sizes[1:] == (channels, rank)
@@ -32,7 +32,7 @@ def _forward(rank: int, p: Builder, x: Tensor, window: Shape, counts: Shape, sam
     return y, indices
 
 
-def _backward(rank: int, p: Builder, grad: Tensor, x: Tensor, window: Shape, counts: Shape, indices: Tensor) -> Tensor:
+def _backward(rank: int, p: Builder, grad: View, x: View, window: Shape, counts: Shape, indices: View) -> View:
     require(grad.sizes == indices.sizes == _pooled_sizes(rank, p, x, window, counts), "the shapes do not match")
     require((grad.dtype, indices.dtype) == (x.dtype, torch.int64), "the dtypes do not match")
     return scatter_planes(p, grad, indices, x.sizes, math.prod(x.sizes[:-rank]))
@@ -43,7 +43,7 @@ for _rank in (2, 3):
     planner(f"fractional_max_pool{_rank}d_backward")(functools.partial(_backward, _rank))
 
 
-def _pooled_sizes(rank: int, p: Builder, x: Tensor, window: Shape, counts: Shape) -> Shape:
+def _pooled_sizes(rank: int, p: Builder, x: View, window: Shape, counts: Shape) -> Shape:
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point, "the input must be floating")
     require(x.ndim in (rank + 1, rank + 2) and all(x.sizes[1:]), "the input has the wrong shape")

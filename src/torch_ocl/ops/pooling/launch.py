@@ -9,7 +9,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous, to_dtype
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM, launch_loops
 from torch_ocl.ops.pooling.windows import Windows
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, require
+from torch_ocl.plan import Builder, Divisor, Kernel, View, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
 from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT
@@ -23,17 +23,17 @@ class Average:
     divisor: int | None = None
 
 
-def max_pool(p: Builder, x: Tensor, windows: Windows, order: Shape) -> tuple[Tensor, Tensor]:
+def max_pool(p: Builder, x: View, windows: Windows, order: Shape) -> tuple[View, View]:
     sizes = windows.pooled_sizes(x)
     y, indices = p.empty(sizes, x.dtype, order), p.empty(sizes, torch.int64, order)
     return _launch(p, "forward", windows, y, x, indices, None), indices
 
 
-def average_pool(p: Builder, x: Tensor, windows: Windows, order: Shape, average: Average) -> Tensor:
+def average_pool(p: Builder, x: View, windows: Windows, order: Shape, average: Average) -> View:
     return _launch(p, "forward", windows, p.empty(windows.pooled_sizes(x), x.dtype, order), x, None, average)
 
 
-def pool_backward(p: Builder, grad: Tensor, x: Tensor, windows: Windows, order: Shape, how: Tensor | Average) -> Tensor:
+def pool_backward(p: Builder, grad: View, x: View, windows: Windows, order: Shape, how: View | Average) -> View:
     """`how` is a max pooling's indices, or the kind of average."""
     require((grad.sizes, grad.dtype) == (windows.pooled_sizes(x), x.dtype), "the gradient does not match the output")
     if isinstance(how, Average):
@@ -44,7 +44,7 @@ def pool_backward(p: Builder, grad: Tensor, x: Tensor, windows: Windows, order: 
     return _launch(p, "backward", windows, p.empty(x.sizes, x.dtype, order), grad, contiguous(p, how, order), None)
 
 
-def scatter_planes(p: Builder, grad: Tensor, indices: Tensor, sizes: Shape, planes: int) -> Tensor:
+def scatter_planes(p: Builder, grad: View, indices: View, sizes: Shape, planes: int) -> View:
     """A max pooling's contiguous gradient, whatever its windows were. It suits a CPU."""
     grad_x = p.empty(sizes, compute_dtype(grad.dtype))
     launch_loops(
@@ -65,11 +65,11 @@ def _launch(
     p: Builder,
     direction: str,
     windows: Windows,
-    result: Tensor,
-    source: Tensor,
-    indices: Tensor | None,
+    result: View,
+    source: View,
+    indices: View | None,
     average: Average | None,
-) -> Tensor:
+) -> View:
     """Works through the dense `result` in memory order, a vector of its innermost dimension at a time."""
     rank, target = windows.rank, result
     if target.ndim == rank + 1:
@@ -115,7 +115,7 @@ def _launch(
     return result
 
 
-def _width(p: Builder, inner: int, values: Tensor, indices: Tensor | None) -> int:
+def _width(p: Builder, inner: int, values: View, indices: View | None) -> int:
     if p.device.is_gpu and indices and indices.alignment < 16:
         return 1
     widest = (values.alignment if p.device.is_gpu else 32) // values.dtype.itemsize

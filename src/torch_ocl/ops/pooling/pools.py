@@ -7,45 +7,45 @@ import torch
 
 from torch_ocl.ops.pooling.launch import Average, average_pool, max_pool, pool_backward
 from torch_ocl.ops.pooling.windows import Windows
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 from torch_ocl.plan.layout import Shape
 
 
-def _max(rank: int, p: Builder, x: Tensor, *geometry: Any) -> tuple[Tensor, Tensor]:
+def _max(rank: int, p: Builder, x: View, *geometry: Any) -> tuple[View, View]:
     require(x.dtype != torch.bool, "bool cannot be pooled")
     return max_pool(p, x, Windows.sliding(x, rank, *geometry), _order(x, rank))
 
 
-def _max_backward(rank: int, p: Builder, grad: Tensor, x: Tensor, *geometry_and_indices: Any) -> Tensor:
+def _max_backward(rank: int, p: Builder, grad: View, x: View, *geometry_and_indices: Any) -> View:
     *geometry, indices = geometry_and_indices
     _check_floating(p, x)
     return pool_backward(p, grad, x, Windows.sliding(x, rank, *geometry), _order(x, rank), indices)
 
 
-def _average(rank: int, p: Builder, x: Tensor, *options: Any) -> Tensor:
+def _average(rank: int, p: Builder, x: View, *options: Any) -> View:
     return average_pool(p, x, *_average_options(rank, p, x, *options))
 
 
-def _average_backward(rank: int, p: Builder, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+def _average_backward(rank: int, p: Builder, grad: View, x: View, *options: Any) -> View:
     return pool_backward(p, grad, x, *_average_options(rank, p, x, *options))
 
 
-def _adaptive_max(rank: int, p: Builder, x: Tensor, output_sizes: Shape) -> tuple[Tensor, Tensor]:
+def _adaptive_max(rank: int, p: Builder, x: View, output_sizes: Shape) -> tuple[View, View]:
     _check_floating(p, x)
     require(all(x.sizes[1:]), "a dimension is empty")
     return max_pool(p, x, Windows.adaptive(x, rank, output_sizes), _order(x, rank))
 
 
-def _adaptive_max_backward(rank: int, p: Builder, grad: Tensor, x: Tensor, indices: Tensor) -> Tensor:
+def _adaptive_max_backward(rank: int, p: Builder, grad: View, x: View, indices: View) -> View:
     return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), _order(x, rank), indices)
 
 
-def _adaptive_average(rank: int, p: Builder, x: Tensor, output_sizes: Shape) -> Tensor:
+def _adaptive_average(rank: int, p: Builder, x: View, output_sizes: Shape) -> View:
     _check_floating(p, x)
     return average_pool(p, x, Windows.adaptive(x, rank, output_sizes), _order(x, rank), Average())
 
 
-def _adaptive_average_backward(rank: int, p: Builder, grad: Tensor, x: Tensor) -> Tensor:
+def _adaptive_average_backward(rank: int, p: Builder, grad: View, x: View) -> View:
     return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), _order(x, rank), Average())
 
 
@@ -63,7 +63,7 @@ for _rank in (2, 3):
 def _average_options(
     rank: int,
     p: Builder,
-    x: Tensor,
+    x: View,
     size: Shape,
     stride: Shape,
     padding: Shape,
@@ -82,16 +82,16 @@ def _average_options(
     return windows, tuple(range(x.ndim)), Average(counts_padding, divisor)
 
 
-def _adaptive_windows(rank: int, p: Builder, grad: Tensor, x: Tensor) -> Windows:
+def _adaptive_windows(rank: int, p: Builder, grad: View, x: View) -> Windows:
     _check_floating(p, x)
     require(all(grad.sizes[1:]), "a dimension of the gradient is empty")
     return Windows.adaptive(x, rank, grad.sizes[-rank:])
 
 
-def _check_floating(p: Builder, x: Tensor) -> None:
+def _check_floating(p: Builder, x: View) -> None:
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point, "the input must be floating")
 
 
-def _order(x: Tensor, rank: int) -> Shape:
+def _order(x: View, rank: int) -> Shape:
     return x.suggested_order if x.ndim == rank + 2 else tuple(range(x.ndim))

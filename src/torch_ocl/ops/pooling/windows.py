@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch_ocl.plan import Divisor, Tensor, require
+from torch_ocl.plan import Divisor, View, require
 from torch_ocl.plan.layout import Shape, ceil_div
 
 LONGEST_UNROLLED = 3
@@ -42,7 +42,7 @@ class Windows:
     @classmethod
     def sliding(
         cls,
-        x: Tensor,
+        x: View,
         rank: int,
         size: Sequence[int],
         stride: Sequence[int],
@@ -61,7 +61,7 @@ class Windows:
         return cls(x.sizes[-rank:], counts, slides)
 
     @classmethod
-    def adaptive(cls, x: Tensor, rank: int, output_sizes: Sequence[int]) -> "Windows":
+    def adaptive(cls, x: View, rank: int, output_sizes: Sequence[int]) -> "Windows":
         require(x.ndim in (rank + 1, rank + 2) and all(x.sizes[-rank:]), "the input has the wrong shape")
         require(len(output_sizes) == rank and min(output_sizes) >= 0, "the output size is wrong")
         return cls(x.sizes[-rank:], tuple(output_sizes))
@@ -70,7 +70,7 @@ class Windows:
     def rank(self) -> int:
         return len(self.input_sizes)
 
-    def pooled_sizes(self, x: Tensor) -> Shape:
+    def pooled_sizes(self, x: View) -> Shape:
         return x.sizes[: -self.rank] + self.output_sizes
 
     @property

@@ -5,7 +5,7 @@ import math
 import torch
 
 from torch_ocl.ops.random.sampling import sample, trial_threshold
-from torch_ocl.plan import Builder, Failure, Number, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Failure, Number, Scalar, View, planner, require
 
 _TRIAL = """
     const bool is_valid = chance >= 0 && chance <= 1;
@@ -25,7 +25,7 @@ _LONGEST_SHIFT = 46  # so that the count fits in 63 bits
 
 
 @planner("bernoulli_.float", "bernoulli_.Tensor")
-def bernoulli_(p: Builder, self: Tensor, chance: Tensor | Scalar) -> Tensor:
+def bernoulli_(p: Builder, self: View, chance: View | Scalar) -> View:
     if isinstance(chance, Scalar):
         require(0 <= chance.value <= 1, "a probability is out of range")
         return sample(
@@ -36,13 +36,13 @@ def bernoulli_(p: Builder, self: Tensor, chance: Tensor | Scalar) -> Tensor:
 
 
 @planner("bernoulli", casts_output=True)
-def bernoulli(p: Builder, self: Tensor) -> Tensor:
+def bernoulli(p: Builder, self: View) -> View:
     dtype = p.destinations[0].dtype if p.destinations else self.dtype
     return bernoulli_(p, p.empty(self.sizes, dtype), self)
 
 
 @planner("random_.from")
-def random_between(p: Builder, self: Tensor, low: int, high: int | None) -> Tensor:
+def random_between(p: Builder, self: View, low: int, high: int | None) -> View:
     lowest, highest, digits = _integer_limits(self.dtype)
     last = min(highest, 1 << digits) if high is None else high - 1
     require(lowest <= low <= last <= highest, "the range is wrong")
@@ -55,12 +55,12 @@ def random_between(p: Builder, self: Tensor, low: int, high: int | None) -> Tens
 
 
 @planner("random_", "random_.to")
-def random_from_zero(p: Builder, self: Tensor, high: int | None = None) -> Tensor:
+def random_from_zero(p: Builder, self: View, high: int | None = None) -> View:
     return random_between(p, self, 0, high)
 
 
 @planner("geometric_")
-def geometric_(p: Builder, self: Tensor, chance: Scalar) -> Tensor:
+def geometric_(p: Builder, self: View, chance: Scalar) -> View:
     require(0 < chance.value < 1 and self.dtype != torch.bool, "the probability or the dtype is wrong")
     rate = -math.log1p(-chance.value)
     shift = math.floor(-math.log2(rate)) - _BLOCK_RATE_BITS
@@ -73,7 +73,7 @@ def geometric_(p: Builder, self: Tensor, chance: Scalar) -> Tensor:
 
 
 @planner("poisson")
-def poisson(p: Builder, self: Tensor, generator: None) -> Tensor:
+def poisson(p: Builder, self: View, generator: None) -> View:
     require(self.dtype.is_floating_point, "it takes floats")
     code = "if (!(rate >= 0)) RAISE(negative); out = poisson_sample(&stream, rate);"
     negative = Failure("invalid Poisson rate, expected rate to be non-negative", is_index_error=False)
@@ -82,7 +82,7 @@ def poisson(p: Builder, self: Tensor, generator: None) -> Tensor:
 
 
 @planner("binomial")
-def binomial(p: Builder, trials: Tensor, chance: Tensor, generator: None) -> Tensor:
+def binomial(p: Builder, trials: View, chance: View, generator: None) -> View:
     require(trials.dtype.is_floating_point and trials.dtype == chance.dtype, "it takes floats of one dtype")
     code = "out = binomial_sample(&stream, trials, chance);"
     outputs = {"out": p.empty(trials.sizes, trials.dtype)}

@@ -7,31 +7,29 @@ from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import empty_preserving
 from torch_ocl.ops.pointwise.formula import pointwise
 from torch_ocl.ops.random.sampling import sample, trial_threshold
-from torch_ocl.plan import Builder, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Scalar, View, planner, require
 
 pointwise("native_dropout_backward _masked_scale", "grad, *mask, *scale", "grad * mask * scale")
 
 
 @planner("native_dropout")
-def native_dropout(p: Builder, self: Tensor, chance: Scalar, train: bool | None) -> tuple[Tensor, Tensor]:
+def native_dropout(p: Builder, self: View, chance: Scalar, train: bool | None) -> tuple[View, View]:
     mask = empty_preserving(p, self, torch.bool)
     if train is False:
         return self, fill(p, mask, 1)
     require(self.dtype.is_floating_point and 0 <= chance.value <= 1, "the dtype or the probability is wrong")
-    inputs: dict[str, Tensor | float] = {"a": self, "scale": 1 / (1 - chance.value) if chance.value < 1 else 0.0}
+    inputs: dict[str, View | float] = {"a": self, "scale": 1 / (1 - chance.value) if chance.value < 1 else 0.0}
     outputs = {"out": empty_preserving(p, self), "mask": mask}
     code = "mask = !trial; out = a * (trial ? 0 : scale);"
     return sample(p, code, "trial", self.dtype, outputs, inputs, threshold=trial_threshold(chance.value)), mask
 
 
 @planner("rrelu_with_noise")
-def rrelu(
-    p: Builder, self: Tensor, noise: Tensor, low: Scalar, high: Scalar, training: bool, generator: None
-) -> Tensor:
+def rrelu(p: Builder, self: View, noise: View, low: Scalar, high: Scalar, training: bool, generator: None) -> View:
     require(self.dtype.is_floating_point and noise.sizes == self.sizes, "the dtype or the noise's shape is wrong")
     require(low.value <= high.value, "the range is wrong")
     out = p.empty(self.sizes, self.dtype)
-    inputs: dict[str, Tensor | Scalar] = {"a": self, "low": low, "high": high}
+    inputs: dict[str, View | Scalar] = {"a": self, "low": low, "high": high}
     if not training:
         map_elements(p, "out = a > 0 ? a : a * (low + high) / 2;", self.dtype, {"out": out}, inputs, vectors=True)
         return out

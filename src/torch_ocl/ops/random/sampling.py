@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 
 from torch_ocl.kernels.copy import copy
-from torch_ocl.plan import Builder, Kernel, Number, Philox, Scalar, Tensor
+from torch_ocl.plan import Builder, Kernel, Number, Philox, Scalar, View
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.plan.specs import MAX_ALIGNMENT
@@ -21,12 +21,12 @@ def sample(
     code: str,
     draw: Draw,
     compute: torch.dtype,
-    outputs: Mapping[str, Tensor],
-    inputs: Mapping[str, Tensor | Scalar | float],
+    outputs: Mapping[str, View],
+    inputs: Mapping[str, View | Scalar | float],
     *,
     is_fine: bool = False,
     **arguments: Any,
-) -> Tensor:
+) -> View:
     """Runs `code` with each operand as a variable of type T, and returns the first output.
 
     The variable named by `draw` is `uniform` in [0, 1), `normal`, a `trial` that succeeds with the chance that a
@@ -39,13 +39,13 @@ def sample(
     p.check_dtype(compute)
     layout = first if _is_flat(first, first) else p.empty(first.sizes, first.dtype, first.order)
 
-    def scratch(dtype: torch.dtype) -> Tensor:
+    def scratch(dtype: torch.dtype) -> View:
         return p.empty_strided(layout.sizes, layout.strides, dtype)
 
     written = {name: each if _is_flat(each, layout) else scratch(each.dtype) for name, each in outputs.items()}
     read, numbers = {}, {}
     for name, value in inputs.items():
-        if isinstance(value, Tensor):
+        if isinstance(value, View):
             read[name] = value if _is_flat(value, layout) else copy(p, scratch(value.dtype), value)
         else:
             numbers[name] = Number(value, compute)
@@ -82,6 +82,6 @@ def trial_threshold(chance: float) -> Number:
     return Number(int(chance * 2**63), torch.int64)
 
 
-def _is_flat(tensor: Tensor, layout: Tensor) -> bool:
+def _is_flat(tensor: View, layout: View) -> bool:
     is_alike = tensor.sizes == layout.sizes and tensor.has_strides(layout.strides)
     return is_alike and tensor.is_dense and tensor.alignment == MAX_ALIGNMENT

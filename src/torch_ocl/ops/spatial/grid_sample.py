@@ -10,13 +10,13 @@ import torch
 from torch_ocl.kernels.copy import contiguous, copy, zeros
 from torch_ocl.kernels.indexed import SUM, elements_along, scatter
 from torch_ocl.kernels.pointwise import map_elements
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 _MODES = (("bilinear", 2), ("nearest", 1), ("bicubic", 4))  # in PyTorch's numbering, with the taps along an axis
 
 
-def grid_sample(p: Builder, input: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool, *, rank: int) -> Tensor:
+def grid_sample(p: Builder, input: View, grid: View, mode: int, padding: int, aligns: bool, *, rank: int) -> View:
     _check(input, grid, mode, padding, rank)
     out = p.empty(input.sizes[:2] + grid.sizes[1:-1], input.dtype)
     _launch(p, input, grid, mode, padding, aligns, out=out, grad_grid=None)
@@ -25,16 +25,16 @@ def grid_sample(p: Builder, input: Tensor, grid: Tensor, mode: int, padding: int
 
 def grid_sample_backward(
     p: Builder,
-    grad: Tensor,
-    input: Tensor,
-    grid: Tensor,
+    grad: View,
+    input: View,
+    grid: View,
     mode: int,
     padding: int,
     aligns: bool,
     output_mask: tuple[bool, bool],
     *,
     rank: int,
-) -> tuple[Tensor | None, Tensor]:
+) -> tuple[View | None, View]:
     _check(input, grid, mode, padding, rank)
     require(
         (grad.dtype, grad.sizes) == (input.dtype, input.sizes[:2] + grid.sizes[1:-1]), "the gradient does not match"
@@ -60,14 +60,14 @@ def grid_sample_backward(
     return copy(p, p.empty(input.sizes, input.dtype), sums.movedim(-1, 1)), grad_grid
 
 
-def _check(input: Tensor, grid: Tensor, mode: int, padding: int, rank: int) -> None:
+def _check(input: View, grid: View, mode: int, padding: int, rank: int) -> None:
     require(input.ndim == grid.ndim == rank + 2 and grid.sizes[-1] == rank, "the number of dimensions is wrong")
     require(input.sizes[0] == grid.sizes[0] and all(input.sizes[2:]), "the batches differ, or the input is empty")
     require(input.dtype == grid.dtype and input.dtype.is_floating_point, "expected one floating-point dtype")
     require(mode in range(3 if rank == 2 else 2) and padding in range(3), "the mode is not supported")
 
 
-def _launch(p: Builder, input: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool, **results: Any) -> None:
+def _launch(p: Builder, input: View, grid: View, mode: int, padding: int, aligns: bool, **results: Any) -> None:
     p.launch_each(
         Kernel("ops/spatial/grid_sample.cl", mode=_MODES[mode][0]),
         math.prod(grid.sizes[:-1]),

@@ -12,7 +12,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM
 from torch_ocl.ops.spatial.planes import plane_arguments
-from torch_ocl.plan import Builder, Kernel, Number, Tensor, planner, require
+from torch_ocl.plan import Builder, Kernel, Number, View, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape
 
@@ -42,7 +42,7 @@ class Axis:
 NEAREST, LINEAR, CUBIC = Filter("nearest"), Filter("linear", 1), Filter("cubic", 2)
 
 
-def upsample(p: Builder, self: Tensor, output_size: Shape, *options: Any, filter: Filter) -> Tensor:
+def upsample(p: Builder, self: View, output_size: Shape, *options: Any, filter: Filter) -> View:
     """`options` are align_corners, unless the filter picks the nearest, and then a scale or None for each axis."""
     axes = _axes(filter, self.sizes, output_size, options)
     takes_bytes = not filter.radius or len(axes) == 2
@@ -58,8 +58,8 @@ def upsample(p: Builder, self: Tensor, output_size: Shape, *options: Any, filter
 
 
 def upsample_backward(
-    p: Builder, grad: Tensor, output_size: Shape, input_size: Shape, *options: Any, filter: Filter
-) -> Tensor:
+    p: Builder, grad: View, output_size: Shape, input_size: Shape, *options: Any, filter: Filter
+) -> View:
     axes = _axes(filter, input_size, output_size, options)
     require(grad.sizes == input_size[:2] + output_size, "the gradient has the wrong sizes")
     require(grad.dtype.is_floating_point, "the gradient must be floating-point")
@@ -88,7 +88,7 @@ def _unchanged(size: int) -> Axis:
     return Axis(NEAREST, size, size, 1)
 
 
-def _resample(p: Builder, source: Tensor, axes: list[Axis], order: Shape, is_transposed: bool = False) -> Tensor:
+def _resample(p: Builder, source: View, axes: list[Axis], order: Shape, is_transposed: bool = False) -> View:
     sizes = tuple(axis.inputs if is_transposed else axis.outputs for axis in axes)
     result = out = p.empty(source.sizes[:2] + sizes, source.dtype, order)
     tables = _tabulate(p, axes, torch.float64 if source.dtype == torch.float64 else torch.float32, is_transposed)

@@ -8,12 +8,12 @@ import torch
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM
 from torch_ocl.ops.spatial.planes import plane_arguments
-from torch_ocl.plan import Builder, Kernel, Tensor, planner, require
+from torch_ocl.plan import Builder, Kernel, View, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape
 
 
-def pad(p: Builder, self: Tensor, padding: Shape, *, rank: int, reflects: bool) -> Tensor:
+def pad(p: Builder, self: View, padding: Shape, *, rank: int, reflects: bool) -> View:
     p.check_dtype(self.dtype)
     require(self.dtype != torch.bool, "bool cannot be padded")
     order = _order(self, rank)
@@ -25,7 +25,7 @@ def pad(p: Builder, self: Tensor, padding: Shape, *, rank: int, reflects: bool) 
     return out
 
 
-def pad_backward(p: Builder, grad: Tensor, self: Tensor, padding: Shape, *, rank: int, reflects: bool) -> Tensor:
+def pad_backward(p: Builder, grad: View, self: View, padding: Shape, *, rank: int, reflects: bool) -> View:
     require(grad.sizes == _padded_sizes(self, padding, rank, reflects), "the gradient has the wrong sizes")
     require(grad.dtype == self.dtype, "the gradient has another dtype")
     order = _order(self, rank)
@@ -38,11 +38,11 @@ def pad_backward(p: Builder, grad: Tensor, self: Tensor, padding: Shape, *, rank
     return out
 
 
-def _order(self: Tensor, rank: int) -> Shape:
+def _order(self: View, rank: int) -> Shape:
     return self.suggested_order if self.ndim == rank + 2 else tuple(range(self.ndim))
 
 
-def _padded_sizes(self: Tensor, padding: Shape, rank: int, reflects: bool) -> Shape:
+def _padded_sizes(self: View, padding: Shape, rank: int, reflects: bool) -> Shape:
     """`padding` lists both sides of the last dimension first. A negative amount crops."""
     require(len(padding) == 2 * rank and self.ndim - rank in (1, 2), "the number of dimensions is wrong")
     require(all(self.sizes[-rank - 1 :]), "only the batch may be empty")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from torch_ocl.plan import Divisor, Tensor
+from torch_ocl.plan import Divisor, View
 from torch_ocl.plan.layout import Shape
 
 
-def plane_arguments(source: Tensor, out: Tensor, rank: int, order: Shape) -> dict[str, Any]:
+def plane_arguments(source: View, out: View, rank: int, order: Shape) -> dict[str, Any]:
     """What planes.cl needs. Both tensors are dense in `order`."""
     return {
         "source": source,

@@ -1,11 +1,11 @@
 """Pixel and channel shuffles. Each is one copy between two views."""
 
 from torch_ocl.kernels.copy import copy
-from torch_ocl.plan import Builder, Tensor, planner, require
+from torch_ocl.plan import Builder, View, planner, require
 
 
 @planner("pixel_shuffle")
-def pixel_shuffle(p: Builder, self: Tensor, factor: int) -> Tensor:
+def pixel_shuffle(p: Builder, self: View, factor: int) -> View:
     require(self.ndim >= 3 and factor > 0 and self.sizes[-3] % factor**2 == 0, "the channels do not divide")
     *batch, channels, height, width = self.sizes
     out = p.empty((*batch, channels // factor**2, height * factor, width * factor), self.dtype, self.suggested_order)
@@ -14,7 +14,7 @@ def pixel_shuffle(p: Builder, self: Tensor, factor: int) -> Tensor:
 
 
 @planner("pixel_unshuffle")
-def pixel_unshuffle(p: Builder, self: Tensor, factor: int) -> Tensor:
+def pixel_unshuffle(p: Builder, self: View, factor: int) -> View:
     require(self.ndim >= 3 and factor > 0, "expected images and a positive factor")
     *batch, channels, height, width = self.sizes
     require(height % factor == width % factor == 0, "the height and width do not divide")
@@ -25,7 +25,7 @@ def pixel_unshuffle(p: Builder, self: Tensor, factor: int) -> Tensor:
 
 
 @planner("channel_shuffle")
-def channel_shuffle(p: Builder, self: Tensor, groups: int) -> Tensor:
+def channel_shuffle(p: Builder, self: View, groups: int) -> View:
     require(self.ndim > 2 and groups > 0 and self.sizes[1] % groups == 0, "the channels do not divide")
     batch, channels, *plane = self.sizes
     out = p.empty(self.sizes, self.dtype, self.suggested_order)
@@ -34,7 +34,7 @@ def channel_shuffle(p: Builder, self: Tensor, groups: int) -> Tensor:
     return out
 
 
-def _matching_views(fine: Tensor, coarse: Tensor, factor: int) -> tuple[Tensor, Tensor]:
+def _matching_views(fine: View, coarse: View, factor: int) -> tuple[View, View]:
     """Both as [..., channels, height, factor, width, factor], in the coarse image's height and width."""
     planes, (height, width) = fine.sizes[:-2], coarse.sizes[-2:]
     blocks = coarse.view((*planes, factor, factor, height, width)).movedim(-3, -1).transpose(-4, -3)

@@ -7,7 +7,7 @@ import torch
 
 from torch_ocl.kernels.copy import copy, zeros
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM, strided
-from torch_ocl.plan import Builder, Divisor, Kernel, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
 
@@ -27,7 +27,7 @@ class Sliding(NamedTuple):
 
 
 @planner("im2col")
-def im2col(p: Builder, self: Tensor, *geometry: Shape) -> Tensor:
+def im2col(p: Builder, self: View, *geometry: Shape) -> View:
     require(self.ndim in (3, 4) and all(self.sizes[-3:]), "expected images, of which only the batch may be empty")
     rows, columns = _image_axes(self.dtype, self.sizes[-2:], *geometry)
     planes = self.sizes[:-2]
@@ -45,7 +45,7 @@ def im2col(p: Builder, self: Tensor, *geometry: Shape) -> Tensor:
 
 
 @planner("col2im")
-def col2im(p: Builder, self: Tensor, output_size: Shape, *geometry: Shape) -> Tensor:
+def col2im(p: Builder, self: View, output_size: Shape, *geometry: Shape) -> View:
     require(self.ndim in (2, 3) and all(self.sizes[-2:]), "expected columns, of which only the batch may be empty")
     rows, columns = _image_axes(self.dtype, output_size, *geometry)
     channels, remainder = divmod(self.sizes[-2], rows.taps * columns.taps)
@@ -56,7 +56,7 @@ def col2im(p: Builder, self: Tensor, output_size: Shape, *geometry: Shape) -> Te
 
 
 @planner("unfold_backward")
-def unfold_backward(p: Builder, grad: Tensor, input_sizes: Shape, dim: int, size: int, step: int) -> Tensor:
+def unfold_backward(p: Builder, grad: View, input_sizes: Shape, dim: int, size: int, step: int) -> View:
     require(step > 0, "the step must be positive")
     dim, sizes = wrap_dim(dim, len(input_sizes)), input_sizes or (1,)
     axis = Sliding(sizes[dim], size, 1, 0, step)
@@ -76,7 +76,7 @@ def _image_axes(dtype: torch.dtype, sizes: Shape, *geometry: Shape) -> list[Slid
     return axes
 
 
-def _fold(p: Builder, source: Tensor, dim: int, axis: Sliding, dtype: torch.dtype) -> Tensor:
+def _fold(p: Builder, source: View, dim: int, axis: Sliding, dtype: torch.dtype) -> View:
     """`source` has its windows along `dim`, and their taps along its last dimension."""
     sizes, strides = list(source.sizes[:-1]), list(source.strides[:-1])
     sizes[dim], strides[dim] = axis.size, 0

@@ -5,7 +5,7 @@ import torch
 from torch_ocl.kernels.copy import zeros
 from torch_ocl.kernels.indexed import gather, slices_along
 from torch_ocl.kernels.sort import sort_rows
-from torch_ocl.plan import Builder, Divisor, Kernel, Number, Tensor, require, routine
+from torch_ocl.plan import Builder, Divisor, Kernel, Number, View, require, routine
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.runtime.launcher import run
@@ -21,7 +21,7 @@ def nms(boxes: torch.Tensor, scores: torch.Tensor, threshold: float) -> torch.Te
     return order.masked_select(is_kept)
 
 
-def _survivors(p: Builder, boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+def _survivors(p: Builder, boxes: View, scores: View, threshold: float) -> tuple[View, View]:
     """The boxes' numbers from the best score down, and which of those are kept."""
     total, words = scores.numel, ceil_div(scores.numel, 32)
     order = sort_rows(p, scores.unsqueeze(0), descending=True)[1].view([total])

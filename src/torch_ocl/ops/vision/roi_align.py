@@ -6,7 +6,7 @@ import torch
 
 from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
 from torch_ocl.kernels.loops import launch_loops
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Number, Scalar, Tensor, planner, require
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Number, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 _TEMPLATE = "ops/vision/roi_align.cl"
@@ -15,8 +15,8 @@ _ORDERED_REGIONS = 32  # for each launch that walks its regions one by one, whic
 
 @planner("torchvision::roi_align")
 def roi_align(
-    p: Builder, input: Tensor, regions: Tensor, scale: Scalar, rows: int, columns: int, ratio: int, aligned: bool
-) -> Tensor:
+    p: Builder, input: View, regions: View, scale: Scalar, rows: int, columns: int, ratio: int, aligned: bool
+) -> View:
     _check(input, regions)
     out = p.empty((regions.sizes[0], input.sizes[1], rows, columns), input.dtype)
     if not all(input.sizes[2:]):
@@ -29,8 +29,8 @@ def roi_align(
 @planner("torchvision::_roi_align_backward")
 def roi_align_backward(
     p: Builder,
-    grad: Tensor,
-    regions: Tensor,
+    grad: View,
+    regions: View,
     scale: Scalar,
     rows: int,
     columns: int,
@@ -40,7 +40,7 @@ def roi_align_backward(
     width: int,
     ratio: int,
     aligned: bool,
-) -> Tensor:
+) -> View:
     _check(grad, regions)
     require(grad.sizes == (regions.sizes[0], channels, rows, columns), "the gradient has the wrong sizes")
     sums = zeros(p, (images, channels, height, width), compute_dtype(grad.dtype))
@@ -60,15 +60,13 @@ def roi_align_backward(
     return to_dtype(p, sums, grad.dtype)
 
 
-def _check(images: Tensor, regions: Tensor) -> None:
+def _check(images: View, regions: View) -> None:
     """The two dtypes may differ, as they do under autocast."""
     require(images.ndim == 4 and regions.sizes[1:] == (5,), "expected images, and regions of 5 numbers each")
     require(images.dtype.is_floating_point and regions.dtype.is_floating_point, "expected floating-point tensors")
 
 
-def _arguments(
-    image: Tensor, regions: Tensor, pooled: Tensor, scale: Scalar, ratio: int, aligned: bool
-) -> dict[str, Any]:
+def _arguments(image: View, regions: View, pooled: View, scale: Scalar, ratio: int, aligned: bool) -> dict[str, Any]:
     return {
         "image": image,
         "images": image.sizes[0],

@@ -65,6 +65,10 @@ inline void register_ops(torch::Library& aten) {
   register_policy<to_float32>(aten, {AT_FORALL_DIFFERENT_REDISPATCH_SIGNATURE(OCL_LISTED_BY_NAME)});
   register_policy<accumulate_in_float32>(aten, {AT_FORALL_FP32_SET_OPT_DTYPE(OCL_LISTED)});
   register_policy<to_widest>(aten, {AT_FORALL_PROMOTE(OCL_LISTED)});
+  // PyTorch registers this one for CUDA outside its lists, in the versions that have it.
+  if (c10::Dispatcher::singleton().findSchema({"aten::linalg_matrix_sqrth", ""})) {
+    register_policy<to_float32>(aten, {"linalg_matrix_sqrth"});
+  }
   register_policy<refuse_binary_cross_entropy>(aten, {"binary_cross_entropy"});
 }
 

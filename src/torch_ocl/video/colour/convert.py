@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_ocl.plan import Builder, Kernel, Tensor
+from torch_ocl.plan import Builder, Kernel, View
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.video.colour.taps import stored_taps
 from torch_ocl.video.options import Orientation, OutputOptions
@@ -80,7 +80,7 @@ def describe_conversion(layout: Layout, options: OutputOptions) -> tuple[Convers
 
 
 def convert_frame(
-    builder: Builder, conversion: Conversion, samples: Tensor, starts: Tensor, floats: Tensor, out: Tensor
+    builder: Builder, conversion: Conversion, samples: View, starts: View, floats: View, out: View
 ) -> None:
     """`samples` holds the planes at `plane_offsets`, and `out` is (height, width, 3) with its channels adjacent."""
     rows, columns = conversion.rows, conversion.columns
@@ -127,7 +127,7 @@ def _source_addressing(layout: Layout) -> dict[str, Any]:
     }
 
 
-def _output_addressing(orientation: Orientation, out: Tensor) -> dict[str, Any]:
+def _output_addressing(orientation: Orientation, out: View) -> dict[str, Any]:
     origin, strides = 0, []
     for axis, flipped in enumerate((orientation.flip_rows, orientation.flip_columns)):
         origin += flipped * (out.sizes[axis] - 1) * out.strides[axis]

@@ -1,0 +1,55 @@
+{# softmax(query x key' * scale + bias) x value, with a running peak and total for each query. #}
+{% set holds_queries, held, streamed = true, ["query"], ["key", "value"] %}
+{% set notes = [key_draws] | select | list %}
+{% import "attention/blocks.cl" as shared with context %}
+{{ shared.definitions() }}
+
+{% call kernel() %}
+  {{ shared.locate() }}
+  real sums[ROWS][DIMS], peak[ROWS], total[ROWS];
+  CLEAR(sums);
+  EACH(r, ROWS) peak[r] = -INFINITY;
+  EACH(r, ROWS) total[r] = 0;
+
+  {% call shared.for_each_tile() %}
+    real scores[ROWS][COLUMNS];
+    MULTIPLY(scores, query, key);
+    {{ shared.await_logits(pending=0) }}
+
+    real new_peak[ROWS];
+    EACH(r, ROWS) new_peak[r] = peak[r];
+    EACH(c, COLUMNS) EACH(r, ROWS) new_peak[r] = LARGER(scores[r][c], new_peak[r]);
+    ROW_MAX(new_peak);
+    EACH(r, ROWS) {
+      const real base = new_peak[r] == -INFINITY ? (real)(0) : new_peak[r] * LOGIT_UNIT;
+      const real decay = WEIGHT(peak[r], base, 0);
+      real tile_total = 0;
+      EACH(c, COLUMNS) {
+        const real weight = WEIGHT(scores[r][c], base, 0);
+        tile_total += weight;
+        scores[r][c] = UNLESS_DROPPED(weight, r, c);
+      }
+      peak[r] = new_peak[r];
+      total[r] = total[r] * decay + tile_total;
+      EACH(d, DIMS) sums[r][d] *= decay;
+    }
+    ACCUMULATE(sums, scores, value);
+    AWAIT_SUMS(sums);
+  {% endcall %}
+
+  // A fully masked row gives zeros, and a logsumexp of zero.
+  ROW_SUM(total);
+  real factor[ROWS], logarithm[ROWS], lost[ROWS];
+  EACH(r, ROWS) {
+    const real base = total[r] == 0 ? (real)(0) : peak[r] * LOGIT_UNIT;
+    const real log_total = total[r] == 0 ? (real)(0) : log(total[r]);
+    factor[r] = total[r] == 0 ? (real)(0) : kept_scale / total[r];
+    logarithm[r] = base + log_total;
+    lost[r] = (base - logarithm[r] + log_total) * M_LOG2E_F;
+  }
+  STORE_ROWS(out, sums, factor[r]);
+  STORE_HELD_NOTE(logsumexp, logarithm);
+  {% if remainder %}
+  STORE_HELD_NOTE(remainder, lost);
+  {% endif %}
+{% endcall %}

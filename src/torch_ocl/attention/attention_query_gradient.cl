@@ -1,0 +1,48 @@
+{# The gradients of the query and the bias. It also leaves `expected`, each query's grad_out . out, for the keys'. #}
+{% set holds_queries, held, streamed = true, ["query", "grad_out"], ["key", "value"] %}
+{% set notes = [key_draws] | select | list %}
+{% import "attention/blocks.cl" as shared with context %}
+{{ shared.definitions() }}
+
+{% call kernel() %}
+  {{ shared.locate() }}
+  real base[ROWS], lost[ROWS], mean[ROWS];
+  LOAD_HELD_NOTE(float, base, logsumexp, held_head);
+  {% if remainder %}
+  LOAD_HELD_NOTE(float, lost, remainder, held_head);
+  {% else %}
+  EACH(r, ROWS) lost[r] = 0;
+  {% endif %}
+  EACH(r, ROWS) mean[r] = 0;
+  EACH_RUN(out, r, run) {
+    VECTOR(float, RUN) products = LOADN(RUN, out, RUN_OFFSET(out, r, run));
+    products *= LOADN(RUN, whole_grad_out, RUN_OFFSET(whole_grad_out, r, run));
+    float run_sum = 0;
+    IN_RUN(i) run_sum += LANE(float, products, i);
+    LANE(float, mean[r], lane) += run_sum;
+  }
+  ROW_SUM(mean);
+  STORE_HELD_NOTE(expected, mean);
+
+  real sums[ROWS][DIMS];
+  CLEAR(sums);
+  {% call shared.for_each_tile() %}
+    real scores[ROWS][COLUMNS], slopes[ROWS][COLUMNS];
+    MULTIPLY(scores, query, key);
+    MULTIPLY(slopes, grad_out, value);
+    {{ shared.await_logits(pending=1) }}
+    EACH_SCORE(r, c) scores[r][c] = WEIGHT(scores[r][c], base[r], lost[r]);
+    AWAIT_SCORES(slopes, 0);
+    EACH_SCORE(r, c) scores[r][c] *= UNLESS_DROPPED(slopes[r][c], r, c) * kept_scale - mean[r];
+    {% if grad_bias %}
+    EACH_SCORE(r, c) EACH_LANE {
+      if (HELD_ROW(r) < queries && tile + STREAMED(c) < keys) {
+        STORE(grad_bias, BIAS_OFFSET(grad_bias, HELD_ROW(r), tile + STREAMED(c)), LANE(float, scores[r][c], lane));
+      }
+    }
+    {% endif %}
+    ACCUMULATE(sums, scores, key);
+    AWAIT_SUMS(sums);
+  {% endcall %}
+  STORE_ROWS(grad_query, sums, scale);
+{% endcall %}

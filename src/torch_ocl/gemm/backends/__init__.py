@@ -1,0 +1,32 @@
+"""One core for each kind of device. Each multiplies any Product, so matmul and convolution share them."""
+
+import torch
+
+from torch_ocl.gemm.backends.backend import Core
+from torch_ocl.gemm.backends.emulated import Emulated
+from torch_ocl.gemm.backends.gathering import Gathering
+from torch_ocl.gemm.backends.long_sums import LongSums
+from torch_ocl.gemm.backends.mma import Mma
+from torch_ocl.gemm.backends.thin import Thin
+from torch_ocl.gemm.backends.tiles import Tiles
+from torch_ocl.gemm.backends.vectors import Vectors
+from torch_ocl.gemm.backends.wgmma import WGMMA
+from torch_ocl.plan import Builder
+
+GENERAL: tuple[Core, ...] = (Tiles(), Vectors())
+PLAIN = (*GENERAL, Thin())
+
+# These read split operands, and the first that applies is the best. Intel's and AMD's matrix units belong here.
+MMA = Mma()
+SPLIT: tuple[Core, ...] = (WGMMA, MMA, Emulated(GENERAL))
+
+# Matrix units that read a convolution's operands as they lie, with no planes in workspace.
+GATHERING, LONG_SUMS = Gathering(), LongSums()
+
+
+def split_core(p: Builder, dtype: torch.dtype) -> Core | None:
+    return next((core for core in SPLIT if core.applies(p, dtype)), None)
+
+
+def general_core(p: Builder, dtype: torch.dtype) -> Core | None:
+    return next((core for core in GENERAL if core.applies(p, dtype)), None)

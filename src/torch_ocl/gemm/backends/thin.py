@@ -1,0 +1,76 @@
+"""A core for a few rows times a large matrix, where only reading that matrix takes time."""
+
+import torch
+
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.product import Extent, Product
+from torch_ocl.plan import Builder, Kernel
+from torch_ocl.plan.layout import ceil_div, round_up
+from torch_ocl.tuning.solver import Config
+
+_ROWS = 4  # of the thin operand, for each work-group
+_MOST_CPU_COLUMNS = 2048
+
+
+class Thin(Core):
+    name = "thin"
+
+    def applies(self, p: Builder, dtype: torch.dtype) -> bool:
+        return p.device.work_group >= 256 and dtype.is_floating_point and dtype.itemsize <= 4
+
+    def configs(self, p: Builder, extent: Extent) -> list[Config]:
+        return [{}] if min(extent.m, extent.n) <= (4 if p.device.is_gpu else 1) * _ROWS else []
+
+    def estimate(self, p: Builder, extent: Extent, config: Config) -> float:
+        thin, wide = sorted((extent.m, extent.n))
+        repeats = extent.batch * ceil_div(thin, _ROWS)
+        reading = memory_seconds(p.device, repeats * wide * extent.k * extent.dtype.itemsize)
+        if not p.device.is_gpu:
+            return LAUNCH_SECONDS + reading
+        groups = repeats * ceil_div(wide, 8)
+        rounds = ceil_div(groups, 8 * p.device.compute_units)
+        latency = rounds * (1e-6 + extent.k * 2.5e-9)
+        return LAUNCH_SECONDS + max(latency, reading * (1 if thin == 1 else 1.5))
+
+    def multiply(self, p: Builder, product: Product, config: Config) -> None:
+        if product.extent.m > product.extent.n:
+            product = product.transposed()
+        (self._multiply_on_gpu if p.device.is_gpu else self._multiply_on_cpu)(p, product)
+
+    def _multiply_on_cpu(self, p: Builder, product: Product) -> None:
+        extent = product.extent
+        constants, arguments = product.epilogue(1)
+        for name, operand in (("a", product.a), ("b", product.b)):
+            constants[name.upper()] = operand.layout(name, 1)
+            arguments |= operand.arguments(name)
+        b_step = (product.b.rows if product.b.along_rows else product.b.columns)[-1].stride
+        is_dense = b_step == 1 and (product.b.along_rows or product.a.columns[-1].stride == 1)
+        rows = 1 if extent.m == 1 else _ROWS
+        kernel = Kernel(
+            "gemm/backends/thin_cpu.cl", ROWS=rows, MOST_N=_MOST_CPU_COLUMNS, is_dense=is_dense, **constants
+        )
+        tile_n = min(_MOST_CPU_COLUMNS, round_up(ceil_div(extent.n, p.device.compute_units), 16))
+        tiles_n = ceil_div(extent.n, tile_n)
+        p.launch(kernel, [extent.batch * tiles_n], [1], tile_n=tile_n, tiles_n=tiles_n, **arguments)
+
+    def _multiply_on_gpu(self, p: Builder, product: Product) -> None:
+        extent = product.extent
+        b = product.b.layout("b", 4 if product.b.along_rows else 16 // product.b.tensor.dtype.itemsize)
+        rows = 1 if extent.m == 1 else _ROWS
+        # Of 256 work-items, this many lie along b's rows, and the rest share each row's k.
+        across = 8 if b.width == 1 or not b.along_rows else 4
+        columns = across * (b.width if b.along_rows else 1)
+        constants, arguments = product.epilogue(1)
+        kernel = Kernel(
+            "gemm/backends/thin_gpu.cl", A=product.a.layout("a", 1), B=b, ROWS=rows, ACROSS=across, **constants
+        )
+        tiles_m, tiles_n = ceil_div(extent.m, rows), ceil_div(extent.n, columns)
+        arguments |= product.a.arguments("a") | product.b.arguments("b")
+        p.launch(
+            kernel,
+            [extent.batch * tiles_m * tiles_n],
+            [256],
+            tiles_m=tiles_m,
+            tiles_n=tiles_n,
+            **arguments,
+        )

@@ -1,0 +1,161 @@
+"""What the GPU cores share: a grid of tiles, split along k when there are too few, and launched in short runs."""
+
+import enum
+import functools
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.loaders.matrix import Layout, Matrix
+from torch_ocl.gemm.product import Extent, Product
+from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, View
+from torch_ocl.plan.layout import ceil_div
+from torch_ocl.tuning.solver import Config
+
+LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display watchdog is safe with, since the estimate is rough
+_SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
+
+
+class SplitK(enum.IntEnum):
+    NONE = 0
+    IN_WORKSPACE = 1
+    ATOMIC = 2  # needs no workspace, but adds in no fixed order
+
+
+@dataclass(frozen=True)
+class Tile:
+    m: int
+    n: int
+    k: int
+    step_cycles: float  # a compute unit's time for one step along k, when it is kept busy
+    fixed_cycles: float  # to start the tile and to store it
+    latency_cycles: float  # the least that a step can take
+    resident: int = 1  # tiles that a compute unit works on at once
+
+
+class TiledCore(Core):
+    template: str
+    work_items: int
+    load_width: int
+    has_atomics = False
+    longest_sum: int | None = None  # fp32 terms that one launch may add in a row
+    is_persistent = False  # one work-group for each compute unit, which loops over the tiles
+
+    @abstractmethod
+    def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]: ...
+
+    @abstractmethod
+    def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile: ...
+
+    def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
+        return operand.layout(name, self.load_width)
+
+    def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
+        return {}
+
+    def configs(self, p: Builder, extent: Extent) -> list[Config]:
+        ways = [SplitK.NONE, SplitK.IN_WORKSPACE]
+        if self.has_atomics and extent.dtype == torch.float32 and not p.settings.deterministic:
+            ways.append(SplitK.ATOMIC)
+        configs: list[Config] = []
+        for m, n in self.shapes(p, extent):
+            may_split = _best_splits(p.device, extent, self.tile(p, extent, m, n)) > 1
+            configs += [{"tile_m": m, "tile_n": n, "split_k": int(way)} for way in (ways if may_split else ways[:1])]
+        return configs
+
+    def estimate(self, p: Builder, extent: Extent, config: Config) -> float:
+        seconds = _seconds(p.device, extent, *self._choices(p, extent, config))
+        return seconds * (1.5 if config["split_k"] == SplitK.ATOMIC else 1)
+
+    def multiply(self, p: Builder, product: Product, config: Config) -> None:
+        extent = product.extent
+        tile, splits = self._choices(p, extent, config)
+        if splits == 1:
+            self._launch(p, product, tile, 1)
+        elif config["split_k"] == SplitK.ATOMIC:
+            _add_splits(p, replace(product, alpha=None), None)
+            self._launch(p, replace(product, addend=None, beta=None), tile, splits, is_atomic=True)
+        else:
+            sums = p.empty((extent.batch, splits, extent.m, extent.n), product.accumulator)
+            self._launch(p, replace(product, out=Matrix.of(sums), addend=None, alpha=None, beta=None), tile, splits)
+            _add_splits(p, product, sums)
+
+    def _choices(self, p: Builder, extent: Extent, config: Config) -> tuple[Tile, int]:
+        tile = self.tile(p, extent, config["tile_m"], config["tile_n"])
+        return tile, _best_splits(p.device, extent, tile) if config["split_k"] else 1
+
+    def _launch(self, p: Builder, product: Product, tile: Tile, splits: int, is_atomic: bool = False) -> None:
+        """A long sum goes in stretches that each add to the result, which bounds its rounding error."""
+        extent = product.extent
+        steps = max(1, ceil_div(ceil_div(extent.k, tile.k), splits))
+        length = steps
+        if self.longest_sum and product.a.tensor.dtype == torch.float32:
+            length = ceil_div(steps, ceil_div(steps * tile.k, self.longest_sum))
+        for start in range(0, steps, length):
+            self._launch_stretch(p, product, tile, splits, is_atomic, range(start, min(start + length, steps)))
+            product = product if is_atomic else replace(product, addend=product.out, beta=None)
+
+    def _launch_stretch(
+        self, p: Builder, product: Product, tile: Tile, splits: int, is_atomic: bool, stretch: range
+    ) -> None:
+        extent = replace(product.extent, batch=math.prod(dim.size for dim in product.a.batch))
+        constants, arguments = product.epilogue(1 if is_atomic else 4)
+        constants["is_atomic"] = is_atomic
+        for name, operand, rows in (("a", product.a, tile.m), ("b", product.b, tile.n)):
+            constants[name.upper()] = self.layout(operand, name, rows)
+            arguments |= operand.arguments(name) | {f"{name}_plane_stride": operand.plane_stride}
+        kernel = Kernel(
+            self.template, TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, **constants, **self.constants(p, product, tile)
+        )
+        tiles_m, tiles_n, steps = ceil_div(extent.m, tile.m), ceil_div(extent.n, tile.n), ceil_div(extent.k, tile.k)
+        arguments |= {"tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "steps": steps}
+        arguments |= {"steps_per_split": ceil_div(steps, splits), "stretch": (stretch.start, stretch.stop)}
+        total = extent.batch * splits * tiles_m * tiles_n
+        seconds = _seconds(p.device, extent, tile, splits) * len(stretch) * splits / max(steps, 1)
+        run = max(p.device.compute_units, ceil_div(total, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
+        for first in range(0, total, run):
+            count = min(run, total - first)
+            groups = min(count, p.device.compute_units) if self.is_persistent else count
+            p.launch(
+                kernel,
+                [groups],
+                [self.work_items],
+                first_tile=first,
+                end_tile=first + count,
+                **arguments,
+            )
+
+
+def _add_splits(p: Builder, product: Product, sums: View | None) -> None:
+    """With no sums, it writes the addend or zero."""
+    extent = product.extent
+    constants, arguments = product.epilogue(1)
+    arguments |= {"m": Divisor(extent.m), "n": Divisor(extent.n), "splits": sums and sums.sizes[1], "sums": sums}
+    p.launch_each(Kernel("gemm/backends/add_splits.cl", **constants), extent.batch * extent.m * extent.n, **arguments)
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
+    tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n)
+    steps, slots = ceil_div(extent.k, tile.k), device.compute_units * tile.resident
+    if tiles >= 4 * slots:
+        return 1
+    filling = [waves * slots // tiles for waves in (1, 2, 3)]
+    candidates = [count for count in (*_SPLITS, *filling) if 1 <= count <= steps // 2] or [1]
+    return min(candidates, key=lambda count: _seconds(device, extent, tile, count))
+
+
+def _seconds(device: Capabilities, extent: Extent, tile: Tile, splits: int) -> float:
+    tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n) * splits
+    steps = ceil_div(ceil_div(extent.k, tile.k), splits)
+    each_unit = ceil_div(tiles, device.compute_units)
+    rounds = ceil_div(each_unit, tile.resident)
+    cycles = steps * max(each_unit * tile.step_cycles, rounds * tile.latency_cycles) + rounds * tile.fixed_cycles
+    results = extent.batch * extent.m * extent.n
+    seconds = max(cycles / (device.clock_mhz * 1e6), memory_seconds(device, results * extent.dtype.itemsize))
+    adding = LAUNCH_SECONDS + memory_seconds(device, 4 * results * (splits + 1)) + splits * 4e-8 if splits > 1 else 0
+    return LAUNCH_SECONDS + seconds + adding
