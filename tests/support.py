@@ -8,15 +8,39 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_ocl import fallback
+from torch_ocl import fallback, targets
+from torch_ocl.plan import Capabilities
+from torch_ocl.runtime import devices
+from torch_ocl.runtime.limits import limited
 
 on_device_only = fallback.forbid
 
 
+def card(ptx, **fields):
+    """An NVIDIA card of this compute capability, to plan for."""
+    standard = {"work_group": 1024, "local_memory": 48 << 10, "argument_bytes": 4096, "target": "nvidia"}
+    return targets.TARGETS["nvidia"].with_isa(Capabilities(**standard | fields), ptx)
+
+
+def has_matrix_units(kind):
+    """By what the hardware offers alone, so that a unit which fails its self-test fails the test."""
+    return kind in targets.offered_units(torch.ocl.get_device_properties())
+
+
 def needs_matrix_units(kind):
-    """Skips by what the hardware offers alone, so that a unit which fails its self-test fails the test."""
-    if torch.ocl.get_device_properties().matrix_units not in (kind, "wgmma"):
+    if not has_matrix_units(kind):
         pytest.skip(f"this device has no {kind}")
+
+
+def matrix_units(kind):
+    """The real units where there are any, and otherwise their emulation."""
+    return limited(matrix_units=kind) if has_matrix_units(kind) else emulated_units(kind)
+
+
+def emulated_units(kind):
+    if devices.device().hardware.local_memory < 64 << 10:
+        pytest.skip("the emulator needs 64 KB of local memory")
+    return limited(emulate_units=kind)
 
 
 def moved(tensor, device, dtype=None):

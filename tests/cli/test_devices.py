@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from torch_ocl.cli import driver_advice, main, self_test
-from torch_ocl.cli.driver_advice import AMD, INTEL, advice
+from torch_ocl.cli import main, self_test
 from torch_ocl.cli.self_test import worker
 from torch_ocl.cli.self_test.families import FAMILIES
 from torch_ocl.runtime import devices, drivers
+from torch_ocl.targets import advice as driver_advice
+from torch_ocl.targets.advice import AMD, INTEL, advice
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the advice reads Linux's list of PCI devices")
 

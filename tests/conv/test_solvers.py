@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import needs_matrix_units, relative_error
+from support import card, needs_matrix_units, relative_error
 
 from torch_ocl import conv
 from torch_ocl.conv import reference
@@ -170,9 +170,7 @@ def test_the_level_decides_which_solvers_apply(chosen, expected):
     assert set(Task(Builder(Capabilities(), chosen), geometry, SOLVERS, None).solvers) == expected
 
 
-@pytest.mark.parametrize(
-    "device", [Capabilities(), Capabilities(kind="cpu"), Capabilities(ptx=90, matrix_units="wgmma")]
-)
+@pytest.mark.parametrize("device", [Capabilities(), Capabilities(kind="cpu"), card(90)])
 def test_a_fast_solver_needs_no_workspace(device):
     for seed in range(30):
         problem = draw_problem(seed, ["any", "depthwise"][seed % 2], dtype=[torch.float32, torch.float16][seed % 3 % 2])

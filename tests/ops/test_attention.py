@@ -1,54 +1,34 @@
-"""Fused attention against a float64 formula, with every engine.
+"""Fused attention against a float64 formula, with every back end.
 
 Programs are slow to build, so quick tests share a few of them: sizes vary freely, while head sizes and options do not.
 """
 
 import random
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_cpu, moved, on_device_only, relative_error
+from support import assert_matches_cpu, card, matrix_units, moved, on_device_only, relative_error
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from torch_ocl.attention import tiling
 from torch_ocl.attention.dropout import kept_mask
 from torch_ocl.dispatch.keys import Key, exclude
 from torch_ocl.ops.attention import fused
 from torch_ocl.plan import Builder, Capabilities, Declined, Settings
 from torch_ocl.plan.specs import Slots
-from torch_ocl.runtime import devices, settings
+from torch_ocl.runtime import settings
 from torch_ocl.runtime.limits import limited
-from torch_ocl.runtime.native import core
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 TOLERANCES = {F32: 1.5e-6, F16: 1e-3, BF16: 6e-3}
 slow = pytest.mark.slow
 
 
-@contextmanager
-def engine(name):
-    """The matrix engine runs on real units where there are any, and otherwise on their emulation."""
+def running_on(name):
     if name in ("vectors", "tiles"):
-        with limited(kind="cpu" if name == "vectors" else "gpu", matrix_units="none"):
-            yield
-        return
-    hardware = devices.device(0).capabilities
-    if hardware.ptx and hardware.matrix_units not in (name, "wgmma"):
-        pytest.skip(f"this card has no {name}")
-    choose = tiling.choose
-
-    def pretending(p, *arguments):
-        return choose(replace(p, device=replace(p.device, matrix_units=name, local_memory=48 << 10)), *arguments)
-
-    with pytest.MonkeyPatch.context() as patch, limited(kind="gpu", matrix_units=name):
-        patch.setattr(tiling, "choose", pretending)
-        try:
-            yield
-        finally:
-            core.clear_routes()
+        return limited(kind="cpu" if name == "vectors" else "gpu", matrix_units="none")
+    return matrix_units(name)
 
 
 def operands(batch, heads, key_heads, queries, keys, size, value_size=None, dtype=torch.float32):
@@ -111,7 +91,7 @@ def awkward_bias(*sizes, dtype=torch.float32):
 )
 def test_every_option_at_once_on_random_lengths(name, backward):
     draw = random.Random(name)
-    with engine(name):
+    with running_on(name):
         for _ in range(2 if name == "wgmma" else 8):
             queries, keys, key_heads = draw.randint(5, 200), draw.randint(3, 200), draw.choice([1, 2])
             inputs = *operands(2, 2, key_heads, queries, keys, 32, 24), awkward_bias(2, 2, queries, keys)
@@ -130,14 +110,14 @@ def test_every_option_at_once_on_random_lengths(name, backward):
     ids=str,
 )
 def test_head_sizes_and_dtypes(name, size, dtype):
-    with engine(name):
+    with running_on(name):
         assert_accurate(*operands(1, 2, 1, 133, 70, size, dtype=dtype), is_causal=size % 128 == 0)
 
 
 @slow
 @pytest.mark.parametrize(("name", "dtype"), [("mma", BF16), ("wgmma", F16)], ids=str)
 def test_every_option_in_sixteen_bits(name, dtype):
-    with engine(name):
+    with running_on(name):
         for keys in (136, 77):
             bias = awkward_bias(2, 2, 100, keys, dtype=dtype)
             assert_accurate(*operands(2, 2, 1, 100, keys, 64, dtype=dtype), bias, dropout=0.25, is_causal=True)
@@ -146,7 +126,7 @@ def test_every_option_in_sixteen_bits(name, dtype):
 @slow
 def test_precision_levels_keep_their_bounds_and_differ():
     inputs, worst = operands(1, 1, 1, 100, 100, 64), []
-    with engine("wgmma"):
+    with running_on("wgmma"):
         for level in ("highest", "high", "default"):
             with settings.scoped(precision=level):
                 worst.append(max(errors(*inputs)))
@@ -235,7 +215,7 @@ def test_infinities_and_the_largest_floats_come_out_as_in_fp32(name, size, level
     value[0, 2, 7, 3] = torch.finfo(F32).max
     key[0, 2, 7] = 0
     query[0, 2, :, 0], key[0, 2, 8, 0] = 1, 40  # another key has the peak, so that the sum stays finite
-    with engine(name), torch.backends.ocl.mat_mul_precision(level), on_device_only():
+    with running_on(name), torch.backends.ocl.mat_mul_precision(level), on_device_only():
         out = F.scaled_dot_product_attention(*(each.to("ocl") for each in (query, key, value))).cpu()
     expected = formula(query, key, value, is_causal=False, scale=None, kept=1)
     assert expected.isinf().sum() == 40 and not expected.isnan().any()
@@ -339,8 +319,8 @@ def plans(device, queries, keys, size=64, dtype=torch.float32):
 DEVICES = [
     Capabilities(),
     Capabilities(kind="cpu"),
-    Capabilities(ptx=86, matrix_units="mma", local_memory=48 << 10),
-    Capabilities(ptx=90, matrix_units="wgmma", local_memory=48 << 10),
+    card(86),
+    card(90),
 ]
 
 
@@ -355,12 +335,12 @@ def test_workspace_is_linear_and_decoding_is_one_launch(device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_every_head_size_fits_the_device(device, dtype):
     for size in (8, 32, 40, 64, 96, 128, 200, 256, 512):
-        for held_tensors, plan in enumerate(plans(device, 100, 100, size, dtype), 1):
+        for outer_tensors, plan in enumerate(plans(device, 100, 100, size, dtype), 1):
             tilings = [dict(launch.kernel.constants).get("tiling") for launch in plan.launches]
             for each in filter(None, tilings):
                 limit = 227 << 10 if each.instruction == "wgmma" else device.local_memory
                 assert each.head >= size and each.items <= device.work_group
-                assert each.local_bytes(held_tensors) <= limit
+                assert each.local_bytes(outer_tensors) <= limit
 
 
 def test_long_work_is_split_into_launches(monkeypatch):

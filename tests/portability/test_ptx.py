@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 from ops.test_attention import plans as attention_plans
+from support import card
 
 from torch_ocl import conv, gemm
 from torch_ocl.conv.solvers import SOLVERS
-from torch_ocl.plan import Builder, Capabilities
-from torch_ocl.runtime import ptx, templates
+from torch_ocl.plan import Builder
+from torch_ocl.runtime import templates
+from torch_ocl.targets.nvidia.retargeting import retarget
 from torch_ocl.tuning.prebuild import programs_of
 from torch_ocl.tuning.task import Task
 
@@ -34,8 +36,7 @@ CLANG = [
     "-",
 ]
 CLANG += ["-Xclang", "-finclude-default-header", "-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(BUILT_INS)]
-SHARED = {"work_group": 1024, "local_memory": 48 << 10, "argument_bytes": 4096}
-CARDS = [Capabilities(ptx=86, matrix_units="mma", **SHARED), Capabilities(ptx=90, matrix_units="wgmma", **SHARED)]
+CARDS = [card(86), card(90)]
 
 pytestmark = [
     pytest.mark.slow,
@@ -48,9 +49,9 @@ pytestmark = [
 def assert_assembles(plans, card, folder):
     for program in programs_of(plans, card):
         text = subprocess.check_output(CLANG, input=templates.render(program), text=True)
-        text = re.sub(r"\.version \S+\n\.target .*", f".version 8.3\n.target sm_{card.ptx}", text)
-        (folder / "kernel.ptx").write_text(ptx.retarget(text))
-        command = ["ptxas", f"-arch=sm_{card.ptx}{'a' * (card.ptx == 90)}", "kernel.ptx"]
+        text = re.sub(r"\.version \S+\n\.target .*", f".version 8.3\n.target sm_{card.isa}", text)
+        (folder / "kernel.ptx").write_bytes(retarget(text.encode()))
+        command = ["ptxas", f"-arch=sm_{card.isa}{'a' * (card.isa == 90)}", "kernel.ptx"]
         assembled = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert assembled.returncode == 0 and "serialized" not in assembled.stderr, (program.name, assembled.stderr)
 
@@ -65,7 +66,7 @@ def test_products(card, dtype, tmp_path):
     assert_assembles(plans, card, tmp_path)
 
 
-def test_cores_that_read_any_layout(card, dtype, tmp_path):
+def test_back_ends_that_read_any_layout(card, dtype, tmp_path):
     layer = conv.Problem((8, 64, 28, 28), (64, 64, 3, 3), padding=1, dtype=dtype, direction="backward_weights")
     task = Task(Builder(card), layer.geometry, SOLVERS, None)
     plans = [task.plan(each) for each in task.candidates if each.solver in ("gather_gemm", "long_sums")]

@@ -9,8 +9,9 @@ import torch
 
 from torch_ocl import conv
 from torch_ocl.plan import Capabilities, Kernel
-from torch_ocl.runtime import builders, cache, devices, pocl, programs
+from torch_ocl.runtime import builders, cache, devices, programs
 from torch_ocl.runtime.native import core
+from torch_ocl.runtime.programs import ProgramCache
 from torch_ocl.runtime.templates import ProgramSpec
 
 # What the build processes import in PyOpenCL's place. A source is a Python expression, whose value is the binary.
@@ -86,41 +87,40 @@ def test_nobody_waits_for_a_process_that_finds_no_device(pool):
 
 def test_a_program_built_ahead_is_waited_for_and_not_built_again(pool, cache_root, monkeypatch):
     real = devices.device(0)
-    device = devices.Device(-1, real.handle)
-    device.hardware, device._context = replace(real.hardware, driver="another"), real.context
+    built = ProgramCache(real.handle, replace(real.hardware, target="portable"), lambda: real.context)
     source = "__kernel void ocl_test(__global int* x) { *x = 1; }"
     binary = bytes(cl.Program(real.context, source).build(cache_dir=False).binaries[0])
-    monkeypatch.setattr(builders, "pool", lambda device: pool)
+    built.pool = pool
     monkeypatch.setattr(programs, "render", lambda spec: f"time.sleep(0.2) or {binary!r}")  # no driver could build it
-    spec = ProgramSpec(Kernel("ops/test.cl"), (), (1, 1, 1), False, device.capabilities)
-    (future,) = programs.build_ahead(device, [spec, spec])
+    spec = ProgramSpec(Kernel("ops/test.cl"), (), (1, 1, 1), False, real.capabilities)
+    (future,) = built.prebuild([spec, spec])
     while not (future.running() or future.done()):
         time.sleep(0.01)
-    assert programs.kernel_handle(device, spec) and programs.is_worth_foreseeing(device)
+    assert built.kernel_handle(spec) and built.is_worth_prebuilding
     (file,) = (cache_root / "programs").iterdir()
     assert cache.read("programs", file.name) == binary
 
 
 @pytest.mark.parametrize("has_gradients", [True, False])
-def test_a_convolution_foresees_the_programs_of_its_gradients(has_gradients, monkeypatch):
-    foreseen, used, kernel_handle = set(), set(), programs.kernel_handle
-    monkeypatch.setattr(programs, "is_worth_foreseeing", lambda device: True)
-    monkeypatch.setattr(programs, "build_ahead", lambda device, specs: foreseen.update(specs) or [])
+def test_a_convolution_prebuilds_the_programs_of_its_gradients(has_gradients, monkeypatch):
+    prebuilt, used, kernel_handle = set(), set(), ProgramCache.kernel_handle
+    monkeypatch.setattr(ProgramCache, "is_worth_prebuilding", True)
+    monkeypatch.setattr(ProgramCache, "prebuild", lambda self, specs: prebuilt.update(specs) or [])
     core.clear_routes()
     x, w = (torch.randn(sizes).to("ocl").requires_grad_() for sizes in ((2, 8, 8, 8), (8, 8, 3, 3)))
     with torch.set_grad_enabled(has_gradients):
         torch.conv2d(x, w)
-    monkeypatch.setattr(programs, "kernel_handle", lambda device, spec: used.add(spec) or kernel_handle(device, spec))
+    monkeypatch.setattr(ProgramCache, "kernel_handle", lambda self, spec: used.add(spec) or kernel_handle(self, spec))
     for direction in ("backward_data", "backward_weights"):
         conv.solutions(conv.Problem(x.shape, w.shape, direction=direction), count=1)[0].compile()
-    assert used and foreseen == (used if has_gradients else set())
+    assert used and prebuilt == (used if has_gradients else set())
 
 
 def test_the_processes_leave_the_user_cores_and_memory(monkeypatch):
     monkeypatch.delenv(builders.VARIABLE, raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(12), raising=False)
     large, small = Capabilities(memory=80 << 30, compute_units=100), Capabilities(memory=4 << 30, compute_units=16)
-    assert [builders.pool_size(each) for each in (large, small, replace(large, driver=pocl.PLATFORM))] == [6, 2, 0]
+    assert [builders.pool_size(each) for each in (large, small, replace(large, target="pocl"))] == [6, 2, 0]
     monkeypatch.setenv(builders.VARIABLE, "0")
     assert builders.pool_size(large) == 0
     monkeypatch.setenv(builders.VARIABLE, "many")

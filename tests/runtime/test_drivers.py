@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 from support import run_python
 
-from torch_ocl.runtime import devices, drivers, limits, pci, pocl, system
+from torch_ocl.runtime import devices, drivers, limits, pci, system
+from torch_ocl.targets.nvidia import icd
+from torch_ocl.targets.pocl import Pocl
 
 _handles = itertools.count(1)
 
@@ -51,7 +53,7 @@ def test_discrete_gpus_come_first_whatever_the_drivers_order(found):
     expected = [
         device("card", driver("AMD")),
         device("integrated", driver("Intel"), host_unified_memory=True),
-        device("processor", driver(pocl.PLATFORM), cpu=True),
+        device("processor", driver(Pocl.platform), cpu=True),
     ]
     assert all(found(*order) == expected for order in itertools.permutations(expected))
 
@@ -61,7 +63,7 @@ def test_each_piece_of_hardware_appears_once(found):
     topology = SimpleNamespace(bus=-125, device=0, function=0)
     twins = [device("H100", nvidia, bus=1), device("H100", nvidia, bus=2)]
     rocm = device("gfx1030", driver("AMD"), extensions="cl_amd_device_attribute_query", topology_amd=topology)
-    host = device("pthread", driver(pocl.PLATFORM), cpu=True)
+    host = device("pthread", driver(Pocl.platform), cpu=True)
     repeats = [twins[0], device("Radeon RX 6800", mesa, bus=131), device("llvmpipe", mesa, cpu=True)]
     offered = [*twins, rocm, host, *repeats]
     shuffler = random.Random(0)
@@ -91,7 +93,7 @@ def test_a_missing_clock_rate_is_replaced(reported, assumed):
     assert drivers.describe(Reporting(max_clock_frequency=reported)).clock_mhz == assumed
 
 
-@pytest.mark.parametrize(("platform", "kind"), [("rusticl", "gpu"), (pocl.PLATFORM, "cpu")])
+@pytest.mark.parametrize(("platform", "kind"), [("rusticl", "gpu"), (Pocl.platform, "cpu")])
 def test_mesa_gets_gpu_kernels_even_on_a_cpu(platform, kind):
     assert drivers.describe(Reporting(type=2, platform=driver(platform))).kind == kind
 
@@ -146,13 +148,13 @@ def test_an_unknown_visible_device_lists_the_choices(found, monkeypatch, visible
 
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_nvidia_is_found_without_an_icd_file(tmp_path, monkeypatch, is_listed):
-    (tmp_path / "other.icd").write_text(system.NVIDIA_DRIVER if is_listed else "libpocl.so")
+    (tmp_path / "other.icd").write_text(icd.DRIVER if is_listed else "libpocl.so")
     monkeypatch.setattr(system, "SYSTEM_VENDORS", tmp_path)
     monkeypatch.setattr(system, "can_load", lambda library: True)
     monkeypatch.delenv("OCL_ICD_VENDORS", raising=False)
     with drivers.loader_variables() as variables, drivers._variables(variables):
         libraries = [icd.read_text() for icd in Path(os.environ.get("OCL_ICD_VENDORS", tmp_path)).iterdir()]
-    assert sorted(libraries) == [system.NVIDIA_DRIVER] + ["libpocl.so"] * (not is_listed)
+    assert sorted(libraries) == [icd.DRIVER] + ["libpocl.so"] * (not is_listed)
     assert "OCL_ICD_VENDORS" not in os.environ
 
 

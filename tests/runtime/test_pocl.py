@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from torch_ocl.runtime import devices, pocl
+from torch_ocl import targets
+from torch_ocl.runtime import devices
+from torch_ocl.targets.pocl import Pocl, processor
 
 ZEN_3, ZEN_4 = ["avx", "avx2"], ["avx", "avx2", "avx512f"]
 on_linux = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="only Linux on x86-64")
@@ -24,17 +26,17 @@ on_linux = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x
     ],
 )
 def test_only_a_target_that_cannot_work_is_replaced(detected, features, target):
-    assert pocl.target_for(detected, features) == target
+    assert processor.target_for(detected, features) == target
 
 
 @on_linux
 @pytest.mark.parametrize(
     "driver, version, triple, is_corrected",
     [
-        (pocl.PLATFORM, "3.0-rc2", b"x86_64-unknown-linux-gnu", True),
-        (pocl.PLATFORM, "3.1+debian", b"x86_64-pc-linux-gnu", True),
-        (pocl.PLATFORM, "3.0", b"something else", False),
-        (pocl.PLATFORM, "7.1", b"x86_64-pc-linux-gnu", False),
+        (Pocl.platform, "3.0-rc2", b"x86_64-unknown-linux-gnu", True),
+        (Pocl.platform, "3.1+debian", b"x86_64-pc-linux-gnu", True),
+        (Pocl.platform, "3.0", b"something else", False),
+        (Pocl.platform, "7.1", b"x86_64-pc-linux-gnu", False),
         ("rusticl", "3.0", b"x86_64-pc-linux-gnu", False),
     ],
 )
@@ -44,7 +46,7 @@ def test_nothing_but_the_name_after_the_triple_changes(driver, version, triple, 
     before = bytes(record)
     device = SimpleNamespace(platform=SimpleNamespace(name=driver), driver_version=version)
     device.int_ptr = ctypes.addressof(record)
-    pocl.correct_target(device)
+    targets.for_platform(driver).prepare(device)
     assert (record[5] != b"generic") == is_corrected
     assert bytes(record)[:40] + bytes(record)[48:] == before[:40] + before[48:]
 

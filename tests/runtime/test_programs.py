@@ -2,7 +2,6 @@ import errno
 import random
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -60,10 +59,11 @@ def test_a_binary_is_reused_only_for_the_same_driver_and_source(cache_root):
     real = devices.device(0)
 
     def build(source=SOURCE, driver="one"):
-        device = SimpleNamespace(
-            context=real.context, handle=real.handle, hardware=replace(real.hardware, driver=driver)
+        hardware = replace(real.hardware, driver=driver, target="portable")
+        assert (
+            programs.ProgramCache(real.handle, hardware, lambda: real.context)._program(source).kernel_names
+            == "ocl_test"
         )
-        assert programs._program(device, source).kernel_names == "ocl_test"
         return {file.name: file.stat().st_ino for file in (cache_root / "programs").iterdir()}
 
     first = build()
@@ -84,4 +84,4 @@ def test_a_failed_build_names_the_kernel_the_cause_and_the_cure(monkeypatch):
     with pytest.raises(
         programs.BuildError, match="(?s)could not build ops/test.cl.*undeclared_name.*Update the driver"
     ):
-        programs.kernel_handle(device, spec)
+        device.programs.kernel_handle(spec)

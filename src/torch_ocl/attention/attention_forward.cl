@@ -1,6 +1,6 @@
 {# softmax(query x key' * scale + bias) x value, with a running peak and total for each query. #}
-{% set holds_queries, held, streamed = true, ["query"], ["key", "value"] %}
-{% set notes = [key_draws] | select | list %}
+{% set queries_are_outer, outer, inner = true, ["query"], ["key", "value"] %}
+{% set statistics = [key_draws] | select | list %}
 {% import "attention/blocks.cl" as shared with context %}
 {{ shared.definitions() }}
 
@@ -48,8 +48,8 @@
     lost[r] = (base - logarithm[r] + log_total) * M_LOG2E_F;
   }
   STORE_ROWS(out, sums, factor[r]);
-  STORE_HELD_NOTE(logsumexp, logarithm);
+  STORE_OUTER_STATISTIC(logsumexp, logarithm);
   {% if remainder %}
-  STORE_HELD_NOTE(remainder, lost);
+  STORE_OUTER_STATISTIC(remainder, lost);
   {% endif %}
 {% endcall %}

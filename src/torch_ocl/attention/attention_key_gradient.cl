@@ -1,6 +1,6 @@
 {# The gradients of the key, the value or both. Queries beyond the last are zeros, and so add nothing. #}
-{% set holds_queries, held, streamed = false, ["key", "value"] if grad_key else ["key"], ["query", "grad_out"] %}
-{% set notes = [logsumexp, remainder, expected, query_draws] | select | list %}
+{% set queries_are_outer, outer, inner = false, ["key", "value"] if grad_key else ["key"], ["query", "grad_out"] %}
+{% set statistics = [logsumexp, remainder, expected, query_draws] | select | list %}
 {% import "attention/blocks.cl" as shared with context %}
 {{ shared.definitions() }}
 
@@ -18,7 +18,7 @@
     {% endif %}
     {{ shared.await_logits(pending=1 if grad_key else 0) }}
     EACH_SCORE(r, c) {
-      scores[r][c] = WEIGHT(scores[r][c], NOTE(logsumexp, c), {{ "NOTE(remainder, c)" if remainder else 0 }});
+      scores[r][c] = WEIGHT(scores[r][c], STATISTIC(logsumexp, c), {{ "STATISTIC(remainder, c)" if remainder else 0 }});
     }
     {% if grad_key %}
     AWAIT_SCORES(slopes, 0);
@@ -26,9 +26,9 @@
     EACH_SCORE(r, c) {
       const real kept = UNLESS_DROPPED(scores[r][c], r, c);
       {% if grad_key and query_draws %}
-      slopes[r][c] = kept * kept_scale * slopes[r][c] - scores[r][c] * NOTE(expected, c);
+      slopes[r][c] = kept * kept_scale * slopes[r][c] - scores[r][c] * STATISTIC(expected, c);
       {% elif grad_key %}
-      slopes[r][c] = kept * (slopes[r][c] - NOTE(expected, c));
+      slopes[r][c] = kept * (slopes[r][c] - STATISTIC(expected, c));
       {% endif %}
       scores[r][c] = kept;
     }

@@ -1,15 +1,15 @@
 {# The gradients of the query and the bias. It also leaves `expected`, each query's grad_out . out, for the keys'. #}
-{% set holds_queries, held, streamed = true, ["query", "grad_out"], ["key", "value"] %}
-{% set notes = [key_draws] | select | list %}
+{% set queries_are_outer, outer, inner = true, ["query", "grad_out"], ["key", "value"] %}
+{% set statistics = [key_draws] | select | list %}
 {% import "attention/blocks.cl" as shared with context %}
 {{ shared.definitions() }}
 
 {% call kernel() %}
   {{ shared.locate() }}
   real base[ROWS], lost[ROWS], mean[ROWS];
-  LOAD_HELD_NOTE(float, base, logsumexp, held_head);
+  LOAD_OUTER_STATISTIC(float, base, logsumexp, outer_head);
   {% if remainder %}
-  LOAD_HELD_NOTE(float, lost, remainder, held_head);
+  LOAD_OUTER_STATISTIC(float, lost, remainder, outer_head);
   {% else %}
   EACH(r, ROWS) lost[r] = 0;
   {% endif %}
@@ -22,7 +22,7 @@
     LANE(float, mean[r], lane) += run_sum;
   }
   ROW_SUM(mean);
-  STORE_HELD_NOTE(expected, mean);
+  STORE_OUTER_STATISTIC(expected, mean);
 
   real sums[ROWS][DIMS];
   CLEAR(sums);
@@ -36,8 +36,8 @@
     EACH_SCORE(r, c) scores[r][c] *= UNLESS_DROPPED(slopes[r][c], r, c) * kept_scale - mean[r];
     {% if grad_bias %}
     EACH_SCORE(r, c) EACH_LANE {
-      if (HELD_ROW(r) < queries && tile + STREAMED(c) < keys) {
-        STORE(grad_bias, BIAS_OFFSET(grad_bias, HELD_ROW(r), tile + STREAMED(c)), LANE(float, scores[r][c], lane));
+      if (OUTER_ROW(r) < queries && tile + INNER(c) < keys) {
+        STORE(grad_bias, BIAS_OFFSET(grad_bias, OUTER_ROW(r), tile + INNER(c)), LANE(float, scores[r][c], lane));
       }
     }
     {% endif %}

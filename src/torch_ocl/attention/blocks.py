@@ -8,11 +8,12 @@ from torch_ocl.attention.dropout import kept_scale
 from torch_ocl.attention.problem import Attention
 from torch_ocl.attention.tiling import Role, Tiling
 from torch_ocl.gemm import precision
+from torch_ocl.gemm.backends.units import unit_dtype
 from torch_ocl.plan import Builder, Divisor, Kernel, View
+from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.plan.layout import ceil_div, round_up
 
-SECTION_BYTES = 12 << 20  # of streamed rows in use at once, to stay in a GPU's cache
-LONGEST_LAUNCH_SECONDS = 0.25
+SECTION_BYTES = 12 << 20  # of inner rows in use at once, to stay in a GPU's cache
 _WRITES = {
     "forward": ("out", "logsumexp", "remainder"),
     "query_gradient": ("grad_query", "grad_bias", "expected"),
@@ -23,25 +24,26 @@ _WRITES = {
 def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **arguments: Any) -> None:
     sharing = problem.heads // problem.key_heads
     if role == "key_gradient":
-        held_heads, held, streamed = problem.key_heads, problem.keys, problem.queries * sharing
+        outer_heads, outer, inner = problem.key_heads, problem.keys, problem.queries * sharing
     else:
-        held_heads, held, streamed = problem.heads, problem.queries, problem.keys
+        outer_heads, outer, inner = problem.heads, problem.queries, problem.keys
     kernel = Kernel(
         f"attention/attention_{role}.cl",
         tiling=tiling,
+        UNIT_DTYPE=unit_dtype(problem.dtype) if tiling.backend == "matrix" else None,
         passes=precision.passes(tiling.planes),
         is_causal=problem.is_causal,
         fills_head=round_up(min(problem.head_size, problem.value_size), 8) == tiling.head,
         defers_scale=_defers_scale(problem, tiling),
     )
-    blocks, all_heads = ceil_div(held, tiling.block), problem.batch * held_heads
-    head_bytes = 2 * streamed * tiling.head * (2 * tiling.planes or problem.dtype.itemsize)
+    blocks, all_heads = ceil_div(outer, tiling.block), problem.batch * outer_heads
+    head_bytes = 2 * inner * tiling.head * (2 * tiling.planes or problem.dtype.itemsize)
     most = SECTION_BYTES // head_bytes if p.device.is_gpu else 1
     section = next(count for count in range(min(max(most, 1), all_heads), 0, -1) if all_heads % count == 0)
     arguments |= {
         "section": Divisor(section),
         "blocks": Divisor(blocks),
-        "held_heads": Divisor(held_heads),
+        "outer_heads": Divisor(outer_heads),
         "sharing": Divisor(sharing),
         "bias_has_pairs": int(_has_pairs(arguments["bias"])),
         "heads": problem.heads,
@@ -51,7 +53,7 @@ def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **
         "dropout": problem.dropout,
         "kept_scale": kept_scale(problem.dropout),
     }
-    groups, step = all_heads * blocks, _groups_per_launch(p, 4 * tiling.block * streamed * tiling.head)
+    groups, step = all_heads * blocks, _groups_per_launch(p, 4 * tiling.block * inner * tiling.head)
     for first in range(0, groups, step):
         p.launch(
             kernel, [min(step, groups - first)], [tiling.items], writes=_WRITES[role], first_group=first, **arguments
@@ -67,7 +69,7 @@ def _has_pairs(bias: View | None) -> bool:
 
 def _defers_scale(problem: Attention, tiling: Tiling) -> bool:
     """Scaling inside the exponential saves two instructions a score, and costs accuracy that only fp32 would miss."""
-    is_rough = problem.dtype != torch.float32 and tiling.engine == "matrix"
+    is_rough = problem.dtype != torch.float32 and tiling.backend == "matrix"
     return is_rough and not problem.has_bias and problem.scale > 0
 
 

@@ -12,11 +12,7 @@ INLINE real power_of_two(real x) {
   power = power * fraction + 6.93147207e-1f;
   power = power * fraction + 1.0f;
   return power * JOIN(as_, VECTOR(float, WIDTH))((JOIN(as_, VECTOR(uint, WIDTH))(rounded) + 127u) << 23);
-{% elif device.ptx %}
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-  return power;
 {% else %}
-  return exp2(x);
+  return quick_exp2(x);
 {% endif %}
 }

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from torch_ocl.cli import UsageError, driver_advice, output, release
+from torch_ocl.cli import UsageError, output, release
 from torch_ocl.runtime import devices, drivers
+from torch_ocl.targets.advice import advice
 
 _VARIABLES = ("PYTORCH_OCL_", "PYTORCH_ENABLE_OCL_", "RUSTICL_", "POCL_", "OCL_ICD_")
 
@@ -69,7 +70,7 @@ def _inventory() -> dict[str, Any]:
             for device in offered
             if (reason := _why_unused(device, offered, found))
         ],
-        "advice": driver_advice.advice([driver.name for driver, _ in installed], gpu_makers, bool(usable)),
+        "advice": advice([driver.name for driver, _ in installed], gpu_makers, bool(usable)),
     }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torch_ocl.conv.geometry import Geometry
+from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Axis, Dim, Matrix, axis, extent
 from torch_ocl.gemm.product import Product
 from torch_ocl.plan import View
@@ -133,7 +134,7 @@ def _patches(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View 
     if bias is not None:
         by_group = Grouped(bias.view((geometry.groups, x.channels.size)))
         addend = by_channel(by_group, (Dim(extent(rows), 0),), (Dim(math.prod(geometry.stride), 0),))
-    return Product(y.matrix((y.first, *y.spatial), (y.channels,)), weights, out, addend)
+    return Product(y.matrix((y.first, *y.spatial), (y.channels,)), weights, out, Epilogue(addend))
 
 
 @dataclass(frozen=True)
@@ -187,8 +188,8 @@ def _depth(taps: Axis, channels: Dim, inside: bool) -> Axis:
     return (*taps, channels) if inside else (channels, *taps)
 
 
-def _bias(bias: View | None, geometry: Geometry, out: Matrix) -> Matrix | None:
+def _bias(bias: View | None, geometry: Geometry, out: Matrix) -> Epilogue[Matrix]:
     if bias is None:
-        return None
+        return Epilogue()
     by_group = bias.view((geometry.groups, 1, bias.numel // geometry.groups))
-    return Matrix.of(by_group.expand((geometry.groups, math.prod(dim.size for dim in out.rows), by_group.sizes[2])))
+    return Epilogue(Matrix.of(by_group.expand((geometry.groups, extent(out.rows), by_group.sizes[2]))))

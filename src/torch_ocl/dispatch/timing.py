@@ -6,8 +6,8 @@ from typing import Any
 from torch_ocl.dispatch import profiles
 from torch_ocl.dispatch.call import Call
 from torch_ocl.dispatch.keys import Key, exclude
+from torch_ocl.runtime.devices import kernel_spec
 from torch_ocl.runtime.native import core
-from torch_ocl.runtime.programs import kernel_specs
 
 
 def route(call: Call) -> Any:
@@ -23,7 +23,7 @@ def route(call: Call) -> Any:
                 return op.call(values)
             finally:
                 traced = core.end_trace() or ()
-                launches = [(kernel_specs[each], cl.Event.from_int_ptr(event, retain=False)) for each, event in traced]
+                launches = [(kernel_spec(each), cl.Event.from_int_ptr(event, retain=False)) for each, event in traced]
                 profiles.record(op.name, values, start, launches)
 
     return call.handled_by(run)

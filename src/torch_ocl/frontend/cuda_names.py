@@ -11,6 +11,7 @@ import torch
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.selection import DeviceLike, DeviceProperties, unchecked_index
 from torch_ocl.runtime import devices, drivers
+from torch_ocl.targets.nvidia import compute_capability
 
 # DataParallel asks these which accelerator to use, and they prefer CUDA.
 DEVICE_TYPE_QUERIES = [
@@ -112,15 +113,13 @@ def setting_default_device(set_default_tensor_type: Callable[[Any], None]) -> Ca
 
 
 class _CudaProperties(DeviceProperties):
-    """The compute capability is 0.0 unless the device is NVIDIA's."""
-
     @property
     def major(self) -> int:
-        return self.ptx // 10
+        return compute_capability(self)[0]
 
     @property
     def minor(self) -> int:
-        return self.ptx % 10
+        return compute_capability(self)[1]
 
 
 def _properties(device: DeviceLike = None) -> _CudaProperties:
@@ -140,7 +139,7 @@ CUDA_OVERRIDES: dict[str, Any] = {
     "Stream": translating_class(torch.Stream),
     "device_count": _device_count,
     "get_device_properties": _properties,
-    "get_device_capability": lambda device=None: divmod(_properties(device).ptx, 10),
+    "get_device_capability": lambda device=None: compute_capability(_properties(device)),
     "is_current_stream_capturing": lambda: False,
     "ipc_collect": lambda: None,
     "can_device_access_peer": lambda device, peer_device: False,

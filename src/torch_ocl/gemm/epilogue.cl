@@ -1,67 +1,71 @@
-{# out = alpha * sum + beta * addend. Scaling has no stores and no branches, so that its loads can all be in flight. #}
+{# What epilogue.py describes. FINISH has no stores and no branches, so that its loads can all be in flight. #}
 {% from "kernels/atomic.cl" import atomic_sum with context %}
-{% from "gemm/loaders/matrix.cl" import locate, locate_batch, exists, offset %}
+typedef {{ T | c_type }} T;
 
-{% macro prepare(slice) %}
-  {{ locate_batch(OUT, slice) }}
-  {% if ADDEND %}
-  {{ locate_batch(ADDEND, slice) }}
+// An element of a matrix that the epilogue reads. Past the edge, it gives one that is never stored.
+#define ELEMENT(x, row, column) \
+  LOAD(x, x##_element(row, column, x##_start, AXIS(x, rows), AXIS(x, columns), x##_origin, x##_bounds))
+
+{% for x in EPILOGUE.reads %}
+INLINE index_t {{ x }}_element(const index_t row, const index_t column, const index_t x_start, AXIS_PARAMETERS(x_rows),
+                               AXIS_PARAMETERS(x_columns), const index_t* origin, const index_t* bounds) {
+  place_t row_place, column_place;
+  {{ x }}_locate_rows(&row_place, {{ 0 if x.broadcast == "rows" else "min(row, x_rows - 1)" }}, AXIS(x, rows), origin);
+  {{ x }}_locate_columns(&column_place, {{ 0 if x.broadcast == "columns" else "min(column, x_columns - 1)" }},
+                         AXIS(x, columns), 0);
+  {% if x.coordinates %}
+  if (!{{ x }}_exists(&row_place, &column_place, bounds)) return 0;
   {% endif %}
-{% endmacro %}
+  return OFFSET(x, row_place, column_place);
+}
+{% endfor %}
 
-{# Sets `target` to beta * addend. #}
-{% macro fetch_addend(target, row, column) %}
-  {
-    place_t row_place, column_place;
-    {{ locate("row_place", ADDEND, "rows", 0 if addend_is == "row" else "min(%s, addend_rows - 1)" % row) }}
-    {{ locate("column_place", ADDEND, "columns", 0 if addend_is == "column" else "min(%s, addend_columns - 1)" % column) }}
-    const index_t at = {{ offset(ADDEND, "row_place", "column_place") }};
-    {{ target }} = {{ "beta * " if beta }}LOAD(addend, {{ exists(ADDEND, "row_place", "column_place") ~ " ? at : 0" if ADDEND.coordinates else "at" }});
-  }
-{% endmacro %}
+#define LOCATE_RESULT(index) {% for x in EPILOGUE.reads %}LOCATE_MATRIX({{ x }}, index); {% endfor +%} \
+  LOCATE_MATRIX(out, index)
 
-{# `fetched` is what fetch_addend gave earlier, if it was called. #}
-{% macro scale(sum, row, column, fetched=none) %}
+INLINE T finished(T y, const T alpha, const T term{% for name in EPILOGUE.inputs %}, const T {{ name }}{% endfor %}) {
   {% if alpha %}
-  {{ sum }} *= alpha;
+  y *= alpha;
   {% endif %}
-  {% if fetched %}
-  {{ sum }} += {{ fetched }};
-  {% elif ADDEND %}
-  {
-    {{ T | c_type }} term;
-    {{ fetch_addend("term", row, column) }}
-    {{ sum }} += term;
-  }
+  {% if EPILOGUE.addend %}
+  y += term;
   {% endif %}
-{% endmacro %}
+  {{ EPILOGUE.statements }}
+  return y;
+}
 
-{# Stores a vector of `width` neighbouring columns. #}
-{% macro store(value, row_place, column, width) %}
-  {
-    place_t column_place;
-    {{ locate("column_place", OUT, "columns", column) }}
-    if {{ exists(OUT, row_place, "column_place") }} {
-      STOREN({{ width }}, out, {{ offset(OUT, row_place, "column_place") }}, CONVERT(out_t, {{ width }})({{ value }}));
-    }
+{% if EPILOGUE.addend %}
+#define ADDEND(row, column) ({{ "beta * " if beta }}ELEMENT(addend, row, column))
+{% else %}
+#define ADDEND(row, column) 0
+{% endif %}
+// A bias can be fetched once for many rows, and given as `term`.
+#define HAS_BIAS {{ (EPILOGUE.addend and EPILOGUE.addend.broadcast == "rows") | int }}
+#define FINISH_WITH(term, sum, row, column) finished(sum, {{ "alpha" if alpha else 1 }}, term \
+  {% for x in EPILOGUE.inputs.values() %}, ELEMENT({{ x }}, row, column){% endfor %})
+#define FINISH(sum, row, column) FINISH_WITH(ADDEND(row, column), sum, row, column)
+
+{% if EPILOGUE.is_atomic %}
+INLINE void add_to(__global float* target, const float b) {
+  {{ atomic_sum("target", "float") }}
+}
+#define PUT(n, at, value) add_to(out + (at), value)
+{% else %}
+#define PUT(n, at, value) STOREN(n, out, at, CONVERT(out_t, n)(value))
+{% endif %}
+
+// Writes a vector of `n` neighbouring columns, if they exist.
+#define WRITE_OUT(n, row_place, column, value) { \
+    place_t column_place; \
+    LOCATE_COLUMN(out, column_place, column); \
+    if (EXISTS(out, row_place, column_place)) PUT(n, OFFSET(out, row_place, column_place), value); \
   }
-{% endmacro %}
 
-{% macro finish_one(sum, matrix, row, column) %}
-  {{ prepare(matrix) }}
-  {{ scale(sum, row, column) }}
-  place_t out_row;
-  {{ locate("out_row", OUT, "rows", row) }}
-  {{ store(sum, "out_row", column, 1) }}
-{% endmacro %}
-
-{% macro add_atomically(value, row_place, column) %}
-  {
-    place_t column_place;
-    {{ locate("column_place", OUT, "columns", column) }}
-    if {{ exists(OUT, row_place, "column_place") }} {
-      const float b = {{ value }};
-      {{ atomic_sum("out + " ~ offset(OUT, row_place, "column_place"), "float") }}
-    }
+// All of the above, for a work-item with a single sum.
+#define FINISH_ONE(sum, matrix, row, column) { \
+    LOCATE_RESULT(matrix); \
+    const T result = FINISH(sum, row, column); \
+    place_t out_row; \
+    LOCATE_ROW(out, out_row, row); \
+    WRITE_OUT(1, out_row, column, result); \
   }
-{% endmacro %}

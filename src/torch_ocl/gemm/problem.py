@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from torch_ocl.gemm import precision
+from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.loaders.split import is_ready
-from torch_ocl.plan import Scalar, Settings, View
+from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
@@ -20,14 +21,12 @@ from torch_ocl.tuning.problem import Indices, Scratch, Tunable
 
 @dataclass(frozen=True)
 class Operands:
-    """out = alpha * a @ b.T + beta * addend. All share their leading dimensions, and None is a factor of one."""
+    """out = epilogue(a @ b.T). All share their leading dimensions."""
 
     out: View
     a: View
     b: View
-    addend: View | None = None
-    alpha: Scalar | None = None
-    beta: Scalar | None = None
+    epilogue: Epilogue[View] = Epilogue()
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Problem(Tunable):
     def of(cls, operands: Operands) -> Problem:
         *batch, m, n = operands.out.sizes
         a, b = operands.a, operands.b
-        ready = all(is_ready(in_memory_order(each)) for each in (a, b))
+        ready = all(is_ready(in_memory_order(operand)) for operand in (a, b))
         return cls(math.prod(batch), m, n, a.sizes[-1], a.dtype, is_along_k(a), is_along_k(b), ready)
 
     def level(self, settings: Settings) -> Precision:

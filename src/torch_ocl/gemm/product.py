@@ -1,4 +1,4 @@
-"""What a core computes: out = alpha * a @ b.T + beta * addend, for each matrix of a batch."""
+"""What a back end computes: out = epilogue(a @ b.T), for each matrix of a batch."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from torch_ocl.gemm.loaders.matrix import Matrix, extent
-from torch_ocl.plan import Number, Scalar
+from torch_ocl.gemm.epilogue import Epilogue, EpilogueLayout
+from torch_ocl.gemm.loaders.matrix import Layout, Matrix, extent
+from torch_ocl.plan import Number
 from torch_ocl.plan.dtypes import compute_dtype
 
 
@@ -33,9 +34,7 @@ class Product:
     a: Matrix  # m x k
     b: Matrix  # n x k
     out: Matrix  # m x n
-    addend: Matrix | None = None
-    alpha: Scalar | None = None  # None is one
-    beta: Scalar | None = None
+    epilogue: Epilogue[Matrix] = Epilogue()
     planes: int = 1  # the bf16 pieces that each operand was split into
 
     @property
@@ -49,24 +48,36 @@ class Product:
         return compute_dtype(self.out.tensor.dtype)
 
     def transposed(self) -> Product:
-        return replace(
-            self, a=self.b, b=self.a, out=self.out.transposed(), addend=self.addend and self.addend.transposed()
-        )
+        return Product(self.b, self.a, self.out.transposed(), self.epilogue.map(Matrix.transposed), self.planes)
 
-    def epilogue(self, width: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The constants and arguments for epilogue.cl."""
-        out = self.out.layout("out", 1 if self.out.along_rows else width)
-        constants: dict[str, Any] = {"OUT": out, "ADDEND": None, "T": self.accumulator}
-        arguments = self.out.arguments("out")
-        if self.addend:
-            constants |= {"ADDEND": self.addend.layout("addend", 1), "addend_is": _broadcast_kind(self.addend)}
-            arguments |= self.addend.arguments("addend")
-        for name, factor in (("alpha", self.alpha), ("beta", self.beta)):
+    def part(self, is_first: bool, is_last: bool) -> Product:
+        """One of several launches that add up in the result."""
+        return replace(self, epilogue=self.epilogue.for_part(self.out, is_first, is_last))
+
+    def for_kernel(
+        self, a: Layout | None, b: Layout | None, store_width: int = 1, is_atomic: bool = False
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The constants and arguments for matrix.cl and epilogue.cl. An operand with no layout is not passed."""
+        epilogue = self.epilogue
+        out = self.out.layout("out", 1 if self.out.along_rows else store_width)
+        addend = epilogue.addend.broadcast_layout("addend") if epilogue.addend else None
+        inputs = [
+            (name, matrix, matrix.broadcast_layout(f"input{index}"))
+            for index, (name, matrix) in enumerate(epilogue.inputs)
+        ]
+        pairs = [(self.a, a), (self.b, b), (self.out, out), (epilogue.addend, addend), *(row[1:] for row in inputs)]
+        arguments: dict[str, Any] = {}
+        for matrix, layout in pairs:
+            arguments |= matrix.arguments(layout.name) if matrix and layout else {}
+        for name, factor in (("alpha", epilogue.alpha), ("beta", epilogue.beta)):
             arguments[name] = factor and Number(factor, self.accumulator)
+        named_inputs = tuple((name, layout) for name, _, layout in inputs)
+        constants = {
+            "A": a,
+            "B": b,
+            "OUT": out,
+            "LAYOUTS": tuple(layout for _, layout in pairs if layout),
+            "EPILOGUE": EpilogueLayout(addend, named_inputs, epilogue.statements, is_atomic),
+            "T": self.accumulator,
+        }
         return constants, arguments
-
-
-def _broadcast_kind(addend: Matrix) -> str:
-    if not any(dim.stride for dim in addend.rows):
-        return "row"
-    return "matrix" if any(dim.stride for dim in addend.columns) else "column"

@@ -1,12 +1,13 @@
-"""Matmul's solvers: each core, with what it needs done to the operands."""
+"""Matmul's solvers: each back end, with what it needs done to the operands."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
 from torch_ocl.gemm import backends, precision
-from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
 from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.loaders.split import split, workspace_bound
 from torch_ocl.gemm.problem import Operands, Problem, in_memory_order, is_along_k
@@ -17,22 +18,22 @@ from torch_ocl.tuning.solver import Config, Solver
 
 
 class PlainSolver(Solver[Problem]):
-    def __init__(self, core: Core) -> None:
-        self.core = core
-        self.name = core.name
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.name = backend.name
 
     def applies(self, p: Builder, problem: Problem) -> bool:
         is_allowed = not precision.must_split(p.settings, problem.dtype)
-        return is_allowed and self.core.applies(p, problem.dtype) and bool(self.configs(p, problem))
+        return is_allowed and self.backend.applies(p, problem.dtype) and bool(self.configs(p, problem))
 
     def configs(self, p: Builder, problem: Problem) -> list[Config]:
-        return self.core.configs(p, self._extent(p, problem))
+        return self.backend.configs(p, self._extent(p, problem))
 
     def estimate(self, p: Builder, problem: Problem, config: Config) -> float:
-        return self.core.estimate(p, self._extent(p, problem), config)
+        return self.backend.estimate(p, self._extent(p, problem), config)
 
     def plan(self, p: Builder, problem: Problem, config: Config, operands: Operands) -> None:
-        self.core.multiply(p, _product(operands, Matrix.of(operands.a), Matrix.of(operands.b)), config)
+        self.backend.multiply(p, _product(operands, Matrix.of(operands.a), Matrix.of(operands.b)), config)
 
     def _extent(self, p: Builder, problem: Problem) -> Extent:
         return Extent(problem.batch, problem.m, problem.n, problem.k, problem.dtype)
@@ -40,7 +41,7 @@ class PlainSolver(Solver[Problem]):
 
 class SplitSolver(PlainSolver):
     def applies(self, p: Builder, problem: Problem) -> bool:
-        return backends.split_core(p, problem.dtype) is self.core
+        return backends.split_backend(p, problem.dtype) is self.backend
 
     def estimate(self, p: Builder, problem: Problem, config: Config) -> float:
         traffic = _elements(problem) * (problem.dtype.itemsize + 2 * precision.planes(p.settings, problem.dtype))
@@ -52,7 +53,7 @@ class SplitSolver(PlainSolver):
         count = 1 if problem.is_ready else ceil_div(2 * planes * _elements(problem), workspace_bound(p.device))
         for panel in _panels(operands, count):
             product = _product(panel, _split(p, panel.a, planes), _split(p, panel.b, planes))
-            self.core.multiply(p, replace(product, planes=planes), config)
+            self.backend.multiply(p, replace(product, planes=planes), config)
 
     def _extent(self, p: Builder, problem: Problem) -> Extent:
         return replace(super()._extent(p, problem), planes=precision.planes(p.settings, problem.dtype))
@@ -66,8 +67,7 @@ def _elements(problem: Problem) -> int:
 
 
 def _product(operands: Operands, a: Matrix, b: Matrix) -> Product:
-    addend = Matrix.of(operands.addend) if operands.addend else None
-    return Product(a, b, Matrix.of(operands.out), addend, operands.alpha, operands.beta)
+    return Product(a, b, Matrix.of(operands.out), operands.epilogue.map(Matrix.of))
 
 
 def _split(p: Builder, operand: View, planes: int) -> Matrix:
@@ -87,14 +87,14 @@ def _panels(whole: Operands, count: int) -> Iterator[Operands]:
     axis = "batch" if batch and batch[0] >= count else max(lengths, key=lengths.__getitem__)
     length = batch[0] if axis == "batch" else lengths[axis]
     step = round_up(ceil_div(length, count), 1 if axis == "batch" else 256)
-    dims = {
-        "batch": {"out": 0, "addend": 0, "a": 0, "b": 0},
-        "m": {"out": -2, "addend": -2, "a": -2},
-        "n": {"out": -1, "addend": -1, "b": -2},
-        "k": {"a": -1, "b": -1},
-    }[axis]
+    a_dim, b_dim, out_dim = {"batch": (0, 0, 0), "m": (-2, None, -2), "n": (None, -2, -1), "k": (-1, -1, None)}[axis]
     for start in range(0, length, step):
-        cut = {name: (getattr(whole, name), dim) for name, dim in dims.items()}
-        parts = {name: each and each.narrow(dim, start, min(step, length - start)) for name, (each, dim) in cut.items()}
-        panel = replace(whole, **parts)
-        yield replace(panel, addend=whole.out, beta=None) if axis == "k" and start else panel
+        cut = functools.partial(_narrowed, start=start, length=min(step, length - start))
+        epilogue = whole.epilogue.map(functools.partial(cut, dim=out_dim))
+        if axis == "k":
+            epilogue = epilogue.for_part(whole.out, start == 0, start + step >= length)
+        yield Operands(cut(whole.out, out_dim), cut(whole.a, a_dim), cut(whole.b, b_dim), epilogue)
+
+
+def _narrowed(tensor: View, dim: int | None, start: int, length: int) -> View:
+    return tensor if dim is None else tensor.narrow(dim, start, length)

@@ -16,8 +16,8 @@
 
 {# Adds the caller's `b` to *pointer. #}
 {% macro atomic_sum(pointer, type) %}
-{% if type == "float" and device.ptx %}
-asm volatile("red.global.add.f32 [%0], %1;" : : "l"({{ pointer }}), "f"(b) : "memory");
+{% if type == "float" and device.float_atomics %}
+add_float_atomically(WRITABLE({{ pointer }}), b);
 {% elif type == "float" %}
 {{ atomic_combine(pointer, type, "a + b") }}
 {% elif type in ("long", "ulong") %}

@@ -92,7 +92,7 @@ def _multiply(
     if beta and beta.equals(0):  # the addend is not read, so its NaNs do not spread
         addend = beta = None
     if a.sizes[-1] and not (alpha and alpha.equals(0)):
-        return gemm.matmul(p, out, a, b, addend, _unless_one(alpha), _unless_one(beta))
+        return gemm.matmul(p, out, a, b, gemm.Epilogue(addend, _unless_one(alpha), _unless_one(beta)))
     if addend and beta:
         map_elements(p, "out = beta * addend;", out.dtype, {"out": out}, {"addend": addend, "beta": beta})
         return out

@@ -57,4 +57,6 @@ def _substitute(p: Builder, a: View, x: View, upper: bool, unitriangular: bool) 
         )
         if remaining:
             rest = x.narrow(1, first_remaining, remaining)
-            gemm.matmul(p, rest, a.narrow(1, first_remaining, remaining).narrow(2, first, rows), negated, rest)
+            gemm.matmul(
+                p, rest, a.narrow(1, first_remaining, remaining).narrow(2, first, rows), negated, gemm.Epilogue(rest)
+            )

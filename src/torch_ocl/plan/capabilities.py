@@ -5,6 +5,8 @@ from typing import Literal
 
 import torch
 
+LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display's watchdog is safe with, since estimates are rough
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -24,8 +26,15 @@ class Capabilities:
     largest_buffer: int = 1 << 30
     fp64: bool = False
     exact_divide: bool = False  # fp32 division and square root can be correctly rounded
-    ptx: int = 0  # NVIDIA's compute capability, such as 90, where inline PTX builds
-    matrix_units: Literal["none", "mma", "wgmma"] = "none"  # a device with wgmma has mma too
+    shuffle_width: int = 0  # neighbouring work-items that can read each other's registers
+    float_atomics: bool = False  # one instruction adds to a float in memory
+    registers: int = 128  # 32-bit words that a work-item can keep without spilling
+    large_groups: bool = False  # a kernel may take all of `work_group`, however many registers it would like
+    matrix_units: str = "none"  # a name in targets.MATRIX_UNITS
+    matrix_rate: int = 230  # multiply-adds that a compute unit's matrix units sustain in a cycle
+    emulates_units: bool = False  # the matrix units are the emulator's, for tests
+    target: str = "portable"  # a name in targets.TARGETS
+    isa: int = 0  # the version of the target's instruction set, which only the target reads
 
     @property
     def is_gpu(self) -> bool:

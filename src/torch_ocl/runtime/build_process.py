@@ -20,8 +20,8 @@ def serve() -> None:
         replies.flush()
 
     driver, name = pickle.load(sys.stdin.buffer)
-    offered = (each for platform in cl.get_platforms() if platform.name == driver for each in platform.get_devices())
-    device = next(each for each in offered if each.name == name)
+    platforms = (platform for platform in cl.get_platforms() if platform.name == driver)
+    device = next(device for platform in platforms for device in platform.get_devices() if device.name == name)
     context = cl.Context([device])
     reply(None)
     while True:

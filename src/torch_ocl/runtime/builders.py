@@ -5,7 +5,6 @@ Threads would not do: NVIDIA's driver builds one program at a time in each proce
 
 from __future__ import annotations
 
-import functools
 import os
 import pickle
 import queue
@@ -18,9 +17,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from torch_ocl import targets
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import drivers, environment, pocl
-from torch_ocl.runtime.devices import Device
+from torch_ocl.runtime import drivers, environment
 from torch_ocl.runtime.environment import log
 
 VARIABLE = "PYTORCH_OCL_BUILD_PROCESSES"
@@ -92,16 +91,10 @@ class Pool:
                     future.set_result(None)
 
 
-@functools.cache
-def pool(device: Device) -> Pool | None:
-    size = pool_size(device.hardware)
-    return Pool(device.handle.platform.name, device.handle.name, size) if size else None
-
-
 def pool_size(hardware: Capabilities) -> int:
     given = environment.text(VARIABLE)
     chosen = environment.parse_whole_number(VARIABLE, given) if given else None
-    if hardware.driver.startswith(pocl.PLATFORM):  # it does most of its compiling when a kernel first runs
+    if targets.of(hardware).caches_programs:
         return 0
     if chosen is not None:
         return chosen

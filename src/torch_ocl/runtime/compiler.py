@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from torch_ocl.plan import Capabilities, Plan, View
-from torch_ocl.runtime import programs
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.parameters import Packer
@@ -30,7 +29,7 @@ def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities
         assert argument_bytes <= capabilities.argument_bytes, f"{launch.kernel} takes {argument_bytes} bytes"
         spec = ProgramSpec.of(launch, packer, capabilities)
         items = [groups * local for groups, local in zip(launch.groups, launch.local, strict=True)]
-        kernel = programs.kernel_handle(device, spec)
+        kernel = device.programs.kernel_handle(spec)
         packed = bytes(packer.packed)
         launches.append(
             core.Launch(kernel, items, launch.local, packer.bindings, packed, packer.patches, allocated, freed)

@@ -13,6 +13,8 @@ import torch
 from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.runtime import drivers, eviction, limits, native, settings, system
 from torch_ocl.runtime.native import core
+from torch_ocl.runtime.programs import ProgramCache
+from torch_ocl.runtime.templates import ProgramSpec
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -31,6 +33,7 @@ class Device:
         self._capabilities = limits.apply(self.hardware, limits.from_environment())
         self._context: cl.Context | None = None
         self.memory_fraction = 1.0
+        self.programs = ProgramCache(handle, self.hardware, lambda: self.context)
 
     @property
     def capabilities(self) -> Capabilities:
@@ -76,6 +79,10 @@ def device(index: int | None = None) -> Device:
     if not 0 <= index < len(found):
         raise RuntimeError(f"Invalid device ordinal: there is no ocl:{index}, only {len(found)} device(s).")
     return found[index]
+
+
+def kernel_spec(handle: int) -> ProgramSpec:
+    return next(device.programs.specs[handle] for device in all_devices() if handle in device.programs.specs)
 
 
 def free_memory(index: int) -> int:

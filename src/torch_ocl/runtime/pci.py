@@ -1,19 +1,16 @@
-"""Where a graphics card sits on the bus, and who made it."""
+"""Where a graphics card sits on the bus."""
 
 from __future__ import annotations
 
 import ctypes
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_ocl.runtime import system
+from torch_ocl.targets import makers
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
-AMD, INTEL, NVIDIA = 0x1002, 0x8086, 0x10DE
-PCI_DEVICES = Path("/sys/bus/pci/devices")
-RENDER_NODES = Path("/dev/dri")
 _BUS_INFO = 0x410F  # domain, bus, device and function
 
 
@@ -31,13 +28,7 @@ def address(device: cl.Device) -> str | None:
 def _place(device: cl.Device) -> tuple[int, ...] | None:
     if "cl_khr_pci_bus_info" in device.extensions and (place := _query_integers(device, _BUS_INFO, 4)):
         return place
-    if "cl_nv_device_attribute_query" in device.extensions:
-        slot = device.pci_slot_id_nv
-        return device.pci_domain_id_nv, device.pci_bus_id_nv, slot >> 3, slot & 7
-    if "cl_amd_device_attribute_query" in device.extensions:
-        topology = device.topology_amd
-        return 0, topology.bus & 0xFF, topology.device, topology.function  # the bus is a signed byte
-    return None
+    return makers.bus_place(device)
 
 
 def _query_integers(device: cl.Device, code: int, count: int) -> tuple[int, ...] | None:

@@ -78,7 +78,9 @@ INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
 #define STORE(tensor, i, value) (tensor[i] = ENCODE(1, tensor)(value))
 
 {% set tensors = program.parameters | selectattr("kind", "eq", "tensor") | list %}
-{% set coded = tensors | map(attribute="dtype.name") | select("in", ("float16", "bfloat16", "bool8")) | list %}
+{% set dtypes = tensors | map(attribute="dtype.name") | list + [UNIT_DTYPE | default(none)] %}
+{% set coded = dtypes | select("in", ("float16", "bfloat16", "bool8")) | list %}
+{% include target_header %}
 {% include "runtime/codecs.cl" %}
 {% for tensor in tensors %}
 #define {{ tensor }}_stored {{ tensor.dtype.stored }}

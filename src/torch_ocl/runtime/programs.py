@@ -1,154 +1,141 @@
-"""Builds kernels, and keeps them in memory and on disk."""
+"""Builds one device's kernels, and keeps them in memory and on disk."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
+import inspect
 import math
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torch_ocl import targets
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import builders, cache, eviction, pocl, ptx
-from torch_ocl.runtime.devices import Device
+from torch_ocl.runtime import builders, cache, eviction
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.templates import ProgramSpec, render
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
+_COLD_SECONDS = 10  # after a program was missing from the cache, during which more are expected to be
+
 
 class BuildError(RuntimeError):
     """The driver could not build one of our kernels, or cannot run it with the work-group that it needs."""
 
 
-# Never evicted: the core's plans hold these kernels' handles.
-_kernels: dict[tuple[int, ProgramSpec], cl.Kernel] = {}
-kernel_specs: dict[int, ProgramSpec] = {}  # by handle, for profiles
+class ProgramCache:
+    def __init__(self, handle: cl.Device, hardware: Capabilities, context: Callable[[], cl.Context]) -> None:
+        self.specs: dict[int, ProgramSpec] = {}  # by kernel handle, for profiles
+        self._handle, self._hardware, self._context = handle, hardware, context
+        self._target = targets.of(hardware)
+        self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * hardware.exact_divide
+        self._kernels: dict[ProgramSpec, cl.Kernel] = {}  # never evicted: the core's plans hold their handles
+        self._prebuilt: set[ProgramSpec] = set()
+        self._underway: dict[str, Future[None]] = {}  # by cache key
+        self._last_miss = -math.inf
 
-_COLD_SECONDS = 10  # after a program was missing from the cache, during which more are expected to be
-_last_miss = -math.inf
-_foreseen: set[tuple[int, ProgramSpec]] = set()
-_underway: dict[str, Future[None]] = {}  # by cache key
+    @functools.cached_property
+    def pool(self) -> builders.Pool | None:
+        size = builders.pool_size(self._hardware)
+        return builders.Pool(self._handle.platform.name, self._handle.name, size) if size else None
 
+    @property
+    def is_worth_prebuilding(self) -> bool:
+        """Whether programs that may be needed later are likely to need building, and can be built meanwhile."""
+        return time.monotonic() < self._last_miss + _COLD_SECONDS and self.pool is not None
 
-def kernel_handle(device: Device, spec: ProgramSpec) -> int:
-    key = (device.index, spec)
-    if key not in _kernels:
-        start = time.perf_counter()
-        kernel_specs[_kernels.setdefault(key, _make_kernel(device, spec)).int_ptr] = spec
-        log.debug("loaded %s %s in %.2f s", spec.name, dict(spec.kernel.constants), time.perf_counter() - start)
-        eviction.trim_programs()
-    return _kernels[key].int_ptr
+    def kernel_handle(self, spec: ProgramSpec) -> int:
+        if spec not in self._kernels:
+            start = time.perf_counter()
+            self.specs[self._kernels.setdefault(spec, self._make_kernel(spec)).int_ptr] = spec
+            log.debug("loaded %s %s in %.2f s", spec.name, dict(spec.kernel.constants), time.perf_counter() - start)
+            eviction.trim_programs()
+        return self._kernels[spec].int_ptr
 
+    def prebuild(self, specs: Iterable[ProgramSpec]) -> list[Future[None]]:
+        """Has other processes put these programs in the disk cache. A failure shows when the kernel is asked for."""
+        if self.pool is None:
+            return []
+        futures = []
+        for spec in specs:
+            if spec not in self._kernels and spec not in self._prebuilt:
+                self._prebuilt.add(spec)
+                source = render(spec)
+                key = self._cache_key(source)
+                if key not in self._underway and not cache.read("programs", key):
+                    self._last_miss = time.monotonic()
+                    futures.append(self.pool.submit(functools.partial(self._build_into_cache, key, source)))
+                    self._underway[key] = futures[-1]
+        return futures
 
-def is_worth_foreseeing(device: Device) -> bool:
-    """Whether programs that may be needed later are likely to need building, and can be built meanwhile."""
-    return time.monotonic() < _last_miss + _COLD_SECONDS and builders.pool(device) is not None
+    def _build_into_cache(self, key: str, source: str, build: builders.Build) -> None:
+        binary = build(source, self._options)
+        if binary and (edit := self._target.binary_editor(source)):
+            binary = edit(binary)
+            build(binary, self._options)  # the driver keeps what it assembles
+        if binary:
+            cache.write("programs", key, binary)
 
+    def _make_kernel(self, spec: ProgramSpec) -> cl.Kernel:
+        import pyopencl as cl
 
-def build_ahead(device: Device, specs: Iterable[ProgramSpec]) -> list[Future[None]]:
-    """Has other processes put these programs in the disk cache. A failure shows when the kernel is asked for."""
-    pool = builders.pool(device)
-    if pool is None:
-        return []
-    options, futures = _options(device.hardware), []
-    for spec in specs:
-        if (device.index, spec) not in _kernels and (device.index, spec) not in _foreseen:
-            _foreseen.add((device.index, spec))
-            source = render(spec)
-            key = _cache_key(device.hardware, options, source)
-            if key not in _underway and not cache.read("programs", key):
-                _note_miss()
-                _underway[key] = pool.submit(functools.partial(_build_into_cache, key, source, options))
-                futures.append(_underway[key])
-    return futures
-
-
-def _build_into_cache(key: str, source: str, options: list[str], build: builders.Build) -> None:
-    binary = build(source, options)
-    if binary and ptx.needs_retargeting(source):
-        binary = ptx.retarget(binary.decode()).encode()
-        build(binary, options)  # the driver keeps what it assembles
-    if binary:
-        cache.write("programs", key, binary)
-
-
-def _note_miss() -> None:
-    global _last_miss
-    _last_miss = time.monotonic()
-
-
-def _make_kernel(device: Device, spec: ProgramSpec) -> cl.Kernel:
-    import pyopencl as cl
-
-    source = render(spec)
-    try:
-        kernel = cl.Kernel(_program(device, source), spec.name)
-    except (cl.Error, ValueError) as error:
-        raise BuildError(_explain(device, spec, source, str(error))) from None
-    allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
-    needed = spec.local[0] * spec.local[1] * spec.local[2]
-    if allowed < needed and not device.hardware.ptx:  # NVIDIA answers 256 whatever the kernel allows
-        raise BuildError(_explain(device, spec, source, f"it allows {allowed} work-items, not {needed}"))
-    return kernel
-
-
-def _program(device: Device, source: str) -> cl.Program:
-    import pyopencl as cl
-
-    options = _options(device.hardware)
-    # NVIDIA's compiler always logs something, even with -w.
-    warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
-
-    def built(program: cl.Program) -> cl.Program:
-        return program.build(options, cache_dir=False)  # type: ignore[arg-type]  # False turns PyOpenCL's cache off
-
-    def from_source() -> cl.Program:
-        return built(cl.Program(device.context, source))
-
-    def from_binary(binary: bytes) -> cl.Program:
-        return built(cl.Program(device.context, [device.handle], [binary]))
-
-    # PoCL keeps its own cache, and asking it for a binary compiles the kernel a second time.
-    if device.hardware.driver.startswith(pocl.PLATFORM):
-        return from_source()
-    key = _cache_key(device.hardware, options, source)
-    if (ahead := _underway.pop(key, None)) and not ahead.cancel():
-        ahead.result()
-    if binary := cache.read("programs", key):
+        source = render(spec)
         try:
-            return from_binary(binary)
-        except cl.Error:
-            log.info("the driver refused the cached program %s", key)
-    _note_miss()
-    program = from_source()
-    binary = bytes(program.binaries[0])
-    if ptx.needs_retargeting(source):
-        binary = ptx.retarget(binary.decode()).encode()
-        program = from_binary(binary)
-    cache.write("programs", key, binary)
-    return program
+            kernel = cl.Kernel(self._program(source), spec.name)
+        except (cl.Error, ValueError) as error:
+            raise self._error(spec, source, str(error)) from None
+        allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
+        if allowed < math.prod(spec.local) and self._target.reports_kernel_limits:
+            raise self._error(spec, source, f"it allows {allowed} work-items, not {math.prod(spec.local)}")
+        return kernel
 
+    def _program(self, source: str) -> cl.Program:
+        import pyopencl as cl
 
-def _options(hardware: Capabilities) -> list[str]:
-    return ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * hardware.exact_divide
+        if self._target.caches_programs:
+            return self._build(source)
+        key = self._cache_key(source)
+        if (ahead := self._underway.pop(key, None)) and not ahead.cancel():
+            ahead.result()
+        if binary := cache.read("programs", key):
+            try:
+                return self._build(binary)
+            except cl.Error:
+                log.info("the driver refused the cached program %s", key)
+        self._last_miss = time.monotonic()
+        program = self._build(source)
+        binary = bytes(program.binaries[0])
+        if edit := self._target.binary_editor(source):
+            binary = edit(binary)
+            program = self._build(binary)
+        cache.write("programs", key, binary)
+        return program
 
+    def _build(self, code: str | bytes) -> cl.Program:
+        import pyopencl as cl
 
-def _cache_key(hardware: Capabilities, options: list[str], source: str) -> str:
-    editor = Path(ptx.__file__).read_bytes() if ptx.needs_retargeting(source) else None  # it shapes the binary too
-    return hashlib.sha256(repr((hardware.name, hardware.driver, options, source, editor)).encode()).hexdigest()
+        warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)  # some log even with -w
+        context = self._context()
+        program = cl.Program(context, code) if isinstance(code, str) else cl.Program(context, [self._handle], [code])
+        return program.build(self._options, cache_dir=False)  # type: ignore[arg-type]  # False: no PyOpenCL cache
 
+    def _cache_key(self, source: str) -> str:
+        edit = self._target.binary_editor(source)
+        editor = edit and Path(inspect.getfile(edit)).read_bytes()  # it shapes the binary too
+        parts = (self._hardware.name, self._hardware.driver, self._options, source, editor)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
-def _explain(device: Device, spec: ProgramSpec, source: str, driver_log: str) -> str:
-    log.debug("failed to build:\n%s\n%s", source, driver_log)
-    causes = [line for line in driver_log.splitlines() if "error" in line.lower()][:3] or [driver_log[:300]]
-    return (
-        f"The driver of {device.hardware.name} could not build {spec.kernel.template}: {' '.join(causes)}\n"
-        "Update the driver, or name the op in PYTORCH_OCL_FALLBACK_OP to run it on the CPU. "
-        "PYTORCH_OCL_LOG=debug shows the source and the whole log, for a bug report."
-    )
+    def _error(self, spec: ProgramSpec, source: str, driver_log: str) -> BuildError:
+        log.debug("failed to build:\n%s\n%s", source, driver_log)
+        causes = [line for line in driver_log.splitlines() if "error" in line.lower()][:3] or [driver_log[:300]]
+        return BuildError(
+            f"The driver of {self._hardware.name} could not build {spec.kernel.template}: {' '.join(causes)}\n"
+            "Update the driver, or name the op in PYTORCH_OCL_FALLBACK_OP to run it on the CPU. "
+            "PYTORCH_OCL_LOG=debug shows the source and the whole log, for a bug report."
+        )

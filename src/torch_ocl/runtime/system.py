@@ -9,7 +9,6 @@ IS_WINDOWS = sys.platform == "win32"
 LIBRARY_SUFFIX = ".pyd" if IS_WINDOWS else ".so"
 COMPILER = "cl" if IS_WINDOWS else "c++"
 COMPILER_FLAGS = ["/O2", "/std:c++20"] if IS_WINDOWS else ["-O2", "-std=c++20", "-fvisibility=hidden", "-w"]
-NVIDIA_DRIVER = "libnvidia-opencl.so.1"
 SPARE_CACHE = "torch-ocl" if sys.platform == "win32" else f"torch-ocl-{os.getuid()}"  # among the temporary files
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 

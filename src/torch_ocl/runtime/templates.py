@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torch_ocl import targets
 from torch_ocl.plan import Capabilities, Kernel, Launch
 from torch_ocl.plan.dtypes import c_type
 from torch_ocl.plan.layout import Shape
@@ -45,6 +46,8 @@ def render(spec: ProgramSpec) -> str:
         {parameter.name: parameter for parameter in spec.parameters} | dict(spec.kernel.constants),
         program=spec,
         device=spec.device,
+        target_header=targets.of(spec.device).header(spec.device),
+        matrix_unit=targets.matrix_unit(spec.device),
         local_size=spec.local,
     )
 

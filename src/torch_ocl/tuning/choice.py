@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 
 from torch_ocl.plan import Builder, Declined
-from torch_ocl.runtime import devices, programs
+from torch_ocl.runtime import devices
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.programs import BuildError
@@ -57,7 +57,7 @@ def solve(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], oper
 
 def foresee(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], will_find: bool) -> None:
     """While the program cache is cold, starts to build what a later choice for this problem will need."""
-    if p.device_index is None or not programs.is_worth_foreseeing(devices.device(p.device_index)):
+    if p.device_index is None or not devices.device(p.device_index).programs.is_worth_prebuilding:
         return
     task = Task(p, problem, solvers, _workspace(p, problem))
     is_fixed = _goes_by_estimates(p, task)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import wait
 
 from torch_ocl.plan import Capabilities, Plan
-from torch_ocl.runtime import devices, programs
+from torch_ocl.runtime import devices
 from torch_ocl.runtime.parameters import Packer
 from torch_ocl.runtime.templates import ProgramSpec
 
@@ -12,7 +12,7 @@ from torch_ocl.runtime.templates import ProgramSpec
 def prebuild(plans: Iterable[Plan | None], seconds: float | None = None, index: int | None = None) -> None:
     """Waits for at most `seconds`, and the rest go on meanwhile. A failure shows when its plan is compiled."""
     device = devices.device(index)
-    wait(programs.build_ahead(device, programs_of(filter(None, plans), device.capabilities)), seconds)
+    wait(device.programs.prebuild(programs_of(filter(None, plans), device.capabilities)), seconds)
 
 
 def programs_of(plans: Iterable[Plan], capabilities: Capabilities) -> Iterator[ProgramSpec]:

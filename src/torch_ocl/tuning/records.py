@@ -78,7 +78,7 @@ def device_key(device: Capabilities) -> str:
     """The name, and each capability that a mask or a setup can change and a solver can see."""
     return (
         f"{device.name} ({device.kind} units={device.compute_units} matrix_units={device.matrix_units} "
-        f"ptx={device.ptx} work_group={device.work_group} local_memory={device.local_memory})"
+        f"ptx={device.isa} work_group={device.work_group} local_memory={device.local_memory})"
     )
 
 

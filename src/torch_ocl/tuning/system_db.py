@@ -19,7 +19,7 @@ def folder() -> Path:
 
 
 def file_name(device: Capabilities) -> str:
-    words = f"{device.name} {device.compute_units} units" + f" {device.matrix_units}" * bool(device.ptx)
+    words = f"{device.name} {device.compute_units} units" + f" {device.matrix_units}" * bool(device.isa)
     return "-".join(re.findall(r"[a-z0-9]+", words.lower())) + ".jsonl"
 
 

@@ -36,7 +36,9 @@ INLINE void start_load(const shared_t target, const int height, in_flight_t* in_
     {% if query.dtype.name == "float32" %}
     in_flight[i] = exists ? (float8)(READ(4, float, source), READ(4, float, source + 4)) : (float8)(0);
     {% else %}
-    EACH(plane, PLANES) copy_16_bytes(target + PLACE_OF(i, height, plane), source + plane * rows.plane_stride, exists);
+    EACH(plane, PLANES) {
+      copy_16_bytes(local_address(target + PLACE_OF(i, height, plane)), source + plane * rows.plane_stride, exists);
+    }
     {% endif %}
   }
 }
@@ -65,9 +67,9 @@ INLINE void finish_load(const shared_t target, const int height, const in_flight
   {% endif %}
 }
 
-INLINE void load_notes(const shared_t target, __global const uint* notes, const index_t count) {
+INLINE void load_statistics(const shared_t target, __global const uint* statistics, const index_t count) {
   EACH(i, (TILE + ITEMS - 1) / ITEMS) {
     const int row = ITEM + i * ITEMS;
-    if (row < TILE) copy_4_bytes(target + 4 * row, notes + row, row < count);
+    if (row < TILE) copy_4_bytes(local_address(target + 4 * row), statistics + row, row < count);
   }
 }

@@ -1,32 +1,39 @@
-{# matrix.cl's products with mma.sync: each warp loads its own operands, 16 x 16 at a time. #}
-#define FIRST_HELD_ROW (ITEM / 32 * 16)
+{# matrix.cl's products on any matrix unit: each loads its own operands, 16 x 16 at a time. #}
+#define FIRST_OUTER_ROW (ITEM / LANES * 16)
 #define AWAIT(values, columns, pending)
+#define AWAIT_TILES AWAIT_ALL_COPIES
 
-INLINE void multiply(const shared_t memory, float scores[ROWS][COLUMNS], const shared_t held, const shared_t tile) {
-  const int lane = ITEM % 32;
+// Adds to the 16 columns of `values` from `16 * block` on.
+#define ADD_PRODUCT(values, block, a, b) \
+  EACH(part, 16 / UNIT_N) { \
+    const int first = (16 / UNIT_N * (block) + part) * C_COUNT; \
+    float c[C_COUNT]; \
+    EACH(i, C_COUNT) c[i] = FLAT(values, first + i); \
+    unit_multiply(unit, c, a, b + part * B_WORDS); \
+    EACH(i, C_COUNT) FLAT(values, first + i) = c[i]; \
+  }
+
+INLINE void multiply(const unit_t unit, float scores[ROWS][COLUMNS], const shared_t outer, const shared_t tile) {
   EACH(r, ROWS) EACH(c, COLUMNS) scores[r][c] = 0;
   EACH(pass, PASSES) EACH(k, HEAD / 16) {
-    uint a[4], b[4];
+    uint a[A_WORDS], b[16 / UNIT_N * B_WORDS];
     const int slab = k / 4, chunk = k % 4 * 2;
-    const shared_t own = held + SLAB(BLOCK, LEFT_PLANE(pass), slab) + CHUNK(lane % 16, chunk + lane / 16);
-    const int row = lane / 16 * 8 + lane % 8;
-    const shared_t rows = tile + SLAB(TILE, RIGHT_PLANE(pass), slab) + CHUNK(row, chunk + lane / 8 % 2);
-    load_matrices(memory, a, own, false);
+    load_a(a, local_address(outer) + SLAB(BLOCK, LEFT_PLANE(pass), slab), ROW_BYTES, chunk, false);
     EACH(n, TILE / 16) {
-      load_matrices(memory, b, rows + n * 16 * ROW_BYTES, false);
-      EACH(i, 2) mma(memory, scores[0] + n * 4 + i * 2, scores[1] + n * 4 + i * 2, a, b + i * 2);
+      const local_t rows = local_address(tile) + (SLAB(TILE, RIGHT_PLANE(pass), slab) + n * 16 * ROW_BYTES);
+      load_b(b, rows, ROW_BYTES, chunk, false);
+      ADD_PRODUCT(scores, n, a, b);
     }
   }
 }
 
-INLINE void weigh(const shared_t memory, float sums[ROWS][SPAN / 4], fragments_t a, const shared_t tile,
-                  const bool adds) {
-  const int lane = ITEM % 32;
-  if (!adds) EACH(r, ROWS) EACH(d, SPAN / 4) sums[r][d] = 0;
+INLINE void multiply_pv(const unit_t unit, float sums[ROWS][SPAN_DIMS], fragments_t a, const shared_t tile,
+                        const bool adds) {
+  if (!adds) EACH(r, ROWS) EACH(d, SPAN_DIMS) sums[r][d] = 0;
   EACH(pass, PASSES) EACH(k, TILE / 16) EACH(n, SPAN / 16) {
-    uint b[4];
-    const shared_t rows = tile + SLAB(TILE, RIGHT_PLANE(pass), n / 4) + k * 16 * ROW_BYTES;
-    load_matrices(memory, b, rows + CHUNK(lane % 16, n % 4 * 2 + lane / 16), true);
-    EACH(i, 2) mma(memory, sums[0] + n * 4 + i * 2, sums[1] + n * 4 + i * 2, a[LEFT_PLANE(pass)][k], b + i * 2);
+    uint b[16 / UNIT_N * B_WORDS];
+    const local_t rows = local_address(tile) + (SLAB(TILE, RIGHT_PLANE(pass), n / 4) + k * 16 * ROW_BYTES);
+    load_b(b, rows, ROW_BYTES, n % 4 * 2, true);
+    ADD_PRODUCT(sums, n, a[LEFT_PLANE(pass)][k], b);
   }
 }

@@ -1,10 +1,10 @@
-{# The engine for any GPU: fp32 multiply-adds on tiles in local memory.
+{# The back end for any GPU: fp32 multiply-adds on tiles in local memory.
 
-   Work-items form teams of MEMBERS that share held rows. A head passes through local memory in chunks of one float4
+   Work-items form teams of MEMBERS that share outer rows. A head passes through local memory in chunks of one float4
    for each member, so its size costs only registers:
 
-     left   BLOCK x chunk of the held rows, or BLOCK x TILE of scores
-     right  TILE x chunk of the streamed rows #}
+     left   BLOCK x chunk of the outer rows, or BLOCK x TILE of scores
+     right  TILE x chunk of the inner rows #}
 {% macro definitions() %}
 {% include "attention/backends/gpu.cl" %}
 #define MEMBERS {{ tiling.members }}
@@ -16,14 +16,14 @@
 #define COLUMNS (TILE / MEMBERS)
 #define DIMS (HEAD / MEMBERS)
 #define RUN 4
-#define HELD(r) (TEAM + (r) * TEAMS)
-#define STREAMED(c) (MEMBER + (c) * MEMBERS)
+#define OUTER(r) (TEAM + (r) * TEAMS)
+#define INNER(c) (MEMBER + (c) * MEMBERS)
 #define DIM(d) ((d) / 4 * CHUNK + MEMBER * 4 + (d) % 4)
 #define IS_ROW_LEADER (MEMBER == 0)
 #define AWAIT_SCORES(scores, pending)
 #define AWAIT_SUMS(sums)
 #define LOAD_BIASES LOAD_EACH_BIAS
-#define NOTE(name, c) READ_NOTE(name, tile + STREAMED(c))
+#define STATISTIC(name, c) READ_STATISTIC(name, tile + INNER(c))
 
 // Where a float4 lies. Eight neighbouring rows put it in different banks.
 #define SLOT(row, quad, quads) ((row) * (quads) + ((quad) ^ ((row) & 7)))
@@ -40,14 +40,14 @@ INLINE void fetch(__local float4* target, const int height, const rows_t rows, c
   }
 }
 
-INLINE void multiply(float scores[ROWS][COLUMNS], const rows_t held, const rows_t streamed, __local float4* left,
+INLINE void multiply(float scores[ROWS][COLUMNS], const rows_t outer, const rows_t inner, __local float4* left,
                      __local float4* right) {
   EACH(r, ROWS) EACH(c, COLUMNS) scores[r][c] = 0;
   // PoCL needs to see that it runs at least once, and Mesa aborts on a `do` loop with a pragma.
-  _Pragma("nounroll") for (int first_dim = 0, goes_on = 1; goes_on; goes_on = (first_dim += CHUNK) < held.width) {
+  _Pragma("nounroll") for (int first_dim = 0, goes_on = 1; goes_on; goes_on = (first_dim += CHUNK) < outer.width) {
     BARRIER();
-    fetch(left, BLOCK, held, first_dim);
-    fetch(right, TILE, streamed, first_dim);
+    fetch(left, BLOCK, outer, first_dim);
+    fetch(right, TILE, inner, first_dim);
     BARRIER();
     _Pragma("unroll 2") for (int quad = 0; quad < MEMBERS; quad++) {
       float4 b[COLUMNS];
@@ -63,15 +63,15 @@ INLINE void multiply(float scores[ROWS][COLUMNS], const rows_t held, const rows_
   }
 }
 
-INLINE void accumulate(float sums[ROWS][DIMS], float scores[ROWS][COLUMNS], const rows_t streamed,
+INLINE void accumulate(float sums[ROWS][DIMS], float scores[ROWS][COLUMNS], const rows_t inner,
                        __local float4* left, __local float4* right) {
   BARRIER();
   EACH(r, ROWS) EACH(c, COLUMNS) {
-    __local float* quad = (__local float*)(left + SLOT(TEAM, STREAMED(c) / 4, TILE / 4) + r * TEAMS * TILE / 4);
+    __local float* quad = (__local float*)(left + SLOT(TEAM, INNER(c) / 4, TILE / 4) + r * TEAMS * TILE / 4);
     quad[MEMBER % 4] = scores[r][c];
   }
   EACH(chunk, HEAD / CHUNK) {
-    fetch(right, TILE, streamed, chunk * CHUNK);
+    fetch(right, TILE, inner, chunk * CHUNK);
     BARRIER();
     float4 partial[ROWS];
     EACH(r, ROWS) partial[r] = 0;
@@ -93,19 +93,19 @@ INLINE void accumulate(float sums[ROWS][DIMS], float scores[ROWS][COLUMNS], cons
 
 INLINE void combine(float values[ROWS], __local float4* scratch, const bool takes_max) {
   BARRIER();
-  EACH(r, ROWS) ((__local float*)scratch)[HELD(r) * MEMBERS + MEMBER] = values[r];
+  EACH(r, ROWS) ((__local float*)scratch)[OUTER(r) * MEMBERS + MEMBER] = values[r];
   BARRIER();
   EACH(r, ROWS) {
-    __local const float4* quads = scratch + HELD(r) * (MEMBERS / 4);
+    __local const float4* quads = scratch + OUTER(r) * (MEMBERS / 4);
     float4 all = quads[0];
     EACH(i, MEMBERS / 4 - 1) all = takes_max ? fmax(all, quads[i + 1]) : all + quads[i + 1];
     values[r] = takes_max ? fmax(fmax(all.x, all.y), fmax(all.z, all.w)) : (all.x + all.y) + (all.z + all.w);
   }
 }
 
-#define MULTIPLY(scores, held, streamed) \
-  multiply(scores, HELD_ROWS(held), STREAMED_ROWS(streamed, head, tile), left, right)
-#define ACCUMULATE(sums, scores, streamed) accumulate(sums, scores, STREAMED_ROWS(streamed, head, tile), left, right)
+#define MULTIPLY(scores, outer, inner) \
+  multiply(scores, OUTER_ROWS(outer), INNER_ROWS(inner, head, tile), left, right)
+#define ACCUMULATE(sums, scores, inner) accumulate(sums, scores, INNER_ROWS(inner, head, tile), left, right)
 #define ROW_MAX(values) combine(values, left, true)
 #define ROW_SUM(values) combine(values, left, false)
 {% endmacro %}

@@ -1,6 +1,6 @@
-{# The engine for CPUs: one work-item has the whole block, with a held row in each lane of a float8.
+{# The back end for CPUs: one work-item has the whole block, with a outer row in each lane of a float8.
 
-   A softmax then never looks across lanes. Both products broadcast a streamed number against three vectors, four
+   A softmax then never looks across lanes. Both products broadcast a inner number against three vectors, four
    numbers at a time, which fills sixteen vector registers. #}
 {% macro definitions() %}
 typedef float8 real;
@@ -10,9 +10,10 @@ typedef float8 real;
 #define COLUMNS TILE
 #define DIMS HEAD
 #define RUN 8
-#define HELD(r) ((r) * WIDTH)
-#define STREAMED(c) (c)
+#define OUTER(r) ((r) * WIDTH)
+#define INNER(c) (c)
 #define DIM(d) (d)
+#undef EACH
 #define EACH(i, n) _Pragma("nounroll") for (int i = 0; i < (n); i++)
 #define EACH_LANE EACH(lane, WIDTH)
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
@@ -21,7 +22,7 @@ typedef float8 real;
 #define ROW_SUM(values)
 #define AWAIT_SCORES(scores, pending)
 #define AWAIT_SUMS(sums)
-#define NOTE(name, c) READ_NOTE(name, tile + (c))
+#define STATISTIC(name, c) READ_STATISTIC(name, tile + (c))
 
 #define PATCH_ROWS 3
 #define PATCH_COLUMNS 4
@@ -43,10 +44,10 @@ INLINE void transpose(float8 square[8]) {
   }
 }
 
-INLINE void hold(real held[ROWS][HEAD], const rows_t rows) {
+INLINE void hold(real outer[ROWS][HEAD], const rows_t rows) {
   EACH(r, ROWS) EACH(run, HEAD / 8) {
-    EACH_LANE held[r][run * 8 + lane] = read_run(rows, r * 8 + lane, run * 8);
-    transpose(held[r] + run * 8);
+    EACH_LANE outer[r][run * 8 + lane] = read_run(rows, r * 8 + lane, run * 8);
+    transpose(outer[r] + run * 8);
   }
 }
 
@@ -60,14 +61,14 @@ INLINE float8 read_biases(__global const bias_stored* bias, const index_t offset
 }
 #define BIASES(query_row, key_row) \
   read_biases(bias, ROW_OFFSET(bias, head, query_row) + (key_row), (query_row) < queries ? keys - (key_row) : 0)
-{% if holds_queries %}
+{% if queries_are_outer %}
 #define LOAD_BIASES(biases) \
   EACH(r, ROWS) EACH(run, TILE / 8) { \
-    EACH_LANE biases[r][run * 8 + lane] = BIASES(block + HELD(r) + lane, tile + run * 8); \
+    EACH_LANE biases[r][run * 8 + lane] = BIASES(block + OUTER(r) + lane, tile + run * 8); \
     transpose(biases[r] + run * 8); \
   }
 {% else %}
-#define LOAD_BIASES(biases) EACH(c, COLUMNS) EACH(r, ROWS) biases[r][c] = BIASES(tile + c, block + HELD(r))
+#define LOAD_BIASES(biases) EACH(c, COLUMNS) EACH(r, ROWS) biases[r][c] = BIASES(tile + c, block + OUTER(r))
 {% endif %}
 {% endif %}
 
@@ -91,22 +92,22 @@ INLINE void product(real* out, const real* left, const float* right, const int c
     }
   }
 }
-#define MULTIPLY(scores, held, streamed) \
-  product(scores[0], held##_block[0], (const float*)streamed##_tile, TILE, HEAD, 1, HEAD, false)
-#define ACCUMULATE(sums, scores, streamed) \
-  product(sums[0], scores[0], (const float*)streamed##_tile, HEAD, TILE, HEAD, 1, true)
+#define MULTIPLY(scores, outer, inner) \
+  product(scores[0], outer##_block[0], (const float*)inner##_tile, TILE, HEAD, 1, HEAD, false)
+#define ACCUMULATE(sums, scores, inner) \
+  product(sums[0], scores[0], (const float*)inner##_tile, HEAD, TILE, HEAD, 1, true)
 {% endmacro %}
 
 {% macro start() %}
-  {% for name in held %}
+  {% for name in outer %}
   real {{ name }}_block[ROWS][HEAD];
-  hold({{ name }}_block, HELD_ROWS({{ name }}));
+  hold({{ name }}_block, OUTER_ROWS({{ name }}));
   {% endfor %}
 {% endmacro %}
 
 {% macro advance() %}
-    {% for name in streamed %}
+    {% for name in inner %}
     float8 {{ name }}_tile[TILE * HEAD / 8];
-    fetch({{ name }}_tile, STREAMED_ROWS({{ name }}, head, tile));
+    fetch({{ name }}_tile, INNER_ROWS({{ name }}, head, tile));
     {% endfor %}
 {% endmacro %}

@@ -6,9 +6,10 @@ import torch
 
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel
+from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.tuning.solver import Config, Solver
 
-LONGEST_LAUNCH_SECONDS = 0.1  # well inside a display watchdog's patience, even where the estimate is poor
+ESTIMATE_MARGIN = 2.5  # its loads are scattered, so it may take this much longer than estimated
 GPU_ITEMS_FOR_EACH_UNIT = 512
 
 _WRITTEN = {"forward": "output", "backward_data": "input", "backward_weights": "weight"}
@@ -29,7 +30,7 @@ class Direct(Solver[Geometry]):
         operands = operands.viewed_as(problem)
         written = operands.written(problem.direction)
         bias = operands.bias
-        seconds_at_full_width = problem.flops / _flops_per_second(p.device)
+        seconds_at_full_width = ESTIMATE_MARGIN * problem.flops / _flops_per_second(p.device)
         step = max(_parallel_items(p.device), int(written.numel * LONGEST_LAUNCH_SECONDS / seconds_at_full_width))
         for first in range(0, written.numel, step):
             p.launch_each(

@@ -7,7 +7,7 @@ from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped
 from torch_ocl.gemm import backends, precision
-from torch_ocl.gemm.backends.backend import Core, memory_seconds
+from torch_ocl.gemm.backends.backend import Backend, memory_seconds
 from torch_ocl.gemm.product import Extent
 from torch_ocl.plan import Builder
 from torch_ocl.tuning.solver import Config
@@ -16,7 +16,7 @@ from torch_ocl.tuning.solver import Config
 class GatherGemm(ImplicitGemm):
     name = "gather_gemm"
 
-    def core(self, p: Builder, problem: Geometry) -> Core | None:
+    def backend(self, p: Builder, problem: Geometry) -> Backend | None:
         return backends.GATHERING if backends.GATHERING.applies(p, problem.dtype) else None
 
     def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
@@ -34,4 +34,4 @@ class GatherGemm(ImplicitGemm):
         fill_gaps(p, problem, operands)
         planes = precision.planes(p.settings, problem.dtype)
         for product in products.products(problem, *grouped(problem, operands), operands.bias):
-            self._core(p, problem).multiply(p, replace(product, planes=planes), config)
+            self._backend(p, problem).multiply(p, replace(product, planes=planes), config)

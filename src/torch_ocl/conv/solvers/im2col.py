@@ -5,6 +5,7 @@ import math
 from torch_ocl import gemm
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers.explicit import can_multiply, images_at_once, matmul_seconds, runs_of_images
+from torch_ocl.gemm import Epilogue
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.kernels.copy import reshape
 from torch_ocl.plan import Builder, Divisor, Kernel, View
@@ -49,12 +50,14 @@ class Im2col(Solver[Geometry]):
                 _move(p, problem, run.input, columns, None)
             windows, outputs = _matrices(p, problem, columns), _matrices(p, problem, _by_group(run.output, groups))
             if problem.direction == "forward":
-                gemm.matmul(p, outputs, weight, windows, bias and bias.view((groups, bias.numel // groups, 1)))
+                gemm.matmul(
+                    p, outputs, weight, windows, Epilogue(bias and bias.view((groups, bias.numel // groups, 1)))
+                )
             elif problem.direction == "backward_weights":
-                gemm.matmul(p, weight, outputs, windows.transpose(-1, -2), None if is_first else weight)
+                gemm.matmul(p, weight, outputs, windows.transpose(-1, -2), Epilogue(None if is_first else weight))
             elif _is_pointwise(problem):
                 addend = bias and bias.view((groups, bias.numel // groups, 1))
-                gemm.matmul(p, windows, weight.transpose(-1, -2), outputs, addend)
+                gemm.matmul(p, windows, weight.transpose(-1, -2), outputs, Epilogue(addend))
             else:
                 gemm.matmul(p, windows, weight.transpose(-1, -2), outputs)
                 _move(p, problem, run.input, columns, bias)

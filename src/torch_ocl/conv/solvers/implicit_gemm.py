@@ -1,4 +1,4 @@
-"""Implicit GEMM: a core reads the windows straight from the operands. Only splitting k takes workspace."""
+"""Implicit GEMM: a back end reads the windows straight from the operands. Only splitting k takes workspace."""
 
 import functools
 from dataclasses import replace
@@ -7,7 +7,7 @@ from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.products import Grouped
 from torch_ocl.gemm import backends, precision
-from torch_ocl.gemm.backends.backend import Core
+from torch_ocl.gemm.backends.backend import Backend
 from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.gemm.product import Extent
 from torch_ocl.kernels.copy import copy, fill
@@ -19,31 +19,31 @@ from torch_ocl.tuning.solver import Config, Solver
 class ImplicitGemm(Solver[Geometry]):
     name = "implicit_gemm"
 
-    def core(self, p: Builder, problem: Geometry) -> Core | None:
-        return None if precision.must_split(p.settings, problem.dtype) else backends.general_core(p, problem.dtype)
+    def backend(self, p: Builder, problem: Geometry) -> Backend | None:
+        return None if precision.must_split(p.settings, problem.dtype) else backends.general_backend(p, problem.dtype)
 
     def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
         return product_extents(problem, padded=False)
 
     def applies(self, p: Builder, problem: Geometry) -> bool:
-        return self.core(p, problem) is not None and bool(self.extents(p, problem))
+        return self.backend(p, problem) is not None and bool(self.extents(p, problem))
 
     def configs(self, p: Builder, problem: Geometry) -> list[Config]:
-        return self._core(p, problem).configs(p, max(self.extents(p, problem), key=lambda extent: extent.flops))
+        return self._backend(p, problem).configs(p, max(self.extents(p, problem), key=lambda extent: extent.flops))
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        core = self._core(p, problem)
-        return sum(core.estimate(p, extent, config) for extent in self.extents(p, problem))
+        backend = self._backend(p, problem)
+        return sum(backend.estimate(p, extent, config) for extent in self.extents(p, problem))
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         fill_gaps(p, problem, operands)
         for product in products.products(problem, *grouped(problem, operands), operands.bias):
-            self._core(p, problem).multiply(p, product, config)
+            self._backend(p, problem).multiply(p, product, config)
 
-    def _core(self, p: Builder, problem: Geometry) -> Core:
-        core = self.core(p, problem)
-        assert core
-        return core
+    def _backend(self, p: Builder, problem: Geometry) -> Backend:
+        backend = self.backend(p, problem)
+        assert backend
+        return backend
 
 
 def grouped(problem: Geometry, operands: Operands) -> tuple[Grouped, Grouped, Grouped]:

@@ -3,7 +3,7 @@
 from torch_ocl.conv.geometry import Geometry
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
 from torch_ocl.gemm import backends
-from torch_ocl.gemm.backends.backend import Core
+from torch_ocl.gemm.backends.backend import Backend
 from torch_ocl.plan import Builder
 from torch_ocl.tuning.solver import Config
 
@@ -11,7 +11,7 @@ from torch_ocl.tuning.solver import Config
 class LongSums(ImplicitGemm):
     name = "long_sums"
 
-    def core(self, p: Builder, problem: Geometry) -> Core | None:
+    def backend(self, p: Builder, problem: Geometry) -> Backend | None:
         applies = problem.direction == "backward_weights" and backends.LONG_SUMS.applies(p, problem.dtype)
         return backends.LONG_SUMS if applies else None
 

@@ -11,9 +11,9 @@ from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers.window_tile import MOST_STRIDE, WindowTile, tile_configs
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
-from torch_ocl.gemm.backends.tiled import LONGEST_LAUNCH_SECONDS
 from torch_ocl.kernels.reduction import sum_into
 from torch_ocl.plan import Builder, Divisor, Kernel
+from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config, Solver

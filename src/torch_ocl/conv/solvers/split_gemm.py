@@ -10,7 +10,7 @@ from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.products import Grouped
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped, product_extents, read_operands
 from torch_ocl.gemm import backends, precision
-from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
 from torch_ocl.gemm.loaders.split import CHUNK, split, workspace_bound
 from torch_ocl.gemm.product import Extent
 from torch_ocl.kernels.copy import copy
@@ -24,8 +24,8 @@ _SECTOR_BYTES = 32  # the least that a GPU's memory moves
 class SplitGemm(ImplicitGemm):
     name = "split_gemm"
 
-    def core(self, p: Builder, problem: Geometry) -> Core | None:
-        return backends.split_core(p, problem.dtype)
+    def backend(self, p: Builder, problem: Geometry) -> Backend | None:
+        return backends.split_backend(p, problem.dtype)
 
     def extents(self, p: Builder, problem: Geometry) -> tuple[Extent, ...]:
         planes = precision.planes(p.settings, problem.dtype)
@@ -72,8 +72,8 @@ class SplitGemm(ImplicitGemm):
             for index in read_operands(problem):
                 views[index] = Grouped(*split(p, views[index].tensor, planes))
             for product in products.products(problem, views[0], views[1], views[2], operands.bias):
-                addend = product.out if adds_panels and start else product.addend
-                self._core(p, problem).multiply(p, replace(product, addend=addend, planes=planes), config)
+                part = product.part(not (adds_panels and start), True)
+                self._backend(p, problem).multiply(p, replace(part, planes=planes), config)
 
 
 def _goes_through_pixels(problem: Geometry) -> bool:

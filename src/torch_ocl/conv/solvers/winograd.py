@@ -63,7 +63,7 @@ class Winograd(Solver[Geometry]):
             sums = one_tile.spectrum(p, operands.weight)
             for is_first, run in runs:
                 gradients, inputs = results.transform(p, run.output, a), windows.transform(p, run.input, b)
-                gemm.matmul(p, sums, gradients.transpose(1, 2), inputs, None if is_first else sums)
+                gemm.matmul(p, sums, gradients.transpose(1, 2), inputs, gemm.Epilogue(None if is_first else sums))
             one_tile.restore(p, operands.weight, sums, g, None)
             return
         weight = operands.weight

@@ -1,8 +1,8 @@
-"""One core for each kind of device. Each multiplies any Product, so matmul and convolution share them."""
+"""One backend for each kind of device. Each multiplies any Product, so matmul and convolution share them."""
 
 import torch
 
-from torch_ocl.gemm.backends.backend import Core
+from torch_ocl.gemm.backends.backend import Backend
 from torch_ocl.gemm.backends.emulated import Emulated
 from torch_ocl.gemm.backends.gathering import Gathering
 from torch_ocl.gemm.backends.long_sums import LongSums
@@ -13,20 +13,20 @@ from torch_ocl.gemm.backends.vectors import Vectors
 from torch_ocl.gemm.backends.wgmma import WGMMA
 from torch_ocl.plan import Builder
 
-GENERAL: tuple[Core, ...] = (Tiles(), Vectors())
+GENERAL: tuple[Backend, ...] = (Tiles(), Vectors())
 PLAIN = (*GENERAL, Thin())
 
-# These read split operands, and the first that applies is the best. Intel's and AMD's matrix units belong here.
+# These read split operands, and the first that applies is the best.
 MMA = Mma()
-SPLIT: tuple[Core, ...] = (WGMMA, MMA, Emulated(GENERAL))
+SPLIT: tuple[Backend, ...] = (WGMMA, MMA, Emulated(GENERAL))
 
 # Matrix units that read a convolution's operands as they lie, with no planes in workspace.
 GATHERING, LONG_SUMS = Gathering(), LongSums()
 
 
-def split_core(p: Builder, dtype: torch.dtype) -> Core | None:
-    return next((core for core in SPLIT if core.applies(p, dtype)), None)
+def split_backend(p: Builder, dtype: torch.dtype) -> Backend | None:
+    return next((backend for backend in SPLIT if backend.applies(p, dtype)), None)
 
 
-def general_core(p: Builder, dtype: torch.dtype) -> Core | None:
-    return next((core for core in GENERAL if core.applies(p, dtype)), None)
+def general_backend(p: Builder, dtype: torch.dtype) -> Backend | None:
+    return next((backend for backend in GENERAL if backend.applies(p, dtype)), None)

@@ -1,13 +1,12 @@
-{# Adds the partial sums of a product that was split along k, in a fixed order. #}
-{% from "gemm/loaders/matrix.cl" import declare_place %}
-{% import "gemm/epilogue.cl" as epilogue with context %}
-{{ declare_place() }}
+{# Adds the partial sums of a product that was split along k, in a fixed order, and applies the epilogue. #}
+{% include "gemm/loaders/matrix.cl" %}
+{% include "gemm/epilogue.cl" %}
 
 {% call kernel_for_each("item") %}
   index_t matrix = item;
   const index_t column = DIVMOD(matrix, n);
   const index_t row = DIVMOD(matrix, m);
-  {{ T | c_type }} sum = 0;
+  T sum = 0;
   {% if sums %}
   const index_t size = m.value * n.value;
   const index_t first = matrix * splits * size + row * n.value + column;
@@ -19,6 +18,5 @@
   }
   for (; split < splits; split++) sum += sums[first + split * size];
   {% endif %}
-
-  {{ epilogue.finish_one("sum", "matrix", "row", "column") }}
+  FINISH_ONE(sum, matrix, row, column);
 {% endcall %}

@@ -1,4 +1,4 @@
-"""What every core offers."""
+"""What every back end offers."""
 
 from abc import ABC, abstractmethod
 
@@ -11,7 +11,7 @@ from torch_ocl.tuning.solver import Config
 LAUNCH_SECONDS = 3e-6
 
 
-class Core(ABC):
+class Backend(ABC):
     name: str
 
     @abstractmethod
@@ -19,7 +19,7 @@ class Core(ABC):
 
     @abstractmethod
     def configs(self, p: Builder, extent: Extent) -> list[Config]:
-        """Empty if the core does not take this extent."""
+        """Empty if the back end does not take this extent."""
 
     @abstractmethod
     def estimate(self, p: Builder, extent: Extent, config: Config) -> float: ...

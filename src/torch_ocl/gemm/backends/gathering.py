@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from torch_ocl.gemm import precision
-from torch_ocl.gemm.backends.nvidia import stage_bytes
 from torch_ocl.gemm.backends.tiled import Tile
 from torch_ocl.gemm.backends.wgmma import WGMMA, Wgmma
 from torch_ocl.gemm.loaders.matrix import Axis, Layout, Matrix
@@ -96,11 +95,11 @@ class Share:
 class Gathering(Wgmma):
     name = "gathering"
     has_atomics = True
-    work_items = 512
+    group_size = 512
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
-        """The plain core's self-test proves the same instructions, and saves a build."""
-        return p.device.work_group >= self.work_items and WGMMA.applies(p, dtype)
+        """The plain back end's self-test proves the same instructions, and saves a build."""
+        return p.device.work_group >= self.group_size and WGMMA.applies(p, dtype)
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
         """Loading bounds the speed, so only those that load least are worth a build."""
@@ -117,10 +116,12 @@ class Gathering(Wgmma):
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
         return replace(operand.layout(name, 1), along_rows=Share.of(operand, tile_rows).is_staged_along_rows)
 
+    def stages(self, stage_size: int) -> int:
+        return max(3, min(6, _RING_BYTES // stage_size))
+
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
         shares = {"A_SHARE": Share.of(product.a, tile.m), "B_SHARE": Share.of(product.b, tile.n)}
-        stages = max(3, min(6, _RING_BYTES // stage_bytes(product.planes, tile.m, tile.n, DEPTH)))
-        own = {"GATHERS": True, "SPLITS": product.a.tensor.dtype == torch.float32, "STAGES": stages}
+        own = {"GATHERS": True, "SPLITS": product.a.tensor.dtype == torch.float32}
         own["TAKES_TURNS"] = False  # a whole tile's sums would leave the loaders too few registers
         return super().constants(p, product, tile) | shares | own
 
@@ -128,5 +129,5 @@ class Gathering(Wgmma):
 def _lines(dims: Axis, count: int, itemsize: int) -> int:
     """The cache lines that the first `count` positions of an axis touch."""
     moves = ([index * dim.stride for index in range(min(dim.size, count))] for dim in dims)
-    offsets = [sum(each) for each in itertools.islice(itertools.product(*moves), count)]
+    offsets = [sum(steps) for steps in itertools.islice(itertools.product(*moves), count)]
     return len({(offset - min(offsets)) * itemsize // _LINE_BYTES for offset in offsets})

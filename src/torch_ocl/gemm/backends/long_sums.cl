@@ -1,75 +1,96 @@
-{# Every warp multiplies the whole tile, over its own stretches of k, and the work-group adds the results at the end.
-   Operands go from memory to the matrix units' registers. The order of k does not matter so long as both agree, so a
+{# Every matrix unit multiplies the whole tile, over its own stretches of k, and the work-group adds the results at the
+   end. Operands go from memory to the units' registers. The order of k does not matter so long as both agree, so a
    lane takes eight neighbours from each of its rows. #}
-{% from "gemm/loaders/matrix.cl" import declare_place, locate, locate_batch, exists, offset %}
-{% from "gemm/backends/tiled.cl" import find_tile with context %}
-{% from "gemm/backends/nvidia_instructions.cl" import declare_load, declare_multiply %}
-{% import "gemm/epilogue.cl" as epilogue with context %}
-{% set operands = ((A, TILE_M, A_RUN), (B, TILE_N, B_RUN)) %}
-{% set WARPS = local_size[0] // 32 %}
-{% set PARTS = TILE_K // WARPS // 32 %}
-{{ declare_place() }}
-{{ declare_multiply(ELEMENT) }}
-{% for M, _, _ in operands %}
-{{ declare_load(M.name, 2 * M.width) }}
-#define {{ M.name }}_PAIR(part, row, i) {{ ("%s_held[part][row][i]" if M.width > 1 else "(%s_held[part][row][2 * (i)] + (%s_held[part][row][2 * (i) + 1] << 16))").replace("%s", M.name) }}
+{% include "gemm/backends/tiled.cl" %}
+{% include matrix_unit.header %}
+#define UNITS ({{ local_size[0] }} / LANES)
+#define PART_K (8 * 16 / SLOTS(a, column))
+#define PARTS (TILE_K / UNITS / PART_K)
+#define a_BLOCK 16
+#define b_BLOCK UNIT_N
+#define OWN_ROWS(x) (x##_TILE / x##_BLOCK * SLOTS(x, row))
+#define OWN_ROW(x, i) ((i) / SLOTS(x, row) * x##_BLOCK + LANE_AT(x, row) + SLOT_AT(x, row, (i) % SLOTS(x, row)))
+
+{% for x, run in ((A, A_RUN), (B, B_RUN)) %}
+#define {{ x }}_RUN {{ run }}
+#define {{ x }}_load load_{{ 2 * x.width }}_bytes
+// A lane's eight neighbours in one row: two to a word, or one if they were loaded singly.
+typedef uint {{ x }}_eight_t[{{ 4 if x.width > 1 else 8 }}];
+
+INLINE void {{ x }}_advance(place_t* k, const index_t* strides, const index_t* steps) {
+  {% set last = x.columns | length - 1 %}
+  k->offset += strides[{{ last }}];
+  {% if x.columns[last] is not none %}
+  k->at[{{ x.columns[last] }}] += steps[{{ last }}];
+  {% endif %}
+}
+
+INLINE void {{ x }}_fragment(uint* words, {{ x }}_eight_t* rows, const int block, const int product) {
+  EACH(word, {{ x | upper }}_WORDS) {
+    const uint* const row = rows[block * SLOTS({{ x }}, row) + SLOT_OF({{ x }}, row, 2 * word)];
+    const int k = product * SLOTS({{ x }}, column) + SLOT_OF({{ x }}, column, 2 * word);
+    words[word] = {{ "row[k / 2]" if x.width > 1 else "row[k] + (row[k + 1] << 16)" }};
+  }
+}
 {% endfor %}
 
-{% call kernel() %}
-  __local float shares[{{ WARPS }}][16][{{ TILE_N }}];
-  const int item = get_local_id(0), warp = item / 32, lane = item % 32;
-  {{ find_tile("first_tile + (index_t)get_group_id(0)") }}
-  {% for M, tile, _ in operands %}
-  {{ locate_batch(M, "matrix") }}
-  place_t {{ M.name }}_places[{{ tile // 8 }}];
-  UNROLL for (int i = 0; i < {{ tile // 8 }}; i++) {  // a row past the end repeats the last, and is never stored
-    {{ locate(M.name ~ "_places[i]", M, "rows", "min(%s_first + lane / 4 + 8 * i, %s_rows - 1)" % (M.name, M.name)) }}
-    {{ M.name }}_places[i].exists = true;
+// A row past the end repeats the last, and is never stored.
+#define LOCATE_OWN_ROWS(x) \
+  LOCATE_MATRIX(x, matrix); \
+  place_t x##_places[OWN_ROWS(x)]; \
+  UNROLL for (int i = 0; i < OWN_ROWS(x); i++) { \
+    LOCATE_ROW(x, x##_places[i], min(x##_first + OWN_ROW(x, i), x##_rows - 1)); \
+    x##_places[i].exists = true; \
   }
-  {% endfor %}
-  float sums[{{ TILE_M // 16 }}][{{ TILE_N // 8 }}][4] = {0};
+
+#define FETCH(x) \
+  x##_eight_t x##_loaded[PARTS][OWN_ROWS(x)]; \
+  UNROLL for (int part = 0; part < PARTS; part++) { \
+    UNROLL for (int first = 0; first < 8; first += x##_RUN) { \
+      place_t k; \
+      LOCATE_COLUMN(x, k, step * TILE_K + (own_unit * PARTS + part) * PART_K + LANE_RANK(x, column) * 8 + first); \
+      UNROLL for (int j = first; j < first + x##_RUN; j += x##_WIDTH) { \
+        UNROLL for (int i = 0; i < OWN_ROWS(x); i++) { \
+          uint* const words = &x##_loaded[part][i][x##_WIDTH > 1 ? j / 2 : j]; \
+          x##_load(words, x + OFFSET(x, x##_places[i], k), EXISTS(x, x##_places[i], k)); \
+        } \
+        x##_advance(&k, x##_columns_strides, x##_columns_steps); \
+      } \
+    } \
+  }
+
+{% call kernel() %}
+  DECLARE_UNIT(unit, memory, UNITS * 16 * TILE_N * 4);
+  __local float (*const shares)[16][TILE_N] = (__local float (*)[16][TILE_N])memory;
+  const int item = get_local_id(0), own_unit = item / LANES;
+  FIND_TILE(first_tile + (index_t)get_group_id(0));
+  LOCATE_OWN_ROWS(a);
+  LOCATE_OWN_ROWS(b);
+  float sums[TILE_M / 16][TILE_N / UNIT_N][C_COUNT] = {0};
 
   for (index_t step = first_step; step < end_step; step++) {
-    {% for M, tile, run in operands %}
-    {% set last = M.columns | length - 1 %}
-    uint {{ M.name }}_held[{{ PARTS }}][{{ tile // 8 }}][{{ 4 if M.width > 1 else 8 }}];
-    UNROLL for (int part = 0; part < {{ PARTS }}; part++) {
-      UNROLL for (int first = 0; first < 8; first += {{ run }}) {
-        place_t k;
-        {{ locate("k", M, "columns", "step * %d + (warp * %d + part) * 32 + lane %% 4 * 8 + first" % (TILE_K, PARTS)) }}
-        UNROLL for (int j = first; j < first + {{ run }}; j += {{ M.width }}) {
-          UNROLL for (int i = 0; i < {{ tile // 8 }}; i++) {
-            {{ M.name }}_load(&{{ M.name }}_held[part][i][{{ "j / 2" if M.width > 1 else "j" }}], {{ M.name }} + {{ offset(M, M.name ~ "_places[i]", "k") }}, {{ exists(M, M.name ~ "_places[i]", "k") }});
-          }
-          k.offset += {{ M.name }}_columns_strides[{{ last }}];
-          {% if M.columns[last] is not none %}
-          k.at[{{ M.columns[last] }}] += {{ M.name }}_columns_steps[{{ last }}];
-          {% endif %}
-        }
-      }
-    }
-    {% endfor %}
-    UNROLL for (int part = 0; part < {{ PARTS }}; part++) {
-      UNROLL for (int k = 0; k < 4; k += 2) {
-        UNROLL for (int i = 0; i < {{ TILE_M // 16 }}; i++) {
-          const uint4 block = (uint4)(a_PAIR(part, 2 * i, k), a_PAIR(part, 2 * i + 1, k), a_PAIR(part, 2 * i, k + 1), a_PAIR(part, 2 * i + 1, k + 1));
-          UNROLL for (int j = 0; j < {{ TILE_N // 8 }}; j++) multiply(sums[i][j], block, (uint2)(b_PAIR(part, j, k), b_PAIR(part, j, k + 1)));
-        }
+    FETCH(a);
+    FETCH(b);
+    EACH(part, PARTS) EACH(product, 8 / SLOTS(a, column)) EACH(i, TILE_M / 16) {
+      uint a_words[A_WORDS], b_words[B_WORDS];
+      a_fragment(a_words, a_loaded[part], i, product);
+      EACH(j, TILE_N / UNIT_N) {
+        b_fragment(b_words, b_loaded[part], j, product);
+        unit_multiply(unit, sums[i][j], a_words, b_words);
       }
     }
   }
 
-  UNROLL for (int i = 0; i < {{ TILE_M // 16 }}; i++) {
+  EACH(i, TILE_M / 16) {
     BARRIER();
-    UNROLL for (int j = 0; j < {{ TILE_N // 8 }}; j++) {
-      UNROLL for (int each = 0; each < 4; each++) shares[warp][each / 2 * 8 + lane / 4][j * 8 + lane % 4 * 2 + each % 2] = sums[i][j][each];
+    EACH(j, TILE_N / UNIT_N) EACH(element, C_COUNT) {
+      shares[own_unit][ELEMENT_AT(c, row, element)][j * UNIT_N + ELEMENT_AT(c, column, element)] = sums[i][j][element];
     }
     BARRIER();
-    if (item < 16 * {{ TILE_N }}) {
+    if (item < 16 * TILE_N) {
       float sum = 0;
-      UNROLL for (int each = 0; each < {{ WARPS }}; each++) sum += shares[each][item / {{ TILE_N }}][item % {{ TILE_N }}];
-      const index_t row = a_first + 16 * i + item / {{ TILE_N }}, column = b_first + item % {{ TILE_N }};
-      {{ epilogue.finish_one("sum", "slice", "row", "column") }}
+      UNROLL for (int other = 0; other < UNITS; other++) sum += shares[other][item / TILE_N][item % TILE_N];
+      FINISH_ONE(sum, slice, a_first + 16 * i + item / TILE_N, b_first + item % TILE_N);
     }
   }
 {% endcall %}

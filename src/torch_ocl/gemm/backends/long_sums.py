@@ -1,4 +1,4 @@
-"""NVIDIA's matrix units for a small 16-bit result of long sums. Its small tiles fill the device without splitting k."""
+"""Matrix units for a small 16-bit result of long sums. Its small tiles fill the device without splitting k."""
 
 import math
 from dataclasses import replace
@@ -6,28 +6,33 @@ from typing import Any
 
 import torch
 
-from torch_ocl.gemm.backends.nvidia import NvidiaCore
 from torch_ocl.gemm.backends.tiled import Tile
+from torch_ocl.gemm.backends.units import UnitBackend, unit_of
 from torch_ocl.gemm.loaders.matrix import Layout, Matrix
 from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.gemm.product import Extent, Product
-from torch_ocl.plan import Builder
+from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.targets.matrix_unit import MatrixUnit
 
 
-class LongSums(NvidiaCore):
+class LongSums(UnitBackend):
     name = "long_sums"
     template = "gemm/backends/long_sums.cl"
-    runs_on = ("mma", "wgmma")
-    work_items = 512
+    group_size = 512
+
+    def runs_on(self, device: Capabilities, unit: MatrixUnit) -> bool:
+        """A lane must have the same k of both operands, and at most eight."""
+        same_k = unit.a.lane_rank("column") == unit.b.lane_rank("column") and unit.a.run == unit.b.run > 1
+        return same_k and unit.a.slots("column") <= 8
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
         return dtype.itemsize == 2 and super().applies(p, dtype)
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
-        return [(16, 8), (16, 24), (32, 32), (64, 32)]
+        return [(m, n) for m, n in ((16, 8), (16, 24), (32, 32), (64, 32)) if n % unit_of(p.device).n == 0]
 
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile:
-        k = self.work_items * (2 if m + n <= 40 else 1)
+        k = self.group_size * (2 if m + n <= 40 else 1)
         return Tile(m, n, k, k * (m / 14 + n / 8), 3000, 1100)
 
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:

@@ -1,8 +1,8 @@
-"""A core for a few rows times a large matrix, where only reading that matrix takes time."""
+"""A backend for a few rows times a large matrix, where only reading that matrix takes time."""
 
 import torch
 
-from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Kernel
 from torch_ocl.plan.layout import ceil_div, round_up
@@ -12,7 +12,7 @@ _ROWS = 4  # of the thin operand, for each work-group
 _MOST_CPU_COLUMNS = 2048
 
 
-class Thin(Core):
+class Thin(Backend):
     name = "thin"
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
@@ -39,10 +39,7 @@ class Thin(Core):
 
     def _multiply_on_cpu(self, p: Builder, product: Product) -> None:
         extent = product.extent
-        constants, arguments = product.epilogue(1)
-        for name, operand in (("a", product.a), ("b", product.b)):
-            constants[name.upper()] = operand.layout(name, 1)
-            arguments |= operand.arguments(name)
+        constants, arguments = product.for_kernel(product.a.layout("a", 1), product.b.layout("b", 1))
         b_step = (product.b.rows if product.b.along_rows else product.b.columns)[-1].stride
         is_dense = b_step == 1 and (product.b.along_rows or product.a.columns[-1].stride == 1)
         rows = 1 if extent.m == 1 else _ROWS
@@ -60,17 +57,7 @@ class Thin(Core):
         # Of 256 work-items, this many lie along b's rows, and the rest share each row's k.
         across = 8 if b.width == 1 or not b.along_rows else 4
         columns = across * (b.width if b.along_rows else 1)
-        constants, arguments = product.epilogue(1)
-        kernel = Kernel(
-            "gemm/backends/thin_gpu.cl", A=product.a.layout("a", 1), B=b, ROWS=rows, ACROSS=across, **constants
-        )
+        constants, arguments = product.for_kernel(product.a.layout("a", 1), b)
+        kernel = Kernel("gemm/backends/thin_gpu.cl", ROWS=rows, ACROSS=across, **constants)
         tiles_m, tiles_n = ceil_div(extent.m, rows), ceil_div(extent.n, columns)
-        arguments |= product.a.arguments("a") | product.b.arguments("b")
-        p.launch(
-            kernel,
-            [extent.batch * tiles_m * tiles_n],
-            [256],
-            tiles_m=tiles_m,
-            tiles_n=tiles_n,
-            **arguments,
-        )
+        p.launch(kernel, [extent.batch * tiles_m * tiles_n], [256], tiles_m=tiles_m, tiles_n=tiles_n, **arguments)

@@ -1,4 +1,4 @@
-"""What the GPU cores share: a grid of tiles, split along k when there are too few, and launched in short runs."""
+"""What the GPU back ends share: a grid of tiles, split along k when there are too few, and launched in short runs."""
 
 import enum
 import functools
@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
-from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
+from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Layout, Matrix
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, View
+from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config
 
-LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display watchdog is safe with, since the estimate is rough
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
 
 
@@ -37,9 +38,9 @@ class Tile:
     resident: int = 1  # tiles that a compute unit works on at once
 
 
-class TiledCore(Core):
+class TiledBackend(Backend):
     template: str
-    work_items: int
+    group_size: int
     load_width: int
     has_atomics = False
     longest_sum: int | None = None  # fp32 terms that one launch may add in a row
@@ -50,6 +51,9 @@ class TiledCore(Core):
 
     @abstractmethod
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile: ...
+
+    def work_items(self, device: Capabilities) -> int:
+        return self.group_size
 
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
         return operand.layout(name, self.load_width)
@@ -72,16 +76,16 @@ class TiledCore(Core):
         return seconds * (1.5 if config["split_k"] == SplitK.ATOMIC else 1)
 
     def multiply(self, p: Builder, product: Product, config: Config) -> None:
-        extent = product.extent
+        extent, epilogue = product.extent, product.epilogue
         tile, splits = self._choices(p, extent, config)
         if splits == 1:
             self._launch(p, product, tile, 1)
-        elif config["split_k"] == SplitK.ATOMIC:
-            _add_splits(p, replace(product, alpha=None), None)
-            self._launch(p, replace(product, addend=None, beta=None), tile, splits, is_atomic=True)
+        elif config["split_k"] == SplitK.ATOMIC and not epilogue.statements:  # which need the whole sum
+            _add_splits(p, replace(product, epilogue=replace(epilogue, alpha=None)), None)
+            self._launch(p, replace(product, epilogue=Epilogue(alpha=epilogue.alpha)), tile, splits, is_atomic=True)
         else:
             sums = p.empty((extent.batch, splits, extent.m, extent.n), product.accumulator)
-            self._launch(p, replace(product, out=Matrix.of(sums), addend=None, alpha=None, beta=None), tile, splits)
+            self._launch(p, replace(product, out=Matrix.of(sums), epilogue=Epilogue()), tile, splits)
             _add_splits(p, product, sums)
 
     def _choices(self, p: Builder, extent: Extent, config: Config) -> tuple[Tile, int]:
@@ -96,18 +100,16 @@ class TiledCore(Core):
         if self.longest_sum and product.a.tensor.dtype == torch.float32:
             length = ceil_div(steps, ceil_div(steps * tile.k, self.longest_sum))
         for start in range(0, steps, length):
-            self._launch_stretch(p, product, tile, splits, is_atomic, range(start, min(start + length, steps)))
-            product = product if is_atomic else replace(product, addend=product.out, beta=None)
+            part = product if is_atomic else product.part(start == 0, start + length >= steps)
+            self._launch_stretch(p, part, tile, splits, is_atomic, range(start, min(start + length, steps)))
 
     def _launch_stretch(
         self, p: Builder, product: Product, tile: Tile, splits: int, is_atomic: bool, stretch: range
     ) -> None:
         extent = replace(product.extent, batch=math.prod(dim.size for dim in product.a.batch))
-        constants, arguments = product.epilogue(1 if is_atomic else 4)
-        constants["is_atomic"] = is_atomic
-        for name, operand, rows in (("a", product.a, tile.m), ("b", product.b, tile.n)):
-            constants[name.upper()] = self.layout(operand, name, rows)
-            arguments |= operand.arguments(name) | {f"{name}_plane_stride": operand.plane_stride}
+        layouts = self.layout(product.a, "a", tile.m), self.layout(product.b, "b", tile.n)
+        constants, arguments = product.for_kernel(*layouts, 1 if is_atomic else 4, is_atomic)
+        arguments |= {"a_plane_stride": product.a.plane_stride, "b_plane_stride": product.b.plane_stride}
         kernel = Kernel(
             self.template, TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, **constants, **self.constants(p, product, tile)
         )
@@ -121,19 +123,14 @@ class TiledCore(Core):
             count = min(run, total - first)
             groups = min(count, p.device.compute_units) if self.is_persistent else count
             p.launch(
-                kernel,
-                [groups],
-                [self.work_items],
-                first_tile=first,
-                end_tile=first + count,
-                **arguments,
+                kernel, [groups], [self.work_items(p.device)], first_tile=first, end_tile=first + count, **arguments
             )
 
 
 def _add_splits(p: Builder, product: Product, sums: View | None) -> None:
     """With no sums, it writes the addend or zero."""
     extent = product.extent
-    constants, arguments = product.epilogue(1)
+    constants, arguments = product.for_kernel(None, None)
     arguments |= {"m": Divisor(extent.m), "n": Divisor(extent.n), "splits": sums and sums.sizes[1], "sums": sums}
     p.launch_each(Kernel("gemm/backends/add_splits.cl", **constants), extent.batch * extent.m * extent.n, **arguments)
 
@@ -152,9 +149,9 @@ def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
 def _seconds(device: Capabilities, extent: Extent, tile: Tile, splits: int) -> float:
     tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n) * splits
     steps = ceil_div(ceil_div(extent.k, tile.k), splits)
-    each_unit = ceil_div(tiles, device.compute_units)
-    rounds = ceil_div(each_unit, tile.resident)
-    cycles = steps * max(each_unit * tile.step_cycles, rounds * tile.latency_cycles) + rounds * tile.fixed_cycles
+    unit_tiles = ceil_div(tiles, device.compute_units)
+    rounds = ceil_div(unit_tiles, tile.resident)
+    cycles = steps * max(unit_tiles * tile.step_cycles, rounds * tile.latency_cycles) + rounds * tile.fixed_cycles
     results = extent.batch * extent.m * extent.n
     seconds = max(cycles / (device.clock_mhz * 1e6), memory_seconds(device, results * extent.dtype.itemsize))
     adding = LAUNCH_SECONDS + memory_seconds(device, 4 * results * (splits + 1)) + splits * 4e-8 if splits > 1 else 0

@@ -1,8 +1,8 @@
-"""The portable GPU core: tiles in local memory, and ordinary multiply-adds."""
+"""The portable GPU backend: tiles in local memory, and ordinary multiply-adds."""
 
 import torch
 
-from torch_ocl.gemm.backends.tiled import Tile, TiledCore
+from torch_ocl.gemm.backends.tiled import Tile, TiledBackend
 from torch_ocl.gemm.product import Extent
 from torch_ocl.plan import Builder
 
@@ -17,16 +17,16 @@ _TILES = {
 _LANES = 128  # multiply-adds that a compute unit does in a cycle, at best
 
 
-class Tiles(TiledCore):
+class Tiles(TiledBackend):
     name = "tiles"
     template = "gemm/backends/tiles.cl"
-    work_items = 256
+    group_size = 256
     load_width = 4
     has_atomics = True
     longest_sum = 4096
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
-        return p.device.is_gpu and p.device.work_group >= self.work_items
+        return p.device.is_gpu and p.device.work_group >= self.group_size
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
         return list(_TILES) if extent.dtype.is_floating_point and extent.dtype.itemsize <= 4 else [(64, 64)]

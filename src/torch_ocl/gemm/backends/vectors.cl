@@ -1,10 +1,12 @@
 {# One work-item computes a tile. For each stretch of k it packs all of b's tile, in panels of 16 rows, and then a few
-   rows of a at a time, which it multiplies in sixes. Loads take eight elements along the axis that is closest in memory. #}
-{% from "gemm/loaders/matrix.cl" import declare_place, locate, locate_batch, exists, offset %}
-{% import "gemm/epilogue.cl" as epilogue with context %}
-{{ declare_place() }}
-typedef {{ T | c_type }} T;
-typedef {{ T | c_type }}8 T8;
+   rows of a at a time, which it multiplies in sixes. Loads take eight elements along the axis closest in memory. #}
+{% include "gemm/loaders/matrix.cl" %}
+{% include "gemm/epilogue.cl" %}
+#define DEPTH {{ DEPTH }}
+#define OFFSETS {{ "long8" if program.is_wide else "int8" }}
+#define MASKS {{ {1: "char8", 2: "short8", 4: "int8", 8: "long8"}[T.itemsize] }}
+#define SUMS {{ T | c_type }}8
+typedef SUMS T8;
 
 // OpenCL's own prefetch does nothing on PoCL. No address faults. A driver that goes through SPIR-V has no such builtin.
 #if defined(__x86_64__) || defined(__aarch64__)
@@ -15,54 +17,59 @@ typedef {{ T | c_type }}8 T8;
 
 // The places of eight neighbours on an axis.
 typedef struct {
-  {{ "long8" if program.is_wide else "int8" }} offset;
+  OFFSETS offset;
   int8 at[3];
   int8 exists;
   bool is_run;  // consecutive in memory
   bool is_whole;  // and all there
 } places_t;
 
-{% macro locate_eight(places, M, axis, first) %}
-  {{ places }}.is_run = {{ places }}.is_whole = true;
-  for (int lane = 0; lane < 8; lane++) {
-    place_t one;
-    {{ locate("one", M, axis, first ~ " + lane") }}
-    LANE(index_t, {{ places }}.offset, lane) = one.offset;
-    LANE(int, {{ places }}.exists, lane) = -(int)one.exists;
-    {% for c in M.coordinates %}
-    LANE(int, {{ places }}.at[{{ c }}], lane) = one.at[{{ c }}];
-    {% endfor %}
-    {{ places }}.is_run &= one.offset == {{ places }}.offset.s0 + lane;
-    {{ places }}.is_whole &= one.exists & {{ places }}.is_run;
+#define LOCATE_EIGHT(x, locate, places, first) { \
+    (places).is_run = (places).is_whole = true; \
+    for (int lane = 0; lane < 8; lane++) { \
+      place_t one; \
+      locate(x, one, (first) + lane); \
+      x##_set_lane(&(places), lane, &one); \
+    } \
   }
-{% endmacro %}
+#define LOAD_EIGHT(x, eight, one) x##_load_eight(x, x##_start, x##_span, &(eight), &(one), x##_bounds)
 
-{% macro load_eight(value, M, eight, one) %}
-  {
-    const index_t first = {{ M.name }}_start + {{ one }}.offset + {{ eight }}.offset.s0;
-    {% if not M.coordinates %}
-    if ({{ eight }}.is_whole & {{ one }}.exists) {
-      {{ value }} = convert_{{ T | c_type }}8(LOADN(8, {{ M.name }}, first));
-    } else
-    {% endif %}
-    {
-      int8 exists = {{ eight }}.exists & -(int){{ one }}.exists;
-      {% for c in M.coordinates %}
-      exists &= as_uint8({{ eight }}.at[{{ c }}] + (int){{ one }}.at[{{ c }}]) < (uint){{ M.name }}_bounds[{{ c }}];
-      {% endfor %}
-      VECTOR({{ M.name }}_stored, 8) bits;
-      if ({{ eight }}.is_run & (first >= 0) & (first + 8 <= {{ M.name }}_span)) {
-        bits = READ(8, {{ M.name }}_stored, {{ M.name }} + first);
-      } else {
-        const VECTOR({{ "long" if program.is_wide else "int" }}, 8) at =
-            ({{ eight }}.offset + ({{ M.name }}_start + {{ one }}.offset)) & convert_{{ "long8" if program.is_wide else "int8" }}(exists);
-        bits = (VECTOR({{ M.name }}_stored, 8))({% for lane in range(8) %}{{ M.name }}[at.s{{ lane }}]{{ ", " if not loop.last }}{% endfor %});
-      }
-      {% set mask = {1: "char8", 2: "short8", 4: "int8", 8: "long8"}[T.itemsize] %}
-      {{ value }} = as_{{ T | c_type }}8(as_{{ mask }}(convert_{{ T | c_type }}8(DECODE(8, {{ M.name }})(bits))) & convert_{{ mask }}(exists));
-    }
+{% for x in (A, B, OUT) %}
+INLINE void {{ x }}_set_lane(places_t* places, const int lane, const place_t* one) {
+  LANE(index_t, places->offset, lane) = one->offset;
+  LANE(int, places->exists, lane) = -(int)one->exists;
+  {% for c in x.coordinates %}
+  LANE(int, places->at[{{ c }}], lane) = one->at[{{ c }}];
+  {% endfor %}
+  places->is_run &= one->offset == places->offset.s0 + lane;
+  places->is_whole &= one->exists & places->is_run;
+}
+{% endfor %}
+
+{% for x in (A, B) %}
+INLINE T8 {{ x }}_load_eight(__global const {{ x }}_stored* {{ x }}, const index_t start, const index_t span,
+                       const places_t* eight, const place_t* one, const index_t* bounds) {
+  const index_t first = start + one->offset + eight->offset.s0;
+  {% if not x.coordinates %}
+  if (eight->is_whole & one->exists) return JOIN(convert_, SUMS)(LOADN(8, {{ x }}, first));
+  {% endif %}
+  int8 exists = eight->exists & -(int)one->exists;
+  {% for c in x.coordinates %}
+  exists &= as_uint8(eight->at[{{ c }}] + (int)one->at[{{ c }}]) < (uint)bounds[{{ c }}];
+  {% endfor %}
+  VECTOR({{ x }}_stored, 8) bits;
+  if (eight->is_run & (first >= 0) & (first + 8 <= span)) {
+    bits = READ(8, {{ x }}_stored, {{ x }} + first);
+  } else {
+    const OFFSETS at = (eight->offset + (start + one->offset)) & JOIN(convert_, OFFSETS)(exists);
+    {% for lane in range(8) %}
+    bits.s{{ lane }} = {{ x }}[at.s{{ lane }}];
+    {% endfor %}
   }
-{% endmacro %}
+  const T8 values = JOIN(convert_, SUMS)(DECODE(8, {{ x }})(bits));
+  return JOIN(as_, SUMS)(JOIN(as_, MASKS)(values) & JOIN(convert_, MASKS)(exists));
+}
+{% endfor %}
 
 {# Adds six rows' products to `count` vectors of `width` columns, from the start of the panel. #}
 {% macro multiply(width, count) %}
@@ -75,7 +82,11 @@ typedef struct {
     _Pragma("unroll 4") for (long k = 0; k < ks; k++) {
       UNROLL for (int i = 0; i < 6; i++) {
         UNROLL for (int j = 0; j < {{ count }}; j++) {
-          block[i][j] += A_AT(i, k) * {{ "*(vector_t*)b_panels[panel + j][k]" if width == 16 else "b_panels[panel][k][j]" }};
+          {% if width == 16 %}
+          block[i][j] += A_AT(i, k) * *(vector_t*)b_panels[panel + j][k];
+          {% else %}
+          block[i][j] += A_AT(i, k) * b_panels[panel][k][j];
+          {% endif %}
         }
       }
     }
@@ -107,9 +118,9 @@ INLINE void transpose(T8* rows) {
 {% call kernel() %}
   // Each is padded by a cache line, so that its rows do not compete for one set of the cache.
   T8 sums[{{ MOST_M }}][{{ MOST_N // 8 }} + 2] __attribute__((aligned(64)));
-  T8 b_panels[{{ MOST_N // 16 }}][{{ DEPTH }} + 1][2] __attribute__((aligned(64)));
+  T8 b_panels[{{ MOST_N // 16 }}][DEPTH + 1][2] __attribute__((aligned(64)));
   T8 a_block[{{ 6 * DEPTH if A.along_rows else 6 * DEPTH // 8 }}] __attribute__((aligned(64)));
-#define A_AT(row, k) ((T*)a_block)[{{ "(k) * 48 + in_block + (row)" if A.along_rows else "(row) * %d + (k)" % DEPTH }}]
+#define A_AT(row, k) ((T*)a_block)[a_ALONG_ROWS ? (k) * 48 + in_block + (row) : (row) * DEPTH + (k)]
   const index_t tile = get_group_id(0);
   const index_t a_first = tile % tiles_m * tile_m;
   const index_t b_first = tile / tiles_m % tiles_n * tile_n;
@@ -117,25 +128,25 @@ INLINE void transpose(T8* rows) {
   const int rows = min(tile_m, out_rows - a_first);
   const int columns = min(tile_n, out_columns - b_first);
   const int panels = (columns + 15) / 16;
-  {{ locate_batch(A, "matrix") }}
-  {{ locate_batch(B, "matrix") }}
+  LOCATE_MATRIX(a, matrix);
+  LOCATE_MATRIX(b, matrix);
   {% if B.along_rows %}
   places_t b_places[{{ MOST_N // 8 }}];
-  for (int j = 0; j < 2 * panels; j++) { {{ locate_eight("b_places[j]", B, "rows", "b_first + 8 * j") }} }
+  for (int j = 0; j < 2 * panels; j++) LOCATE_EIGHT(b, LOCATE_ROW, b_places[j], b_first + 8 * j);
   {% else %}
   place_t b_places[{{ MOST_N }}];
-  for (int j = 0; j < 16 * panels; j++) {{ locate("b_places[j]", B, "rows", "b_first + j") }}
+  for (int j = 0; j < 16 * panels; j++) LOCATE_ROW(b, b_places[j], b_first + j);
   {% endif %}
 
-  for (index_t k_first = 0; k_first == 0 || k_first < depth; k_first += {{ DEPTH }}) {
-    const int ks = min((index_t){{ DEPTH }}, depth - k_first);
-    {% for M in (A, B) %}
-    {% if M.along_rows %}
-    place_t {{ M.name }}_ks[{{ DEPTH }}];
-    for (int k = 0; k < ks; k++) {{ locate(M.name ~ "_ks[k]", M, "columns", "k_first + k") }}
+  for (index_t k_first = 0; k_first == 0 || k_first < depth; k_first += DEPTH) {
+    const int ks = min((index_t)DEPTH, depth - k_first);
+    {% for x in (A, B) %}
+    {% if x.along_rows %}
+    place_t {{ x }}_ks[DEPTH];
+    for (int k = 0; k < ks; k++) LOCATE_COLUMN({{ x }}, {{ x }}_ks[k], k_first + k);
     {% else %}
-    places_t {{ M.name }}_ks[{{ DEPTH // 8 }}];
-    for (int k = 0; k < ks; k += 8) { {{ locate_eight(M.name ~ "_ks[k / 8]", M, "columns", "k_first + k") }} }
+    places_t {{ x }}_ks[DEPTH / 8];
+    for (int k = 0; k < ks; k += 8) LOCATE_EIGHT({{ x }}, LOCATE_COLUMN, {{ x }}_ks[k / 8], k_first + k);
     {% endif %}
     {% endfor %}
 
@@ -145,7 +156,7 @@ INLINE void transpose(T8* rows) {
       const index_t ahead = b_start + b_ks[min(k + 4, ks - 1)].offset;
       for (int j = 0; j < panels; j++) {
         PREFETCH(b + ahead + b_places[2 * j].offset.s0);
-        UNROLL for (int side = 0; side < 2; side++) {{ load_eight("b_panels[j][k][side]", B, "b_places[2 * j + side]", "k_place") }}
+        UNROLL for (int i = 0; i < 2; i++) b_panels[j][k][i] = LOAD_EIGHT(b, b_places[2 * j + i], k_place);
       }
     }
     {% else %}
@@ -154,7 +165,7 @@ INLINE void transpose(T8* rows) {
         T8 block[8];
         const int next = 8 * min(j + 1, 2 * panels - 1) + (k & 8) / 2;
         UNROLL for (int i = 0; i < 4; i++) PREFETCH(b + b_start + b_places[next + i].offset + b_ks[k >> 3].offset.s0);
-        UNROLL for (int i = 0; i < 8; i++) {{ load_eight("block[i]", B, "b_ks[k >> 3]", "b_places[8 * j + i]") }}
+        UNROLL for (int i = 0; i < 8; i++) block[i] = LOAD_EIGHT(b, b_ks[k >> 3], b_places[8 * j + i]);
         transpose(block);
         UNROLL for (int i = 0; i < 8; i++) b_panels[j >> 1][k + i][j & 1] = block[i];
       }
@@ -162,33 +173,33 @@ INLINE void transpose(T8* rows) {
     {% endif %}
 
     for (int row = 0; row < rows; row += 6) {
-      {% if A.along_rows %}
       const int in_block = row % 48;
+      {% if A.along_rows %}
       if (in_block == 0) {
         places_t a_places[6];
         const int parts = min(6, (rows - row + 5 + 7) / 8);
-        for (int i = 0; i < parts; i++) { {{ locate_eight("a_places[i]", A, "rows", "a_first + row + 8 * i") }} }
+        for (int i = 0; i < parts; i++) LOCATE_EIGHT(a, LOCATE_ROW, a_places[i], a_first + row + 8 * i);
         for (int k = 0; k < ks; k++) {
           const place_t k_place = a_ks[k];
           const index_t ahead = a_start + a_ks[min(k + 12, ks - 1)].offset;
           for (int i = 0; i < parts; i++) {
             PREFETCH(a + ahead + a_places[i].offset.s0);
-            {{ load_eight("a_block[6 * k + i]", A, "a_places[i]", "k_place") }}
+            a_block[6 * k + i] = LOAD_EIGHT(a, a_places[i], k_place);
           }
         }
       }
       {% else %}
       for (int i = 0; i < 6; i++) {
         place_t a_place;
-        {{ locate("a_place", A, "rows", "a_first + row + i") }}
-        for (int k = 0; k < ks; k += 8) {{ load_eight("a_block[i * %d + (k >> 3)]" % (DEPTH // 8), A, "a_ks[k >> 3]", "a_place") }}
+        LOCATE_ROW(a, a_place, a_first + row + i);
+        for (int k = 0; k < ks; k += 8) a_block[i * (DEPTH / 8) + (k >> 3)] = LOAD_EIGHT(a, a_ks[k >> 3], a_place);
       }
       {% endif %}
       for (int panel = 0; panel < panels; panel++) {
         {% if not A.along_rows %}
         if (panel < 6) {  // the next six rows arrive while these are multiplied
           place_t next;
-          {{ locate("next", A, "rows", "a_first + row + 6 + panel") }}
+          LOCATE_ROW(a, next, a_first + row + 6 + panel);
           for (int k = 0; k < ks; k += 16) PREFETCH(a + a_start + next.offset + a_ks[k >> 3].offset.s0);
         }
         {% endif %}
@@ -202,21 +213,21 @@ INLINE void transpose(T8* rows) {
     }
   }
 
-  {{ epilogue.prepare("matrix") }}
+  LOCATE_RESULT(matrix);
   places_t out_places[{{ MOST_N // 8 }}];
-  for (int j = 0; j < 2 * panels; j++) { {{ locate_eight("out_places[j]", OUT, "columns", "b_first + 8 * j") }} }
+  for (int j = 0; j < 2 * panels; j++) LOCATE_EIGHT(out, LOCATE_COLUMN, out_places[j], b_first + 8 * j);
   for (int i = 0; i < rows; i++) {
     T* const row_sums = (T*)sums[i];
     for (int j = 0; j < columns; j++) {
-      {{ epilogue.scale("row_sums[j]", "a_first + i", "b_first + j") }}
+      row_sums[j] = FINISH(row_sums[j], a_first + i, b_first + j);
     }
     place_t out_row;
-    {{ locate("out_row", OUT, "rows", "a_first + i") }}
+    LOCATE_ROW(out, out_row, a_first + i);
     for (int j = 0; j < columns; j += 8) {
       if ({{ "false" if OUT.coordinates else "out_places[j >> 3].is_whole" }}) {
         STOREN(8, out, out_start + out_row.offset + out_places[j >> 3].offset.s0, CONVERT(out_t, 8)(sums[i][j >> 3]));
       } else {
-        for (int lane = 0; lane < 8; lane++) {{ epilogue.store("row_sums[j + lane]", "out_row", "b_first + j + lane", 1) }}
+        for (int lane = 0; lane < 8; lane++) WRITE_OUT(1, out_row, b_first + j + lane, row_sums[j + lane]);
       }
     }
   }

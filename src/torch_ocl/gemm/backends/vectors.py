@@ -1,8 +1,8 @@
-"""The CPU core: each work-item packs panels that fit its caches, and multiplies them in vector registers."""
+"""The CPU backend: each work-item packs panels that fit its caches, and multiplies them in vector registers."""
 
 import torch
 
-from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Core, memory_seconds
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Kernel
 from torch_ocl.plan.layout import ceil_div, round_up
@@ -12,7 +12,7 @@ _BLOCK_M, _BLOCK_N = 6, 16  # the sums of one panel, which stay in registers
 _MOST_M, _MOST_N, _DEPTH = 528, 256, 256
 
 
-class Vectors(Core):
+class Vectors(Backend):
     name = "vectors"
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
@@ -33,10 +33,8 @@ class Vectors(Core):
         most_m = _MOST_M // 2 if extent.dtype.itemsize == 8 else _MOST_M  # a tile lives on the stack
         tile_m, tile_n = _tile_sizes(extent, most_m, p.device.compute_units)
         tiles_m, tiles_n = ceil_div(extent.m, tile_m), ceil_div(extent.n, tile_n)
-        constants, arguments = product.epilogue(1)
-        for name, operand in (("a", product.a), ("b", product.b)):
-            constants[name.upper()] = operand.layout(name, 1)
-            arguments |= operand.arguments(name) | {f"{name}_span": operand.tensor.span}
+        constants, arguments = product.for_kernel(product.a.layout("a", 1), product.b.layout("b", 1))
+        arguments |= {"a_span": product.a.tensor.span, "b_span": product.b.tensor.span}
         constants["TWO_PANELS"] = p.device.vector_width >= 16 and extent.dtype.itemsize < 8  # a register holds one
         kernel = Kernel("gemm/backends/vectors.cl", MOST_M=most_m, MOST_N=_MOST_N, DEPTH=_DEPTH, **constants)
         arguments |= {"tile_m": tile_m, "tile_n": tile_n, "tiles_m": tiles_m, "tiles_n": tiles_n, "depth": extent.k}

@@ -1,24 +1,28 @@
-"""Hopper's core: warp-group matrix instructions, fed by a warp group of their own."""
+"""Hopper's backend: warp-group matrix instructions, fed by a warp group of their own."""
 
 from typing import Any
 
 from torch_ocl.gemm import precision
-from torch_ocl.gemm.backends.nvidia import STAGING_BYTES, NvidiaCore, stage_bytes
 from torch_ocl.gemm.backends.tiled import Tile
+from torch_ocl.gemm.backends.units import UnitBackend, stage_bytes
 from torch_ocl.gemm.product import Extent, Product
-from torch_ocl.plan import Builder
+from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.targets.matrix_unit import MatrixUnit
 
-_LOCAL_BYTES = (225 << 10) - STAGING_BYTES
+_STAGING_BYTES = 8 * 8 * (64 + 8) * 4  # for each of 8 warps, as in store_sums.cl
+_LOCAL_BYTES = (225 << 10) - _STAGING_BYTES
 _MULTIPLY_ADDS = 1750  # that a compute unit sustains in a cycle, within the power limit
 _LOAD_BYTES = 46  # likewise, from the second-level cache
 
 
-class Wgmma(NvidiaCore):
+class Wgmma(UnitBackend):
     name = "wgmma"
     template = "gemm/backends/wgmma.cl"
-    runs_on = ("wgmma",)
-    work_items = 384
+    group_size = 384
     is_persistent = True
+
+    def runs_on(self, device: Capabilities, unit: MatrixUnit) -> bool:
+        return device.matrix_units == "wgmma" and not device.emulates_units
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
         # Promoted sums need a second set of registers, which leaves no room for the widest tile.
@@ -31,10 +35,14 @@ class Wgmma(NvidiaCore):
         cycles = max(multiplying * (1.08 if is_narrow else 1), stage_bytes(extent.planes, m, n, k) / _LOAD_BYTES)
         return Tile(m, n, k, cycles, 600 if _takes_turns(extent.planes, m, n) else 1000 + m * n / 4.2, 0)
 
+    def stages(self, stage_size: int) -> int:
+        return min(8, _LOCAL_BYTES // stage_size)
+
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
-        stages = min(8, _LOCAL_BYTES // stage_bytes(product.planes, tile.m, tile.n, tile.k))
-        takes_turns = _takes_turns(product.planes, tile.m, tile.n)
-        return super().constants(p, product, tile) | {"STAGES": stages, "TAKES_TURNS": takes_turns, "GATHERS": False}
+        stage_size = stage_bytes(product.planes, tile.m, tile.n, tile.k)
+        stages = self.stages(stage_size)
+        own = {"STAGES": stages, "LOCAL_BYTES": stages * stage_size + _STAGING_BYTES + 1024, "GATHERS": False}
+        return super().constants(p, product, tile) | own | {"TAKES_TURNS": _takes_turns(product.planes, tile.m, tile.n)}
 
 
 def _takes_turns(planes: int, m: int, n: int) -> bool:

@@ -1,46 +1,59 @@
-{# Finds elements of the matrices that matrix.py describes. A place is one axis's share of an element's address. #}
-
-{% macro declare_place() %}
+{# Finds elements of the matrices that matrix.py describes, for each of the kernel's LAYOUTS. #}
+// One axis's share of an element's address.
 typedef struct {
   index_t offset;
   index_t at[3];  // the bounded coordinates
   bool exists;
 } place_t;
-{% endmacro %}
 
-{# Sets `place` to that of `index` on an axis. The rows' place also carries the coordinates' origin. #}
-{% macro locate(place, matrix, axis, index) %}
-{% set prefix = matrix.name ~ "_" ~ axis %}
-  {
-    index_t rest = {{ index }};
-    {{ place }}.exists = rest < {{ prefix }};
-    {{ place }}.offset = {{ matrix.name ~ "_offset" if axis == "batch" else 0 }};
-    {% for coordinate in matrix.coordinates %}
-    {{ place }}.at[{{ coordinate }}] = {{ "%s_origin[%d]" % (matrix.name, coordinate) if axis == "rows" else 0 }};
-    {% endfor %}
-    {% for coordinate in matrix[axis] | reverse %}
-    {% set dim = loop.revindex0 %}
-    const index_t index{{ dim }} = {{ "DIVMOD(rest, %s_sizes[%d])" % (prefix, dim - 1) if dim else "rest" }};
-    {{ place }}.offset += index{{ dim }} * {{ prefix }}_strides[{{ dim }}];
-    {% if coordinate is not none %}
-    {{ place }}.at[{{ coordinate }}] += index{{ dim }} * {{ prefix }}_steps[{{ dim }}];
-    {% endif %}
-    {% endfor %}
-  }
-{% endmacro %}
+#define AXIS(x, axis) x##_##axis, x##_##axis##_strides, x##_##axis##_sizes, x##_##axis##_steps
+#define AXIS_PARAMETERS(axis) \
+  const index_t axis, const index_t* axis##_strides, const divisor_t* axis##_sizes, const index_t* axis##_steps
 
-{# Declares `<name>_start`, the offset of one matrix of the batch. #}
-{% macro locate_batch(matrix, index) %}
-  place_t {{ matrix.name }}_matrix;
-  {{ locate(matrix.name ~ "_matrix", matrix, "batch", index) }}
-  const index_t {{ matrix.name }}_start = {{ matrix.name }}_matrix.offset;
-{% endmacro %}
+// LOCATE_MATRIX declares where matrix `index` of x's batch starts, for OFFSET. A row's place holds the origin too.
+#define LOCATE_MATRIX(x, index) const index_t x##_start = x##_offset + x##_batch_offset(index, AXIS(x, batch))
+#define LOCATE_ROW(x, place, index) x##_locate_rows(&(place), index, AXIS(x, rows), x##_origin)
+#define LOCATE_COLUMN(x, place, index) x##_locate_columns(&(place), index, AXIS(x, columns), 0)
+#define EXISTS(x, row, column) x##_exists(&(row), &(column), x##_bounds)
+#define OFFSET(x, row, column) (x##_start + (row).offset + (column).offset)
 
-{% macro exists(matrix, row, column) -%}
-({{ row }}.exists & {{ column }}.exists
-{%- for c in matrix.coordinates %} & ((uint)({{ row }}.at[{{ c }}] + {{ column }}.at[{{ c }}]) < (uint){{ matrix.name }}_bounds[{{ c }}]){% endfor %})
-{%- endmacro %}
+{% for x in LAYOUTS %}
+#define {{ x }}_ALONG_ROWS {{ x.along_rows | int }}
+#define {{ x }}_WIDTH {{ x.width }}
+{% for argument in x.absent_arguments %}
+#define {{ argument }} 0
+{% endfor %}
 
-{% macro offset(matrix, row, column) -%}
-({{ matrix.name }}_start + {{ row }}.offset + {{ column }}.offset)
-{%- endmacro %}
+{% for axis in ("batch", "rows", "columns") %}
+INLINE void {{ x }}_locate_{{ axis }}(place_t* place, index_t rest, AXIS_PARAMETERS(axis), const index_t* origin) {
+  place->exists = rest < axis;
+  place->offset = 0;
+  {% for coordinate in x.coordinates %}
+  place->at[{{ coordinate }}] = {% if axis == "rows" %}origin[{{ coordinate }}]{% else %}0{% endif %};
+  {% endfor %}
+  index_t index;
+  {% for coordinate in x[axis] | reverse %}
+  {% set dim = loop.revindex0 %}
+  index = {% if dim %}DIVMOD(rest, axis_sizes[{{ dim - 1 }}]){% else %}rest{% endif %};
+  place->offset += index * axis_strides[{{ dim }}];
+  {% if coordinate is not none %}
+  place->at[{{ coordinate }}] += index * axis_steps[{{ dim }}];
+  {% endif %}
+  {% endfor %}
+}
+{% endfor %}
+
+INLINE index_t {{ x }}_batch_offset(const index_t index, AXIS_PARAMETERS(x_batch)) {
+  place_t place;
+  {{ x }}_locate_batch(&place, index, AXIS(x, batch), 0);
+  return place.offset;
+}
+
+INLINE bool {{ x }}_exists(const place_t* row, const place_t* column, const index_t* bounds) {
+  bool exists = row->exists & column->exists;
+  {% for c in x.coordinates %}
+  exists &= (uint)(row->at[{{ c }}] + column->at[{{ c }}]) < (uint)bounds[{{ c }}];
+  {% endfor %}
+  return exists;
+}
+{% endfor %}

@@ -1,4 +1,4 @@
-"""A tensor seen as a batch of matrices: the one description that every core's loader reads.
+"""A tensor seen as a batch of matrices: the one description that every back end's loader reads.
 
 Each axis spans one or more of the tensor's dimensions. A dimension may also move a bounded coordinate, and an element
 whose coordinates are out of bounds reads as zero. That is a convolution's window, padding included.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from torch_ocl.plan import Divisor, View
 from torch_ocl.plan.layout import Shape
@@ -45,6 +45,18 @@ class Layout:
     coordinates: tuple[int, ...]
     along_rows: bool  # the axis on which neighbours are closest in memory
     width: int  # elements that one aligned access can move along it
+    broadcast: Literal["rows", "columns"] | None = None  # an axis along which nothing changes, where that is used
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def absent_arguments(self) -> list[str]:
+        """Those that `Matrix.arguments` leaves out, since nothing reads them."""
+        axes = {"batch": self.batch, "rows": self.rows, "columns": self.columns}
+        absent = [f"{label}_sizes" for label, dims in axes.items() if len(dims) <= 1]
+        absent += [f"{label}_steps" for label, dims in axes.items() if set(dims) <= {None}]
+        return [f"{self.name}_{name}" for name in absent + ["origin", "bounds"] * (not self.coordinates)]
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ class Matrix:
             moves = [(dim.size - 1) * dim.step for dim in dims if dim.coordinate == coordinate]
             if start + sum(min(move, 0) for move in moves) < 0 or start + sum(max(move, 0) for move in moves) >= bound:
                 checked.add(coordinate)
-        batch, rows, columns = (_joined(each, checked) for each in (self.batch, self.rows, self.columns))
+        batch, rows, columns = (_joined(dims, checked) for dims in (self.batch, self.rows, self.columns))
         return replace(self, batch=batch, rows=rows, columns=columns)
 
     @property
@@ -96,9 +108,15 @@ class Matrix:
 
     def layout(self, name: str, width: int) -> Layout:
         batch, rows, columns = (tuple(dim.coordinate for dim in dims) for dims in (self.batch, self.rows, self.columns))
-        coordinates = tuple(sorted({each for each in (*rows, *columns) if each is not None}))
+        coordinates = tuple(sorted({moved for moved in (*rows, *columns) if moved is not None}))
         width = width if self.allows_vectors(width) else 1
         return Layout(name, batch, rows, columns, coordinates, self.along_rows, width)
+
+    def broadcast_layout(self, name: str) -> Layout:
+        layout = self.layout(name, 1)
+        if not any(dim.stride for dim in self.rows):
+            return replace(layout, broadcast="rows")
+        return layout if any(dim.stride for dim in self.columns) else replace(layout, broadcast="columns")
 
     def arguments(self, name: str) -> dict[str, Any]:
         """For matrix.cl."""

@@ -23,7 +23,8 @@
   first = is_finite ? first : {{ "copysign((floats_t)(1.0f), left)" if planes > 1 else "left" }};
   {% for plane in range(planes) %}
   {
-    const ushort{{ width }} piece = ENCODE({{ width }}, out)({{ "first" if loop.first else "left" if loop.last else "is_finite ? left : (floats_t)(0.0f)" }});
+    const floats_t share = {{ "first" if loop.first else "left" if loop.last else "is_finite ? left : (floats_t)(0)" }};
+    const ushort{{ width }} piece = ENCODE({{ width }}, out)(share);
     WRITE({{ width // 2 }}, uint, out + target + {{ plane }} * plane_stride, as_uint{{ width // 2 }}(piece));
     left -= DECODE({{ width }}, out)(piece);
   }

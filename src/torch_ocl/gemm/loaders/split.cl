@@ -10,7 +10,9 @@
   {% if is_whole %}
   left = LOADN({{ width }}, source, start);
   {% else %}
-  UNROLL for (int i = 0; i < {{ width }}; i++) LANE(float, left, i) = column + i < length ? LOAD(source, start + i * step) : 0.0f;
+  UNROLL for (int i = 0; i < {{ width }}; i++) {
+    LANE(float, left, i) = column + i < length ? LOAD(source, start + i * step) : 0.0f;
+  }
   {% endif %}
   {{ write_planes("row", "column", width) }}
 {% endcall %}

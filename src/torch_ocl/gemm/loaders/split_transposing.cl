@@ -1,4 +1,4 @@
-{# Splits a source whose neighbours are rows. A tile of 64 x 64 turns in local memory, so both sides move whole lines. #}
+{# Splits a source whose neighbours are rows. A 64 x 64 tile turns in local memory, so both sides move whole lines. #}
 {% from "gemm/loaders/planes.cl" import locate_row, write_planes with context %}
 
 {% call kernel() %}

@@ -124,7 +124,7 @@ def gpu_schedule(device: Capabilities, space: Space, vectors: Vectors, sweeps: b
     # One group for each row saves two launches, and its sweep finds much of the row still in the cache.
     if sweeps and not space.is_columns:
         is_long = batches > (4 if tiles >= 4 * device.compute_units else 1)
-        has_large_groups = device.ptx and device.work_group >= LARGE_GROUP
+        has_large_groups = device.large_groups and device.work_group >= LARGE_GROUP
         fewest_lanes = ceil_div(space.reduced.count, GPU_SWEPT_SERIAL)
         if is_long and has_large_groups and fewest_lanes <= LARGE_GROUP and _fills(device, tiles, batches):
             return Schedule(results, 1, steps, LARGE_GROUP, LARGE_GROUP)

@@ -1,6 +1,6 @@
 {# A reducer's state, and how the lanes of a GPU's work-group merge theirs. #}
 {% set group_size = local_size[0] %}
-{% set shuffles = device.ptx and not is_columns and group_size >= 32 %}
+{% set shuffles = device.shuffle_width == 32 and not is_columns and group_size >= 32 %}
 
 {# Until the next use, statements compute on this many elements at once, with the quickest EXP for them. #}
 {% macro compute_on(count) %}
@@ -47,23 +47,18 @@ INLINE state{{ width }}_t merged{{ width }}(state{{ width }}_t a, const state{{ 
 
 {% macro declare_shuffles() %}
 {% if shuffles %}
-INLINE uint shuffled_word(const uint word, const int source) {
-  uint received;
-  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, 0xffffffff;" : "=r"(received) : "r"(word), "r"(source));
-  return received;
-}
-
 // The state of the warp's work-item `source`, counted modulo 32.
 INLINE state_t shuffled(state_t a, const int source) {
   {% for field in reducer.fields %}
   {% set dtype = field.dtype or compute %}
   {% if dtype.itemsize == 8 %}
   const uint2 {{ field.name }} = as_uint2(a.{{ field.name }});
-  a.{{ field.name }} = as_{{ dtype | c_type }}((uint2)(shuffled_word({{ field.name }}.x, source), shuffled_word({{ field.name }}.y, source)));
+  a.{{ field.name }} = as_{{ dtype | c_type }}(
+      (uint2)(shuffle_word({{ field.name }}.x, source), shuffle_word({{ field.name }}.y, source)));
   {% elif dtype.is_floating_point %}
-  a.{{ field.name }} = as_float(shuffled_word(as_uint(a.{{ field.name }}), source));
+  a.{{ field.name }} = as_float(shuffle_word(as_uint(a.{{ field.name }}), source));
   {% else %}
-  a.{{ field.name }} = shuffled_word(a.{{ field.name }}, source);
+  a.{{ field.name }} = shuffle_word(a.{{ field.name }}, source);
   {% endif %}
   {% endfor %}
   return a;

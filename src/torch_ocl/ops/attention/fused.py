@@ -15,7 +15,7 @@ from torch_ocl.attention.problem import describe
 from torch_ocl.kernels.copy import contiguous, fill
 from torch_ocl.plan import Builder, Declined, Scalar, View, planner
 
-# Beyond this head size, the key's and the value's gradients together overflow the matrix engine's registers.
+# Beyond this head size, the key's and the value's gradients together overflow the matrix back end's registers.
 LARGEST_JOINT_HEAD = 128
 
 
@@ -82,7 +82,7 @@ def backward(
     grad_out, out = (
         operands.readable(p, _checked(each, (*rows, problem.value_size), query.dtype)) for each in (grad_out, out)
     )
-    notes = {
+    statistics = {
         "logsumexp": contiguous(p, _checked(logsumexp, rows, torch.float32)),
         "remainder": contiguous(p, _checked(remainder, rows, torch.float32)) if remainder else None,
         "expected": p.empty(rows, torch.float32),
@@ -90,13 +90,13 @@ def backward(
         "key_draws": None,
     }
     if problem.dropout:
-        notes["query_draws"] = contiguous(p, _checked(query_draws, rows, torch.int32))
-        notes["key_draws"] = contiguous(p, _checked(key_draws, (*rows[:2], problem.keys), torch.int32))
+        statistics["query_draws"] = contiguous(p, _checked(query_draws, rows, torch.int32))
+        statistics["key_draws"] = contiguous(p, _checked(key_draws, (*rows[:2], problem.keys), torch.int32))
 
     for_queries, for_keys = (tiling.choose(p, problem, role) for role in ("query_gradient", "key_gradient"))
     inputs = {"query": query, "key": key, "value": value, "grad_out": grad_out}
     inputs = {name: operands.split(p, operands.readable(p, each), for_queries) for name, each in inputs.items()}
-    common = operands.arguments(**inputs, bias=operands.readable_bias(p, problem, bias)) | notes
+    common = operands.arguments(**inputs, bias=operands.readable_bias(p, problem, bias)) | statistics
     grad_query, grad_key, grad_value = (operands.writable(p, each, each.sizes[3]) for each in (query, key, value))
 
     # Autograd sums the bias's gradient over the dimensions that were broadcast.
@@ -106,7 +106,7 @@ def backward(
     results = operands.arguments(grad_query=grad_query, grad_bias=grad_bias, out=out, whole_grad_out=grad_out)
     launch_blocks(p, problem, "query_gradient", for_queries, **common, **results)
 
-    is_joint = for_keys.engine != "matrix" or for_keys.head <= LARGEST_JOINT_HEAD
+    is_joint = for_keys.backend != "matrix" or for_keys.head <= LARGEST_JOINT_HEAD
     if wanted[1] or wanted[2]:
         for of_key, of_value in [(grad_key, grad_value)] if is_joint else [(grad_key, None), (None, grad_value)]:
             results = operands.arguments(grad_key=of_key, grad_value=of_value)

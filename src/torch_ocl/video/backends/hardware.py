@@ -11,7 +11,7 @@ from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
-from torch_ocl.runtime.pci import AMD, INTEL, PCI_DEVICES, RENDER_NODES
+from torch_ocl.targets.makers import PCI_DEVICES, RENDER_NODES, why_no_decoder
 from torch_ocl.video.backends.adapter import Adapter, adapter_of
 from torch_ocl.video.backends.ocl import OclInterface
 from torch_ocl.video.errors import UnsupportedStreamError
@@ -80,8 +80,8 @@ class VaapiInterface(HardwareInterface):
     def locate(cls, adapter: Adapter) -> str:
         if sys.platform != "linux":
             raise UnsupportedStreamError("VAAPI needs Linux")
-        if adapter.vendor_id not in (INTEL, AMD):
-            raise UnsupportedStreamError(f"{adapter.name} is not an Intel or AMD GPU")
+        if reason := why_no_decoder(cls.label, adapter.vendor_id):
+            raise UnsupportedStreamError(f"{adapter.name} is {reason}")
         nodes = [
             RENDER_NODES / node.name
             for node in PCI_DEVICES.glob(f"{adapter.pci_address or '*'}/drm/renderD*")

@@ -7,7 +7,7 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from torch_ocl.runtime.environment import log
-from torch_ocl.runtime.pci import NVIDIA
+from torch_ocl.targets.makers import why_no_decoder
 from torch_ocl.video.backends import cuda_driver, shared_memory
 from torch_ocl.video.backends.adapter import Adapter, adapter_of
 from torch_ocl.video.backends.hardware import HardwareInterface
@@ -36,8 +36,8 @@ class NvdecInterface(HardwareInterface):
 
     @classmethod
     def locate(cls, adapter: Adapter) -> str:
-        if adapter.vendor_id != NVIDIA:
-            raise UnsupportedStreamError(f"{adapter.name} is not an NVIDIA GPU")
+        if reason := why_no_decoder(cls.label, adapter.vendor_id):
+            raise UnsupportedStreamError(f"{adapter.name} is {reason}")
         return str(cuda_driver.device_at(adapter.pci_address))
 
     def acceleration(self) -> HWAccel:

@@ -4,9 +4,8 @@ import os
 import sys
 from collections.abc import Collection
 
-from torch_ocl.runtime.pci import AMD, INTEL, NVIDIA, PCI_DEVICES, RENDER_NODES
+from torch_ocl.targets.makers import AMD, INTEL, NAMES, NVIDIA, PCI_DEVICES, RENDER_NODES
 
-_MAKERS = {AMD: "AMD", INTEL: "Intel", NVIDIA: "NVIDIA"}
 _ON_LINUX = {
     AMD: "install Mesa's OpenCL (`apt install mesa-opencl-icd`) and set RUSTICL_ENABLE=radeonsi, "
     "or ROCm's OpenCL runtime if ROCm supports the card",
@@ -25,10 +24,10 @@ def advice(drivers: Collection[str], gpu_makers: Collection[int], has_device: bo
         return ["Install the current graphics driver from AMD, Intel or NVIDIA. It includes OpenCL."]
 
     missing = sorted(_installed_gpu_makers() - set(gpu_makers))
-    lines = [f"An {_MAKERS[maker]} GPU is present, but no driver offers it: {_ON_LINUX[maker]}." for maker in missing]
+    lines = [f"An {NAMES[maker]} GPU is present, but no driver offers it: {_ON_LINUX[maker]}." for maker in missing]
     if not gpu_makers and not missing:
         lines.append("No GPU was found. If there is one, it needs an OpenCL driver:")
-        lines += [f"  {_MAKERS[maker]}: {remedy}." for maker, remedy in _ON_LINUX.items()]
+        lines += [f"  {NAMES[maker]}: {remedy}." for maker, remedy in _ON_LINUX.items()]
         lines.append("  Mali: install the board's libmali, or Mesa's OpenCL with RUSTICL_ENABLE=panfrost.")
     if lines and "rusticl" in drivers and not os.environ.get("RUSTICL_ENABLE"):
         lines.append("Mesa's rusticl is installed, but hides GPUs until RUSTICL_ENABLE names their driver.")
@@ -41,4 +40,4 @@ def advice(drivers: Collection[str], gpu_makers: Collection[int], has_device: bo
 
 def _installed_gpu_makers() -> set[int]:
     displays = (path.parent for path in PCI_DEVICES.glob("*/class") if path.read_text().startswith("0x03"))
-    return {int((display / "vendor").read_text(), 16) for display in displays} & _MAKERS.keys()
+    return {int((display / "vendor").read_text(), 16) for display in displays} & NAMES.keys()

@@ -1,8 +1,9 @@
-"""What PoCL needs before it can serve."""
+"""Corrects the processor that old versions of PoCL compile for."""
 
 from __future__ import annotations
 
 import ctypes
+import logging
 import os
 import platform
 import re
@@ -12,22 +13,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_ocl.runtime import cache
-from torch_ocl.runtime.environment import log
-
 if TYPE_CHECKING:
     import pyopencl as cl
 
-PLATFORM = "Portable Computing Language"
+log = logging.getLogger(__name__)
+
 # By the host's best feature, the processor that PoCL's library of built-in functions was compiled for.
 _LIBRARY_TARGETS = {"avx512f": "skylake-avx512", "avx2": "haswell", "avx": "sandybridge"}
 _RECORD_BYTES = 1024  # of a device's record, within which its target lies
-
-
-def cache_variables() -> dict[str, str]:
-    """PoCL never trims its cache, and offers no device if it cannot write there. So it gets a folder in ours."""
-    folder = next((folder for folder in cache.folders("driver") if os.access(folder, os.W_OK)), None)
-    return {"POCL_CACHE_DIR": str(folder)} if folder else {}
 
 
 def correct_target(device: cl.Device) -> None:
@@ -35,8 +28,7 @@ def correct_target(device: cl.Device) -> None:
 
     Those versions have no setting for it, so the name is replaced in the driver's own record of the device.
     """
-    is_old = device.platform.name == PLATFORM and re.match(r"[123]\.", device.driver_version)
-    if not is_old or (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return
     try:
         found = _target_field(device.int_ptr)

@@ -1,11 +1,11 @@
-"""Every core and tile that the device has, against float64."""
+"""Every back end and tile that the device has, against float64."""
 
 import itertools
 import random
 
 import pytest
 import torch
-from support import needs_matrix_units, relative_error
+from support import matrix_units, needs_matrix_units, relative_error
 
 from torch_ocl import gemm
 from torch_ocl.gemm import solvers
@@ -13,24 +13,24 @@ from torch_ocl.runtime import devices, launcher, settings
 from torch_ocl.runtime.limits import limited
 
 BOUNDS = {torch.float32: 3e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
-CORES = {
+BACKENDS = {
     "vectors": {"kind": "cpu", "vector_width": 8},
     "vectors of 16": {"kind": "cpu", "vector_width": 16},
     "tiles": {"kind": "gpu"},
     "thin": {},
     "thin for a GPU": {"kind": "gpu"},
-    "mma": {"matrix_units": "mma"},
+    "mma": {},
     "wgmma": {},
 }
 
 
-@pytest.fixture(params=CORES)
+@pytest.fixture(params=BACKENDS)
 def solver(request):
     chosen = next(each for each in gemm.SOLVERS if each.name == request.param.split()[0])
-    with limited(**CORES[request.param]):
-        if chosen.name in ("mma", "wgmma"):
-            needs_matrix_units(chosen.name)
-        assert chosen.core.applies(devices.device().builder(), torch.float32)
+    if chosen.name == "wgmma":  # its barriers cannot be emulated
+        needs_matrix_units("wgmma")
+    with matrix_units("mma") if chosen.name == "mma" else limited(**BACKENDS[request.param]):
+        assert chosen.backend.applies(devices.device().builder(), torch.float32)
         yield chosen
 
 
@@ -46,7 +46,7 @@ def configs(solver, a, b):
 def error_of(solver, config, a, b, addend=None):
     def multiply(p, a, b, addend):
         out = p.empty((*a.sizes[:2], b.sizes[1]), a.dtype)
-        operands = gemm.Operands(out, a, b, addend and addend.expand(out.sizes))
+        operands = gemm.Operands(out, a, b, gemm.Epilogue(addend and addend.expand(out.sizes)))
         solver.plan(p, gemm.Problem.of(operands), config, operands)
         return out
 
@@ -91,7 +91,7 @@ def test_large_operands_are_split_in_panels(sizes, monkeypatch):
     workspaces = []
 
     def multiply(p, a, b, bias):
-        out = gemm.matmul(p, p.empty((batch, m, n), a.dtype), a, b, bias)
+        out = gemm.matmul(p, p.empty((batch, m, n), a.dtype), a, b, gemm.Epilogue(bias))
         workspaces.append(p.finish(out).workspace)
         return out
 
@@ -102,7 +102,7 @@ def test_large_operands_are_split_in_panels(sizes, monkeypatch):
 
 
 @pytest.mark.parametrize("split_k", [0, 1, 2])
-def test_the_portable_core_adds_a_long_sum_in_stretches(split_k):
+def test_the_portable_back_end_adds_a_long_sum_in_stretches(split_k):
     """In one stretch, the error of this many terms would be 8e-6."""
     tiles = next(each for each in gemm.SOLVERS if each.name == "tiles")
     a, b = torch.randn(2, 1, 33, 200_001)

@@ -1,0 +1,54 @@
+"""What the back ends for matrix units share."""
+
+from typing import Any
+
+import torch
+
+from torch_ocl import targets
+from torch_ocl.gemm import precision
+from torch_ocl.gemm.backends.self_test import passes_self_test
+from torch_ocl.gemm.backends.tiled import Tile, TiledBackend
+from torch_ocl.gemm.loaders.matrix import Layout, Matrix
+from torch_ocl.gemm.loaders.split import CHUNK
+from torch_ocl.gemm.product import Product
+from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.targets.matrix_unit import MatrixUnit
+
+LOCAL_BYTES = 48 << 10
+
+
+class UnitBackend(TiledBackend):
+    load_width = CHUNK
+
+    def runs_on(self, device: Capabilities, unit: MatrixUnit) -> bool:
+        return True
+
+    def applies(self, p: Builder, dtype: torch.dtype) -> bool:
+        device, unit = p.device, targets.matrix_unit(p.device)
+        if not (unit and device.is_gpu and self.runs_on(device, unit)):
+            return False
+        fits = device.work_group >= self.work_items(device) and device.local_memory >= LOCAL_BYTES
+        return fits and dtype.is_floating_point and dtype.itemsize <= 4 and passes_self_test(self, device)
+
+    def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
+        assert operand.allows_vectors(CHUNK)
+        return super().layout(operand, name, tile_rows)
+
+    def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
+        passes = precision.passes(product.planes)
+        return {"PLANES": product.planes, "PASSES": passes, "UNIT_DTYPE": unit_dtype(product.a.tensor.dtype)}
+
+
+def unit_of(device: Capabilities) -> MatrixUnit:
+    unit = targets.matrix_unit(device)
+    assert unit
+    return unit
+
+
+def unit_dtype(dtype: torch.dtype) -> str:
+    """What the units multiply for operands of this dtype."""
+    return "float16" if dtype == torch.float16 else "bfloat16"
+
+
+def stage_bytes(planes: int, m: int, n: int, k: int) -> int:
+    return 2 * planes * (m + n) * k

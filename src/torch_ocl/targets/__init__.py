@@ -1,0 +1,39 @@
+"""All that belongs to one vendor or driver. Nothing outside this package asks who made a device."""
+
+from dataclasses import replace
+
+from torch_ocl.plan import Capabilities
+from torch_ocl.targets.matrix_unit import MatrixUnit
+from torch_ocl.targets.mesa import Mesa
+from torch_ocl.targets.nvidia import Nvidia
+from torch_ocl.targets.pocl import Pocl
+from torch_ocl.targets.target import Target
+
+# The first that fits a platform serves it.
+TARGETS = {target.name: target for target in (Nvidia(), Pocl(), Mesa(), Target())}
+MATRIX_UNITS = {name: unit for target in TARGETS.values() for name, unit in target.matrix_units.items()}
+_GENERAL_DRIVERS = (Pocl.platform, Mesa.platform, "clvk", "OpenCLOn12")
+
+
+def of(device: Capabilities) -> Target:
+    return TARGETS[device.target]
+
+
+def for_platform(name: str) -> Target:
+    return next(target for target in TARGETS.values() if target.platform in name)
+
+
+def driver_rank(platform: str) -> int:
+    """Where two drivers offer the same hardware, its maker's is preferred to a general one."""
+    return next((rank for rank, name in enumerate(_GENERAL_DRIVERS, 1) if name in platform), 0)
+
+
+def matrix_unit(device: Capabilities) -> MatrixUnit | None:
+    unit = MATRIX_UNITS.get(device.matrix_units)
+    return replace(unit, header="targets/emulated/matrix_unit.cl") if unit and device.emulates_units else unit
+
+
+def offered_units(device: Capabilities) -> list[str]:
+    """The values to which a limit may lower `matrix_units`."""
+    names = ["none", *of(device).matrix_units]
+    return names[: names.index(device.matrix_units) + 1] if device.matrix_units in names else ["none"]

@@ -1,0 +1,45 @@
+{# The part of the prelude that a target may replace, block by block. A target's header also gives what its
+   capabilities promise:
+
+     float_atomics   void add_float_atomically(__global float* target, float value)
+     shuffle_width   uint shuffle_word(uint word, int source), from the work-item `source`, modulo the width #}
+{% block loops %}
+// An unrolled loop that may hold a barrier. It runs at least once.
+#define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
+{% endblock %}
+
+{% block mathematics %}
+// 2^x, where results below the normal range may be zero.
+#define quick_exp2 exp2
+{% endblock %}
+
+{# Between 16-bit floats and their values, for each vector width. They round to nearest even. #}
+{% for n in (1, 2, 4, 8, 16) %}
+{% set w = n if n > 1 else "" %}
+{% for name in ("float16", "bfloat16") if name in coded %}
+INLINE ushort{{ w }} encode_{{ name }}_{{ n }}(const float{{ w }} value) {
+  {% block encode scoped %}
+  {% if name == "float16" %}
+  ushort{{ w }} bits;
+  vstore_half{{ w }}_rte(value, 0, (half*)&bits);
+  return bits;
+  {% else %}
+  const uint{{ w }} word = as_uint{{ w }}(value);
+  return convert_ushort{{ w }}(value != value ? (uint{{ w }})(0x7fc0) : (word + 0x7fffu + (word >> 16 & 1u)) >> 16);
+  {% endif %}
+  {% endblock %}
+}
+
+INLINE float{{ w }} decode_{{ name }}_{{ n }}(const ushort{{ w }} bits) {
+  {% if name == "float16" %}
+  {% block decode_float16 scoped %}
+  return vload_half{{ w }}(0, (const half*)&bits);
+  {% endblock %}
+  {% else %}
+  return as_float{{ w }}(convert_uint{{ w }}(bits) << 16);
+  {% endif %}
+}
+{% endfor %}
+{% endfor %}
+
+{% block features %}{% endblock %}
