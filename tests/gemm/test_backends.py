@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import matrix_units, needs_matrix_units, relative_error
+from support import has_matrix_units, matrix_units, needs_matrix_units, relative_error
 
 from torch_ocl import gemm
 from torch_ocl.gemm import solvers
@@ -24,7 +24,11 @@ BACKENDS = {
 }
 
 
-@pytest.fixture(params=BACKENDS)
+# The emulator is slow to build, so tests/targets has the quick cases for it.
+SLOW = () if has_matrix_units("mma") else ("mma",)
+
+
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in BACKENDS])
 def solver(request):
     chosen = next(each for each in gemm.SOLVERS if each.name == request.param.split()[0])
     if chosen.name == "wgmma":  # its barriers cannot be emulated

@@ -3,7 +3,7 @@
 typedef struct {
   index_t offset;
   index_t at[3];  // the bounded coordinates
-  bool exists;
+  int exists;  // a bool would be kept as a byte
 } place_t;
 
 #define AXIS(x, axis) x##_##axis, x##_##axis##_strides, x##_##axis##_sizes, x##_##axis##_steps
@@ -14,7 +14,7 @@ typedef struct {
 #define LOCATE_MATRIX(x, index) const index_t x##_start = x##_offset + x##_batch_offset(index, AXIS(x, batch))
 #define LOCATE_ROW(x, place, index) x##_locate_rows(&(place), index, AXIS(x, rows), x##_origin)
 #define LOCATE_COLUMN(x, place, index) x##_locate_columns(&(place), index, AXIS(x, columns), 0)
-#define EXISTS(x, row, column) x##_exists(&(row), &(column), x##_bounds)
+#define EXISTS(x, row, column) ((row).exists & (column).exists & x##_is_inside((row).at, (column).at, x##_bounds))
 #define OFFSET(x, row, column) (x##_start + (row).offset + (column).offset)
 
 {% for x in LAYOUTS %}
@@ -49,11 +49,11 @@ INLINE index_t {{ x }}_batch_offset(const index_t index, AXIS_PARAMETERS(x_batch
   return place.offset;
 }
 
-INLINE bool {{ x }}_exists(const place_t* row, const place_t* column, const index_t* bounds) {
-  bool exists = row->exists & column->exists;
+INLINE int {{ x }}_is_inside(const index_t* row_at, const index_t* column_at, const index_t* bounds) {
+  int is_inside = 1;
   {% for c in x.coordinates %}
-  exists &= (uint)(row->at[{{ c }}] + column->at[{{ c }}]) < (uint)bounds[{{ c }}];
+  is_inside &= (uint)(row_at[{{ c }}] + column_at[{{ c }}]) < (uint)bounds[{{ c }}];
   {% endfor %}
-  return exists;
+  return is_inside;
 }
 {% endfor %}
