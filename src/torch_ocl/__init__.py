@@ -4,8 +4,8 @@ import torch
 
 from torch_ocl import compat, dispatch, fallback
 from torch_ocl.dispatch import registration
-from torch_ocl.dispatch.mismatches import MismatchError, replay_mismatch, verify
-from torch_ocl.dispatch.profiles import profile
+from torch_ocl.dispatch.profile.profiles import profile
+from torch_ocl.dispatch.verify.mismatches import MismatchError, replay_mismatch, verify
 from torch_ocl.fallback import FallbackWarning
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.backend_module import backend_module

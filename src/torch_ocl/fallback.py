@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from torch_ocl.dispatch import names, reports
-from torch_ocl.dispatch.reports import FallbackWarning, Report, Row, report
+from torch_ocl.dispatch import names
+from torch_ocl.dispatch.fallback import reports
+from torch_ocl.dispatch.fallback.reports import FallbackWarning, Report, Row, report
 from torch_ocl.runtime import environment, settings
 
 __all__ = ["FallbackWarning", "Report", "Row", "forbid", "force", "report"]

@@ -11,7 +11,7 @@ from support import moved, significant_strides, tensors
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import keystr, tree_leaves_with_path, tree_map
 
-from torch_ocl.dispatch import tolerances
+from torch_ocl.dispatch.verify import tolerances
 
 
 class Wrong(AssertionError):

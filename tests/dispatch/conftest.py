@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from torch_ocl import ops
-from torch_ocl.dispatch import reports
+from torch_ocl.dispatch.fallback import reports
 from torch_ocl.plan import table
 from torch_ocl.runtime.native import core
 

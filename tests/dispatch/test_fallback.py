@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from torch_ocl import dispatch, fallback
 from torch_ocl.dispatch import Key
-from torch_ocl.dispatch.staging import Staging
+from torch_ocl.dispatch.fallback.staging import Staging
 from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.runtime import settings
 

@@ -8,7 +8,8 @@ import torch
 from support import assert_matches_cpu
 
 from torch_ocl import fallback
-from torch_ocl.dispatch import registration, router
+from torch_ocl.dispatch import router
+from torch_ocl.dispatch.routed_ops import routed_ops
 from torch_ocl.dispatch.schemas import find_op
 from torch_ocl.kernels.copy import copy, fill
 from torch_ocl.plan import decomposition, planner, routine
@@ -266,7 +267,7 @@ def test_no_route_keeps_a_tensor_alive(turn):
 
 def test_each_form_is_matched_with_a_functional_op_of_the_same_arguments():
     renamed = {}
-    for op in map(find_op, registration.routed_ops()):
+    for op in map(find_op, routed_ops()):
         if op.functional:
             own = [each.name for index, each in enumerate(op.arguments) if index not in op.outs]
             if not set(own) <= {each.name for each in op.functional.arguments}:

@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from torch_ocl import dispatch, fallback, ops
-from torch_ocl.dispatch import ALWAYS_ON, Key, registration, reports, router
+from torch_ocl.dispatch import ALWAYS_ON, Key, router
+from torch_ocl.dispatch.fallback import reports
 from torch_ocl.dispatch.keys import active_keys
+from torch_ocl.dispatch.routed_ops import is_routed
 from torch_ocl.dispatch.schemas import find_op
 from torch_ocl.plan import Declined, Kernel, decomposition, planner, require, routine, table
 from torch_ocl.runtime import launcher, settings
@@ -198,7 +200,7 @@ def test_a_planner_can_take_an_op_that_the_cpu_also_takes_from_its_composite(ove
 def test_every_entry_is_for_an_op_that_reaches_the_keys():
     ops.load()
     names = {name for name in [*table.KERNELS, *table.COMPOUNDS] if name.startswith("aten::")} - {"aten::copy_"}
-    routed = map(find_op, filter(registration.is_routed, torch._C._dispatch_get_all_op_names()))
+    routed = map(find_op, filter(is_routed, torch._C._dispatch_get_all_op_names()))
     reached = {form.name for op in routed for form in (op, op.functional) if form}
     assert names - reached == set()
 

@@ -6,7 +6,8 @@ import torch
 
 import torch_ocl
 from torch_ocl import dispatch
-from torch_ocl.dispatch import Key, profiles
+from torch_ocl.dispatch import Key
+from torch_ocl.dispatch.profile import profiles
 from torch_ocl.plan import decomposition
 
 

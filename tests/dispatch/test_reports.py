@@ -9,9 +9,10 @@ from support import run_python
 
 import torch_ocl
 from torch_ocl import dispatch, fallback
-from torch_ocl.dispatch import Key, registration
-from torch_ocl.dispatch.causes import EXPLICIT
+from torch_ocl.dispatch import Key
 from torch_ocl.dispatch.explanations import route_of
+from torch_ocl.dispatch.fallback.causes import EXPLICIT
+from torch_ocl.dispatch.routed_ops import routed_ops
 from torch_ocl.runtime.limits import limited
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
@@ -188,11 +189,11 @@ print(*sorted(f"{row.op}={row.kind}" for row in report.rows))
 
 def test_the_explicit_list_names_real_ops():
     in_some_versions = {"aten::cholesky", "aten::linalg_matrix_sqrth", "aten::linalg_polar"}
-    assert set(EXPLICIT) - in_some_versions <= {name.partition(".")[0] for name in registration.routed_ops()}
+    assert set(EXPLICIT) - in_some_versions <= {name.partition(".")[0] for name in routed_ops()}
 
 
 def test_no_factorisation_falls_back_implicitly():
-    linalg = [name for name in registration.routed_ops() if "linalg_" in name]
+    linalg = [name for name in routed_ops() if "linalg_" in name]
     assert [name for name in linalg if route_of(name).runs == "implicit fallback"] == []
 
 

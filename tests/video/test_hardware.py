@@ -8,7 +8,7 @@ import torch
 from video.support import CLIPS, FRAME_COUNTS
 
 from torch_ocl import FallbackWarning, fallback
-from torch_ocl.dispatch import reports
+from torch_ocl.dispatch.fallback import reports
 from torch_ocl.runtime.pci import AMD, INTEL, NVIDIA
 from torch_ocl.video import VideoDecoder, list_backends, register_device_interface, registry
 from torch_ocl.video.backends import cuda_driver, hardware

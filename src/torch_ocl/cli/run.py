@@ -13,8 +13,8 @@ from torch_ocl.cli import UsageError, output
 from torch_ocl.cli.crash_report import crash_report
 from torch_ocl.cli.scripts import run_script
 from torch_ocl.dispatch import Key
-from torch_ocl.dispatch.profiles import Profile, profile
-from torch_ocl.dispatch.reports import Report, Row, report
+from torch_ocl.dispatch.fallback.reports import Report, Row, report
+from torch_ocl.dispatch.profile.profiles import Profile, profile
 from torch_ocl.runtime import settings
 
 _REFRESH_SECONDS = 1

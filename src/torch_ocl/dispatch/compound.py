@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Call, Handler, describe_entry, look_up
-from torch_ocl.dispatch.causes import READS_HOST_MEMORY
+from torch_ocl.dispatch.fallback import fallback
+from torch_ocl.dispatch.fallback.causes import READS_HOST_MEMORY
 from torch_ocl.dispatch.routines import routine_handler
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.plan.table import COMPOUNDS, Routine
@@ -65,13 +65,13 @@ def torch_composite(op: Op) -> Any:
 
 
 def _decomposer(call: Call, form: Op, decomposition: Routine) -> Handler:
-    op, decompose, cause = call.op, routine_handler(call.op, form, decomposition), cpu.cause_of(call)
+    op, decompose, cause = call.op, routine_handler(call.op, form, decomposition), fallback.cause_of(call)
     if cause.kind == "implicit":
         cause = cause._replace(reason="it has no kernel, and its decomposition leads back to it")
 
     def run(values: list[Any]) -> Any:
         if form.name in _decomposing.ops:
-            return cpu.fall_back(op, values, cause)
+            return fallback.fall_back(op, values, cause)
         _decomposing.ops.add(form.name)
         try:
             return decompose(values)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from torch_ocl.dispatch import names, registration, text
+from torch_ocl.dispatch import names, text
 from torch_ocl.dispatch.keys import Key
+from torch_ocl.dispatch.routed_ops import is_routed
 from torch_ocl.dispatch.schemas import find_op
 from torch_ocl.runtime import settings
 
@@ -48,9 +49,10 @@ def explain(op: names.OpName) -> Explanation:
 
 def route_of(name: str) -> Route:
     from torch_ocl import ops  # with the planners, which `import torch_ocl` need not wait for
-    from torch_ocl.dispatch import cpu, router
+    from torch_ocl.dispatch import router
+    from torch_ocl.dispatch.fallback import fallback
 
-    if not registration.is_routed(name):
+    if not is_routed(name):
         if torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"):
             return Route(name, "composite", "PyTorch splits it into other ops before it reaches the device", {})
         if name.startswith("aten::"):
@@ -64,6 +66,6 @@ def route_of(name: str) -> Route:
     if key is None:
         return Route(name, "unsupported", "no key can run it", entries, active)
     if key == Key.FALLBACK:
-        kind, reason = ("forced", forced) if forced else cpu.standing_cause(op)
+        kind, reason = ("forced", forced) if forced else fallback.standing_cause(op)
         return Route(name, f"{kind} fallback", reason, entries | {key: f"the CPU: {reason}"}, active, key)
     return Route(name, str(key.name).lower(), entries[key] or "", entries, active, key)

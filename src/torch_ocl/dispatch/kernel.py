@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Call, describe_entry, look_up
-from torch_ocl.dispatch.causes import Cause
+from torch_ocl.dispatch.fallback import fallback
+from torch_ocl.dispatch.fallback.causes import Cause
 from torch_ocl.dispatch.routines import resize_output, routine_handler
 from torch_ocl.dispatch.schemas import Op, holds_scalars
 from torch_ocl.dispatch.values import tensors_in
@@ -124,7 +124,7 @@ def _resize_route(call: Call, resizes: list[Any]) -> Any:
     def resize_unless_input(values: list[Any]) -> Any:
         given = [each for each in tensors_in(values) if not each.is_cpu]
         if any(sum(each is given[slot] for each in given) > 1 for slot, *_ in resizes):
-            return cpu.fall_back(op, values, Cause("explicit", "an output to be resized is also an input"), True)
+            return fallback.fall_back(op, values, Cause("explicit", "an output to be resized is also an input"), True)
         for slot, sizes, strides in resizes:
             resize_output(given[slot], sizes, strides)
         return op.call(values)

@@ -4,7 +4,7 @@ import difflib
 
 import torch
 
-from torch_ocl.dispatch.registration import is_routed
+from torch_ocl.dispatch.routed_ops import is_routed
 
 OpName = str | torch._ops.OpOverload | torch._ops.OpOverloadPacket
 

@@ -12,25 +12,12 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch.causes import READS_HOST_MEMORY
+from torch_ocl.dispatch.fallback.causes import keep_on_cpu
+from torch_ocl.dispatch.routed_ops import routed_ops
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
 
-# Allocation and copies, which the core or PyTorch's composites serve below the key set. Views are there too.
-_OUTSIDE_KEY_SET = frozenset(
-    f"aten::{name}"
-    for name in (
-        *("empty", "empty_strided", "empty_like", "empty_permuted", "new_empty", "new_empty_strided"),
-        *("resize_", "resize_as_", "set_", "is_set_to", "_unsafe_view", "_efficientzerotensor"),
-        *("unsafe_split", "unsafe_split_with_sizes", "lift", "is_same_size"),
-        *("copy_", "_to_copy", "clone", "_copy_from", "_copy_from_and_resize", "_local_scalar_dense"),
-        *("is_pinned", "_pin_memory", "record_stream", "_has_same_storage_numel", "_new_zeros_with_same_feature_meta"),
-        *("dense_dim", "sparse_dim", "is_coalesced", "_assert_tensor_metadata"),
-    )
-)
-# Implicit composites that CUDA overrides, so that they have a derivative formula which a planner's result can use.
-_HAVE_OWN_DERIVATIVE = frozenset({"aten::_fused_rms_norm"})
 _OTHER_LAYOUTS = {"SparsePrivateUse1": "sparse", "SparseCsrPrivateUse1": "sparse", "QuantizedPrivateUse1": "quantized"}
 # PyTorch's kernels for these touch a nested tensor's data only through other ops, so they serve any device.
 _NESTED_AS_ON_CPU = (
@@ -77,51 +64,6 @@ def wrap_collectives(kernels: Mapping[str, Callable[..., Any]]) -> None:
             # Called with the GIL, it would deadlock: Gloo's worker takes the GIL under the lock of its queue.
             stock = core.present_kernel(f"c10d::{name}")
             _collectives.impl(name, functools.partial(kernel, stock), "PrivateUse1")
-
-
-def routed_ops() -> list[str]:
-    """The aten overloads that get our kernel by name.
-
-    A catch-all alone would lose to PyTorch's explicit composites. An implicit composite is left alone, because
-    overriding it loses its gradient, unless the CPU overrides it too: then it has a derivative formula of its own.
-    """
-    having = torch._C._dispatch_get_registrations_for_dispatch_key
-    composites = {*having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
-    implicit = set(having("CompositeImplicitAutograd"))
-    names = composites - implicit | set(having("CPU")) | set(filter(_is_overridden, implicit))
-    return sorted(name for name in names if name.startswith("aten::") and not is_outside_key_set(name))
-
-
-def is_routed(name: str) -> bool:
-    """Whether calls of an overload reach the key set, by name or through the catch-all."""
-
-    def has(*keys: str) -> bool:
-        return any(torch._C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
-
-    is_composite = has("CompositeImplicitAutograd")
-    if name.startswith("aten::"):
-        return not is_outside_key_set(name) and (has("CPU") or _is_overridden(name) or not is_composite)
-    return not is_composite and not has(
-        "PrivateUse1", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"
-    )
-
-
-def _is_overridden(name: str) -> bool:
-    return name in _HAVE_OWN_DERIVATIVE or name.partition(".")[0] in READS_HOST_MEMORY
-
-
-def is_outside_key_set(name: str) -> bool:
-    base_name, _, overload = name.partition(".")
-    if base_name in _OUTSIDE_KEY_SET:
-        return True
-    if base_name.endswith("_"):
-        return torch.Tag.inplace_view in torch._C._get_operation_overload(base_name, overload)[2]
-    returns = torch._C._get_schema(base_name, overload).returns
-    return any(each.alias_info and not each.alias_info.is_write for each in returns)
-
-
-def keep_on_cpu(op: str, kind: str) -> NotImplementedError:
-    return NotImplementedError(f"{op} needs a {kind} tensor on ocl, which holds only dense ones. Keep it on the CPU.")
 
 
 def _refuse_layout(kind: str, op: torch._ops.OpOverload, /, *_: Any, **__: Any) -> None:

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch_ocl import ops
-from torch_ocl.dispatch import backend_select, compound, cpu, kernel, timing, verification
+from torch_ocl.dispatch import backend_select, compound, kernel
 from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.keys import Key, active_keys
+from torch_ocl.dispatch.profile import profile
 from torch_ocl.dispatch.schemas import Op, find_op
+from torch_ocl.dispatch.verify import verify
 from torch_ocl.plan import Settings
 from torch_ocl.plan.table import on_registration
 from torch_ocl.runtime import devices, settings
@@ -22,11 +25,11 @@ class CatchAll(NamedTuple):
 
 CATCH_ALLS = {
     Key.BACKEND_SELECT: CatchAll(backend_select.route, lambda _: "checks the arguments' devices"),
-    Key.VERIFY: CatchAll(verification.route, verification.entry),
-    Key.PROFILE: CatchAll(timing.route, lambda _: "records device time"),
+    Key.VERIFY: CatchAll(verify.route, verify.entry),
+    Key.PROFILE: CatchAll(profile.route, lambda _: "records device time"),
     Key.KERNEL: CatchAll(kernel.route, kernel.entry),
     Key.COMPOUND: CatchAll(compound.route, compound.entry),
-    Key.FALLBACK: CatchAll(cpu.route, cpu.entry),
+    Key.FALLBACK: CatchAll(fallback.route, fallback.entry),
 }
 COMPUTING = Key.KERNEL | Key.COMPOUND | Key.FALLBACK  # the others pass every call down in the end
 
@@ -53,7 +56,7 @@ def resolve(
     for key in call.keys:
         if route := CATCH_ALLS[key].route(call):
             return route
-    return cpu.route(call)  # being excluded, it raises
+    return fallback.route(call)  # being excluded, it raises
 
 
 def keys_for(op: Op, state: Settings) -> tuple[Key, str | None]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Handler
-from torch_ocl.dispatch.causes import Cause
+from torch_ocl.dispatch.fallback import fallback
+from torch_ocl.dispatch.fallback.causes import Cause
+from torch_ocl.dispatch.fallback.staging import is_dense
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.dispatch.staging import is_dense
 from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.plan import Declined, Invalid, require
 from torch_ocl.plan.table import Routine
@@ -29,7 +29,7 @@ def routine_handler(op: Op, form: Op, routine: Routine) -> Handler:
             cause, is_invalid = Cause("explicit", str(refusal)), isinstance(refusal, Invalid)
         else:
             return deliver(values, returned)
-        return cpu.fall_back(op, values, cause, is_invalid)
+        return fallback.fall_back(op, values, cause, is_invalid)
 
     def deliver(values: list[Any], returned: Any) -> Any:
         if form is op:

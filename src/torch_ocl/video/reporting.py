@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torch_ocl.dispatch import reports
-from torch_ocl.dispatch.causes import Cause
+from torch_ocl.dispatch.fallback import reports
+from torch_ocl.dispatch.fallback.causes import Cause
 
 OP = "video::decode"
 

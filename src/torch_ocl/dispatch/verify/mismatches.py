@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from torch_ocl.dispatch.fallback.staging import upload_storage, view_like
 from torch_ocl.dispatch.keys import Key, include
 from torch_ocl.dispatch.schemas import Op, find_op
-from torch_ocl.dispatch.staging import upload_storage, view_like
 from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.runtime import settings
 

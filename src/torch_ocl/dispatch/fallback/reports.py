@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from torch_ocl.dispatch import text
-from torch_ocl.dispatch.causes import MEANINGS, Cause, Kind
+from torch_ocl.dispatch.fallback.causes import MEANINGS, Cause, Kind
 from torch_ocl.dispatch.locations import user_location
 from torch_ocl.runtime import environment, settings
 

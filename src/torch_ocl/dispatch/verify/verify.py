@@ -7,15 +7,17 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import compound, cpu, host_kernels, kernel, mismatches, tolerances
+from torch_ocl.dispatch import compound, kernel
 from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch.fallback import fallback, host_kernels
+from torch_ocl.dispatch.fallback.staging import Staging
 from torch_ocl.dispatch.keys import Key, exclude
 from torch_ocl.dispatch.locations import user_location
-from torch_ocl.dispatch.outcomes import Outcome, outcome
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.dispatch.staging import Staging
 from torch_ocl.dispatch.text import describe_tensors
 from torch_ocl.dispatch.values import map_tensors, tensors_in
+from torch_ocl.dispatch.verify import mismatches, tolerances
+from torch_ocl.dispatch.verify.outcomes import Outcome, outcome
 from torch_ocl.plan import Settings
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime.environment import log
@@ -41,12 +43,12 @@ def _verify(op: Op, values: list[Any], state: Settings) -> Any:
     with exclude(Key.VERIFY):
         if any(each.name == "dropout_p" and value for each, value in zip(op.arguments, values, strict=True)):
             return op.call(values)
-        with exclude(Key.PROFILE), cpu.plain_ops():
-            inputs = cpu.stage(op, values).values
+        with exclude(Key.PROFILE), fallback.plain_ops():
+            inputs = fallback.stage(op, values).values
         result = op.call(values)
         if any(each.is_nested for each in tensors_in(result)):
             return result
-        with exclude(Key.PROFILE), cpu.plain_ops():
+        with exclude(Key.PROFILE), fallback.plain_ops():
             host_values, host_result = Staging([values, result]).values
             actual = outcome(op, host_values, host_result)
             if (problem := _compare(op, inputs, actual, state)) and not _is_fault_of_cpu(op, inputs, actual, state):
@@ -63,7 +65,7 @@ def _is_fault_of_cpu(op: Op, inputs: list[Any], actual: Outcome, state: Settings
         return True
     if (
         op.mutated
-        or op.base_name in cpu.READ_WHOLE_STORAGES
+        or op.base_name in fallback.READ_WHOLE_STORAGES
         or all(each.is_contiguous() for each in tensors_in(inputs))
     ):
         return False

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from torch_ocl.dispatch import profiles
 from torch_ocl.dispatch.call import Call
 from torch_ocl.dispatch.keys import Key, exclude
+from torch_ocl.dispatch.profile import profiles
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import kernel_specs
 

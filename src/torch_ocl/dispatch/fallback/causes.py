@@ -41,3 +41,7 @@ _CHOSEN = {
 }
 
 EXPLICIT = {f"aten::{name}": reason for reason, names in _CHOSEN.items() for name in names.split()}
+
+
+def keep_on_cpu(op: str, kind: str) -> NotImplementedError:
+    return NotImplementedError(f"{op} needs a {kind} tensor on ocl, which holds only dense ones. Keep it on the CPU.")

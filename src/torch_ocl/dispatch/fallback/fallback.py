@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import generators, host_kernels, reports
 from torch_ocl.dispatch.call import Call, Handler
-from torch_ocl.dispatch.causes import EXPLICIT, Cause
+from torch_ocl.dispatch.fallback import generators, host_kernels, reports
+from torch_ocl.dispatch.fallback.causes import EXPLICIT, Cause, keep_on_cpu
+from torch_ocl.dispatch.fallback.staging import Staging
 from torch_ocl.dispatch.keys import Key, active_keys
-from torch_ocl.dispatch.registration import keep_on_cpu
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.dispatch.staging import Staging
 from torch_ocl.dispatch.text import describe_tensors
 from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.runtime import settings

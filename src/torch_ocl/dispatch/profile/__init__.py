@@ -1,0 +1,1 @@
+"""Measuring the device time of ops and kernels."""

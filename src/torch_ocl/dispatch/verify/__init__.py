@@ -1,0 +1,1 @@
+"""Checking each op against the CPU."""
