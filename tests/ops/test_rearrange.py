@@ -2,7 +2,7 @@ import pytest
 import torch
 from support import assert_matches_cpu
 
-from torch_ocl.ops.rearrange import cat
+from torch_ocl.ops.movement.rearrange import cat
 from torch_ocl.plan import Builder
 from torch_ocl.plan.specs import Slots
 

@@ -9,7 +9,7 @@ from torch_ocl.kernels.copy import contiguous, reshape
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.moments import MOMENTS
 from torch_ocl.kernels.reduction.reducers import sums
-from torch_ocl.ops.layer_norm_gradients import gradients_in_one_pass, suits_one_pass
+from torch_ocl.ops.normalization.layer_norm_gradients import gradients_in_one_pass, suits_one_pass
 from torch_ocl.plan import Builder, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim

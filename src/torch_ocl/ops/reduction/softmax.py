@@ -7,7 +7,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous, to_dtype
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.reducers import exponentials, sums
-from torch_ocl.ops.reduction import reduced_dims
+from torch_ocl.ops.reduction.reductions import reduced_dims
 from torch_ocl.plan import Builder, View, planner, require
 
 # As on the CPU, one infinite element makes its whole row NaN.

@@ -9,7 +9,7 @@ from torch_ocl.kernels.copy import contiguous
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.moments import MOMENTS
 from torch_ocl.kernels.reduction.reducers import sums
-from torch_ocl.ops.norms import parameter_dtype
+from torch_ocl.ops.normalization.norms import parameter_dtype
 from torch_ocl.plan import Builder, Number, Scalar, View, planner, require
 
 _UPDATE = """

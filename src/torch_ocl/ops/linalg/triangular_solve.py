@@ -42,7 +42,7 @@ def _substitute(p: Builder, a: View, x: View, upper: bool, unitriangular: bool) 
         first, first_remaining = (remaining, 0) if upper else (done, done + rows)
         negated = p.empty((batch, rows, columns), x.dtype)
         p.launch_each(
-            Kernel("ops/triangular_solve.cl"),
+            Kernel("ops/linalg/triangular_solve.cl"),
             batch * columns,
             writes=["x", "negated"],
             a=a.narrow(1, first, rows).narrow(2, first, rows),

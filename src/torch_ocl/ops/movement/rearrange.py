@@ -100,7 +100,7 @@ def _band(p: Builder, self: View, lowest: int, highest: int) -> View:
     matrices = reshape(p, self, (self.numel // (rows * columns), rows, columns))
     bits = BITS[min(8, self.dtype.itemsize)]
     p.launch_each(
-        Kernel("ops/rearrange_band.cl", parts=self.dtype.itemsize // bits.itemsize),
+        Kernel("ops/movement/band.cl", parts=self.dtype.itemsize // bits.itemsize),
         self.numel,
         out=out.reinterpret(bits),
         x=matrices.reinterpret(bits),

@@ -45,7 +45,7 @@ def gradients_in_one_pass(
     groups = ceil_div(tiles, rounds)
     partials = p.empty((groups, 2, columns), torch.float32)
     kernel = Kernel(
-        "ops/layer_norm_gradients.cl",
+        "ops/normalization/layer_norm_gradients.cl",
         reducer=sums(sum="weighted", dot="weighted * normal"),
         compute=torch.float32,
         is_columns=False,

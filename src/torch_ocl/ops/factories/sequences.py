@@ -81,7 +81,7 @@ def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step:
     require(dtype != torch.bool, "a range cannot be bool")
     out = p.empty([count], dtype)
     compute = p.device.widest_float if dtype.is_floating_point else torch.int64
-    kernel = Kernel("ops/factories_progression.cl")
+    kernel = Kernel("ops/factories/progression.cl")
     p.launch_each(
         kernel,
         count,
@@ -107,7 +107,7 @@ def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | N
     if compute != torch.float64 and not dtype.is_floating_point:
         raise Declined("no fp64 on this device")  # which truncation to an integer needs
     p.launch_each(
-        Kernel("ops/factories_progression.cl"),
+        Kernel("ops/factories/progression.cl"),
         steps,
         out=out,
         start=Number(first, compute),
@@ -131,7 +131,7 @@ def _triangle_indices(
 
     lower = staircase(rows + offset) - staircase(offset)
     out = p.empty((2, rows * columns - lower if is_upper else lower), dtype or torch.int64)
-    kernel = Kernel("ops/factories_triangle.cl", is_upper=is_upper)
+    kernel = Kernel("ops/factories/triangle.cl", is_upper=is_upper)
     count = rows * columns if out.numel else 0
     p.launch_each(kernel, count, out=out, listed=out.sizes[1], columns=Divisor(columns), offset=offset)
     return out

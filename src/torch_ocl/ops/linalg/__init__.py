@@ -1,0 +1,1 @@
+"""Matrix products, triangular solves and pairwise distances."""

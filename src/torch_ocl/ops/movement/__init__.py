@@ -1,0 +1,1 @@
+"""Ops that fill, copy or move elements without arithmetic."""

@@ -1,0 +1,1 @@
+"""Batch, layer, RMS, group and weight normalisation."""
