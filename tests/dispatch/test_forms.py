@@ -171,6 +171,22 @@ def test_lists_in_every_form(library):
     assert_matches_cpu(lambda x: ops.turn_all.out(x, out=x), squares)
 
 
+def test_each_spec_is_bound_to_its_own_argument(library):
+    """Numbers, host scalars and absent tensors lie between the tensors, and only some of them take a slot."""
+    library.define("spread(int count, Tensor?[] mixed, float[] sizes, Scalar[] values, float last) -> Tensor[]")
+
+    @planner("other::spread", host_scalars=True)
+    def spread(p, count, mixed, sizes, values, last):
+        assert (count, sizes) == (3, (0.5,))
+        given = [spec for spec in (*mixed, *values, last) if spec is not None]
+        return [(copy if spec.ndim else fill)(p, p.empty([1], torch.float32), spec) for spec in given]
+
+    for start in (0.0, 10.0):  # the second call replays the first's plan
+        first, third = (torch.tensor([start + step], device="ocl") for step in (0, 2))
+        results = ops.spread(3, [first, None, torch.tensor(start + 1), third], [0.5], [start + 3, start + 4], start + 5)
+        assert [result.item() for result in results] == [start + step for step in range(6)]
+
+
 @pytest.fixture
 def planned(library):
     """The settings at each planning of `filled`, whose planner asks whether `value` is 1 and reads `size`."""

@@ -326,7 +326,7 @@ def test_the_decompositions_match_the_kernels():
 def plans(device, queries, keys, size=64, dtype=torch.float32):
     sizes = [(2, length, 4, size) for length in (queries, keys, keys)]
     inputs = Slots().describe([torch.empty(each, dtype=dtype, device="meta").transpose(1, 2) for each in sizes])
-    dropout = Slots().describe(0.0, True)
+    dropout = Slots().describe(torch.tensor(0.0))
     p, back = Builder(device, Settings()), Builder(device, Settings())
     results = fused.forward(p, *inputs, None, dropout, False, False, scale=None)
     saved = (inputs[0], replace(results[1], memory=inputs[0].memory), *results[2:6])

@@ -13,7 +13,7 @@ from torch_ocl import fallback
 from torch_ocl.kernels import float8
 from torch_ocl.kernels.promotion import empty_following, result_type
 from torch_ocl.plan import Builder
-from torch_ocl.plan.specs import Slots
+from torch_ocl.plan.specs import Scalar, Slots
 from torch_ocl.runtime.limits import limited
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32]
@@ -42,7 +42,8 @@ def test_result_strides_are_the_cpus():
 def test_result_dtypes_are_the_cpus():
     operands = [True, 2, 2.5, *(torch.ones(shape, dtype=dtype) for shape in ((), (1,)) for dtype in DTYPES)]
     for pair in itertools.product([*operands, torch.ones((), dtype=torch.float64)], repeat=2):
-        assert result_type(*Slots().describe(pair, numbers_are_scalars=True)) == torch.result_type(*pair), pair
+        specs = [Slots().describe(value) if torch.is_tensor(value) else Scalar.of(value, 0, []) for value in pair]
+        assert result_type(*specs) == torch.result_type(*pair), pair
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 11))])

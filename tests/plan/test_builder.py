@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torch_ocl.plan import Builder, Capabilities, Declined, Invalid, Kernel
-from torch_ocl.plan.specs import Slots
+from torch_ocl.plan.specs import Scalar, Slots
 
 KERNEL = Kernel("never/built.cl")
 
@@ -58,10 +58,16 @@ def test_a_negative_size_is_invalid():
         Builder().empty([2, -1], torch.float32)
 
 
-def test_tensors_and_scalars_are_numbered_apart_and_only_a_question_makes_a_guard():
+def test_tensors_and_scalars_are_numbered_apart():
     slots = Slots()
-    first, (number, second), zero_dim = slots.describe([torch.ones(1), [2.5, torch.ones(2)], torch.tensor(3)], True)
-    assert (first.memory.slot, second.memory.slot, number.slot, zero_dim.slot) == (0, 1, 0, 1)
-    assert (number.is_number, zero_dim.is_number, slots.guards) == (True, False, [])
+    first, (number, second), zero_dim = slots.describe([torch.ones(1), [2.5, torch.ones(2)], torch.tensor(3)])
+    assert (first.memory.slot, second.memory.slot, number, zero_dim.slot) == (0, 1, 2.5, 0)
+    assert (len(slots.tensors), slots.scalars) == (2, [3])
+
+
+def test_only_a_question_makes_a_guard():
+    guards = []
+    number, zero_dim = Scalar.of(2.5, 0, guards), Scalar.of(torch.tensor(3), 1, guards)
+    assert (number.is_number, zero_dim.is_number, guards) == (True, False, [])
     assert not number.equals(0) and zero_dim.value == 3
-    assert slots.guards == [(0, 0, False), (1, 3, True)]
+    assert guards == [(0, 0, False), (1, 3, True)]

@@ -1,19 +1,20 @@
 """One call that has no route yet."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from torch_ocl.dispatch.keys import Key
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.plan import Settings
-from torch_ocl.plan.specs import Slots
+from torch_ocl.plan import Scalar, Settings, View
+from torch_ocl.plan.specs import Guard
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
 
 Entry = TypeVar("Entry")
 Handler = Callable[[list[Any]], Any]
+Place = tuple[int, int]  # an argument's index, and a position in its list or -1
 
 
 @dataclass
@@ -23,11 +24,13 @@ class Call:
     op: Op
     values: list[Any]
     device: Device
+    tensor_places: list[Place]  # by slot, as the core numbers them
+    scalar_places: list[Place]
     overlaps: list[tuple[int, int, Any]]  # a written tensor's slot, another's, and a core.Overlap
     settings: Settings
     keys: Key  # those that may serve it
     forced: str | None  # how the user turned off a key that has an entry for the op
-    slots: Slots = field(default_factory=Slots)
+    scalar_guards: list[Guard] = field(default_factory=list)
     declined: str | None = None  # why a higher key passed the call down
     invalid: str | None = None  # why a planner thinks that the CPU will raise
     build_failed: bool = False
@@ -38,7 +41,26 @@ class Call:
 
     @property
     def guards(self) -> list[Any]:
-        return [core.ScalarGuard(*guard) for guard in self.slots.guards]
+        return [core.ScalarGuard(*guard) for guard in self.scalar_guards]
+
+    def specs(self) -> list[Any]:
+        """The arguments as a planner sees them."""
+        found: dict[Place, View | Scalar] = {}
+        for slot, place in enumerate(self.tensor_places):
+            found[place] = View.of(value_at(self.values, place), slot)
+        for slot, place in enumerate(self.scalar_places):
+            found[place] = Scalar.of(value_at(self.values, place), slot, self.scalar_guards)
+        return [
+            tuple(found.get((index, position), item) for position, item in enumerate(value))
+            if isinstance(value, list)
+            else found.get((index, -1), value)
+            for index, value in enumerate(self.values)
+        ]
+
+
+def value_at(values: Sequence[Any], place: Place) -> Any:
+    index, position = place
+    return values[index] if position < 0 else values[index][position]
 
 
 def describe_entry(kind: str, function: Callable[..., Any]) -> str:

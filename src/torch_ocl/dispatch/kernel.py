@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch.call import Call, describe_entry, look_up
+from torch_ocl.dispatch.call import Call, describe_entry, look_up, value_at
 from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.fallback.causes import Cause
 from torch_ocl.dispatch.routines import resize_output, routine_handler
-from torch_ocl.dispatch.schemas import Op, holds_scalars
+from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder, Declined, Invalid, Scalar, View, require
@@ -57,11 +57,8 @@ def entry(op: Op) -> str | None:
 
 
 def _plan(call: Call, form: Op, planner: Planner) -> Any:
-    op = call.op
-    specs = [
-        call.slots.describe(value, holds_scalars(each)) for each, value in zip(op.arguments, call.values, strict=True)
-    ]
-    if any(tensor.device != torch.device("ocl", call.device.index) for tensor in call.slots.tensors):
+    op, specs, device = call.op, call.specs(), torch.device("ocl", call.device.index)
+    if any(value_at(call.values, place).device != device for place in call.tensor_places):
         raise Declined("an argument is on another device")
     p = call.device.builder()
     p.destinations = _flatten([specs[index] for index in op.destinations])
@@ -69,10 +66,10 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
     require(
         planner.writes_expanded or not any(each.is_expanded for each in p.destinations), "a destination is expanded"
     )
-    memories = {each.memory.slot: each.memory for each in _flatten(specs) if isinstance(each, View)}
     for _, slot, overlap in call.overlaps:
         require(overlap != core.Overlap.PARTIAL, "a destination partly overlaps another argument")
-        p.aliases[memories[slot]] = overlap == core.Overlap.SAME and p.aliases.get(memories[slot], True)
+        memory = value_at(specs, call.tensor_places[slot]).memory
+        p.aliases[memory] = overlap == core.Overlap.SAME and p.aliases.get(memory, True)
 
     positional, keywords = form.bind(specs, op)
     positional = [None if isinstance(each, torch.Generator) else each for each in positional]
@@ -116,13 +113,14 @@ def _resizes(op: Op, planner: Planner, destinations: Sequence[View], results: Se
 
 def _resize_route(call: Call, resizes: list[Any]) -> Any:
     """Resizing an output that is also an input changes the problem. A signature cannot show that of empty tensors."""
-    op, tensors = call.op, call.slots.tensors
+    op, places = call.op, call.tensor_places
+    shapes = [value_at(call.values, places[slot]).shape for slot, *_ in resizes]
     inputs = tensors_in([value for index, value in enumerate(call.values) if index not in op.outs])
-    if not any(each.numel() == 0 and each.shape == tensors[slot].shape for each in inputs for slot, *_ in resizes):
+    if not any(tensor.numel() == 0 and tensor.shape in shapes for tensor in inputs):
         return core.Route.resize(resizes, call.guards)
 
     def resize_unless_input(values: list[Any]) -> Any:
-        given = [each for each in tensors_in(values) if not each.is_cpu]
+        given = [value_at(values, place) for place in places]
         if any(sum(each is given[slot] for each in given) > 1 for slot, *_ in resizes):
             return fallback.fall_back(op, values, Cause("explicit", "an output to be resized is also an input"), True)
         for slot, sizes, strides in resizes:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch_ocl import ops
 from torch_ocl.dispatch import backend_select, compound, kernel
-from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch.call import Call, Place
 from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.profile import profile
@@ -42,6 +42,8 @@ def resolve(
     overload: str,
     values: list[Any],
     index: int,
+    tensor_places: list[Place],
+    scalar_places: list[Place],
     overlaps: list[tuple[int, int, Any]],
     workspace_limit: int | None,
 ) -> Any:
@@ -49,10 +51,10 @@ def resolve(
     if workspace_limit is not None:
         users_limit = settings.current().workspace_limit
         with settings.scoped(workspace_limit=min(workspace_limit, math.inf if users_limit is None else users_limit)):
-            return resolve(name, overload, values, index, overlaps, None)
+            return resolve(name, overload, values, index, tensor_places, scalar_places, overlaps, None)
     ops.load()
     op, state = find_op(f"{name}.{overload}"), settings.current()
-    call = Call(op, values, devices.device(index), overlaps, state, *keys_for(op, state))
+    call = Call(op, values, devices.device(index), tensor_places, scalar_places, overlaps, state, *keys_for(op, state))
     for key in call.keys:
         if route := CATCH_ALLS[key].route(call):
             return route

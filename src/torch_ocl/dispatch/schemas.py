@@ -104,9 +104,3 @@ def _read_op(name: str) -> Op:
 
 
 _read_aten_op = functools.cache(_read_op)
-
-
-def holds_scalars(argument: torch.Argument) -> bool:
-    """Whether a Python number here is a launch argument, as the core's signature.h decides it."""
-    kind = str(argument.type)
-    return "Tensor" in kind or "number" in kind or kind in ("float", "Optional[float]")

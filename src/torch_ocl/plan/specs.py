@@ -37,6 +37,12 @@ class View:
     is_conj: bool = False
     is_neg: bool = False
 
+    @staticmethod
+    def of(tensor: torch.Tensor, slot: int) -> View:
+        address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
+        memory = Memory(slot, alignment=math.gcd(address, MAX_ALIGNMENT))
+        return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), 0, tensor.is_conj(), tensor.is_neg())
+
     @property
     def ndim(self) -> int:
         return len(self.sizes)
@@ -163,6 +169,7 @@ class View:
 
 
 Guard = tuple[int, Any, bool]  # a scalar's slot, a constant, and whether they were equal
+_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
 @dataclass(frozen=True)
@@ -180,6 +187,13 @@ class Scalar:
     ndim = 0
     numel = 1
 
+    @staticmethod
+    def of(value: torch.Tensor | complex, slot: int, guards: list[Guard]) -> Scalar:
+        """`guards` collects what the planner asks about the value."""
+        if isinstance(value, torch.Tensor):
+            return Scalar(slot, value.dtype, False, value.item(), guards)
+        return Scalar(slot, _NUMBER_DTYPES[type(value)], True, value, guards)
+
     @property
     def value(self) -> Any:
         """Reading it makes a plan for each distinct value."""
@@ -192,34 +206,20 @@ class Scalar:
         return bool(self._value == constant)
 
 
-_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
-
-
 class Slots:
-    """Turns a call's values into specs, numbering them in the order of the core's signature.h."""
+    """Gives slots to the tensors of a plan that Python runs itself. In an op's call, the core gives them."""
 
     def __init__(self) -> None:
         self.tensors: list[torch.Tensor] = []
         self.scalars: list[Any] = []
-        self.guards: list[Guard] = []
 
-    def describe(self, value: Any, numbers_are_scalars: bool = False) -> Any:
-        if isinstance(value, torch.Tensor):
-            if value.is_cpu and value.ndim == 0:
-                return self._scalar(value.item(), value.dtype, is_number=False)
-            return self._tensor(value)
+    def describe(self, value: Any) -> Any:
         if type(value) in (list, tuple):
-            return tuple(self.describe(item, numbers_are_scalars) for item in value)
-        if numbers_are_scalars and type(value) in _NUMBER_DTYPES:
-            return self._scalar(value, _NUMBER_DTYPES[type(value)], is_number=True)
-        return value
-
-    def _scalar(self, value: Any, dtype: torch.dtype, is_number: bool) -> Scalar:
-        self.scalars.append(value)
-        return Scalar(len(self.scalars) - 1, dtype, is_number, value, self.guards)
-
-    def _tensor(self, tensor: torch.Tensor) -> View:
-        address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
-        memory = Memory(len(self.tensors), alignment=math.gcd(address, MAX_ALIGNMENT))
-        self.tensors.append(tensor)
-        return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), 0, tensor.is_conj(), tensor.is_neg())
+            return tuple(map(self.describe, value))
+        if not isinstance(value, torch.Tensor):
+            return value
+        if value.is_cpu and value.ndim == 0:
+            self.scalars.append(value.item())
+            return Scalar.of(value, len(self.scalars) - 1, [])
+        self.tensors.append(value)
+        return View.of(value, len(self.tensors) - 1)

@@ -65,8 +65,8 @@ class Generator final : public c10::GeneratorImpl {
 inline const at::Generator& default_generator(c10::DeviceIndex index) {
   static const auto& generators = *[] {
     auto* all = new std::vector<at::Generator>;
-    for (c10::DeviceIndex each = 0; each < kMaxDevices; each++) {
-      all->push_back(at::make_generator<Generator>(each));
+    for (c10::DeviceIndex device = 0; device < kMaxDevices; device++) {
+      all->push_back(at::make_generator<Generator>(device));
       all->back().seed();
     }
     return all;

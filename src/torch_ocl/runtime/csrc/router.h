@@ -49,6 +49,8 @@ struct Route {
   std::variant<std::shared_ptr<Plan>, Handler, Resizes, c10::DispatchKey> action;
   std::vector<ScalarGuard> guards;
   size_t optional_workspace = 0;  // of a plan whose solver was chosen by the memory that was free at the time
+
+  bool is_plan() const { return std::holds_alternative<std::shared_ptr<Plan>>(action); }
 };
 
 // Bounded by two generations: a route that goes unused while the young one fills is dropped.
@@ -101,13 +103,20 @@ class RouteCache {
 };
 inline RouteCache& routes = *new RouteCache;
 
+inline py::list to_python(c10::ArrayRef<Place> places) {
+  py::list list;
+  for (const auto& [argument, position] : places) list.append(py::make_tuple(argument, position));
+  return list;
+}
+
 inline std::shared_ptr<Route> resolve(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values,
                                       const Signature& signature, std::optional<size_t> workspace_limit = {}) {
   device(signature.call.device);
   py::gil_scoped_acquire gil;
   return python
       .resolve(schema.name(), schema.overload_name(), to_python(values, schema.arguments()),
-               static_cast<int>(signature.call.device), signature.overlaps, workspace_limit)
+               static_cast<int>(signature.call.device), to_python(signature.tensor_places),
+               to_python(signature.scalar_places), signature.overlaps, workspace_limit)
       .cast<std::shared_ptr<Route>>();
 }
 
@@ -123,7 +132,7 @@ inline c10::SmallVector<c10::IValue, 3> replay(std::shared_ptr<Route> route, con
       const size_t workspace = route->optional_workspace;
       if (workspace == 0 || signature.call.has_written) throw;
       route = resolve(schema, values, signature, workspace / 2);
-      if (route->optional_workspace >= workspace || !std::holds_alternative<std::shared_ptr<Plan>>(route->action)) throw;
+      if (route->optional_workspace >= workspace || !route->is_plan()) throw;
     }
   }
 }
@@ -159,13 +168,12 @@ inline void route_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
   if (C10_UNLIKELY(!route)) routes.add(signature.key, route = resolve(schema, values, signature));
 
   // PyTorch counts the writes to a lone tensor, and leaves those to a list's items to the kernel.
-  const bool is_plan = std::holds_alternative<std::shared_ptr<Plan>>(route->action);
-  if (is_plan || std::holds_alternative<Handler>(route->action)) {
+  if (route->is_plan() || std::holds_alternative<Handler>(route->action)) {
     for (const size_t slot : signature.written_in_lists) {
       signature.call.tensors[slot]->unsafeGetTensorImpl()->bump_version();
     }
   }
-  if (is_plan) {
+  if (route->is_plan()) {
     auto results = replay(std::move(route), schema, values, signature);
     torch::jit::drop(*stack, values.size());
     for (auto& result : results) stack->push_back(std::move(result));

@@ -1,4 +1,4 @@
-// A call's signature: all that a planner may see of it. plan/specs.py numbers the slots in the same order.
+// A call's signature: all that a planner may see of it. Reading it gives each tensor and scalar a slot.
 #pragma once
 #include <ATen/Context.h>
 #include <ATen/MemoryOverlap.h>
@@ -29,9 +29,16 @@ inline std::atomic<int64_t> ops_destroyed = 0;
 
 enum class Overlap : char { kSame, kPartial, kPossible, kInList };
 
+// Where a slot's value lies among the call's arguments.
+struct Place {
+  int argument;
+  int position;  // in the argument's list, or -1
+};
+
 struct Signature {
   std::string key;
   Call call;
+  c10::SmallVector<Place, 8> tensor_places, scalar_places;  // by slot
   std::vector<std::tuple<size_t, size_t, Overlap>> overlaps;  // written slot, other slot
   std::vector<size_t> written_in_lists;
 
@@ -44,7 +51,8 @@ struct Signature {
     for (size_t i = 0; i < values.size(); i++) {
       const c10::Argument& argument = schema.arguments()[i];
       const size_t slot = call.tensors.size();
-      put_value(values[i], is_scalar_type(*argument.type()));
+      place_.argument = static_cast<int>(i);
+      put_value(values[i], !values[i].isTensor() && is_scalar_type(*argument.type()));
       const bool is_written = argument.alias_info() && argument.alias_info()->isWrite();
       for (size_t added = slot; is_written && added < call.tensors.size(); added++) {
         values[i].isTensor() ? written.push_back(added) : written_in_lists.push_back(added);
@@ -93,9 +101,9 @@ struct Signature {
     if (value.isNone()) return put('n');
     if (value.isList()) {
       put('[');
-      position_ = 0;
-      for (const c10::IValue& item : value.toListRef()) put_value(item, is_scalar), position_++;
-      position_ = -1;
+      place_.position = 0;
+      for (const c10::IValue& item : value.toListRef()) put_value(item, is_scalar), place_.position++;
+      place_.position = -1;
       return put(']');
     }
     if (is_scalar) return put_scalar('s', value.toScalar());
@@ -115,6 +123,7 @@ struct Signature {
     put(origin);
     put(scalar.type());
     call.scalars.push_back(scalar);
+    scalar_places.push_back(place_);
   }
 
   void put_tensor(const at::Tensor& tensor) {
@@ -126,7 +135,7 @@ struct Signature {
     put(tensor.key_set().raw_repr());  // the device type, the layout, and the conj and neg bits
     put(tensor.device().index());
     call.tensors.push_back(&tensor);
-    positions_.push_back(position_);
+    tensor_places.push_back(place_);
     if (!tensor.is_privateuseone()) return put(tensor.dim());
     if (call.device < 0) call.device = tensor.device().index();
     put_range(tensor.sizes());
@@ -164,7 +173,8 @@ struct Signature {
       if (!tensor.is_privateuseone() || tensor.numel() == 0) continue;
       const uintptr_t start = address_of(tensor);
       const size_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-      spans.push_back({start, start + bytes, positions_[slot], slot, std::ranges::binary_search(written_in_lists, slot)});
+      const bool is_written = std::ranges::binary_search(written_in_lists, slot);
+      spans.push_back({start, start + bytes, tensor_places[slot].position, slot, is_written});
     }
     std::ranges::sort(spans);
     const Span *furthest = nullptr, *furthest_written = nullptr;
@@ -196,8 +206,7 @@ struct Signature {
   }
 
   std::optional<c10::DeviceIndex> requested_device_;
-  int position_ = -1;                   // in the list that is being read
-  c10::SmallVector<int, 8> positions_;  // by slot
+  Place place_{0, -1};  // of the value that is being read
 };
 
 }  // namespace ocl
