@@ -4,10 +4,9 @@ import argparse
 from collections import Counter
 from typing import Any
 
-import torch
-
 from torch_ocl.cli import UsageError, output
 from torch_ocl.dispatch.explanations import Route, explain, route_of
+from torch_ocl.runtime import torch_internals
 
 
 def add_parser(subparsers: Any) -> None:
@@ -35,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _every_route() -> list[Route]:
-    return [route_of(name) for name in sorted(torch._C._dispatch_get_all_op_names()) if name.startswith("aten::")]
+    return [route_of(name) for name in sorted(torch_internals.op_names()) if name.startswith("aten::")]
 
 
 def _as_json(route: Route) -> dict[str, Any]:

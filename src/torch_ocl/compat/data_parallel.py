@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from torch_ocl.frontend import patching
 from torch_ocl.frontend.cuda_names import DEVICE_TYPE_QUERIES
+from torch_ocl.runtime.torch_internals import tree_map_only
 
 
 def keep_on_device(initialise: Callable[..., None]) -> Callable[..., None]:

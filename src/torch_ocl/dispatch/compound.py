@@ -3,17 +3,15 @@
 import threading
 from typing import Any
 
-import torch
-
 from torch_ocl.dispatch.call import Call, Handler, describe_entry, look_up
 from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.fallback.causes import READS_HOST_MEMORY
 from torch_ocl.dispatch.routines import routine_handler
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.plan.table import COMPOUNDS, Routine
+from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.native import core
-
-_TorchKey = torch._C.DispatchKey
+from torch_ocl.runtime.torch_internals import DispatchKey
 
 # Their composites raise on a device that PyTorch does not know, or lead straight back. The CPU must get the whole op.
 _DEAD_ENDS = {
@@ -52,15 +50,15 @@ def torch_composite(op: Op) -> Any:
     """The key of PyTorch's own composite. A structured op's only calls its out= form, so that one does not count."""
 
     def has(key: Any) -> bool:
-        return torch._C._dispatch_has_kernel_for_dispatch_key(op.name, key)
+        return torch_internals.has_kernel(op.name, key)
 
     if op.name in _DEAD_ENDS or op.base_name in READS_HOST_MEMORY or "_overrideable" in op.base_name:
         return None
-    for key in (_TorchKey.CompositeExplicitAutograd, _TorchKey.CompositeImplicitAutograd):
+    for key in (DispatchKey.CompositeExplicitAutograd, DispatchKey.CompositeImplicitAutograd):
         if has(key):
             return key
-    if has(_TorchKey.CompositeExplicitAutogradNonFunctional) and not has(_TorchKey.CPU):
-        return _TorchKey.CompositeExplicitAutogradNonFunctional
+    if has(DispatchKey.CompositeExplicitAutogradNonFunctional) and not has(DispatchKey.CPU):
+        return DispatchKey.CompositeExplicitAutogradNonFunctional
     return None
 
 

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
-
 from torch_ocl.dispatch import names, text
 from torch_ocl.dispatch.keys import Key
 from torch_ocl.dispatch.routed_ops import is_routed
 from torch_ocl.dispatch.schemas import find_op
-from torch_ocl.runtime import settings
+from torch_ocl.runtime import settings, torch_internals
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def route_of(name: str) -> Route:
     from torch_ocl.dispatch.fallback import fallback
 
     if not is_routed(name):
-        if torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"):
+        if torch_internals.has_kernel(name, "CompositeImplicitAutograd"):
             return Route(name, "composite", "PyTorch splits it into other ops before it reaches the device", {})
         if name.startswith("aten::"):
             return Route(name, "native", "a view, allocation or copy, which never falls back", {})

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import torch
 
+from torch_ocl.runtime import torch_internals
+
 _OUR_FOLDERS = (Path(torch.__file__).parent, Path(__file__).parents[1])
 _USER, _LIBRARY, _FRAMEWORK = range(3)
 
@@ -28,7 +30,7 @@ class Location(NamedTuple):
 
 def user_location() -> Location:
     """The innermost frame outside installed packages, or else the innermost outside PyTorch."""
-    node = torch._C._current_autograd_node()
+    node = torch_internals.current_autograd_node()
     frames = list(_stack(sys._getframe(1)))  # this frame in its own list would keep every caller's tensors alive
     frame = min(frames, key=lambda each: _distance(each.f_code.co_filename))
     module = frame.f_globals.get("__name__", "")

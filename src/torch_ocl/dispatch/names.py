@@ -2,18 +2,17 @@
 
 import difflib
 
-import torch
-
 from torch_ocl.dispatch.routed_ops import is_routed
+from torch_ocl.runtime import torch_internals
 
-OpName = str | torch._ops.OpOverload | torch._ops.OpOverloadPacket
+OpName = str | torch_internals.OpOverload | torch_internals.OpOverloadPacket
 
 
 def qualify(op: OpName) -> str:
-    if isinstance(op, torch._ops.OpOverload):
+    if isinstance(op, torch_internals.OpOverload):
         return op.name()
-    if isinstance(op, torch._ops.OpOverloadPacket):
-        return op._qualified_op_name
+    if isinstance(op, torch_internals.OpOverloadPacket):
+        return torch_internals.packet_name(op)
     if not isinstance(op, str):
         raise TypeError(f"Expected an op's name, such as 'aten::addmm', or one of torch.ops, but got {op!r}")
     name = op.strip().removesuffix(".default")
@@ -22,7 +21,7 @@ def qualify(op: OpName) -> str:
 
 def overloads(op: OpName) -> list[str]:
     """The overloads that a name stands for. An unknown name is refused with its near matches."""
-    name, known = qualify(op), torch._C._dispatch_get_all_op_names()
+    name, known = qualify(op), torch_internals.op_names()
     if found := sorted(each for each in known if name in (each, each.partition(".")[0])):
         return found
     candidates = {each if "." in name else each.partition(".")[0] for each in known}

@@ -11,10 +11,11 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend
 
 from torch_ocl.dispatch.fallback.causes import keep_on_cpu
 from torch_ocl.dispatch.routed_ops import routed_ops
-from torch_ocl.runtime import devices
+from torch_ocl.runtime import devices, torch_internals
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
 
@@ -44,7 +45,7 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("ocl")
     count_devices = untraced(lambda: len(devices.all_devices()))
     core.register_device(count_devices, untraced(devices.start), untraced(_resolve), untraced(_is_thread_alive))
-    torch._register_device_module("ocl", device_module)
+    torch_internals.register_device_module("ocl", device_module)
     sys.modules["torch.backends.ocl"] = vars(torch.backends)["ocl"] = backend_module
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     core.register_native_ops()
@@ -66,21 +67,21 @@ def wrap_collectives(kernels: Mapping[str, Callable[..., Any]]) -> None:
             _collectives.impl(name, functools.partial(kernel, stock), "PrivateUse1")
 
 
-def _refuse_layout(kind: str, op: torch._ops.OpOverload, /, *_: Any, **__: Any) -> None:
+def _refuse_layout(kind: str, op: torch_internals.OpOverload, /, *_: Any, **__: Any) -> None:
     raise keep_on_cpu(op.name(), kind)
 
 
 def _register_attention() -> None:
     core.register_attention_choice()
     # Under vmap the question has no rule of its own, and only the formula in plain ops can be batched.
-    _aten.impl("_fused_sdp_choice", lambda *_, **__: torch._C._SDPBackend.MATH.value, "FuncTorchBatched")
+    _aten.impl("_fused_sdp_choice", lambda *_, **__: SDPBackend.MATH.value, "FuncTorchBatched")
 
 
 def _register_nested() -> None:
     """`nn.TransformerEncoder` nests its input in eval mode, whatever the device."""
 
     def borrowed(name: str, key: str) -> Callable[..., Any]:
-        keys = torch.DispatchKeySet(torch._C._dispatch_key_parse(key))
+        keys = torch.DispatchKeySet(torch_internals.parse_dispatch_key(key))
         return functools.partial(torch.library.get_kernel(f"aten::{name}", key).call_boxed, keys)
 
     def call(target: str, /, *arguments: Any) -> Any:

@@ -3,6 +3,7 @@
 import torch
 
 from torch_ocl.dispatch.fallback.causes import READS_HOST_MEMORY
+from torch_ocl.runtime import torch_internals
 
 # Allocation and copies, which the core or PyTorch's composites serve below the key set. Views are there too.
 _OUTSIDE_KEY_SET = frozenset(
@@ -26,7 +27,7 @@ def routed_ops() -> list[str]:
     A catch-all alone would lose to PyTorch's explicit composites. An implicit composite is left alone, because
     overriding it loses its gradient, unless the CPU overrides it too: then it has a derivative formula of its own.
     """
-    having = torch._C._dispatch_get_registrations_for_dispatch_key
+    having = torch_internals.ops_with_kernel
     composites = {*having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
     implicit = set(having("CompositeImplicitAutograd"))
     names = composites - implicit | set(having("CPU")) | set(filter(_is_overridden, implicit))
@@ -37,7 +38,7 @@ def is_routed(name: str) -> bool:
     """Whether calls of an overload reach the key set, by name or through the catch-all."""
 
     def has(*keys: str) -> bool:
-        return any(torch._C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
+        return any(torch_internals.has_kernel(name, key) for key in keys)
 
     is_composite = has("CompositeImplicitAutograd")
     if name.startswith("aten::"):
@@ -56,6 +57,6 @@ def is_outside_key_set(name: str) -> bool:
     if base_name in _OUTSIDE_KEY_SET:
         return True
     if base_name.endswith("_"):
-        return torch.Tag.inplace_view in torch._C._get_operation_overload(base_name, overload)[2]
-    returns = torch._C._get_schema(base_name, overload).returns
+        return torch.Tag.inplace_view in torch_internals.op_tags(base_name, overload)
+    returns = torch_internals.schema(base_name, overload).returns
     return any(each.alias_info and not each.alias_info.is_write for each in returns)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.native import core
 
 TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
@@ -44,7 +45,7 @@ class Op:
         return self.generator is not None or self.has_tag(torch.Tag.nondeterministic_seeded)
 
     def has_tag(self, tag: torch.Tag) -> bool:
-        return tag in torch._C._get_operation_overload(self.base_name, self.schema.overload_name)[2]
+        return tag in torch_internals.op_tags(self.base_name, self.schema.overload_name)
 
     def is_named_in(self, names: Collection[str]) -> bool:
         """By its own name or its functional form's, with or without the overload."""
@@ -63,7 +64,7 @@ class Op:
         name = self.base_name
         if self.is_in_place:  # "add_" or "__ilshift__"
             name = name.replace("::__i", "::__") if name.endswith("__") else name.removesuffix("_")
-        for candidate in map(Op, torch._C._jit_get_schemas_for_operator(name)):
+        for candidate in map(Op, torch_internals.overload_schemas(name)):
             options = set(TENSOR_OPTIONS) - {each.name for each in self.arguments} if self.outs else set()
             returns_enough = len(candidate.schema.returns) == len(self.destinations)
             if not candidate.destinations and returns_enough and candidate._inputs(options) == self._inputs(set()):
@@ -100,7 +101,7 @@ def find_op(name: str) -> Op:
 
 def _read_op(name: str) -> Op:
     base_name, _, overload = name.partition(".")
-    return Op(torch._C._get_schema(base_name, overload))
+    return Op(torch_internals.schema(base_name, overload))
 
 
 _read_aten_op = functools.cache(_read_op)

@@ -12,10 +12,10 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
-import torch.utils._device
 
 from torch_ocl.frontend import cuda_names, device_module, patching, selection
 from torch_ocl.frontend.cuda_names import translate, translating, translating_class, translating_defaults
+from torch_ocl.runtime import torch_internals
 
 Replacement = tuple[Any, str, Any]  # an owner, the name of its attribute, and the new value
 
@@ -48,7 +48,7 @@ _TAKING_A_DEVICE = {
 @contextmanager
 def as_cuda() -> Iterator[None]:
     """Inside the block, "cuda" means "ocl" and `torch.cuda` answers for it, in the whole process."""
-    torch.utils._device._device_constructors()  # caches the functions that it must recognise: the originals
+    torch_internals.cache_device_constructors()  # caches the functions that it must recognise: the originals
     groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _autocast, _checkpoints, _distributed)
     with ExitStack() as undo:
         for replacement in [replacement for group in groups for replacement in group()]:
@@ -69,7 +69,7 @@ def _is_asked_by_pytorch() -> bool:
 
 @functools.cache
 def _names_taking_a_device() -> set[str]:
-    schemas = (schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("aten::"))
+    schemas = (schema for schema in torch_internals.all_schemas() if schema.name.startswith("aten::"))
     taking = (schema for schema in schemas if any(each.name == "device" for each in schema.arguments))
     return {schema.name.removeprefix("aten::") for schema in taking} | {"tensor", "as_tensor", "asarray"}
 

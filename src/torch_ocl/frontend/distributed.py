@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from torch_ocl.runtime.torch_internals import tree_leaves, tree_map_only
 
 # Every op writes only to its first argument. These also read it; the rest overwrite it.
 _IN_PLACE = ("allreduce_", "allreduce_coalesced_", "broadcast_", "reduce_", "barrier")

@@ -8,10 +8,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
-import torch
-
 from torch_ocl.plan import Builder, Capabilities
-from torch_ocl.runtime import drivers, eviction, limits, native, settings, system
+from torch_ocl.runtime import drivers, eviction, limits, native, settings, system, torch_internals
 from torch_ocl.runtime.native import core
 
 if TYPE_CHECKING:
@@ -83,7 +81,7 @@ def free_memory(index: int) -> int:
     budget = int(device(index).capabilities.memory * device(index).memory_fraction)
     if not core.is_started(index):
         return budget
-    return budget - torch._C._accelerator_getDeviceStats(index)["allocated_bytes"]["all"]["current"]
+    return budget - torch_internals.device_statistics(index)["allocated_bytes"]["all"]["current"]
 
 
 def start(index: int) -> tuple[int, int, int, int]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from torch_ocl.plan.settings import Precision, Settings
+from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.native import core
 
 Value = TypeVar("Value", bound=Hashable)
@@ -39,7 +40,7 @@ def current() -> Settings:
     return replace(
         _process,
         deterministic=torch.are_deterministic_algorithms_enabled(),
-        cudnn_benchmark=torch._C._get_cudnn_benchmark(),
+        cudnn_benchmark=torch_internals.cudnn_benchmark(),
         torch_precision=_torch_precision(),
         **dict(_scopes.values[core.current_scope()]),
     )
@@ -65,5 +66,5 @@ def scoped(**changes: Any) -> Iterator[None]:
 
 def _torch_precision() -> Precision:
     # get_float32_matmul_precision() raises once its newer, per-backend settings are used. It sets these two.
-    chosen = {torch._C._get_fp32_precision_getter(backend, "matmul") for backend in ("cuda", "mkldnn")}
+    chosen = {torch_internals.fp32_precision(backend, "matmul") for backend in ("cuda", "mkldnn")}
     return "default" if "bf16" in chosen else "high" if "tf32" in chosen else "highest"

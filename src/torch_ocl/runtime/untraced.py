@@ -6,7 +6,7 @@ At a graph break an op runs eagerly while Dynamo still watches every new frame, 
 from collections.abc import Callable
 from typing import Any
 
-from torch._C._dynamo import eval_frame
+from torch_ocl.runtime import torch_internals
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -15,6 +15,5 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
         return function(*arguments, **keywords)
 
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(call.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    torch_internals.hide_from_dynamo(call.__code__)
     return call

@@ -1,8 +1,7 @@
 """The FALLBACK key: runs an op on the CPU, and says so."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,12 +14,11 @@ from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.text import describe_tensors
 from torch_ocl.dispatch.values import map_tensors, tensors_in
-from torch_ocl.runtime import settings
+from torch_ocl.runtime import settings, torch_internals
 
 READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
 _RESULTS_KEPT_ON_HOST = {"aten::_pack_padded_sequence": 1}  # as on CUDA
 _CPU = torch.device("cpu")
-_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 
 
 def route(call: Call) -> Any:
@@ -54,7 +52,7 @@ def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False)
         raise NotImplementedError(f"{op.name} cannot run on ocl ({cause.reason}) and has no CPU kernel to fall back to")
     if not is_invalid:
         _admit(op, values, cause)
-    with plain_ops():
+    with torch_internals.plain_ops():
         torch.accelerator.current_stream().synchronize()  # earlier ops' time is not this one's
         start = time.perf_counter()
         device = next((each for each in values if isinstance(each, torch.device)), torch.device("ocl"))
@@ -69,17 +67,6 @@ def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False)
             result = _upload(op, result, staging, device)
     reports.record(op.name, cause, time.perf_counter() - start, staging.bytes_moved)
     return result
-
-
-@contextmanager
-def plain_ops() -> Iterator[None]:
-    """Keeps the user's CPU autocast, function modes and autograd out of our work on the host."""
-    with (
-        torch._C._ExcludeDispatchKeyGuard(_AUTOCAST),
-        torch._C.DisableTorchFunction(),
-        torch._C._AutoDispatchBelowADInplaceOrView(),
-    ):
-        yield
 
 
 def stage(op: Op, values: list[Any]) -> Staging:

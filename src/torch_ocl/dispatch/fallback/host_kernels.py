@@ -10,6 +10,7 @@ from torch_ocl.dispatch.call import Handler
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.plan import Invalid
 from torch_ocl.plan.table import COMPOUNDS
+from torch_ocl.runtime import torch_internals
 
 Results = tuple[Tensor | None, ...]
 
@@ -19,7 +20,7 @@ def find(op: Op) -> Handler | None:
     # The composite of an op that is meant for other devices to override only raises. The CPU's choice of attention
     # names a kernel of its own, which the device's call may not suit.
     is_for_cpu = "_overrideable" not in op.base_name and op.name != "aten::_fused_sdp_choice"
-    if is_for_cpu and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name, "CPU"):
+    if is_for_cpu and torch_internals.has_computed_kernel(op.name, "CPU"):
         return op.call
     function = COMPOUNDS[op.name].function if op.name in COMPOUNDS else _FORMULAS.get(op.name)
     if function is None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torch_ocl.dispatch.values import map_tensors, tensors_in
+from torch_ocl.runtime import torch_internals
 
 _ALIGNMENT = 16  # a multiple of every dtype's size
 _WASTE_WORTH_A_KERNEL = 1 << 20  # bytes
@@ -58,7 +59,7 @@ class Staging:
         """A result on the device. One that is an argument, or a view of one, stays so."""
         if id(result) in self._originals:
             return self._originals[id(result)]
-        if region := self._regions.get(result.untyped_storage()._cdata):
+        if region := self._regions.get(torch_internals.storage_id(result.untyped_storage())):
             return view_like(result, region.tensors[0].untyped_storage(), region.start)
         if is_dense(result):
             self.bytes_moved += result.nbytes
@@ -76,7 +77,7 @@ class Staging:
         else:
             storage = _bytes(first, region.start, region.stop).cpu().untyped_storage()
             copies = [view_like(tensor, storage, -region.start) for tensor in region.tensors]
-            self._regions[storage._cdata] = region
+            self._regions[torch_internals.storage_id(storage)] = region
             self.bytes_moved += storage.nbytes()
         for original, copy in zip(region.tensors, copies, strict=True):
             self._copies[id(original)], self._originals[id(copy)] = copy, original
@@ -91,8 +92,8 @@ def view_like(tensor: torch.Tensor, storage: torch.UntypedStorage, shift: int = 
     offset = tensor.storage_offset() + shift // tensor.itemsize if tensor.numel() else 0
     view = torch.empty(0, dtype=tensor.dtype, device=storage.device)
     view.set_(storage, offset, tensor.shape, tensor.stride())
-    torch._C._set_conj(view, tensor.is_conj())
-    torch._C._set_neg(view, tensor.is_neg())
+    torch_internals.set_conj(view, tensor.is_conj())
+    torch_internals.set_neg(view, tensor.is_neg())
     return view
 
 
@@ -102,7 +103,7 @@ def _regions(tensors: Sequence[torch.Tensor], whole_storages: bool) -> Iterator[
     for tensor in {id(each): each for each in tensors}.values():
         storage = tensor.untyped_storage()
         start, stop = (0, storage.nbytes()) if whole_storages else _extent(tensor)
-        by_storage[storage._cdata].append(_Region(start, stop, [tensor]))
+        by_storage[torch_internals.storage_id(storage)].append(_Region(start, stop, [tensor]))
     for regions in by_storage.values():
         merged: list[_Region] = []
         for region in sorted(regions, key=lambda each: each.start):

@@ -12,7 +12,7 @@ from torch_ocl.dispatch.fallback.staging import upload_storage, view_like
 from torch_ocl.dispatch.keys import Key, include
 from torch_ocl.dispatch.schemas import Op, find_op
 from torch_ocl.dispatch.values import map_tensors, tensors_in
-from torch_ocl.runtime import settings
+from torch_ocl.runtime import settings, torch_internals
 
 _FORMAT = 1
 _SETTINGS_SAVED = ("precision", "emulate_passes", "workspace_limit", "limits")
@@ -42,7 +42,7 @@ def replay_mismatch(path: str | os.PathLike[str], device: str | torch.device = "
     storages: dict[int, torch.UntypedStorage] = {}
     moved = {}
     for tensor, was_on_host in zip(tensors_in(saved["arguments"]), saved["on_host"], strict=True):
-        key = tensor.untyped_storage()._cdata
+        key = torch_internals.storage_id(tensor.untyped_storage())
         if not was_on_host:
             storages[key] = storages[key] if key in storages else upload_storage(tensor, target)
             moved[id(tensor)] = view_like(tensor, storages[key])

@@ -20,6 +20,7 @@ from torch_ocl.dispatch.verify import mismatches, tolerances
 from torch_ocl.dispatch.verify.outcomes import Outcome, outcome
 from torch_ocl.plan import Settings
 from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.environment import log
 
 _DISTURBED_RUNS = 3
@@ -43,12 +44,12 @@ def _verify(op: Op, values: list[Any], state: Settings) -> Any:
     with exclude(Key.VERIFY):
         if any(each.name == "dropout_p" and value for each, value in zip(op.arguments, values, strict=True)):
             return op.call(values)
-        with exclude(Key.PROFILE), fallback.plain_ops():
+        with exclude(Key.PROFILE), torch_internals.plain_ops():
             inputs = fallback.stage(op, values).values
         result = op.call(values)
         if any(each.is_nested for each in tensors_in(result)):
             return result
-        with exclude(Key.PROFILE), fallback.plain_ops():
+        with exclude(Key.PROFILE), torch_internals.plain_ops():
             host_values, host_result = Staging([values, result]).values
             actual = outcome(op, host_values, host_result)
             if (problem := _compare(op, inputs, actual, state)) and not _is_fault_of_cpu(op, inputs, actual, state):

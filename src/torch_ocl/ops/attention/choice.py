@@ -3,11 +3,13 @@
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend
 
 from torch_ocl.attention.problem import obstacle
 from torch_ocl.plan import decomposition, routine
+from torch_ocl.runtime import torch_internals
 
-MATH, FUSED = torch._C._SDPBackend.MATH.value, torch._C._SDPBackend.OVERRIDEABLE.value
+MATH, FUSED = SDPBackend.MATH.value, SDPBackend.OVERRIDEABLE.value
 
 
 # A routine, since a plan's signature does not hold what `sdpa_kernel` allows.
@@ -23,7 +25,7 @@ def choose(
     scale: float | None,
     enable_gqa: bool,
 ) -> int:
-    if obstacle(query, key, value, mask, dropout_p) or _wants_math():
+    if obstacle(query, key, value, mask, dropout_p) or not torch_internals.is_fused_attention_enabled():
         return MATH
     if not enable_gqa and key.shape[1] not in (1, query.shape[1]):
         return MATH  # which raises
@@ -35,13 +37,3 @@ def choose(
 @decomposition("_fused_sdp_choice")
 def choose_math(*_: Any, **__: Any) -> int:
     return MATH
-
-
-def _wants_math() -> bool:
-    """Asking for any fused back end, such as CUDA's flash attention, gets ours."""
-    return not (
-        torch._C._get_overrideable_sdp_enabled()
-        or torch._C._get_flash_sdp_enabled()
-        or torch._C._get_mem_efficient_sdp_enabled()
-        or torch._C._get_cudnn_sdp_enabled()
-    )

@@ -1,0 +1,76 @@
+"""Our every use of PyTorch's private names, so that a release which changes one is followed here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch._C import DispatchKey
+from torch._C._dynamo import eval_frame
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["DispatchKey", "OpOverload", "OpOverloadPacket", "tree_leaves", "tree_map_only"]
+
+# The dispatcher. An op is named with its overload, as "aten::add.Tensor", unless the two are given apart.
+op_names = torch._C._dispatch_get_all_op_names
+ops_with_kernel = torch._C._dispatch_get_registrations_for_dispatch_key
+has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+has_computed_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key  # a composite or a catch-all counts too
+parse_dispatch_key = torch._C._dispatch_key_parse
+schema = torch._C._get_schema
+overload_schemas = torch._C._jit_get_schemas_for_operator
+all_schemas = torch._C._jit_get_all_schemas
+
+register_device_module = torch._register_device_module
+cache_device_constructors = torch.utils._device._device_constructors
+device_statistics = torch._C._accelerator_getDeviceStats
+current_autograd_node = torch._C._current_autograd_node
+cudnn_benchmark = torch._C._get_cudnn_benchmark
+fp32_precision = torch._C._get_fp32_precision_getter
+set_conj = torch._C._set_conj
+set_neg = torch._C._set_neg
+
+_CPU_AUTOCAST = torch.DispatchKeySet(DispatchKey.AutocastCPU)
+
+
+def op_tags(name: str, overload: str) -> list[Any]:
+    return torch._C._get_operation_overload(name, overload)[2]
+
+
+def packet_name(packet: OpOverloadPacket) -> str:
+    return packet._qualified_op_name
+
+
+def storage_id(storage: torch.UntypedStorage) -> int:
+    """Unlike its address, this tells empty storages apart."""
+    return storage._cdata
+
+
+@contextmanager
+def plain_ops() -> Iterator[None]:
+    """Keeps the user's CPU autocast, function modes and autograd out of our work on the host."""
+    with (
+        torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST),
+        torch._C.DisableTorchFunction(),
+        torch._C._AutoDispatchBelowADInplaceOrView(),
+    ):
+        yield
+
+
+def is_fused_attention_enabled() -> bool:
+    """Asking for any fused back end, such as CUDA's flash attention, gets ours."""
+    return (
+        torch._C._get_overrideable_sdp_enabled()
+        or torch._C._get_flash_sdp_enabled()
+        or torch._C._get_mem_efficient_sdp_enabled()
+        or torch._C._get_cudnn_sdp_enabled()
+    )
+
+
+def hide_from_dynamo(code: CodeType) -> None:
+    """Also hides all that it calls."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))
