@@ -47,7 +47,7 @@ def run(options):
     left = set()
 
     def choose(device, torch_version, cases):
-        done = {each.case: each for each in earlier if (each.device, each.torch) == (device, torch_version)}
+        done = {result.case: result for result in earlier if (result.device, result.torch) == (device, torch_version)}
         cases = [case for case in cases if options.match.search(case[1])]
         if not cases:
             sys.exit("no entry matches")
@@ -74,7 +74,7 @@ def main(arguments=None):
     print(table.totals(found))
     if options.docs:
         table.rewrite(options.docs, found)
-    surprises = [f"{each.name} ({each.dtype})" for each in found if known_failures.surprise(each)]
+    surprises = [f"{result.name} ({result.dtype})" for result in found if known_failures.surprise(result)]
     if surprises:
         print(f"{len(surprises)} unexpected: {', '.join(surprises)}")
     return 0 if is_complete and not surprises else 1

@@ -55,8 +55,8 @@ KNOWN = [
 
 
 def find(result):
-    here = (each for each in KNOWN if each.device in result.device)
-    return next((each for each in here if result.name in each.names and result.dtype in each.dtypes), None)
+    here = (failure for failure in KNOWN if failure.device in result.device)
+    return next((failure for failure in here if result.name in failure.names and result.dtype in failure.dtypes), None)
 
 
 def surprise(result):

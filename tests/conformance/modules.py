@@ -26,7 +26,7 @@ def trials(info, dtype, cap):
 
     for training in (True, False)[: 1 + info.train_and_eval_differ]:
         options = {"device": "cpu", "dtype": dtype, "requires_grad": True, "training": training}
-        samples = spread((each for each in info.module_inputs_func(info, **options) if each.forward_input), cap)
+        samples = spread((sample for sample in info.module_inputs_func(info, **options) if sample.forward_input), cap)
         with_gaps = spread(samples, (len(samples) + 2) // 3)
         for sample in samples:
             given = sample.forward_input.args, sample.forward_input.kwargs
@@ -36,9 +36,9 @@ def trials(info, dtype, cap):
                 given = tree_map_only(torch.Tensor, noncontiguous_like, given, is_leaf=_is_packed)
                 yield _trial(build, given, dtype, f"non-contiguous {sample.desc} {training=}")
         if dtype == torch.float32 and info.module_error_inputs_func:
-            for each in info.module_error_inputs_func(info, **options):
-                if each.error_on.name == "FORWARD_ERROR":
-                    yield refusal(each.error_regex, functools.partial(_call, info, each.module_error_input, dtype))
+            for error in info.module_error_inputs_func(info, **options):
+                if error.error_on.name == "FORWARD_ERROR":
+                    yield refusal(error.error_regex, functools.partial(_call, info, error.module_error_input, dtype))
 
 
 def _is_packed(value):
@@ -64,9 +64,9 @@ def _trial(build, given, dtype, description):
         module = copy.deepcopy(build()).to(side.device, side.dtype(dtype))
         args, kwargs = side.move(given)
         result = tree_map(
-            lambda each: each.data if _is_packed(each) else each, module(*args, **kwargs), is_leaf=_is_packed
+            lambda value: value.data if _is_packed(value) else value, module(*args, **kwargs), is_leaf=_is_packed
         )
         inputs = [*tensors((args, kwargs)), *module.parameters()]
         return {"result": result, "buffers": list(module.buffers()), "gradients": gradients(result, inputs, dtype)}
 
-    return Trial(lambda: f"{description} {[list(each.shape) for each in tensors(given)]} {build()}", outcome)
+    return Trial(lambda: f"{description} {[list(tensor.shape) for tensor in tensors(given)]} {build()}", outcome)

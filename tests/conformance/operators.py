@@ -43,11 +43,11 @@ def trials(info, dtype, cap):
     for sample in samples:
         yield _trial(info, sample, dtype, has_gaps=False)
     for sample in spread(samples, (len(samples) + 2) // 3):
-        if all(each.layout == torch.strided for each in tensors((sample.input, sample.args, sample.kwargs))):
+        if all(tensor.layout == torch.strided for tensor in tensors((sample.input, sample.args, sample.kwargs))):
             yield _trial(info, sample.noncontiguous(), dtype, has_gaps=True)
     if dtype == torch.float32 and info.error_inputs_func:
-        for each in info.error_inputs("cpu"):
-            yield refusal(each.error_regex, functools.partial(_call_with_aliases, info, each.sample_input))
+        for error in info.error_inputs("cpu"):
+            yield refusal(error.error_regex, functools.partial(_call_with_aliases, info, error.sample_input))
 
 
 def _trial(info, sample, dtype, has_gaps):
@@ -57,7 +57,7 @@ def _trial(info, sample, dtype, has_gaps):
 
 def _arguments(info, sample, side):
     kept = HOST_ARGUMENTS.get(info.name)
-    args = [each if at == kept else side.move(each) for at, each in enumerate((sample.input, *sample.args))]
+    args = [argument if at == kept else side.move(argument) for at, argument in enumerate((sample.input, *sample.args))]
     return args, side.move(sample.kwargs) | ({"device": side.device} if info.is_factory_function else {})
 
 
@@ -85,7 +85,7 @@ def _outcome(info, sample, dtype, has_gaps, side):
             found["in place"] = attempt(info.inplace_variant, *fresh_args, **fresh_kwargs)
         if info.supports_out and outputs:
             fresh_args, fresh_kwargs = _arguments(info, sample, side)
-            outs = [_destination(each, has_gaps or info.name in NEED_SIZED_OUT) for each in outputs]
+            outs = [_destination(output, has_gaps or info.name in NEED_SIZED_OUT) for output in outputs]
             out = outs[0] if isinstance(result, torch.Tensor) else outs
             returned = attempt(info, *fresh_args, **fresh_kwargs | {"out": out})
             if info.name in WRONG_OUT_ON_CPU and side.device == "cpu":
@@ -114,4 +114,4 @@ def _forget_ties(name, found, args, kwargs):
             found[f"{form} at indices"] = source.gather(dim, at)
     if name.endswith("median") and isinstance(found["result"], torch.Tensor):
         return  # of all elements, with a gradient that ties share
-    found["gradients"] = [each.cpu().sort(dim).values for each in found["gradients"] or ()]
+    found["gradients"] = [gradient.cpu().sort(dim).values for gradient in found["gradients"] or ()]

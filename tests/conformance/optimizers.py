@@ -36,14 +36,16 @@ def _outcome(info, options, dtype, side):
     )
     if info.name == "SGD" and side.device == "cpu" and dtype.itemsize == 2 and options.get("fused"):
         options = options | {"fused": False}  # the CPU's fused kernel garbles the momentum in 16 bits
-    optimizer = info.optim_cls([each.requires_grad_() for each in parameters], **copy.deepcopy(options))
+    optimizer = info.optim_cls([parameter.requires_grad_() for parameter in parameters], **copy.deepcopy(options))
 
     def closure():
         with torch.no_grad():
             for parameter, target in zip(parameters, targets, strict=True):
                 gradient = parameter - target
                 parameter.grad = gradient.to_sparse() if info.only_supports_sparse_grads else gradient
-            return sum((each - target).square().sum() / 2 for each, target in zip(parameters, targets, strict=True))
+            return sum(
+                (parameter - target).square().sum() / 2 for parameter, target in zip(parameters, targets, strict=True)
+            )
 
     for _ in range(STEPS):
         optimizer.step(closure)

@@ -50,7 +50,7 @@ def run(choose, dtypes, jobs, time_limit=math.inf, case_limit=math.inf, target=s
     workers = [_Worker(target, dtypes) for _ in range(jobs)]
     tasks = machine = None
     try:
-        while (tasks is None or tasks or any(each.task for each in workers)) and time.monotonic() < deadline:
+        while (tasks is None or tasks or any(worker.task for worker in workers)) and time.monotonic() < deadline:
             ready = wait(workers, timeout=0.2)
             for worker in list(workers):
                 seconds = time.monotonic() - worker.since

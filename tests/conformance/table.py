@@ -10,17 +10,17 @@ MARKER = "<!-- `make conformance` writes the rest of this page. -->"
 
 def totals(results):
     groups = defaultdict(list)
-    for each in results:
-        if each.trials:
-            groups[each.device, each.torch, each.dtype].append(each)
+    for result in results:
+        if result.trials:
+            groups[result.device, result.torch, result.dtype].append(result)
     rows = []
     for key, group in sorted(groups.items(), key=lambda item: (item[0][:2], DTYPES.index(item[0][2]))):
-        statuses = Counter(each.status for each in group)
-        on_device = sum(each.status == "right" and not each.fallbacks for each in group)
-        caps = " or ".join(sorted({str(each.cap or "none") for each in group}))
+        statuses = Counter(result.status for result in group)
+        on_device = sum(result.status == "right" and not result.fallbacks for result in group)
+        caps = " or ".join(sorted({str(result.cap or "none") for result in group}))
         shares = [f"{count} ({count / len(group):.1%})" for count in (statuses["right"], on_device)]
-        trials = f"{sum(each.trials for each in group):,}"
-        rows.append([*key, caps, trials, len(group), *shares, *(statuses[each] for each in STATUSES[1:])])
+        trials = f"{sum(result.trials for result in group):,}"
+        rows.append([*key, caps, trials, len(group), *shares, *(statuses[status] for status in STATUSES[1:])])
     return _table(["device", "torch", "dtype", "cap", "trials", "entries", "right", "no fallback", *STATUSES[1:]], rows)
 
 
@@ -37,15 +37,20 @@ def rewrite(page, results):
 
 def _other_totals(earlier, results):
     """The page's rows for devices and dtypes that this run did not have."""
-    fresh = {(each.device, each.dtype) for each in results}
+    fresh = {(result.device, result.dtype) for result in results}
     rows = (line for line in earlier.splitlines() if "%) |" in line)
     return [row for row in rows if tuple(row.removeprefix("| ").split(" | ")[0:3:2]) not in fresh]
 
 
 def _known():
     rows = [
-        [_code(each.names), "all" if each.dtypes == DTYPES else ", ".join(each.dtypes), each.status, each.cause]
-        for each in known_failures.KNOWN
+        [
+            _code(failure.names),
+            "all" if failure.dtypes == DTYPES else ", ".join(failure.dtypes),
+            failure.status,
+            failure.cause,
+        ]
+        for failure in known_failures.KNOWN
     ]
     return _table(["entries", "dtypes", "status", "cause"], rows)
 
@@ -53,12 +58,12 @@ def _known():
 def _entries(results):
     """Entries with the same row share it. A cell has the worst result of any device."""
     by_name = defaultdict(list)
-    for each in results:
-        if each.trials:
-            by_name[each.name].append(each)
+    for result in results:
+        if result.trials:
+            by_name[result.name].append(result)
     names = defaultdict(list)
     for name, found in sorted(by_name.items()):
-        names[tuple(_cell([each for each in found if each.dtype == dtype]) for dtype in DTYPES)].append(name)
+        names[tuple(_cell([result for result in found if result.dtype == dtype]) for dtype in DTYPES)].append(name)
     order = sorted(names, key=lambda cells: (sorted(set(cells) - {"yes", "-"}), -len(names[cells])))
     return _table([*DTYPES, "entries"], [[*cells, _code(names[cells])] for cells in order])
 
@@ -66,8 +71,8 @@ def _entries(results):
 def _cell(results):
     if not results:
         return "-"
-    status = max((each.status for each in results), key=STATUSES.index)
-    return status if status != "right" else "CPU" if any(each.fallbacks for each in results) else "yes"
+    status = max((result.status for result in results), key=STATUSES.index)
+    return status if status != "right" else "CPU" if any(result.fallbacks for result in results) else "yes"
 
 
 def _code(names):

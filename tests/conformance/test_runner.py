@@ -15,7 +15,7 @@ def run(monkeypatch, tmp_path):
 
     def run(*flags, output=tmp_path / "results"):
         status = command.main(["--jobs", "1", "--dtypes", "bool", "--output", str(output), *map(str, flags)])
-        return status, {each.name: each.problems for each in results.read([output])}
+        return status, {result.name: result.problems for result in results.read([output])}
 
     return run
 

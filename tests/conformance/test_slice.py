@@ -29,4 +29,4 @@ def test_case(source, name, dtype):
 
 def test_known_failures_name_real_entries():
     entries = {name for source in cases.SOURCES for name in cases.entries(source)}
-    assert {name for each in known_failures.KNOWN for name in each.names} <= entries
+    assert {name for failure in known_failures.KNOWN for name in failure.names} <= entries

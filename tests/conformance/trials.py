@@ -31,7 +31,7 @@ class Side:
         return torch.float64 if self.in_float64 and dtype.is_floating_point else dtype
 
     def move(self, tree):
-        return tree_map(self._move, tree, is_leaf=lambda each: isinstance(each, torch.Size | PackedSequence))
+        return tree_map(self._move, tree, is_leaf=lambda value: isinstance(value, torch.Size | PackedSequence))
 
     def _move(self, value):
         if isinstance(value, PackedSequence):
@@ -57,16 +57,19 @@ def spread(samples, cap):
     samples = list(samples)
     if cap is None or len(samples) <= cap:
         return samples
-    return [samples[(2 * each + 1) * len(samples) // (2 * cap)] for each in range(cap)]
+    return [samples[(2 * index + 1) * len(samples) // (2 * cap)] for index in range(cap)]
 
 
 def gradients(outputs, inputs, dtype):
-    outputs = [each for each in tensors(outputs) if each.requires_grad]
-    inputs = [each for each in inputs if each.requires_grad]
+    outputs = [output for output in tensors(outputs) if output.requires_grad]
+    inputs = [tensor for tensor in inputs if tensor.requires_grad]
     if not outputs or not inputs:
         return None
     generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(each.shape, generator=generator).to(dtype).to(each.dtype).to(each.device) for each in outputs]
+    seeds = [
+        torch.randn(output.shape, generator=generator).to(dtype).to(output.dtype).to(output.device)
+        for output in outputs
+    ]
     return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
 
@@ -162,6 +165,6 @@ def _difference(ours, theirs, dtype, variants):
     ours, theirs = ours.detach().cpu(), theirs.detach()
     if not (mismatch := _mismatch(ours, theirs)) or variants is None:
         return mismatch
-    if any(not _mismatch(ours, each.detach().to(theirs.dtype)) for each in variants()):
+    if any(not _mismatch(ours, variant.detach().to(theirs.dtype)) for variant in variants()):
         return None  # the CPU is the one that is off, as its 16-bit fmod is where x / y overflows
     return tolerances.difference(ours, theirs, tolerances.of_dtypes([dtype, theirs.dtype]), variants)

@@ -19,15 +19,15 @@ def override():
     saved = dict(table.KERNELS), dict(table.COMPOUNDS)
 
     def free(*names):
-        for each in (table.KERNELS, table.COMPOUNDS):
-            for name in [name for name in each if name.partition("::")[2].partition(".")[0].rstrip("_") in names]:
-                del each[name]
+        for registry in (table.KERNELS, table.COMPOUNDS):
+            for name in [name for name in registry if name.partition("::")[2].partition(".")[0].rstrip("_") in names]:
+                del registry[name]
         core.clear_routes()
 
     yield free
-    for each, entries in zip((table.KERNELS, table.COMPOUNDS), saved, strict=True):
-        each.clear()
-        each.update(entries)
+    for registry, entries in zip((table.KERNELS, table.COMPOUNDS), saved, strict=True):
+        registry.clear()
+        registry.update(entries)
     core.clear_routes()
 
 

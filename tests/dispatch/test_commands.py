@@ -116,7 +116,7 @@ def test_bad_usage_is_one_line(argv, message, capsys):
 def test_ops_lists_every_route_with_totals(capsys):
     assert main(["ops", "--json"]) == 0
     listing = json.loads(capsys.readouterr().out)
-    routes = {each["op"]: each["route"] for each in listing["ops"]}
+    routes = {row["op"]: row["route"] for row in listing["ops"]}
     assert (routes["aten::add_.Tensor"], routes["aten::linalg_eig"]) == ("kernel", "explicit fallback")
     assert sum(listing["totals"].values()) == len(routes)
 

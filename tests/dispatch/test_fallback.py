@@ -26,7 +26,7 @@ def no_kernels():
 def assert_as_on_cpu(function, *args):
     outcomes = {}
     for device in ("cpu", "ocl"):
-        given = tree_map_only(torch.Tensor, lambda each, device=device: moved(each, device), args)
+        given = tree_map_only(torch.Tensor, lambda tensor, device=device: moved(tensor, device), args)
         outcomes[device] = tensors_in([function(*given), given])
     for ours, theirs in zip(outcomes["ocl"], outcomes["cpu"], strict=True):
         assert ours.is_ocl
@@ -76,7 +76,7 @@ def test_staging_keeps_the_layout_and_overlap_of_any_views():
             views.append(whole.as_strided(sizes, [chance.randrange(7) for _ in sizes], chance.randrange(100)))
         copies = Staging(views).values
         expected = torch.arange(200.0)
-        mirrors = [expected.as_strided(each.shape, each.stride(), each.storage_offset()) for each in views]
+        mirrors = [expected.as_strided(view.shape, view.stride(), view.storage_offset()) for view in views]
         for first in (copies[0], mirrors[0]):
             first.fill_(-1)
         for copy, mirror in zip(copies, mirrors, strict=True):
@@ -164,8 +164,8 @@ def test_ops_that_pytorch_calls_only_on_an_accelerator(layer):
     for device in ("cpu", "ocl"):
         leaf = x.to(device).detach().requires_grad_()
         results = tensors_in(model.to(device)(leaf))
-        gradients = torch.autograd.grad(sum(each.exp().sum() for each in results), [leaf, *model.parameters()])
-        outcomes.append([each.cpu() for each in (*results, *gradients)])
+        gradients = torch.autograd.grad(sum(result.exp().sum() for result in results), [leaf, *model.parameters()])
+        outcomes.append([tensor.cpu() for tensor in (*results, *gradients)])
     torch.testing.assert_close(*outcomes)
 
 

@@ -32,9 +32,9 @@ def define(library, name, inputs, function, outs="Tensor(a!) out", returns=("Ten
         results = function(*args)
         results = [results] if len(destinations) == 1 else results
         for out, result in zip(destinations.values(), results, strict=True):
-            for each, item in zip(out, result, strict=True) if isinstance(out, list) else [(out, result)]:
-                each.resize_(item.shape) if each.shape != item.shape else None
-                each.copy_(item)
+            for target, item in zip(out, result, strict=True) if isinstance(out, list) else [(out, result)]:
+                target.resize_(item.shape) if target.shape != item.shape else None
+                target.copy_(item)
         return None if returns[1] == "()" else out if len(destinations) == 1 else tuple(destinations.values())
 
     library.define(f"{name}({inputs}) -> {returns[0]}")
@@ -105,7 +105,7 @@ def test_out_is_resized_and_warns_unless_it_was_empty(turn, size):
             warnings.simplefilter("always")
             assert find_op("other::turn.out").call([counting(2, 3).to("ocl"), out]) is out
         assert out.tolist() == counting(2, 3).t().tolist()
-        assert ["was resized" in str(each.message) for each in caught] == [True] * bool(size)
+        assert ["was resized" in str(warning.message) for warning in caught] == [True] * bool(size)
 
 
 def test_a_resized_out_takes_the_results_strides(library):
@@ -157,12 +157,12 @@ def test_one_temporary_may_be_two_results(library):
 
 
 def test_lists_in_every_form(library):
-    def each(tensors):
+    def turn_all(tensors):
         return [tensor.t().contiguous() for tensor in tensors]
 
-    define(library, "turn_all", "Tensor[] self", each, "Tensor(a!)[] out", ("Tensor[]", "()"))
+    define(library, "turn_all", "Tensor[] self", turn_all, "Tensor(a!)[] out", ("Tensor[]", "()"))
     library.define("turn_all_(Tensor(a!)[] self) -> ()")
-    library.impl("turn_all_", lambda self: torch._foreach_copy_(self, each(self)) and None, "CPU")
+    library.impl("turn_all_", lambda self: torch._foreach_copy_(self, turn_all(self)) and None, "CPU")
     planner("other::turn_all")(lambda p, self: [transposed_copy(p, tensor) for tensor in self])
     squares = [counting(9, 9), counting(2, 2)]
     assert_matches_cpu(ops.turn_all, squares)
@@ -285,7 +285,7 @@ def test_each_form_is_matched_with_a_functional_op_of_the_same_arguments():
     renamed = {}
     for op in map(find_op, routed_ops()):
         if op.functional:
-            own = [each.name for index, each in enumerate(op.arguments) if index not in op.outs]
-            if not set(own) <= {each.name for each in op.functional.arguments}:
+            own = [argument.name for index, argument in enumerate(op.arguments) if index not in op.outs]
+            if not set(own) <= {argument.name for argument in op.functional.arguments}:
                 renamed[op.name] = op.functional.name
     assert renamed == {}

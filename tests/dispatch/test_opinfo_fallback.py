@@ -40,10 +40,10 @@ def assert_shard_passes(shard, excluded, known, cap, strict):
     names = [name for source, name, _ in cases.supported(["float32"]) if source == "op_db"][shard::SHARDS]
     results = [run(name, excluded, cap, strict) for name in names]
     unexpected = [
-        (each.name, problem)
-        for each in results
-        for problem in each.problems
-        if not known_failures.find(each) and not problem.startswith(known.get(each.name, ()))
+        (result.name, problem)
+        for result in results
+        for problem in result.problems
+        if not known_failures.find(result) and not problem.startswith(known.get(result.name, ()))
     ]
     assert unexpected == []
 

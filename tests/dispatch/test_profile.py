@@ -76,7 +76,7 @@ def test_a_chrome_trace_has_ops_on_the_host_and_kernels_in_order_on_the_device(x
         x + x + x
     profile.export_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    tracks = {each["args"]["name"]: each["pid"] for each in events if each["ph"] == "M"}
+    tracks = {event["args"]["name"]: event["pid"] for event in events if event["ph"] == "M"}
     host, device = ([e for e in events if e["ph"] == "X" and e["pid"] == tracks[name]] for name in ("host", "ocl:0"))
-    assert [each["name"] for each in host] == [each["args"]["op"] for each in device] == ["aten::add.Tensor"] * 2
+    assert [event["name"] for event in host] == [event["args"]["op"] for event in device] == ["aten::add.Tensor"] * 2
     assert device[0]["ts"] < device[1]["ts"]

@@ -81,7 +81,7 @@ def test_debugging_logs_every_call_with_its_shapes(calls, kind, monkeypatch, cap
     monkeypatch.setenv("PYTORCH_DEBUG_OCL_FALLBACK", "On")
     call()
     call()
-    assert [f"{op}(float32[2, 2]" in each and kind in each for each in caplog.messages] == [True, True]
+    assert [f"{op}(float32[2, 2]" in message and kind in message for message in caplog.messages] == [True, True]
 
 
 def test_disabling_stops_only_implicit_fallback(calls, monkeypatch):
@@ -104,7 +104,7 @@ def test_a_report_has_a_row_for_each_op_with_the_most_time_first(calls):
     }
     assert [row.seconds for row in outer.rows] == sorted((row.seconds for row in outer.rows), reverse=True)
     assert [(row.calls, row.bytes) for row in inner.rows] == [(1, 32)]
-    assert all(each in str(outer) for row in outer.rows for each in (row.op, row.kind, row.reason))
+    assert all(text in str(outer) for row in outer.rows for text in (row.op, row.kind, row.reason))
 
 
 def test_a_row_names_the_users_line_through_pytorchs_modules(x):

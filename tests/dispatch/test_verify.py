@@ -28,8 +28,10 @@ def pretend(override):
 
     def install(name, function):
         def on_host(*args, **kwargs):
-            result = function(*(each.cpu() if isinstance(each, torch.Tensor) else each for each in args), **kwargs)
-            return tuple(each.to("ocl") for each in result) if isinstance(result, tuple) else result.to("ocl")
+            result = function(
+                *(argument.cpu() if isinstance(argument, torch.Tensor) else argument for argument in args), **kwargs
+            )
+            return tuple(tensor.to("ocl") for tensor in result) if isinstance(result, tuple) else result.to("ocl")
 
         override(name.partition(".")[0])
         routine(name)(on_host)
@@ -40,7 +42,7 @@ def pretend(override):
 def is_caught(function, *args):
     try:
         with torch_ocl.verify():
-            function(*(each.to("ocl") for each in args))
+            function(*(argument.to("ocl") for argument in args))
     except torch_ocl.MismatchError:
         return True
     return False
@@ -69,7 +71,7 @@ def test_an_in_place_op_saves_its_inputs_as_they_were(pretend):
     pretend("mul.Tensor", lambda a, b: a * b + 1)
     with torch_ocl.verify(), pytest.raises(torch_ocl.MismatchError) as caught:
         torch.ones(2).to("ocl").mul_(torch.tensor(3.0))
-    assert [each.tolist() for each in torch.load(caught.value.path)["arguments"]] == [[1, 1], 3]
+    assert [tensor.tolist() for tensor in torch.load(caught.value.path)["arguments"]] == [[1, 1], 3]
     with pytest.raises(torch_ocl.MismatchError, match="4.0 on the device, 3.0 on the CPU"):
         torch_ocl.replay_mismatch(caught.value.path)
 
@@ -180,8 +182,8 @@ def test_attention_is_checked_though_the_cpu_has_no_kernel_for_it(override):
     for error in (0.0, 0.1):
 
         def attend(query, *rest, scale, error=error):
-            host = [each.cpu() if isinstance(each, torch.Tensor) else each for each in (query, *rest)]
-            return map_tensors(lambda each: each.to("ocl"), formula(*host, scale=0.5 + error))
+            host = [argument.cpu() if isinstance(argument, torch.Tensor) else argument for argument in (query, *rest)]
+            return map_tensors(lambda tensor: tensor.to("ocl"), formula(*host, scale=0.5 + error))
 
         table.KERNELS[name] = table.Routine(attend)
         override()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 def run_documented(containing, **names):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "integrations.md").read_text(), re.DOTALL)
-    (block,) = (each for each in blocks if containing in each)
+    (block,) = (block for block in blocks if containing in block)
     with on_device_only():
         exec(block, names)
     return names

@@ -21,7 +21,7 @@ def assert_same_as_cpu(module, call, *arguments):
             parameter.add_(torch.randn_like(parameter), alpha=0.1)
         expected = call(module, *arguments)
         with on_device_only():
-            actual = call(copy.deepcopy(module).to("ocl"), *(each.to("ocl") for each in arguments))
+            actual = call(copy.deepcopy(module).to("ocl"), *(argument.to("ocl") for argument in arguments))
     torch.testing.assert_close(tree_map_only(torch.Tensor, torch.Tensor.cpu, actual), expected, rtol=1e-4, atol=2e-5)
 
 

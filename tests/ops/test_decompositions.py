@@ -70,7 +70,7 @@ def route(request):
 
 def test_every_decomposition_has_a_case():
     ops.load()
-    listed = {name for name, each in COMPOUNDS.items() if ".decompositions." in each.function.__module__}
+    listed = {name for name, entry in COMPOUNDS.items() if ".decompositions." in entry.function.__module__}
     tested = [*CASES, *(f"{name}.dtype" for name in WIDENING), *(f"batch_norm_{step}" for step in SYNC_STEPS)]
     assert listed == {f"aten::{name}" for name in tested}
 
@@ -79,7 +79,7 @@ def test_every_decomposition_has_a_case():
 def test_with_kernel_excluded(name):
     function, *args = CASES[name]()
     with dispatch.exclude(dispatch.Key.KERNEL), fallback.report() as report:
-        actual = function(*tree_map_only(torch.Tensor, lambda each: moved(each, "ocl"), args))
+        actual = function(*tree_map_only(torch.Tensor, lambda tensor: moved(tensor, "ocl"), args))
     torch.testing.assert_close(actual.cpu(), function(*args))
     assert f"aten::{name}" not in {row.op.partition(".")[0] for row in report.rows}
 
@@ -94,16 +94,16 @@ def test_on_kernels(name):
 def test_a_product_of_bfloat16_can_give_float32(route, name):
     product, args = getattr(torch, name), [floats(*sizes).bfloat16() for sizes in WIDENING[name]]
     with route:
-        actual = product(*(each.to("ocl") for each in args), out_dtype=torch.float32)
+        actual = product(*(argument.to("ocl") for argument in args), out_dtype=torch.float32)
         with pytest.raises(RuntimeError, match="out_dtype must be"):
-            product(*(each.to("ocl") for each in args), out_dtype=torch.float16)
-    torch.testing.assert_close(actual.cpu(), product(*(each.float() for each in args)))
+            product(*(argument.to("ocl") for argument in args), out_dtype=torch.float16)
+    torch.testing.assert_close(actual.cpu(), product(*(argument.float() for argument in args)))
 
 
 def test_sync_batch_norm_of_two_parts_is_batch_norm_of_the_whole(route):
-    inputs = [each.requires_grad_() for each in (floats(5, 3, 4) + 2, floats(3), floats(3))]
+    inputs = [tensor.requires_grad_() for tensor in (floats(5, 3, 4) + 2, floats(3), floats(3))]
     grad, running = floats(5, 3, 4), [floats(3), floats(3).abs()]
-    x, weight, bias, *our_running = (each.detach().to("ocl") for each in (*inputs, *running))
+    x, weight, bias, *our_running = (tensor.detach().to("ocl") for tensor in (*inputs, *running))
     y = F.batch_norm(inputs[0], *running, *inputs[1:], training=True, momentum=0.3, eps=0.01)
     expected = y, running, torch.autograd.grad(y, inputs, grad)
 

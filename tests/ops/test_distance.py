@@ -3,7 +3,7 @@ import torch
 from support import assert_matches_cpu
 
 
-@pytest.mark.parametrize("order", [2, *(pytest.param(each, marks=pytest.mark.slow) for each in (1.5, torch.inf))])
+@pytest.mark.parametrize("order", [2, *(pytest.param(order, marks=pytest.mark.slow) for order in (1.5, torch.inf))])
 def test_cdist_broadcasts_batches(order):
     x, y = torch.randn(2, 1, 5, 9, requires_grad=True), torch.randn(3, 4, 9, requires_grad=True)
     assert_matches_cpu(torch.cdist, x, y, order)

@@ -144,7 +144,7 @@ def test_rotation_by_complex_products(kernel_kind):
 
 @pytest.mark.parametrize(
     "dtype",
-    [torch.float8_e4m3fn, *(pytest.param(each, marks=pytest.mark.slow) for each in float8.DTYPES[1:])],
+    [torch.float8_e4m3fn, *(pytest.param(dtype, marks=pytest.mark.slow) for dtype in float8.DTYPES[1:])],
 )
 def test_casts_of_8_bit_floats_give_the_cpus_bits(kernel_kind, dtype):
     every_byte = torch.arange(256, dtype=torch.uint8).view(dtype)

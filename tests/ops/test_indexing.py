@@ -78,7 +78,7 @@ def test_deterministic_sums_repeat_their_bits(deterministic):
     exact = torch.zeros(3, dtype=torch.float64).index_add(0, index, source.double())
     with limited(kind="gpu"), on_device_only():
         sums = [torch.zeros(3, device="ocl").index_add_(0, index.to("ocl"), source.to("ocl")).cpu() for _ in range(3)]
-    assert all(torch.equal(each, sums[0]) for each in sums)
+    assert all(torch.equal(total, sums[0]) for total in sums)
     assert relative_error(sums[0], exact) < 1e-6
 
 
@@ -133,7 +133,7 @@ def test_wrong_arguments_raise_pytorchs_error(call, message):
         call(torch.zeros(2, 3, device="ocl"), torch.tensor([0, 1], device="ocl"))
 
 
-@pytest.mark.parametrize("mode", ["mean", *(pytest.param(each, marks=pytest.mark.slow) for each in ("sum", "max"))])
+@pytest.mark.parametrize("mode", ["mean", *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("sum", "max"))])
 def test_embedding_bag(mode):
     scales = torch.randn(12, requires_grad=True) if mode == "sum" else None
     arguments = torch.randint(6, (12,)), torch.randn(6, 5, requires_grad=True), torch.tensor([0, 4, 4, 9])

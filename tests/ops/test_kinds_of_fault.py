@@ -19,7 +19,7 @@ def random_window(rng, sizes):
     order = rng.sample(range(len(sizes)), len(sizes))
     cuts = [(rng.randrange(3), rng.randint(1, 2), sizes[dim]) for dim in order]
     slices = tuple(slice(start, start + step * size, step) for start, step, size in cuts)
-    return [each.stop + 1 for each in slices], lambda whole: whole[slices].permute(*map(order.index, range(len(order))))
+    return [part.stop + 1 for part in slices], lambda whole: whole[slices].permute(*map(order.index, range(len(order))))
 
 
 @slow

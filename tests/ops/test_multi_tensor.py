@@ -35,9 +35,9 @@ def test_lists_of_different_lengths_raise():
 def test_norms(kernel_kind, order):
     inputs = tensors([size for size in SIZES if size != (0,) or order != math.inf])
     with on_device_only():
-        norms = torch._foreach_norm([each.to("ocl") for each in inputs], order)
-    exact = [each.double().norm(order).float() for each in inputs]
-    torch.testing.assert_close([each.cpu() for each in norms], exact)
+        norms = torch._foreach_norm([tensor.to("ocl") for tensor in inputs], order)
+    exact = [tensor.double().norm(order).float() for tensor in inputs]
+    torch.testing.assert_close([norm.cpu() for norm in norms], exact)
 
 
 def test_optimizers_choose_foreach_by_default():

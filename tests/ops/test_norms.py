@@ -32,7 +32,7 @@ def test_batch_norm_trains(kernel_kind, sizes, memory_format):
 
 def test_frozen_batch_norm_passes_gradients_on():
     x, *frozen = batch_norm_arguments((3, 5, 4, 6))
-    assert_matches_cpu(batch_norm, x, *(each.detach() for each in frozen), training=False)
+    assert_matches_cpu(batch_norm, x, *(tensor.detach() for tensor in frozen), training=False)
 
 
 def test_batch_norm_evaluates(kernel_kind):
@@ -56,7 +56,7 @@ def test_gradients_are_as_accurate_as_the_cpus(kernel_kind, function, shapes):
     inputs, seed = leaves(*shapes), torch.randn(shapes[0])
 
     def outcome(*to):
-        moved = [each.detach().to(*to).requires_grad_() for each in inputs]
+        moved = [tensor.detach().to(*to).requires_grad_() for tensor in inputs]
         y = function(*moved)
         return y, *torch.autograd.grad(y, moved, seed.to(*to))
 

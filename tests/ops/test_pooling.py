@@ -45,7 +45,7 @@ def test_random_windows(kernel_kind, cases):
         memory_format = rng.choice([torch.contiguous_format, torch.channels_last])
         x = image(2, rng.choice([1, 3, 8]), rng.randint(5, 9), rng.randint(5, 12), memory_format=memory_format)
         size = [rng.randint(1, 4) for _ in range(2)]
-        geometry = size, [rng.randint(1, 3) for _ in size], [rng.randint(0, each // 2) for each in size]
+        geometry = size, [rng.randint(1, 3) for _ in size], [rng.randint(0, side // 2) for side in size]
         assert_matches_cpu(F.avg_pool2d, x, *geometry, rng.random() < 0.5, rng.random() < 0.5)
         assert_matches_cpu(F.max_pool2d, x, *geometry, ceil_mode=rng.random() < 0.5)
 

@@ -54,7 +54,7 @@ def test_bytes_interpolate_to_within_rounding(mode):
 
 @pytest.mark.parametrize(
     ("rank", "mode"),
-    [(2, "bilinear"), *(pytest.param(*each, marks=slow) for each in [(2, "nearest"), (2, "bicubic"), (3, "bilinear")])],
+    [(2, "bilinear"), *(pytest.param(*case, marks=slow) for case in [(2, "nearest"), (2, "bicubic"), (3, "bilinear")])],
 )
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("align_corners", [False, True])

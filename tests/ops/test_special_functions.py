@@ -46,10 +46,10 @@ QUICK = ("erfinv", "digamma")
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.slow)])
 def test_values(name, dtype):
     reference, *inputs = CASES[name]
-    expected = torch.tensor(reference(*(each.double().numpy() for each in inputs)), dtype=dtype)
+    expected = torch.tensor(reference(*(tensor.double().numpy() for tensor in inputs)), dtype=dtype)
     inputs = inputs[::-1] if "polynomial" in name else inputs  # SciPy takes the degree first
     with on_device_only():
-        actual = getattr(torch.special, name)(*(each.to("ocl", dtype) for each in inputs))
+        actual = getattr(torch.special, name)(*(tensor.to("ocl", dtype) for tensor in inputs))
     torch.testing.assert_close(actual.cpu(), expected)
 
 

@@ -23,7 +23,10 @@ def test_workspace_is_the_peak_of_live_temporaries_that_are_not_results():
         def is_live(tensor, at, steps=steps):
             return any(tensor in step for step in steps[: at + 1]) and any(tensor in step for step in steps[at:])
 
-        live = [sum(2 * each.numel for each in temporaries[2:] if is_live(each, at)) for at in range(len(steps))]
+        live = [
+            sum(2 * temporary.numel for temporary in temporaries[2:] if is_live(temporary, at))
+            for at in range(len(steps))
+        ]
         assert p.finish(temporaries[0], [temporaries[1]]).workspace == max(live, default=0)
 
 

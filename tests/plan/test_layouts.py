@@ -42,7 +42,9 @@ def test_properties():
         assert described.is_dense == (len(set(offsets)) == len(offsets) == described.span)
         if offsets:
             assert described.is_expanded == (len(set(offsets)) < len(offsets))
-            assert described.alignment == max(each for each in (4, 8, 16) if tensor.data_ptr() % each == 0)
+            assert described.alignment == max(
+                alignment for alignment in (4, 8, 16) if tensor.data_ptr() % alignment == 0
+            )
         if offsets and tensor.ndim == 4:
             assert described.is_channels_last == tensor.is_contiguous(memory_format=torch.channels_last)
 
@@ -93,7 +95,7 @@ def test_coalescing_keeps_every_operands_order_and_leaves_nothing_to_join():
         for before, after in zip((tensor.stride(), other), strides, strict=True):
             assert STORAGE.as_strided(sizes, after).flatten().equal(STORAGE.as_strided(tensor.shape, before).flatten())
         for dim in range(1, len(sizes)):
-            assert any(each[dim - 1] != each[dim] * sizes[dim] for each in strides)
+            assert any(steps[dim - 1] != steps[dim] * sizes[dim] for steps in strides)
         assert 1 not in sizes or sizes == (1,)
 
 

@@ -81,9 +81,12 @@ def test_composed_taps_equal_the_steps_one_by_one(length, data):
             size = data.draw(st.integers(1, len(expected) - start))
             expected = expected[start : start + size]
             composed = composed.then(taps.window(len(composed), start, size))
-    for each, stored, wanted in ((composed, source, expected), (composed.mirrored(), source.flip(0), expected.flip(0))):
-        assert each.starts.min() >= 0
-        actual = (stored.numpy()[each.starts[:, None] + np.arange(each.width)] * each.weights).sum(axis=1)
+    for filtered, stored, wanted in (
+        (composed, source, expected),
+        (composed.mirrored(), source.flip(0), expected.flip(0)),
+    ):
+        assert filtered.starts.min() >= 0
+        actual = (stored.numpy()[filtered.starts[:, None] + np.arange(filtered.width)] * filtered.weights).sum(axis=1)
         torch.testing.assert_close(torch.from_numpy(actual), wanted)
 
 

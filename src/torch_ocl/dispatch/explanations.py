@@ -60,7 +60,7 @@ def route_of(name: str) -> Route:
     op = find_op(name)
     active, forced = router.keys_for(op, settings.current())
     entries = {key: catch_all.entry(op) for key, catch_all in router.CATCH_ALLS.items()}
-    key = next((each for each in active & router.COMPUTING if entries[each]), None)
+    key = next((key for key in active & router.COMPUTING if entries[key]), None)
     if key is None:
         return Route(name, "unsupported", "no key can run it", entries, active)
     if key == Key.FALLBACK:

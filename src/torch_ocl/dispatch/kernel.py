@@ -62,17 +62,16 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
         raise Declined("an argument is on another device")
     p = call.device.builder()
     p.destinations = _flatten([specs[index] for index in op.destinations])
-    require(not any(isinstance(each, Scalar) for each in p.destinations), "a destination is on the CPU")
-    require(
-        planner.writes_expanded or not any(each.is_expanded for each in p.destinations), "a destination is expanded"
-    )
+    require(not any(isinstance(destination, Scalar) for destination in p.destinations), "a destination is on the CPU")
+    is_expanded = any(destination.is_expanded for destination in p.destinations)
+    require(planner.writes_expanded or not is_expanded, "a destination is expanded")
     for _, slot, overlap in call.overlaps:
         require(overlap != core.Overlap.PARTIAL, "a destination partly overlaps another argument")
         memory = value_at(specs, call.tensor_places[slot]).memory
         p.aliases[memory] = overlap == core.Overlap.SAME and p.aliases.get(memory, True)
 
     positional, keywords = form.bind(specs, op)
-    positional = [None if isinstance(each, torch.Generator) else each for each in positional]
+    positional = [None if isinstance(spec, torch.Generator) else spec for spec in positional]
     keywords = {name: value for name, value in keywords.items() if name not in _NOT_FOR_PLANNERS}
     returned = planner.function(p, *positional, **keywords)
     results = list(returned) if len(form.schema.returns) > 1 else [returned] * len(form.schema.returns)
@@ -89,7 +88,7 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
     else:
         owners: set[Memory] = set()
         declared = zip(op.schema.returns, results, strict=True)
-        results = [result if each.alias_info else _owned(p, result, owners) for each, result in declared]
+        results = [result if declaration.alias_info else _owned(p, result, owners) for declaration, result in declared]
     plan = p.finish(*results)
     log.debug("planned %s: %s", op.name, [launch.kernel.template for launch in plan.launches])
     route = core.Route.plan(compile_plan(plan, call.device, op.base_name), call.guards)
@@ -121,7 +120,7 @@ def _resize_route(call: Call, resizes: list[Any]) -> Any:
 
     def resize_unless_input(values: list[Any]) -> Any:
         given = [value_at(values, place) for place in places]
-        if any(sum(each is given[slot] for each in given) > 1 for slot, *_ in resizes):
+        if any(sum(tensor is given[slot] for tensor in given) > 1 for slot, *_ in resizes):
             return fallback.fall_back(op, values, Cause("explicit", "an output to be resized is also an input"), True)
         for slot, sizes, strides in resizes:
             resize_output(given[slot], sizes, strides)
@@ -132,9 +131,10 @@ def _resize_route(call: Call, resizes: list[Any]) -> Any:
 
 def _deliver(p: Builder, results: Sequence[View | None], is_read: bool) -> None:
     """Has the kernels write straight to the destinations where that is safe, and otherwise copies."""
-    pairs = [(target, each) for target, each in zip(p.destinations, results, strict=True) if each and each != target]
-    overwritten = {*p.aliases, *(each.memory for each in p.destinations)}
-    pairs = [(target, _duplicate(p, each) if each.memory in overwritten else each) for target, each in pairs]
+    given = zip(p.destinations, results, strict=True)
+    pairs = [(target, result) for target, result in given if result and result != target]
+    overwritten = {*p.aliases, *(destination.memory for destination in p.destinations)}
+    pairs = [(target, _duplicate(p, result) if result.memory in overwritten else result) for target, result in pairs]
     uses = Counter(result.memory for _, result in pairs)
     for destination, result in pairs:
         memory = result.memory

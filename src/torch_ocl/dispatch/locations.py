@@ -32,7 +32,7 @@ def user_location() -> Location:
     """The innermost frame outside installed packages, or else the innermost outside PyTorch."""
     node = torch_internals.current_autograd_node()
     frames = list(_stack(sys._getframe(1)))  # this frame in its own list would keep every caller's tensors alive
-    frame = min(frames, key=lambda each: _distance(each.f_code.co_filename))
+    frame = min(frames, key=lambda frame: _distance(frame.f_code.co_filename))
     module = frame.f_globals.get("__name__", "")
     return Location(frame.f_code.co_filename, frame.f_lineno, module, None if node is None else node.name())
 
@@ -48,4 +48,4 @@ def _distance(file: str) -> int:
         return _FRAMEWORK
     if any(map(path.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()])):
         return _LIBRARY
-    return _FRAMEWORK if any(path.is_relative_to(sysconfig.get_path(each)) for each in ("stdlib", "scripts")) else _USER
+    return _FRAMEWORK if any(map(path.is_relative_to, map(sysconfig.get_path, ("stdlib", "scripts")))) else _USER

@@ -22,11 +22,11 @@ def qualify(op: OpName) -> str:
 def overloads(op: OpName) -> list[str]:
     """The overloads that a name stands for. An unknown name is refused with its near matches."""
     name, known = qualify(op), torch_internals.op_names()
-    if found := sorted(each for each in known if name in (each, each.partition(".")[0])):
+    if found := sorted(overload for overload in known if name in (overload, overload.partition(".")[0])):
         return found
-    candidates = {each if "." in name else each.partition(".")[0] for each in known}
-    by_short_name = {each.removeprefix("aten::"): each for each in candidates}
-    near = [by_short_name[each] for each in difflib.get_close_matches(name.removeprefix("aten::"), by_short_name)]
+    candidates = {overload if "." in name else overload.partition(".")[0] for overload in known}
+    by_short_name = {candidate.removeprefix("aten::"): candidate for candidate in candidates}
+    near = [by_short_name[match] for match in difflib.get_close_matches(name.removeprefix("aten::"), by_short_name)]
     hint = f"Did you mean {' or '.join(near)}?" if near else "`torch-ocl ops` lists them."
     raise ValueError(f"There is no op named {name!r}. {hint}")
 
@@ -35,7 +35,7 @@ def forcible(op: OpName) -> str:
     """The qualified name, if forcing it can have any effect."""
     # An op that PyTorch splits up may still have a routed out= form, which ordinary calls never reach.
     found = overloads(op)
-    ordinary = [each for each in found if not each.endswith("out")] or found
+    ordinary = [overload for overload in found if not overload.endswith("out")] or found
     if not any(map(is_routed, ordinary)):
         raise ValueError(
             f"{qualify(op)} cannot be forced onto the CPU: it is a view or a copy, or PyTorch splits it into other "

@@ -59,4 +59,4 @@ def is_outside_key_set(name: str) -> bool:
     if base_name.endswith("_"):
         return torch.Tag.inplace_view in torch_internals.op_tags(base_name, overload)
     returns = torch_internals.schema(base_name, overload).returns
-    return any(each.alias_info and not each.alias_info.is_write for each in returns)
+    return any(result.alias_info and not result.alias_info.is_write for result in returns)

@@ -64,8 +64,8 @@ def _deliver(op: Op, destination: Any, result: Any) -> None:
     if result is None or result is destination:
         return
     if isinstance(destination, list):
-        for each, item in zip(destination, result, strict=True):
-            _deliver(op, each, item)
+        for tensor, item in zip(destination, result, strict=True):
+            _deliver(op, tensor, item)
         return
     if not torch.can_cast(result.dtype, destination.dtype):
         raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {destination.dtype}")

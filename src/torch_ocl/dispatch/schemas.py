@@ -25,20 +25,19 @@ class Op:
         self.base_name = schema.name  # "aten::add"
         self.name = f"{schema.name}.{schema.overload_name}".removesuffix(".")  # "aten::add.Tensor"
         self.arguments = schema.arguments
-        self.written = [
-            index for index, each in enumerate(self.arguments) if each.alias_info and each.alias_info.is_write
-        ]
+        aliases = (argument.alias_info for argument in self.arguments)
+        self.written = [index for index, alias in enumerate(aliases) if alias and alias.is_write]
         self.outs = [index for index in self.written if self.arguments[index].kwarg_only]
         self.is_in_place = schema.name.endswith("_") and 0 in self.written
 
     @functools.cached_property
     def mutated(self) -> list[int]:
         undeclared = _UNDECLARED_MUTATIONS.get(self.base_name, ())
-        return self.written + [index for index, each in enumerate(self.arguments) if each.name in undeclared]
+        return self.written + [index for index, argument in enumerate(self.arguments) if argument.name in undeclared]
 
     @functools.cached_property
     def generator(self) -> int | None:
-        return next((index for index, each in enumerate(self.arguments) if "Generator" in str(each.type)), None)
+        return next((index for index, argument in enumerate(self.arguments) if "Generator" in str(argument.type)), None)
 
     @functools.cached_property
     def is_random(self) -> bool:
@@ -65,7 +64,7 @@ class Op:
         if self.is_in_place:  # "add_" or "__ilshift__"
             name = name.replace("::__i", "::__") if name.endswith("__") else name.removesuffix("_")
         for candidate in map(Op, torch_internals.overload_schemas(name)):
-            options = set(TENSOR_OPTIONS) - {each.name for each in self.arguments} if self.outs else set()
+            options = set(TENSOR_OPTIONS) - {argument.name for argument in self.arguments} if self.outs else set()
             returns_enough = len(candidate.schema.returns) == len(self.destinations)
             if not candidate.destinations and returns_enough and candidate._inputs(options) == self._inputs(set()):
                 return candidate
@@ -77,21 +76,21 @@ class Op:
 
     def bind(self, values: Sequence[Any], form: Op) -> tuple[list[Any], dict[str, Any]]:
         """Positional and keyword arguments for this op, from the values of a call to `form`: itself or its form."""
-        given = [(each, value) for each, value in zip(form.arguments, values, strict=True)]
+        given = list(zip(form.arguments, values, strict=True))
         if form is not self:
             given = [pair for index, pair in enumerate(given) if index not in form.outs]
-        own = {each.name for each in form.arguments}
-        absent = {each.name for each in self.arguments if each.name in TENSOR_OPTIONS and each.name not in own}
-        declared = [each for each in self.arguments if each.name not in absent]
+        own = {argument.name for argument in form.arguments}
+        absent = {argument.name for argument in self.arguments if argument.name in TENSOR_OPTIONS} - own
+        declared = [argument for argument in self.arguments if argument.name not in absent]
         pairs = list(zip(declared, (value for _, value in given), strict=True))
-        keywords = {each.name: value for each, value in pairs if each.kwarg_only}
+        keywords = {argument.name: value for argument, value in pairs if argument.kwarg_only}
         if "dtype" in absent:
             keywords["dtype"] = values[form.outs[0]].dtype
-        return [value for each, value in pairs if not each.kwarg_only], keywords
+        return [value for argument, value in pairs if not argument.kwarg_only], keywords
 
     def _inputs(self, ignored: set[str]) -> list[str]:
-        inputs = (each for index, each in enumerate(self.arguments) if index not in self.outs)
-        return [str(each.type) for each in inputs if each.name not in ignored]
+        inputs = (argument for index, argument in enumerate(self.arguments) if index not in self.outs)
+        return [str(argument.type) for argument in inputs if argument.name not in ignored]
 
 
 def find_op(name: str) -> Op:

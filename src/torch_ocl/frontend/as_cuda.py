@@ -70,7 +70,7 @@ def _is_asked_by_pytorch() -> bool:
 @functools.cache
 def _names_taking_a_device() -> set[str]:
     schemas = (schema for schema in torch_internals.all_schemas() if schema.name.startswith("aten::"))
-    taking = (schema for schema in schemas if any(each.name == "device" for each in schema.arguments))
+    taking = (schema for schema in schemas if any(argument.name == "device" for argument in schema.arguments))
     return {schema.name.removeprefix("aten::") for schema in taking} | {"tensor", "as_tensor", "asarray"}
 
 

@@ -79,17 +79,17 @@ def _as_bits(*tensors: View) -> list[View]:
     """Tensors of one dtype and shape, as integers. Where their rows allow, as 32-bit words: those move fastest, and
     every dtype then shares one program."""
     first = tensors[0]
-    bits = [each.permute(first.order).reinterpret(BITS[min(8, first.dtype.itemsize)]) for each in tensors]
+    bits = [tensor.permute(first.order).reinterpret(BITS[min(8, first.dtype.itemsize)]) for tensor in tensors]
     size = bits[0].dtype.itemsize
-    sizes, layouts = coalesce(bits[0].sizes, *(each.strides for each in bits))
+    sizes, layouts = coalesce(bits[0].sizes, *(tensor.strides for tensor in bits))
     lengths = [sizes[-1], *(step for strides in layouts for step in strides[:-1])]
-    is_aligned = all(each.alignment >= 4 for each in bits) and all(length * size % 4 == 0 for length in lengths)
+    is_aligned = all(tensor.alignment >= 4 for tensor in bits) and all(length * size % 4 == 0 for length in lengths)
     if size == 4 or not is_aligned or any(strides[-1] != 1 for strides in layouts):
         return bits
     word_sizes = (*sizes[:-1], sizes[-1] * size // 4)
     return [
-        replace(each, dtype=torch.int32, sizes=word_sizes, strides=(*(step * size // 4 for step in strides[:-1]), 1))
-        for each, strides in zip(bits, layouts, strict=True)
+        replace(tensor, dtype=torch.int32, sizes=word_sizes, strides=(*(step * size // 4 for step in strides[:-1]), 1))
+        for tensor, strides in zip(bits, layouts, strict=True)
     ]
 
 

@@ -41,7 +41,7 @@ def encode(p: Builder, target: View, source: View) -> None:
     """Rounds to nearest even. What is out of range goes as in this version of PyTorch, which may saturate."""
     digits, bias, *_ = _FORMATS[target.dtype]
     largest, overflow, infinity, nan, minus_zero = (
-        _bits_of(each, target.dtype) for each in (torch.finfo(target.dtype).max, 1e30, math.inf, math.nan, -0.0)
+        _bits_of(value, target.dtype) for value in (torch.finfo(target.dtype).max, 1e30, math.inf, math.nan, -0.0)
     )
     dropped = 23 - digits
     code = f"""

@@ -195,7 +195,7 @@ def _scatter_sorted(p: Builder, selection: Selection, source: View, combine: str
 
     source = reshape(p, source.permute(row_dims + column_dims), (rows, columns))
     if combine == ASSIGN and table.dtype.itemsize in BITS:
-        table, source = (each.reinterpret(BITS[each.dtype.itemsize]) for each in (table, source))
+        table, source = (tensor.reinterpret(BITS[tensor.dtype.itemsize]) for tensor in (table, source))
     piece = math.isqrt(rows) // 2 + 1
     accumulator = accumulators.product_of(table.dtype) if combine == PRODUCT else accumulators.plain(combine)
     partials = accumulator.empty_states(p, (ceil_div(rows, piece), columns), table.dtype)

@@ -19,5 +19,5 @@ def strided(sizes: Sequence[int], **strides: Sequence[int]) -> dict[str, Any]:
     """The arguments of strided.cl's `locate`. Dimensions come in pairs, for fewer programs."""
     sizes, steps = coalesce(sizes, *strides.values())
     padding = len(sizes) % 2
-    arguments = {f"{name}_strides": (0,) * padding + each for name, each in zip(strides, steps, strict=True)}
+    arguments = {f"{name}_strides": (0,) * padding + own for name, own in zip(strides, steps, strict=True)}
     return {"sizes": tuple(map(Divisor, (1,) * padding + sizes)), **arguments}

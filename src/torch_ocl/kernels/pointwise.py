@@ -71,13 +71,13 @@ def map_elements(
         width, inners = _gpu_vectors(sizes, strides, tensors, inners, outputs)
         chunk, local, lanes = width, p.device.group_size, 1
     else:
-        stores_floats = all(each.dtype.is_floating_point or each.dtype == torch.bool for each in outputs.values())
+        stores_floats = all(output.dtype.is_floating_point or output.dtype == torch.bool for output in outputs.values())
         is_vector = vectors and not own_type and stores_floats and compute_dtype(compute) == torch.float32
-        only_moves = code == MOVE and all(each.dtype == compute != torch.bool for each in tensors.values())
+        only_moves = code == MOVE and all(tensor.dtype == compute != torch.bool for tensor in tensors.values())
         width = lanes = CPU_LANES if is_vector or (only_moves and not own_type and not includes) else 1
         chunk, local = CPU_CHUNK, 1
 
-    may_round = compute != compute_dtype(compute) and any(each.dtype == compute for each in tensors.values())
+    may_round = compute != compute_dtype(compute) and any(tensor.dtype == compute for tensor in tensors.values())
     accesses = []
     for name, value in operands.items():
         dtype = compute_dtype(value.dtype if name in own_type and isinstance(value, View | Scalar) else compute)
@@ -116,7 +116,7 @@ def _iteration_space(first: View, tensors: Mapping[str, View]) -> tuple[Shape, d
     layouts = ([tensor.strides[dim] for dim in order] for tensor in tensors.values())
     sizes, strides = coalesce([first.sizes[dim] for dim in order], *layouts)
     padding = round_up(len(sizes), 2) - len(sizes) if len(sizes) > 1 else 0
-    return (1,) * padding + sizes, {name: (0,) * padding + each for name, each in zip(tensors, strides, strict=True)}
+    return (1,) * padding + sizes, {name: (0,) * padding + own for name, own in zip(tensors, strides, strict=True)}
 
 
 def _inner(stride: int) -> Inner:

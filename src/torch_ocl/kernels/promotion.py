@@ -74,10 +74,10 @@ def memory_order(sizes: Shape, layouts: Sequence[Shape]) -> list[int]:
     order = list(reversed(range(len(sizes))))
     for position in range(1, len(order)):
         for earlier in reversed(range(position)):
-            verdict = lies_outside(order[earlier], order[position])
-            if verdict:
+            is_outer = lies_outside(order[earlier], order[position])
+            if is_outer:
                 order[earlier], order[position], position = order[position], order[earlier], earlier
-            elif verdict is not None:
+            elif is_outer is not None:
                 break
     return order[::-1]
 

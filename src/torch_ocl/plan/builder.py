@@ -171,14 +171,14 @@ class Builder:
             self._check_order(launch)
             self.launches.append(launch)
         for output in launch.outputs:
-            self._note_write(output.memory)
+            self._record_write(output.memory)
 
     def _check_order(self, launch: Launch) -> None:
         for memory in {tensor.memory for tensor in launch.inputs} - {tensor.memory for tensor in launch.outputs}:
             is_blank = memory.is_temporary and memory not in self.written and self.temporary_bytes[memory.slot]
             assert not is_blank, f"{launch.kernel.template} reads a temporary that no launch has written"
 
-    def _note_write(self, memory: Memory) -> None:
+    def _record_write(self, memory: Memory) -> None:
         self.written.add(memory)
         changed = {memory} if memory.is_temporary else {memory, *self.aliases}
         for key in [key for key in self.derived if key[0].memory in changed]:

@@ -141,7 +141,7 @@ class View:
         return self.as_strided(sizes, strides, start * self.strides[dim])
 
     def select(self, dim: int, index: int) -> View:
-        return self.narrow(dim, index, 1).permute([each for each in range(self.ndim) if each != dim % self.ndim])
+        return self.narrow(dim, index, 1).permute([axis for axis in range(self.ndim) if axis != dim % self.ndim])
 
     def expand(self, sizes: Sequence[int]) -> View:
         require(layout.broadcast_sizes(self.sizes, sizes) == tuple(sizes), "the shapes do not broadcast")

@@ -14,7 +14,7 @@ OP = "video::decode"
 def software_decode(name: str, reason: str, bytes_made: int) -> Iterator[None]:
     """Warns, or raises under `fallback.forbid()`, and records the block's time."""
     cause = Cause("explicit", reason)
-    reports.admit(OP, cause, name)
+    reports.announce(OP, cause, name)
     start = time.perf_counter()
     yield
     reports.record(OP, cause, time.perf_counter() - start, bytes_made)

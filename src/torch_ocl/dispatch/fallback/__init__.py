@@ -1,1 +1,1 @@
-"""Running an op on the CPU, and reporting it. `torch_ocl.fallback` is the public face."""
+"""Running an op on the CPU, and reporting it. `torch_ocl.fallback` exports what users need."""

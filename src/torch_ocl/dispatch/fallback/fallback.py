@@ -51,15 +51,15 @@ def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False)
             raise RuntimeError(f"{op.name}: {cause.reason}")
         raise NotImplementedError(f"{op.name} cannot run on ocl ({cause.reason}) and has no CPU kernel to fall back to")
     if not is_invalid:
-        _admit(op, values, cause)
+        _announce(op, values, cause)
     with torch_internals.plain_ops():
         torch.accelerator.current_stream().synchronize()  # earlier ops' time is not this one's
         start = time.perf_counter()
-        device = next((each for each in values if isinstance(each, torch.device)), torch.device("ocl"))
+        device = next((value for value in values if isinstance(value, torch.device)), torch.device("ocl"))
         staging = stage(op, values)
         result, changed = _run(op, kernel, staging.values, device)
         if is_invalid:
-            _admit(op, values, cause)
+            _announce(op, values, cause)
         _refuse_other_layouts(op, result)
         for copy in changed:
             staging.write_back(copy)
@@ -70,25 +70,25 @@ def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False)
 
 
 def stage(op: Op, values: list[Any]) -> Staging:
-    values = [_CPU if isinstance(each, torch.device) and each.type == "ocl" else each for each in values]
+    values = [_CPU if isinstance(value, torch.device) and value.type == "ocl" else value for value in values]
     return Staging(values, whole_storages=op.base_name in READ_WHOLE_STORAGES, use_kernels=op.name != "aten::copy_")
 
 
-def _admit(op: Op, values: list[Any], cause: Cause) -> None:
+def _announce(op: Op, values: list[Any], cause: Cause) -> None:
     if Key.FALLBACK not in active_keys(settings.current()):
         raise NotImplementedError(f"{op.name} needs the CPU ({cause.reason}), but Key.FALLBACK is excluded")
-    reports.admit(op.name, cause, describe_tensors(values))
+    reports.announce(op.name, cause, describe_tensors(values))
 
 
 def _run(op: Op, kernel: Handler, values: list[Any], device: torch.device) -> tuple[Any, list[torch.Tensor]]:
     """The op's result, and the arguments that it changed."""
     changed = tensors_in([values[index] for index in op.mutated])
     # Another library's schema may leave a mutation out, and we have no list of those.
-    watched = [] if op.name.startswith("aten::") else [(each, _bits(each)) for each in tensors_in(values)]
-    with generators.stand_in(op, values) if device.type == "ocl" else nullcontext(values) as arguments:
+    snapshots = [] if op.name.startswith("aten::") else [(tensor, _bits(tensor)) for tensor in tensors_in(values)]
+    with generators.seeded_cpu_generator(op, values) if device.type == "ocl" else nullcontext(values) as arguments:
         result = kernel(arguments)
-    changed += [each for each, before in watched if not _bits(each).equal(before)]
-    return result, list({id(each): each for each in changed}.values())
+    changed += [tensor for tensor, before in snapshots if not _bits(tensor).equal(before)]
+    return result, list({id(tensor): tensor for tensor in changed}.values())
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -104,4 +104,4 @@ def _refuse_other_layouts(op: Op, result: Any) -> None:
 
 def _upload(op: Op, result: Any, staging: Staging, device: torch.device) -> Any:
     kept = result[_RESULTS_KEPT_ON_HOST[op.name]] if op.name in _RESULTS_KEPT_ON_HOST else None
-    return map_tensors(lambda each: each if each is kept else staging.upload(each, device), result)
+    return map_tensors(lambda tensor: tensor if tensor is kept else staging.upload(tensor, device), result)

@@ -12,7 +12,7 @@ from torch_ocl.runtime.native import core
 
 
 @contextmanager
-def stand_in(op: Op, values: list[Any]) -> Iterator[list[Any]]:
+def seeded_cpu_generator(op: Op, values: list[Any]) -> Iterator[list[Any]]:
     """Gives the arguments for the CPU. The CPU's own random stream is left as it was."""
     if op.generator is not None:
         values = list(values)

@@ -47,10 +47,10 @@ def _rms_norm_backward(
 
 
 def _lstm_cell(x: Tensor, h: Tensor, cx: Tensor, x_bias: Tensor | None, h_bias: Tensor | None) -> Results:
-    admit, forget, cell, output = (_plus(x, x_bias) + _plus(h, h_bias)).chunk(4, 1)
-    admit, forget, cell, output = admit.sigmoid(), forget.sigmoid(), cell.tanh(), output.sigmoid()
-    cy = forget * cx + admit * cell
-    return output * cy.tanh(), cy, torch.cat([admit, forget, cell, output], 1).to(cy.dtype)
+    ingate, forget, cell, output = (_plus(x, x_bias) + _plus(h, h_bias)).chunk(4, 1)
+    ingate, forget, cell, output = ingate.sigmoid(), forget.sigmoid(), cell.tanh(), output.sigmoid()
+    cy = forget * cx + ingate * cell
+    return output * cy.tanh(), cy, torch.cat([ingate, forget, cell, output], 1).to(cy.dtype)
 
 
 def _lstm_cell_backward(
@@ -59,29 +59,27 @@ def _lstm_cell_backward(
     if grad_hy is None and grad_cy is None:
         return None, None, None
     grad_hy = torch.zeros_like(cy) if grad_hy is None else grad_hy
-    admit, forget, cell, output = saved.chunk(4, 1)
+    ingate, forget, cell, output = saved.chunk(4, 1)
     total = _plus(grad_hy * output * (1 - cy.tanh() ** 2), grad_cy)
-    slopes = [total * cell * admit * (1 - admit), total * cx * forget * (1 - forget), total * admit * (1 - cell**2)]
-    grad_gates = torch.cat([*slopes, grad_hy * cy.tanh() * output * (1 - output)], 1)
+    grads = [total * cell * ingate * (1 - ingate), total * cx * forget * (1 - forget), total * ingate * (1 - cell**2)]
+    grad_gates = torch.cat([*grads, grad_hy * cy.tanh() * output * (1 - output)], 1)
     return grad_gates, (total * forget).to(cx.dtype), grad_gates.sum(0) if has_bias else None
 
 
 def _gru_cell(x: Tensor, h: Tensor, hx: Tensor, x_bias: Tensor | None, h_bias: Tensor | None) -> Results:
-    (x_reset, x_update, x_new), (h_reset, h_update, recalled) = (
-        _plus(x, x_bias).chunk(3, 1),
-        _plus(h, h_bias).chunk(3, 1),
-    )
+    x_reset, x_update, x_new = _plus(x, x_bias).chunk(3, 1)
+    h_reset, h_update, h_new = _plus(h, h_bias).chunk(3, 1)
     reset, update = (x_reset + h_reset).sigmoid(), (x_update + h_update).sigmoid()
-    new = (x_new + reset * recalled).tanh()
-    return new + update * (hx - new), torch.cat([reset, update, new, hx, recalled], 1)
+    new = (x_new + reset * h_new).tanh()
+    return new + update * (hx - new), torch.cat([reset, update, new, hx, h_new], 1)
 
 
 def _gru_cell_backward(grad_hy: Tensor, saved: Tensor, has_bias: bool) -> Results:
-    reset, update, new, previous, recalled = saved.chunk(5, 1)
+    reset, update, new, previous, h_new = saved.chunk(5, 1)
     grad_new = grad_hy * (1 - update) * (1 - new**2)
-    shared = [grad_new * recalled * reset * (1 - reset), grad_hy * (previous - new) * update * (1 - update)]
+    shared = [grad_new * h_new * reset * (1 - reset), grad_hy * (previous - new) * update * (1 - update)]
     grad_x, grad_h = torch.cat([*shared, grad_new], 1), torch.cat([*shared, grad_new * reset], 1)
-    return grad_x, grad_h, grad_hy * update, *(each.sum(0) if has_bias else None for each in (grad_x, grad_h))
+    return grad_x, grad_h, grad_hy * update, *(grad.sum(0) if has_bias else None for grad in (grad_x, grad_h))
 
 
 def _plus(tensor: Tensor, other: Tensor | None) -> Tensor:

@@ -82,7 +82,7 @@ def report() -> Iterator[Report]:
             _open_reports.remove(opened)
 
 
-def admit(op: str, cause: Cause, shapes: str = "") -> None:
+def announce(op: str, cause: Cause, shapes: str = "") -> None:
     """Call before a fallback changes anything. Raises if it is not allowed, and otherwise warns and logs."""
     why = f"{cause.kind} fallback, as {MEANINGS[cause.kind]}: {cause.reason}"
     if settings.current().forbid_fallback:
@@ -100,17 +100,17 @@ def admit(op: str, cause: Cause, shapes: str = "") -> None:
 
 
 def record(op: str, cause: Cause, seconds: float, bytes_moved: int) -> None:
-    """Call after a fallback that `admit` allowed."""
+    """Call after a fallback that `announce` allowed."""
     if not _open_reports:
         return
     location = str(user_location())
     with _lock:
-        rows = [(each, each._rows.setdefault((op, cause), Row(op, *cause))) for each in _open_reports]
+        rows = [(opened, opened._rows.setdefault((op, cause), Row(op, *cause))) for opened in _open_reports]
         for _, row in rows:
             row.calls += 1
             row.seconds += seconds
             row.bytes += bytes_moved
             row.locations[location] += seconds
-    for each, row in rows:
-        if each.on_record:
-            each.on_record(row)
+    for opened, row in rows:
+        if opened.on_record:
+            opened.on_record(row)

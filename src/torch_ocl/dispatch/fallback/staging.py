@@ -36,7 +36,7 @@ class Staging:
         self._copies: dict[int, torch.Tensor] = {}  # by the id of the original
         self._originals: dict[int, torch.Tensor] = {}  # by the id of the copy
         self._regions: dict[int, _Region] = {}  # by host storage
-        for region in _regions([each for each in tensors_in(values) if _is_ocl(each)], whole_storages):
+        for region in _regions([tensor for tensor in tensors_in(values) if _is_ocl(tensor)], whole_storages):
             self._download(region, may_gather=use_kernels and not whole_storages)
         self.values: list[Any] = map_tensors(lambda tensor: self._copies.get(id(tensor), tensor), list(values))
 
@@ -51,7 +51,7 @@ class Staging:
         if self._use_kernels or is_dense(original):
             target, source = _unexpanded(original, original), _unexpanded(copy, original)
         else:
-            target, source = (_bytes(each, *_extent(each)) for each in (original, copy))
+            target, source = (_bytes(tensor, *_extent(tensor)) for tensor in (original, copy))
         target.copy_(source)
         self.bytes_moved += source.nbytes
 
@@ -100,13 +100,13 @@ def view_like(tensor: torch.Tensor, storage: torch.UntypedStorage, shift: int = 
 def _regions(tensors: Sequence[torch.Tensor], whole_storages: bool) -> Iterator[_Region]:
     """Tensors whose extents meet share a region, so that the CPU sees them overlap."""
     by_storage = defaultdict(list)
-    for tensor in {id(each): each for each in tensors}.values():
+    for tensor in {id(tensor): tensor for tensor in tensors}.values():
         storage = tensor.untyped_storage()
         start, stop = (0, storage.nbytes()) if whole_storages else _extent(tensor)
         by_storage[torch_internals.storage_id(storage)].append(_Region(start, stop, [tensor]))
     for regions in by_storage.values():
         merged: list[_Region] = []
-        for region in sorted(regions, key=lambda each: each.start):
+        for region in sorted(regions, key=lambda region: region.start):
             if merged and region.start < merged[-1].stop and region.stop > region.start:
                 merged[-1].stop = max(merged[-1].stop, region.stop)
                 merged[-1].tensors += region.tensors

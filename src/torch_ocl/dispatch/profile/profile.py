@@ -1,5 +1,6 @@
 """The PROFILE key: collects the events of the kernels that a call launches."""
 
+import functools
 import time
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch_ocl.runtime.programs import kernel_specs
 def route(call: Call) -> Any:
     import pyopencl as cl
 
-    op = call.op
+    op, own_event = call.op, functools.partial(cl.Event.from_int_ptr, retain=False)
 
     def run(values: list[Any]) -> Any:
         with exclude(Key.PROFILE):
@@ -23,7 +24,7 @@ def route(call: Call) -> Any:
                 return op.call(values)
             finally:
                 traced = core.end_trace() or ()
-                launches = [(kernel_specs[each], cl.Event.from_int_ptr(event, retain=False)) for each, event in traced]
+                launches = [(kernel_specs[kernel], own_event(event)) for kernel, event in traced]
                 profiles.record(op.name, values, start, launches)
 
     return call.handled_by(run)

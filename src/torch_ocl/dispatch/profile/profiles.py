@@ -158,8 +158,8 @@ def record(op: str, values: list[Any], start: float, launches: list[tuple[Progra
     call = OpCall(op, text.describe_tensors(values), device, threading.get_native_id(), start, seconds)
     with _lock:
         _pending.append((call, launches))
-        for each in _open_profiles:
-            each._calls.append(call)
+        for opened in _open_profiles:
+            opened._calls.append(call)
         is_kept = bool(_open_profiles)
     _read_timestamps(leave=_CALLS_PENDING if is_kept else 0)
     if not is_kept:

@@ -60,7 +60,7 @@ def save(op: Op, values: list[Any], host_values: list[Any]) -> Path:
     contents = {
         "mismatch_format": _FORMAT,
         "op": op.name,
-        "arguments": [_encode(each) for each in host_values],
+        "arguments": [_encode(value) for value in host_values],
         "on_host": [tensor.is_cpu for tensor in tensors_in(values)],
         "settings": chosen | {"precision": state.precision or state.torch_precision},
     }

@@ -25,16 +25,16 @@ _OPTIONAL_RESULTS = {"return_inverse": 1, "return_counts": 2}
 
 def outcome(op: Op, values: list[Any], returned: Any) -> Outcome:
     """The results and changed arguments of a call on host tensors, by a name for each."""
-    arguments = {each.name: value for each, value in zip(op.arguments, values, strict=True)}
+    arguments = {argument.name: value for argument, value in zip(op.arguments, values, strict=True)}
     results = list(returned) if len(op.schema.returns) > 1 else [returned] * len(op.schema.returns)
     if op.destinations and not results:
         results = [values[index] for index in op.destinations]
-    named = {f"result {index}": each for index, each in enumerate(_defined(op, arguments, results))}
+    named = {f"result {index}": result for index, result in enumerate(_defined(op, arguments, results))}
     named |= {op.arguments[index].name: values[index] for index in op.mutated if index not in op.destinations}
     flat: Outcome = {}
     for name, value in named.items():
-        items = {f"{name}[{i}]": each for i, each in enumerate(value)} if isinstance(value, list) else {name: value}
-        flat |= {label: _as_tensor(each) for label, each in items.items() if each is not None}
+        items = {f"{name}[{i}]": item for i, item in enumerate(value)} if isinstance(value, list) else {name: value}
+        flat |= {label: _as_tensor(item) for label, item in items.items() if item is not None}
     return flat
 
 
@@ -56,7 +56,7 @@ def _by_value(arguments: dict[str, Any], values: torch.Tensor, indices: torch.Te
         chosen = source.gather(dim, indices if indices.ndim == source.ndim else indices.unsqueeze(dim))
     except (RuntimeError, IndexError):  # wrong indices, which the comparison will then show
         return [values, indices]
-    return [each if arguments.get("sorted", True) else each.sort(dim).values for each in (values, chosen)]
+    return [tensor if arguments.get("sorted", True) else tensor.sort(dim).values for tensor in (values, chosen)]
 
 
 def _as_tensor(value: Any) -> torch.Tensor:

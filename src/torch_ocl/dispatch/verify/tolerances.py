@@ -23,7 +23,7 @@ def relative_tolerance(op: Op, dtypes: Sequence[torch.dtype], state: Settings) -
     """That of the coarsest dtype among a call's tensors, or of the precision that float32 products are made in."""
     tolerances = [of_dtypes(dtypes)]
     if torch.float32 in dtypes and _MULTIPLIES_MATRICES.search(op.base_name):
-        tolerances += [_BY_PRECISION[each] for each in (state.precision or "highest", state.torch_precision)]
+        tolerances += [_BY_PRECISION[precision] for precision in (state.precision or "highest", state.torch_precision)]
     return max(tolerances)
 
 
@@ -62,7 +62,7 @@ def difference(
     # A device may flush numbers below `tiny` to zero.
     allowed = tolerance * (size.nan_to_num(posinf=0) + _root_mean_square(size[is_ordinary])) + limits.tiny
     wrong = differs & ~(errors <= allowed)
-    if wrong.any() and (others := [each.to(wide) for each in variants() if each.shape == expected.shape]):
+    if wrong.any() and (others := [variant.to(wide) for variant in variants() if variant.shape == expected.shape]):
         moves = (torch.stack(others) - theirs).abs().nan_to_num(nan=0, posinf=0)
         allowed += _DEVIATIONS * moves.mean(0).clamp_min(_root_mean_square(moves[:, is_ordinary]))
         wrong &= ~(errors <= allowed)
@@ -77,7 +77,7 @@ def _describe(wrong: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor)
     worst = torch.unravel_index(errors.argmax(), errors.shape)
     return (
         f"differs in {int(wrong.sum()):,} of {wrong.numel():,} elements. The largest error is {errors.max():.3g} at "
-        f"{[int(each) for each in worst]}: {actual[worst].item()} on the device, {expected[worst].item()} on the CPU"
+        f"{[int(index) for index in worst]}: {actual[worst].item()} on the device, {expected[worst].item()} on the CPU"
     )
 
 

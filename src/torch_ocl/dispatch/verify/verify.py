@@ -42,12 +42,12 @@ def entry(op: Op) -> str | None:
 
 def _verify(op: Op, values: list[Any], state: Settings) -> Any:
     with exclude(Key.VERIFY):
-        if any(each.name == "dropout_p" and value for each, value in zip(op.arguments, values, strict=True)):
+        if any(argument.name == "dropout_p" and value for argument, value in zip(op.arguments, values, strict=True)):
             return op.call(values)
         with exclude(Key.PROFILE), torch_internals.plain_ops():
             inputs = fallback.stage(op, values).values
         result = op.call(values)
-        if any(each.is_nested for each in tensors_in(result)):
+        if any(tensor.is_nested for tensor in tensors_in(result)):
             return result
         with exclude(Key.PROFILE), torch_internals.plain_ops():
             host_values, host_result = Staging([values, result]).values
@@ -67,7 +67,7 @@ def _is_fault_of_cpu(op: Op, inputs: list[Any], actual: Outcome, state: Settings
     if (
         op.mutated
         or op.base_name in fallback.READ_WHOLE_STORAGES
-        or all(each.is_contiguous() for each in tensors_in(inputs))
+        or all(tensor.is_contiguous() for tensor in tensors_in(inputs))
     ):
         return False
     if _compare(op, map_tensors(torch.Tensor.contiguous, inputs), actual, state):
@@ -99,7 +99,7 @@ def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str
             return None
         return f"the device accepts it, but the CPU raises {type(error).__name__}: {error}"
     tolerance = tolerances.relative_tolerance(
-        op, [each.dtype for each in [*tensors_in(inputs), *expected.values()]], state
+        op, [tensor.dtype for tensor in [*tensors_in(inputs), *expected.values()]], state
     )
 
     @functools.cache
@@ -111,7 +111,7 @@ def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str
             return []
 
     def variants(name: str) -> list[torch.Tensor]:
-        return [each[name] for each in disturbed_outcomes() if name in each]
+        return [disturbed[name] for disturbed in disturbed_outcomes() if name in disturbed]
 
     for name, theirs in expected.items():
         if name not in actual:
@@ -124,9 +124,9 @@ def _compare(op: Op, inputs: list[Any], actual: Outcome, state: Settings) -> str
 def _on_cpu(op: Op, inputs: list[Any], change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Outcome:
     """Leaves `inputs` as they are."""
     originals = tensors_in(inputs)
-    copies = copy.deepcopy([each.detach() for each in originals]) if op.mutated else originals
+    copies = copy.deepcopy([tensor.detach() for tensor in originals]) if op.mutated else originals
     by_id = {id(old): change(new) if change else new for old, new in zip(originals, copies, strict=True)}
-    values = map_tensors(lambda each: by_id[id(each)], inputs)
+    values = map_tensors(lambda tensor: by_id[id(tensor)], inputs)
     run = host_kernels.find(op)
     assert run
     return outcome(op, values, run(values))

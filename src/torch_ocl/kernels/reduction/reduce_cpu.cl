@@ -30,13 +30,13 @@
   {% endfor %}
 {% endmacro %}
 
-{% macro take(count, held) %}
+{% macro take(count, accumulator) %}
   {
     {{ load(count, parts.inputs, parts.parameter_names) }}
     const index_t position = next{{ "" if is_columns else " + k" }};
-    state{{ count if count > 1 }}_t a = {{ held }};
+    state{{ count if count > 1 }}_t a = {{ accumulator }};
     {{ reducer.take }}
-    {{ held }} = a;
+    {{ accumulator }} = a;
   }
 {% endmacro %}
 

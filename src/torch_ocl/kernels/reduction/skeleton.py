@@ -146,11 +146,11 @@ def _plan(p: Builder, stage: _Stage) -> None:
     prefix = f"{next(iter(stage.inputs))}_" if stage.reads_partials else "partial_"
     order = next(iter(stage.streams.values())).expand(stage.sizes).order
     partials = {
-        prefix + each.name: p.empty((*kept_sizes, schedule.splits), each.dtype or stage.compute, (*order, len(order)))
-        for each in fields
+        prefix + field.name: p.empty((*kept_sizes, schedule.splits), field.dtype or stage.compute, (*order, len(order)))
+        for field in fields
     }
     firsts = {name: tensor.select(-1, 0) for name, tensor in partials.items()}
-    report = " ".join(f"{prefix}{each.name} = a.{each.name};" for each in fields)
+    report = " ".join(f"{prefix}{field.name} = a.{field.name};" for field in fields)
     _launch(p, replace(stage, results=firsts, report=report, updated=(), shared={}, sweep=None), vectors, schedule)
 
     shared = {name: p.empty(kept_sizes, stage.compute, order) for name in stage.shared if stage.sweep}
@@ -201,11 +201,11 @@ def _vectors(p: Builder, stage: _Stage, space: Space) -> Vectors:
         return cpu_vectors(space, streams) if allowed else Vectors()
     # 16 bytes of the widest tensor that comes from memory, and at most 32 of one that stays in the cache.
     widest = min(
-        (32 if _is_cached(stage, space, name) else 16) // each.dtype.itemsize for name, each in streams.items()
+        (32 if _is_cached(stage, space, name) else 16) // tensor.dtype.itemsize for name, tensor in streams.items()
     )
     if space.is_columns and stage.reducer:
         fields = stage.reducer.fields
-        state_bytes = len(fields) * max((each.dtype or stage.compute).itemsize for each in fields)
+        state_bytes = len(fields) * max((field.dtype or stage.compute).itemsize for field in fields)
         widest = min(widest, min(p.device.local_memory, 32 << 10) // (state_bytes * p.device.group_size))
     vectors = gpu_vectors(space, streams, widest)
     loaded = [name for name in streams if stage.role(name) != "output" and not _is_cached(stage, space, name)]

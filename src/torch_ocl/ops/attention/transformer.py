@@ -31,7 +31,7 @@ def multi_head_attention(
         projected = F.linear(_rows(query), qkv_weight, qkv_bias)
     else:
         parts = zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
-        projected = torch.cat([F.linear(_rows(each), weight, bias) for each, weight, bias in parts], -1)
+        projected = torch.cat([F.linear(_rows(tensor), weight, bias) for tensor, weight, bias in parts], -1)
     attended, weights = _attend(projected, heads, sequences, mask, mask_type, needs_weights)
     out = F.linear(attended, out_weight, out_bias)
     if weights is not None and averages_weights:

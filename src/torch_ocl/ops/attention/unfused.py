@@ -28,8 +28,8 @@ def forward(
     remainder = None if bias is None else (peak - logsumexp + log_total) / math.log(2)
     draws: list[Any] = [None, None]
     if dropout_p:
-        sizes = [(*query.shape[:2], each.shape[2]) for each in (query, key)]
-        draws = [torch.randint(-(2**31), 2**31, each, device=query.device).int() | 1 for each in sizes]
+        sizes = [(*query.shape[:2], tensor.shape[2]) for tensor in (query, key)]
+        draws = [torch.randint(-(2**31), 2**31, shape, device=query.device).int() | 1 for shape in sizes]
         weights = weights * kept_mask(draws[0], draws[1], dropout_p) * kept_scale(dropout_p)
     out = (weights @ _for_each_head(value, query)).to(query.dtype)
     debug = weights.to(query.dtype) if return_debug_mask else None

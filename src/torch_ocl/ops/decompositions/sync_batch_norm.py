@@ -68,7 +68,7 @@ def input_gradient(
 ) -> Tensor:
     total = counts.sum()
     factors = mean, plain / total, centred * rstd.square() / total, rstd if weight is None else rstd * weight
-    mean, shift, slope, scale = (_by_channel(each, x) for each in factors)
+    mean, shift, slope, scale = (_by_channel(factor, x) for factor in factors)
     return ((grad - shift - (x - mean) * slope) * scale).to(x.dtype)
 
 

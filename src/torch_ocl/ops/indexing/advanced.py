@@ -54,21 +54,21 @@ def put_with_masks_(
 
 
 def _masks_to_coordinates(self: torch.Tensor, indices: list[Any]) -> list[Any]:
-    if not any(each is not None and each.dtype in _MASK_DTYPES for each in indices):
+    if not any(index is not None and index.dtype in _MASK_DTYPES for index in indices):
         raise Declined(f"{self.dtype} has no kernel on this device")
     expanded: list[Any] = []
-    for each in indices:
-        if each is None or each.dtype not in _MASK_DTYPES:
-            expanded.append(each)
+    for index in indices:
+        if index is None or index.dtype not in _MASK_DTYPES:
+            expanded.append(index)
         else:
-            require(each.shape == self.shape[len(expanded) :][: each.ndim], "a mask has the wrong shape")
-            expanded += each.nonzero().unbind(1)
+            require(index.shape == self.shape[len(expanded) :][: index.ndim], "a mask has the wrong shape")
+            expanded += index.nonzero().unbind(1)
     return expanded
 
 
 def _sole_mask(self: View, indices: Indices) -> View | None:
     """The only index, shaped to broadcast, if it is a mask that fits. Filling by it needs no count from the device."""
-    given = [(dim, each) for dim, each in enumerate(indices) if each]
+    given = [(dim, index) for dim, index in enumerate(indices) if index]
     if len(given) != 1 or len(indices) > self.ndim:
         return None
     dim, mask = given[0]
@@ -80,12 +80,12 @@ def _sole_mask(self: View, indices: Indices) -> View | None:
 
 def _select(p: Builder, table: View, indices: Indices) -> tuple[Selection, list[Shape]]:
     """The selection, and the strides of the table and of each index along its dimensions."""
-    given = {dim: each for dim, each in enumerate(indices) if each}
+    given = {dim: index for dim, index in enumerate(indices) if index}
     require(given and len(indices) <= table.ndim, "the number of indices is wrong")
-    require(all(each.dtype in INDEX_DTYPES + _MASK_DTYPES for each in given.values()), "an index has the wrong dtype")
-    if any(each.dtype in _MASK_DTYPES for each in given.values()):
+    require(all(index.dtype in INDEX_DTYPES + _MASK_DTYPES for index in given.values()), "an index has the wrong dtype")
+    if any(index.dtype in _MASK_DTYPES for index in given.values()):
         raise Declined("the size of a mask's selection depends on its data")
-    shared = broadcast_sizes(*(each.sizes for each in given.values()))
+    shared = broadcast_sizes(*(index.sizes for index in given.values()))
     require(0 in shared or all(table.sizes[dim] for dim in given), "an index selects from an empty dimension")
 
     # Adjacent indices keep their place among the dimensions. Others move to the front.
@@ -94,15 +94,15 @@ def _select(p: Builder, table: View, indices: Indices) -> tuple[Selection, list[
     sizes = kept.sizes[:place] + shared + kept.sizes[place:]
     strides = kept.strides[:place] + (0,) * len(shared) + kept.strides[place:]
 
-    def spread(each: View) -> View:
-        return each.as_strided(sizes, (0,) * place + each.expand(shared).strides + (0,) * (kept.ndim - place))
+    def spread(index: View) -> View:
+        return index.as_strided(sizes, (0,) * place + index.expand(shared).strides + (0,) * (kept.ndim - place))
 
     if len(given) == 1:
         ((dim, only),) = given.items()
         selection = Selection(table, spread(only), strides, table.sizes[dim], table.strides[dim], wraps=True)
     else:
         selection = Selection(table, spread(_offsets(p, table, given, shared)), strides, table.span, 1)
-    return selection, [strides, *(spread(each).strides for each in given.values())]
+    return selection, [strides, *(spread(index).strides for index in given.values())]
 
 
 def _offsets(p: Builder, table: View, indices: dict[int, View], sizes: Shape) -> View:
@@ -112,7 +112,7 @@ def _offsets(p: Builder, table: View, indices: dict[int, View], sizes: Shape) ->
     for n in range(len(indices)):
         lines.append(f"is_valid = is_valid && at{n} >= -bounds[{n}] && at{n} < bounds[{n}];")
         lines.append(f"out = is_valid ? out + (at{n} < 0 ? at{n} + bounds[{n}] : at{n}) * steps[{n}] : -1;")
-    inputs = {f"at{n}": each for n, each in enumerate(indices.values())}
+    inputs = {f"at{n}": index for n, index in enumerate(indices.values())}
     chosen = table.permute(list(indices))
     map_elements(p, "\n".join(lines), torch.int64, {"out": offsets}, inputs, bounds=chosen.sizes, steps=chosen.strides)
     return offsets

@@ -13,14 +13,15 @@ def at_least_1d(tensor: View) -> View:
 
 def forbid_overlap(p: Builder, *tensors: View) -> None:
     """PyTorch refuses a destination that is one of these, where it can tell."""
-    require(not any(p.aliases.get(each.memory) and each.is_dense for each in tensors), "a destination is an input")
+    is_overwritten = any(p.aliases.get(tensor.memory) and tensor.is_dense for tensor in tensors)
+    require(not is_overwritten, "a destination is an input")
 
 
 def check_element_index(self: View, dim: int, index: View) -> None:
     """For gather and scatter, with tensors of at least one dimension."""
     require(index.dtype in INDEX_DTYPES, "the index must be int32 or int64")
     require(index.ndim == self.ndim, "the index must have the input's number of dimensions")
-    fits = all(each == dim or index.sizes[each] <= self.sizes[each] for each in range(self.ndim))
+    fits = all(axis == dim or index.sizes[axis] <= self.sizes[axis] for axis in range(self.ndim))
     require(fits, "the index is larger than the input")
 
 

@@ -8,7 +8,7 @@ from torch_ocl.plan import Builder, View, planner, require
 
 _LSTM_GATES = ("input", "forget", "cell", "output")
 _GRU_GATES = ("reset", "update", "new")
-_GRU_SAVED = (*_GRU_GATES, "previous", "recalled")
+_GRU_SAVED = (*_GRU_GATES, "previous", "hidden_new")
 
 _LSTM = """
     input = 1 / (1 + exp(-(x_input + h_input + x_bias_input + h_bias_input)));
@@ -19,19 +19,19 @@ _LSTM = """
     hy = output * tanh(cy);"""
 
 _LSTM_BACKWARD = """
-    const T squashed = tanh(cy);
-    const T total = grad_cy + grad_hy * output * (1 - squashed * squashed);
+    const T tanh_cy = tanh(cy);
+    const T total = grad_cy + grad_hy * output * (1 - tanh_cy * tanh_cy);
     grad_input = total * cell * input * (1 - input);
     grad_forget = total * cx * forget * (1 - forget);
     grad_cell = total * input * (1 - cell * cell);
-    grad_output = grad_hy * squashed * output * (1 - output);
+    grad_output = grad_hy * tanh_cy * output * (1 - output);
     grad_cx = total * forget;"""
 
 _GRU = """
     reset = 1 / (1 + exp(-(x_reset + h_reset + x_bias_reset + h_bias_reset)));
     update = 1 / (1 + exp(-(x_update + h_update + x_bias_update + h_bias_update)));
-    recalled = h_new + h_bias_new;
-    new = tanh(x_new + x_bias_new + reset * recalled);
+    hidden_new = h_new + h_bias_new;
+    new = tanh(x_new + x_bias_new + reset * hidden_new);
     previous = hx;
     hy = new + update * (hx - new);"""
 
@@ -39,7 +39,7 @@ _GRU_BACKWARD = """
     grad_x_new = grad_hy * (1 - update) * (1 - new * new);
     grad_h_new = grad_x_new * reset;
     grad_x_update = grad_h_update = grad_hy * (previous - new) * update * (1 - update);
-    grad_x_reset = grad_h_reset = grad_x_new * recalled * reset * (1 - reset);
+    grad_x_reset = grad_h_reset = grad_x_new * hidden_new * reset * (1 - reset);
     grad_hx = grad_hy * update;"""
 
 

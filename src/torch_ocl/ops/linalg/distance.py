@@ -36,7 +36,7 @@ def cdist_backward(p: Builder, grad: View, x: View, y: View, order: Scalar, dist
         math.inf: f"fabs(x - y) == distance ? {_SIGN} : (T)0",
     }.get(order.value, f"x == y ? (T)0 : {_SIGN} * pow(fabs(x - y) / distance, (T)(order - 1))")
     grad_x = p.empty((*sizes[:-1], x.sizes[-1]), x.dtype)
-    grad, distances = (reshape(p, each, (*sizes, 1)) for each in (grad, distances))
+    grad, distances = (reshape(p, tensor, (*sizes, 1)) for tensor in (grad, distances))
     reduce_elements(
         p,
         sums(sum=f"grad * ({slope})"),

@@ -51,7 +51,8 @@ def _describe(
 ) -> tuple[torch.Tensor, torch.Tensor, int]:
     """The targets, each sample's (steps, labels, first label), and the most states that a sample has."""
     steps, labels = (
-        each.tolist() if isinstance(each, torch.Tensor) else each for each in (input_lengths, target_lengths)
+        lengths.tolist() if isinstance(lengths, torch.Tensor) else lengths
+        for lengths in (input_lengths, target_lengths)
     )
     _check(log_probs.numel(), "log_probs tensor must not be empty")
     _check(log_probs.ndim == 3 and log_probs.is_floating_point(), "log_probs must be floating, with 3 dimensions")

@@ -85,9 +85,9 @@ def soft_margin_loss_backward(p: Builder, grad: View, x: View, y: View, reductio
 def binary_cross_entropy(p: Builder, x: View, y: View, weight: View | None, reduction: int) -> View:
     y = _matching(x, y, weight)
     entropy = "(y - 1) * fmax(log1p(-x), (T)(-100)) - y * fmax(log(x), (T)(-100))"
-    term = f"x >= 0 && x <= 1 && y >= 0 && y <= 1 ? weight * ({entropy}) : (RAISE(improbable), (T)NAN)"
+    term = f"x >= 0 && x <= 1 && y >= 0 && y <= 1 ? weight * ({entropy}) : (RAISE(bad_probability), (T)NAN)"
     failure = Failure("all elements of input and target should be between 0 and 1", is_index_error=False)
-    return _loss(p, term, x, y, reduction, {"weight": weight or 1.0}, improbable=failure)
+    return _loss(p, term, x, y, reduction, {"weight": weight or 1.0}, bad_probability=failure)
 
 
 @planner("binary_cross_entropy_backward")
@@ -100,7 +100,7 @@ def binary_cross_entropy_backward(
 
 def _matching(x: View, y: View, weight: View | None) -> View:
     """The target in the input's shape, from which it may differ by dimensions of size 1."""
-    squeezed_x, squeezed_y = ([size for size in each.sizes if size != 1] for each in (x, y))
+    squeezed_x, squeezed_y = ([size for size in tensor.sizes if size != 1] for tensor in (x, y))
     require((squeezed_x, x.dtype) == (squeezed_y, y.dtype), "the target does not match the input")
     require(not weight or broadcast_sizes(weight.sizes, x.sizes) == x.sizes, "the weight does not match the input")
     return y.view(x.sizes)

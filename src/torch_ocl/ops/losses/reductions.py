@@ -17,7 +17,7 @@ def total_loss(
 ) -> View:
     """The mean or the sum of an expression of the inputs."""
     loss = p.empty((), dtype)
-    dims = range(max(each.ndim for each in inputs.values() if isinstance(each, View)))
+    dims = range(max(tensor.ndim for tensor in inputs.values() if isinstance(tensor, View)))
     report = "loss = a.sum / n;" if reduction == MEAN else "loss = a.sum;"
     reduce_elements(p, sums(sum=term, vectors=not arguments), dtype, dims, inputs, {"loss": loss}, report, **arguments)
     return loss

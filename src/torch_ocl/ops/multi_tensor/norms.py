@@ -38,7 +38,7 @@ _NORMS = {
 
 @planner("_foreach_norm.Scalar")
 def foreach_norm(p: Builder, tensors: Sequence[View], order: Scalar, dtype: torch.dtype | None) -> list[View]:
-    require(0 <= order.value < math.inf or all(each.numel for each in tensors), "an empty tensor has no such norm")
+    require(0 <= order.value < math.inf or all(tensor.numel for tensor in tensors), "an empty tensor has no such norm")
     fold = _NORMS.get(order.value) or Fold("pow(fabs(a), (V)order)", finish="pow(a, 1 / order)")
     return _fold_each(p, tensors, _result_dtypes(p, tensors, dtype), fold, order)
 

@@ -93,19 +93,19 @@ def unscale_(p: Builder, grads: Tensors, found_inf: View, inverse_scale: View) -
 
 @planner("_amp_update_scale_")
 def update_scale_(
-    p: Builder, scale: View, streak: View, found_inf: View, growth: Scalar, backoff: Scalar, interval: int
+    p: Builder, scale: View, tracker: View, found_inf: View, growth: Scalar, backoff: Scalar, interval: int
 ) -> View:
     require(_is_single_float(scale) and _is_single_float(found_inf), "the flag and scale must be one float")
-    require(streak.numel == 1 and streak.dtype == torch.int32, "the tracker must be one int")
+    require(tracker.numel == 1 and tracker.dtype == torch.int32, "the tracker must be one int")
     code = """
-      streak = found_inf != 0 ? 0 : streak + 1;
+      tracker = found_inf != 0 ? 0 : tracker + 1;
       if (found_inf != 0) scale *= backoff;
-      if (found_inf == 0 && streak == interval && isfinite(scale * growth)) scale *= growth;
-      if (streak == interval) streak = 0;
+      if (found_inf == 0 && tracker == interval && isfinite(scale * growth)) scale *= growth;
+      if (tracker == interval) tracker = 0;
     """
-    state = {"scale": scale.view(()), "streak": streak.view(())}
+    state = {"scale": scale.view(()), "tracker": tracker.view(())}
     inputs: dict[str, Operand] = {**state, "found_inf": found_inf.view(()), "growth": growth, "backoff": backoff}
-    map_elements(p, code, torch.float32, state, inputs, own_type=("streak",), interval=interval)
+    map_elements(p, code, torch.float32, state, inputs, own_type=("tracker",), interval=interval)
     return scale
 
 
@@ -126,15 +126,15 @@ def _step(
     code = "grad /= grad_scale; " * bool(grad_scale) + f"T g = {'-grad' if maximize else 'grad'}; {code}"
     setup = "if (LOAD(found_inf, 0) == 1) return;" * bool(found_inf) + setup
     shared = numbers | ({"grad_scale": grad_scale} if grad_scale else {})
-    require(all(each.numel == 1 for each in (*shared.values(), *(steps or ()))), "a setting has several elements")
-    shared = {name: each.view(()) if isinstance(each, View) else each for name, each in shared.items()}
+    require(all(tensor.numel == 1 for tensor in (*shared.values(), *(steps or ()))), "a setting has several elements")
+    shared = {name: tensor.view(()) if isinstance(tensor, View) else tensor for name, tensor in shared.items()}
     with batched(p):
         for step, *tensors in items(steps, *lists.values()):
             state = dict(zip(lists, tensors, strict=True))
             param = state["param"]
             require(param.dtype.is_floating_point, "parameters are floats")
-            require(all(each.sizes == param.sizes for each in tensors), "the shapes differ")
-            updated = {name: each for name, each in state.items() if name != "grad" or grad_scale}
+            require(all(tensor.sizes == param.sizes for tensor in tensors), "the shapes differ")
+            updated = {name: tensor for name, tensor in state.items() if name != "grad" or grad_scale}
             map_elements(
                 p,
                 code,

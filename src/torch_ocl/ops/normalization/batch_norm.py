@@ -136,7 +136,7 @@ def batch_norm_backward(
     dtype = _checked_dtype(p, x, weight, mean, spread)
     order = x.suggested_order
     grad_x = p.empty(x.sizes, x.dtype, order) if wanted[0] else None
-    grad_weight, grad_bias = (p.empty([x.sizes[1]], dtype) if each else None for each in wanted[1:])
+    grad_weight, grad_bias = (p.empty([x.sizes[1]], dtype) if is_wanted else None for is_wanted in wanted[1:])
     rstd = "spread" if training else "(1 / sqrt(spread + eps))"
     shared = {"scale": f"weight * {rstd}"}
     if training:
@@ -164,7 +164,7 @@ def batch_norm_backward(
 
 def _checked_dtype(p: Builder, x: View, *parameters: View | None) -> torch.dtype:
     require(x.ndim >= 2, "the input has no channels")
-    require(all(each.sizes == x.sizes[1:2] for each in parameters if each), "expected one value for each channel")
+    require(all(param.sizes == x.sizes[1:2] for param in parameters if param), "expected one value for each channel")
     return parameter_dtype(p, x, *parameters)
 
 

@@ -7,7 +7,7 @@
 {{ state.declare_shuffles() }}
 
 {% macro for_each_vector(condition) %}
-  UNROLL for (int u = 0; u < {{ held }}; u++) {
+  UNROLL for (int u = 0; u < {{ vectors }}; u++) {
     const index_t column = (lane + (u << lane_bits)) * 4;
     if (column < columns && {{ condition }}) {
       {{ caller() }}
@@ -29,15 +29,15 @@
   const int lane = item & (lanes - 1);
   const int slot = item >> lane_bits;
   const int slots = {{ group_size }} >> lane_bits;
-  float4 weight_sums[{{ held }}], bias_sums[{{ held }}];
-  UNROLL for (int u = 0; u < {{ held }}; u++) weight_sums[u] = bias_sums[u] = 0;
+  float4 weight_sums[{{ vectors }}], bias_sums[{{ vectors }}];
+  UNROLL for (int u = 0; u < {{ vectors }}; u++) weight_sums[u] = bias_sums[u] = 0;
 
   for (index_t round = 0; round < rounds; round++) {
     const index_t row = (round * (index_t)get_num_groups(0) + (index_t)get_group_id(0)) * slots + slot;
     const float row_mean = {{ "row < rows ? LOAD(mean, row) : 0" if mean else 0 }};
     const float row_rstd = row < rows ? LOAD(rstd, row) : 0;
-    PACKED(4, x) x_bits[{{ held }}], grad_bits[{{ held }}];
-    UNROLL for (int u = 0; u < {{ held }}; u++) x_bits[u] = grad_bits[u] = 0;
+    PACKED(4, x) x_bits[{{ vectors }}], grad_bits[{{ vectors }}];
+    UNROLL for (int u = 0; u < {{ vectors }}; u++) x_bits[u] = grad_bits[u] = 0;
     {% call for_each_vector("row < rows") %}
     x_bits[u] = LOAD_PACKED(4, x, row * columns + column);
     grad_bits[u] = LOAD_PACKED(4, grad, row * columns + column);
@@ -63,7 +63,7 @@
     {% endcall %}
   }
 
-  {% for u in range(held) %}
+  {% for u in range(vectors) %}
   {
     weight_shares[item] = weight_sums[{{ u }}];
     bias_shares[item] = bias_sums[{{ u }}];

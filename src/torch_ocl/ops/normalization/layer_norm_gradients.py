@@ -10,7 +10,7 @@ from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 
 WIDTH = 4
-MOST_HELD = 4  # vectors of a row in each work-item
+MOST_VECTORS = 4  # vectors of a row in each work-item
 MOST_ROUNDS = 32  # rows in a serial sum; few, for accuracy and so that the last work-groups end together
 
 
@@ -19,10 +19,10 @@ def suits_one_pass(p: Builder, grad: View, x: View, weight: View) -> bool:
     return (
         p.device.is_gpu
         and grad.dtype == x.dtype
-        and all(compute_dtype(each.dtype) == torch.float32 for each in tensors)
-        and all(each.is_contiguous and each.alignment >= WIDTH * each.dtype.itemsize for each in tensors)
+        and all(compute_dtype(tensor.dtype) == torch.float32 for tensor in tensors)
+        and all(tensor.is_contiguous and tensor.alignment >= WIDTH * tensor.dtype.itemsize for tensor in tensors)
         and weight.numel % WIDTH == 0
-        and 0 < weight.numel <= min(x.numel, WIDTH * MOST_HELD * p.device.group_size)
+        and 0 < weight.numel <= min(x.numel, WIDTH * MOST_VECTORS * p.device.group_size)
     )
 
 
@@ -39,7 +39,7 @@ def gradients_in_one_pass(
 ) -> None:
     local, columns = p.device.group_size, weight.numel
     rows = x.numel // columns
-    lane_bits = (ceil_div(columns, WIDTH * MOST_HELD) - 1).bit_length()
+    lane_bits = (ceil_div(columns, WIDTH * MOST_VECTORS) - 1).bit_length()
     tiles = ceil_div(rows, local >> lane_bits)
     rounds = min(ceil_div(tiles, 2 * p.device.compute_units), MOST_ROUNDS)
     groups = ceil_div(tiles, rounds)
@@ -49,7 +49,7 @@ def gradients_in_one_pass(
         reducer=sums(sum="weighted", dot="weighted * normal"),
         compute=torch.float32,
         is_columns=False,
-        held=ceil_div(columns, WIDTH << lane_bits),
+        vectors=ceil_div(columns, WIDTH << lane_bits),
     )
     p.launch(
         kernel,

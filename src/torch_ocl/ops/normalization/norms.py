@@ -21,7 +21,7 @@ def parameter_dtype(p: Builder, x: View, *parameters: View | None) -> torch.dtyp
     """The one dtype of a norm's parameters and statistics: the input's, or float32 for a 16-bit input."""
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point, "the input must be floating")
-    dtypes = {each.dtype for each in parameters if each} or {x.dtype}
+    dtypes = {parameter.dtype for parameter in parameters if parameter} or {x.dtype}
     require(dtypes in ({x.dtype}, {compute_dtype(x.dtype)}), "the parameters' dtypes do not suit the input")
     return dtypes.pop()
 
@@ -102,8 +102,8 @@ def group_norm(
     order = x.suggested_order
     y = p.empty(x.sizes, x.dtype, order)
     mean, rstd = (p.empty([batch, groups], dtype) for _ in range(2))
-    weight, bias = (each and reshape(p, each, [1, *sizes[1:3], 1]) for each in (weight, bias))
-    statistics = (each.view([batch, groups, 1, 1]) for each in (mean, rstd))
+    weight, bias = (parameter and reshape(p, parameter, [1, *sizes[1:3], 1]) for parameter in (weight, bias))
+    statistics = (statistic.view([batch, groups, 1, 1]) for statistic in (mean, rstd))
     _normalise(p, contiguous(p, x, order).view(sizes), (2, 3), weight, bias, eps, y.view(sizes), *statistics)
     return y, mean, rstd
 
@@ -127,10 +127,12 @@ def group_norm_backward(
     require(grad.sizes == x.sizes and mean.numel == rstd.numel == batch * groups, "the shapes do not match")
     order = x.suggested_order
     grad_x = p.empty(x.sizes, x.dtype, order) if wanted[0] else None
-    grad_weight, grad_bias = (p.empty([channels], dtype) if each else None for each in wanted[1:])
-    grad, x = (contiguous(p, each, order).view(sizes) for each in (grad, x))
-    mean, rstd = (reshape(p, each, [batch, groups, 1, 1]) for each in (mean, rstd))
-    weight, *affine = (each and reshape(p, each, [1, *sizes[1:3], 1]) for each in (weight, grad_weight, grad_bias))
+    grad_weight, grad_bias = (p.empty([channels], dtype) if is_wanted else None for is_wanted in wanted[1:])
+    grad, x = (contiguous(p, tensor, order).view(sizes) for tensor in (grad, x))
+    mean, rstd = (reshape(p, statistic, [batch, groups, 1, 1]) for statistic in (mean, rstd))
+    weight, *affine = (
+        tensor and reshape(p, tensor, [1, *sizes[1:3], 1]) for tensor in (weight, grad_weight, grad_bias)
+    )
     if grad_x:
         _input_gradient(p, grad, x, (2, 3), mean, rstd, weight, grad_x.view(sizes))
     _affine_gradients(p, grad, x, (0, 3), mean, rstd, *affine)
@@ -214,11 +216,11 @@ def _trailing_gradients(
 ) -> Gradients:
     kept = _kept_sizes(x, dims)
     require(grad.sizes == x.sizes, "the gradient does not match the input")
-    require(all(each.numel == math.prod(kept) for each in (mean, rstd) if each), "the statistics do not match")
+    require(all(tensor.numel == math.prod(kept) for tensor in (mean, rstd) if tensor), "the statistics do not match")
     grad, x = contiguous(p, grad), contiguous(p, x)
     mean, rstd = mean and reshape(p, mean, kept), reshape(p, rstd, kept)
     grad_x = p.empty(x.sizes, x.dtype) if wanted[0] else None
-    affine = [p.empty(x.sizes[dims[0] :], dtype) if each else None for each in wanted[1:]]
+    affine = [p.empty(x.sizes[dims[0] :], dtype) if is_wanted else None for is_wanted in wanted[1:]]
     if grad_x and weight and any(affine) and suits_one_pass(p, grad, x, weight):
         gradients_in_one_pass(p, grad, x, mean, rstd, weight, grad_x, *affine)
         return grad_x, *affine
@@ -284,18 +286,20 @@ def _kept_sizes(x: View, dims: Shape) -> list[int]:
 
 def _trailing_dims(x: View, shape: Shape, *parameters: View | None) -> Shape:
     require(shape and x.sizes[-len(shape) :] == shape, "the input does not end in the normalised shape")
-    require(all(each.sizes == shape for each in parameters if each), "a parameter does not have the normalised shape")
+    require(
+        all(param.sizes == shape for param in parameters if param), "a parameter does not have the normalised shape"
+    )
     return tuple(range(x.ndim - len(shape), x.ndim))
 
 
 def _grouped_sizes(x: View, batch: int, channels: int, plane: int, groups: int, *parameters: View | None) -> Shape:
     require(groups > 0 and channels % groups == 0, "the groups do not divide the channels")
     require(x.numel == batch * channels * plane, "the sizes do not match the input")
-    require(all(each.numel == channels for each in parameters if each), "expected one value for each channel")
+    require(all(param.numel == channels for param in parameters if param), "expected one value for each channel")
     return batch, groups, channels // groups, plane
 
 
 def _dims_except(p: Builder, v: View, g: View, dim: int) -> Shape:
     parameter_dtype(p, v, g)
     require(v.ndim and g.numel == v.sizes[wrap_dim(dim, v.ndim)], "expected one magnitude for each slice")
-    return tuple(each for each in range(v.ndim) if each != dim % v.ndim)
+    return tuple(axis for axis in range(v.ndim) if axis != dim % v.ndim)

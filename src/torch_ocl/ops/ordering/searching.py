@@ -69,5 +69,6 @@ def repeat_interleave(repeats: torch.Tensor, *, output_size: int | None) -> torc
 def _promoted(p: Builder, *operands: View | Scalar) -> list[View]:
     dtype = result_type(*operands)
     return [
-        to_dtype(p, each, dtype) if isinstance(each, View) else fill(p, p.empty((), dtype), each) for each in operands
+        to_dtype(p, operand, dtype) if isinstance(operand, View) else fill(p, p.empty((), dtype), operand)
+        for operand in operands
     ]

@@ -18,12 +18,12 @@ Pair = tuple[View, ...]  # values and indices
 @planner("sort", "sort.stable")
 def sort(p: Builder, self: View, dim: int, descending: bool, *, stable: bool | None = None) -> Pair:
     dim = wrap_dim(dim, self.ndim)
-    results = [_unflatten(each, self, dim) for each in sort_rows(p, _rows(p, self, dim), descending)]
+    results = [_unflatten(result, self, dim) for result in sort_rows(p, _rows(p, self, dim), descending)]
     # The results have the input's order of dimensions.
-    laid_out = [empty_preserving(p, self, each.dtype) for each in results]
+    laid_out = [empty_preserving(p, self, result.dtype) for result in results]
     return tuple(
-        each if each.has_strides(target.strides) else copy(p, target, each)
-        for each, target in zip(results, laid_out, strict=True)
+        result if result.has_strides(target.strides) else copy(p, target, result)
+        for result, target in zip(results, laid_out, strict=True)
     )
 
 
@@ -34,7 +34,7 @@ def topk(p: Builder, self: View, k: int, dim: int, largest: bool, sorted: bool) 
     require(0 <= k <= rows.sizes[1], "k is out of range")
     require(self.dtype != torch.bool, "bool has no topk")
     results = sort_rows(p, rows, largest, keep=k if self.ndim else 1)
-    return tuple(contiguous(p, _unflatten(each, self, dim)) for each in results)
+    return tuple(contiguous(p, _unflatten(result, self, dim)) for result in results)
 
 
 @planner("kthvalue")
@@ -44,7 +44,7 @@ def kthvalue(p: Builder, self: View, k: int, dim: int, keepdim: bool) -> Pair:
     require(self.dtype != torch.bool, "bool has no kthvalue")
     require(not any(p.aliases.values()), "a destination is the input")
     picked = [
-        copy(p, p.empty(rows.sizes[:1], each.dtype), each.select(1, k - 1)) for each in sort_rows(p, rows, keep=k)
+        copy(p, p.empty(rows.sizes[:1], result.dtype), result.select(1, k - 1)) for result in sort_rows(p, rows, keep=k)
     ]
     return _reduced(tuple(picked), self, dim, keepdim)
 
@@ -96,7 +96,7 @@ def mode(p: Builder, self: View, dim: int, keepdim: bool) -> Pair:
     earlier_equals = search(p, ordered, ordered, "middle < value", answer="value == value ? column - low : 0")
     _, best = sort_rows(p, earlier_equals, descending=True, keep=1)
     return _reduced(
-        tuple(gather(p, elements_along(each, 1, best)) for each in (ordered, positions)), self, dim, keepdim
+        tuple(gather(p, elements_along(tensor, 1, best)) for tensor in (ordered, positions)), self, dim, keepdim
     )
 
 
@@ -116,4 +116,4 @@ def _unflatten(rows: View, self: View, dim: int) -> View:
 def _reduced(results: Pair, self: View, dim: int, keepdim: bool) -> Pair:
     dim = wrap_dim(dim, self.ndim)
     kept = (1,) if keepdim and self.ndim else ()
-    return tuple(each.view(self.sizes[:dim] + kept + self.sizes[dim + 1 :]) for each in results)
+    return tuple(result.view(self.sizes[:dim] + kept + self.sizes[dim + 1 :]) for result in results)

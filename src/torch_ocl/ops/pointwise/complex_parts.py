@@ -60,7 +60,7 @@ def complex_product(p: Builder, a: View, b: View) -> View:
     out = empty_following(p, a.dtype, a, b)
     names = ("x", "y"), ("a_x", "a_y"), ("b_x", "b_y")
     outputs, *inputs = (
-        dict(zip(pair, parts(each), strict=True)) for pair, each in zip(names, (out, a, b), strict=True)
+        dict(zip(pair, parts(tensor), strict=True)) for pair, tensor in zip(names, (out, a, b), strict=True)
     )
     code = "x = a_x * b_x - a_y * b_y; y = a_x * b_y + a_y * b_x;"
     map_elements(p, code, a.dtype.to_real(), outputs, inputs[0] | inputs[1])

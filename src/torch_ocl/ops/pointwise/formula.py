@@ -64,7 +64,7 @@ class Formula:
         """The dtype to compute in."""
         promoted = self._promoted(values)
         dtype = result_type(*promoted)
-        require(not self.same_dtype or all(each.dtype == dtype for each in promoted), "the dtypes differ")
+        require(not self.same_dtype or all(operand.dtype == dtype for operand in promoted), "the dtypes differ")
         if self.takes is Takes.TO_FLOAT:
             dtype = floating(dtype)
         else:

@@ -77,7 +77,7 @@ def _average_options(
     windows = Windows.sliding(x, rank, size, stride, padding, (1,), ceil_mode)
     if rank == 2:
         return windows, _order(x, rank), Average(counts_padding, divisor)
-    fits = all(each.size <= length for each, length in zip(windows.slides, windows.input_sizes, strict=True))
+    fits = all(slide.size <= length for slide, length in zip(windows.slides, windows.input_sizes, strict=True))
     require(fits, "the input is smaller than the window")
     return windows, tuple(range(x.ndim)), Average(counts_padding, divisor)
 

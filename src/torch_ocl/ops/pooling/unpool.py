@@ -27,6 +27,6 @@ def _unpool(p: Builder, rank: int, x: View, indices: View, output_sizes: Shape, 
     require(len(output_sizes) == rank, "the output size is wrong")
     planes = x.sizes[:-rank]
     y = zeros(p, planes + output_sizes, x.dtype, order)
-    x, indices = (reshape(p, each, (*planes, math.prod(x.sizes[-rank:]))) for each in (x, indices))
+    x, indices = (reshape(p, tensor, (*planes, math.prod(x.sizes[-rank:]))) for tensor in (x, indices))
     scatter(p, elements_along(y.view((*planes, math.prod(output_sizes))), len(planes), indices), x)
     return y

@@ -52,11 +52,11 @@ class Windows:
     ) -> "Windows":
         require(x.ndim in (rank + 1, rank + 2) and all(x.sizes[-rank - 1 :]), "the input has the wrong shape")
         lists = [size, stride or size, padding, dilation]
-        require(all(len(each) in (1, rank) for each in lists), "expected one number, or one for each dimension")
-        slides = tuple(Slide(*(each[dim % len(each)] for each in lists)) for dim in range(rank))
-        require(all(min(each.size, each.stride, each.dilation) > 0 for each in slides), "a window is not positive")
-        require(all(0 <= each.padding <= each.size // 2 for each in slides), "padding must be at most half a window")
-        counts = tuple(each.count(length, ceil_mode) for each, length in zip(slides, x.sizes[-rank:], strict=True))
+        require(all(len(values) in (1, rank) for values in lists), "expected one number, or one for each dimension")
+        slides = tuple(Slide(*(values[dim % len(values)] for values in lists)) for dim in range(rank))
+        require(all(min(slide.size, slide.stride, slide.dilation) > 0 for slide in slides), "a window is not positive")
+        require(all(0 <= slide.padding <= slide.size // 2 for slide in slides), "padding must be at most half a window")
+        counts = tuple(slide.count(length, ceil_mode) for slide, length in zip(slides, x.sizes[-rank:], strict=True))
         require(min(counts) > 0, "the output is too small")
         return cls(x.sizes[-rank:], counts, slides)
 
@@ -76,7 +76,9 @@ class Windows:
     @property
     def unrolled(self) -> tuple[Slide, ...]:
         """Small windows are constants of the program, so that all their loads are in flight at once."""
-        is_small = all(max(each.size, each.stride) <= LONGEST_UNROLLED and each.dilation == 1 for each in self.slides)
+        is_small = all(
+            max(slide.size, slide.stride) <= LONGEST_UNROLLED and slide.dilation == 1 for slide in self.slides
+        )
         return self.slides if is_small else ()
 
     @property
@@ -100,10 +102,10 @@ class Windows:
         return {
             "input_sizes": tuple(map(Divisor, self.input_sizes)),
             "output_sizes": tuple(map(Divisor, self.output_sizes)),
-            "window": tuple(each.size for each in self.slides) or None,
-            "step": tuple(Divisor(each.stride) for each in self.slides) or None,
-            "padding": tuple(each.padding for each in self.slides) or None,
-            "dilation": tuple(each.dilation for each in self.slides) or None,
+            "window": tuple(slide.size for slide in self.slides) or None,
+            "step": tuple(Divisor(slide.stride) for slide in self.slides) or None,
+            "padding": tuple(slide.padding for slide in self.slides) or None,
+            "dilation": tuple(slide.dilation for slide in self.slides) or None,
             # Adaptive bounds multiply the sizes, so the product decides how wide index_t must be.
             "reach": None if self.slides else max((before + 1) * (after + 1) for before, after in pairs),
         }

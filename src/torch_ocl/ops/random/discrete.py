@@ -9,9 +9,9 @@ from torch_ocl.plan import Builder, Failure, Number, Scalar, View, planner, requ
 
 _TRIAL = """
     const bool is_valid = chance >= 0 && chance <= 1;
-    if (!is_valid) RAISE(improbable);
+    if (!is_valid) RAISE(bad_probability);
     out = is_valid && word >> 1 < (ulong)(chance * 0x1p63f);"""
-_IMPROBABLE = Failure("Expected p_in >= 0 && p_in <= 1 to be true, but got false.", is_index_error=False)
+_BAD_PROBABILITY = Failure("Expected p_in >= 0 && p_in <= 1 to be true, but got false.", is_index_error=False)
 
 # A float counts the blocks of 2^shift trials that fail. The place within the next block is independent of that, and
 # nearly uniform: its density falls by the factor exp(-rate), which is followed to the first order.
@@ -32,7 +32,7 @@ def bernoulli_(p: Builder, self: View, chance: View | Scalar) -> View:
             p, "out = trial;", "trial", torch.float32, {"out": self}, {}, threshold=trial_threshold(chance.value)
         )
     require(chance.dtype.is_floating_point, "probabilities are floats")
-    return sample(p, _TRIAL, "word", chance.dtype, {"out": self}, {"chance": chance}, improbable=_IMPROBABLE)
+    return sample(p, _TRIAL, "word", chance.dtype, {"out": self}, {"chance": chance}, bad_probability=_BAD_PROBABILITY)
 
 
 @planner("bernoulli", casts_output=True)

@@ -42,7 +42,7 @@ def sample(
     def scratch(dtype: torch.dtype) -> View:
         return p.empty_strided(layout.sizes, layout.strides, dtype)
 
-    written = {name: each if _is_flat(each, layout) else scratch(each.dtype) for name, each in outputs.items()}
+    written = {name: output if _is_flat(output, layout) else scratch(output.dtype) for name, output in outputs.items()}
     read, numbers = {}, {}
     for name, value in inputs.items():
         if isinstance(value, View):

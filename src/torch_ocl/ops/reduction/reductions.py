@@ -28,7 +28,7 @@ Dims = int | Sequence[int] | None
 def reduced_dims(x: View, dim: Dims) -> Shape:
     """Counted from the front. None and an empty list mean every dimension."""
     require(x.ndim <= 64, "PyTorch reduces at most 64 dimensions")
-    listed = [wrap_dim(each, x.ndim) for each in ([dim] if isinstance(dim, int) else dim or range(x.ndim))]
+    listed = [wrap_dim(axis, x.ndim) for axis in ([dim] if isinstance(dim, int) else dim or range(x.ndim))]
     require(len(set(listed)) == len(listed), "a dimension is listed twice")
     return tuple(sorted(listed)) if x.ndim else ()
 
@@ -109,7 +109,7 @@ def trace(p: Builder, x: View) -> View:
 def _nonempty_dims(p: Builder, x: View, dim: Dims) -> Shape:
     p.check_dtype(x.dtype)
     dims = reduced_dims(x, dim)
-    require(all(x.sizes[each] for each in dims), "a reduced dimension is empty")
+    require(all(x.sizes[axis] for axis in dims), "a reduced dimension is empty")
     return dims
 
 
@@ -183,7 +183,7 @@ def _spread(
     p.check_dtype(x.dtype)
     require(x.dtype.is_floating_point, "the dtype must be floating")
     dims = reduced_dims(x, dim)
-    freedom = math.prod(x.sizes[each] for each in dims) - (1 if correction is None else correction.value)
+    freedom = math.prod(x.sizes[axis] for axis in dims) - (1 if correction is None else correction.value)
     if freedom <= 0:
         name = ("std" if roots else "var") + "_mean" * with_mean
         warnings.warn(f"{name}(): degrees of freedom is <= 0: the correction must be below the count", stacklevel=2)
@@ -259,7 +259,7 @@ def renorm(p: Builder, x: View, order: Scalar, dim: int, limit: Scalar) -> View:
     reducer, value = norm_of_order(order.value, x.dtype)
     out = p.empty(x.sizes, x.dtype)
     shared = {"norm": value, "scale": "norm > limit ? limit / (norm + 1e-7f) : 1"}
-    dims = [each for each in range(x.ndim) if each != wrap_dim(dim, x.ndim)]
+    dims = [axis for axis in range(x.ndim) if axis != wrap_dim(dim, x.ndim)]
     sweep = Sweep("y = x * scale;", {"y": out}, shared)
     reduce_elements(p, reducer, x.dtype, dims, {"x": x}, {}, parameters={"order": order, "limit": limit}, sweep=sweep)
     return out

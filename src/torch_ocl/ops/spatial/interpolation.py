@@ -94,7 +94,7 @@ def _resample(p: Builder, source: View, axes: list[Axis], order: Shape, is_trans
     tables = _tabulate(p, axes, torch.float64 if source.dtype == torch.float64 else torch.float32, is_transposed)
     if not is_transposed and not any(axis.filter.radius for axis in axes):
         tables["weights"] = None
-        source, out = (each.reinterpret(BITS[each.dtype.itemsize]) for each in (source, out))
+        source, out = (tensor.reinterpret(BITS[tensor.dtype.itemsize]) for tensor in (source, out))
     terms = max(axis.taps * (axis.outputs / axis.inputs if is_transposed else 1) for axis in axes)
     kernel = Kernel("ops/spatial/resample.cl", is_long=terms > LONGEST_PLAIN_SUM)
     p.launch_each(kernel, out.numel, **tables, **plane_arguments(source, out, len(axes), order))

@@ -68,8 +68,8 @@ def unfold_backward(p: Builder, grad: View, input_sizes: Shape, dim: int, size: 
 
 def _image_axes(dtype: torch.dtype, sizes: Shape, *geometry: Shape) -> list[Sliding]:
     require(dtype.is_floating_point or dtype.is_complex or dtype == torch.bool, "integers are not supported")
-    require(all(len(each) == 2 for each in (sizes, *geometry)), "expected two values for each setting")
-    axes = [Sliding(*each) for each in zip(sizes, *geometry, strict=True)]
+    require(all(len(pair) == 2 for pair in (sizes, *geometry)), "expected two values for each setting")
+    axes = [Sliding(*numbers) for numbers in zip(sizes, *geometry, strict=True)]
     for axis in axes:
         require(min(axis.taps, axis.dilation, axis.step) > 0 and axis.padding >= 0, "a setting is out of range")
         require(axis.windows > 0, "no window fits")
@@ -95,6 +95,6 @@ def _fold(p: Builder, source: View, dim: int, axis: Sliding, dtype: torch.dtype)
         dilation=Divisor(axis.dilation),
         padding=axis.padding,
         step=Divisor(axis.step),
-        **strided(sizes, source=strides, position=[int(each == dim) for each in range(out.ndim)]),
+        **strided(sizes, source=strides, position=[int(axis == dim) for axis in range(out.ndim)]),
     )
     return out
