@@ -1,6 +1,6 @@
 {# A kernel that batch.py may join with others like it. Its body uses `group` in place of get_group_id(0).
    In a joined launch, job 0's arguments keep their names, and job n's end in "__n".
-   `local_memory` holds its __local declarations, which OpenCL wants in the outermost scope. #}
+   It declares `local_count` elements of __local memory, `shared`, since OpenCL wants them in the outermost scope. #}
 {% macro copy_argument(parameter, target, source) %}
   {% if parameter.kind in ("indices", "divisors") %}
   {% for i in range(parameter.length) %}
@@ -12,17 +12,23 @@
 {% endmacro %}
 
 {% macro declare(parameter, name) %}
-  {% set types = {"tensor": "__global %s%s_stored*" % (parameter.qualifier, parameter), "indices": "index_t", "divisors": "divisor_t"} %}
-  {% set type = parameter.dtype.value if parameter.kind == "number" else types.get(parameter.kind, parameter.kind ~ "_t") %}
-  {{ type }} {{ name }}{{ "[%d]" % parameter.length if parameter.length else "" }};
+  {% if parameter.kind == "tensor" %}
+  __global {{ parameter.qualifier }}{{ parameter }}_stored* {{ name }};
+  {% elif parameter.kind == "number" %}
+  {{ parameter.dtype.value }} {{ name }};
+  {% else %}
+  {% set item = {"indices": "index", "divisors": "divisor"}.get(parameter.kind, parameter.kind) %}
+  {{ item }}_t {{ name }}{% if parameter.length %}[{{ parameter.length }}]{% endif %};
+  {% endif %}
 {% endmacro %}
 
-{# A binary search in branches, since an array of arguments cannot be indexed by a variable without leaving registers. #}
+{# A binary search in branches, since an array of arguments that a variable indexes would leave the registers. #}
 {% macro choose(parameters, low, high) %}
   {% if high - low == 1 %}
   group -= first_groups[{{ low }}];
   {% for parameter in parameters %}
-  {{ copy_argument(parameter, parameter ~ "_chosen", "%s__%d" % (dict(varying)[parameter.name], low) if low else parameter) }}
+  {% set source = dict(varying)[parameter.name] ~ "__" ~ low if low else parameter %}
+  {{ copy_argument(parameter, parameter ~ "_chosen", source) }}
   {% endfor %}
   {% else %}
   if (group < first_groups[{{ (low + high) // 2 }}]) {
@@ -33,10 +39,10 @@
   {% endif %}
 {% endmacro %}
 
-{% macro batchable_kernel(local_memory="") %}
+{% macro batchable_kernel(local_type=none, local_count=0) %}
 {% set body = caller() %}
 {% call kernel() %}
-  {{ local_memory }}
+  {% if local_count %}__local {{ local_type }} shared[{{ local_count }}];{% endif +%}
   index_t group = get_group_id(0);
   {% if varying is defined %}
   {% set parameters = program.parameters | selectattr("name", "in", dict(varying)) | list %}

@@ -4,12 +4,17 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
 #define REAL(literal) literal{{ "##f" if compute | c_type != "double" else "" }}
 {% for file in includes %}{% include file %}{% endfor %}
 {% set tensors = accesses | rejectattr("inner", "eq", "number") | list %}
+{% for access in tensors %}
+#define {{ access.name }}_offset(column) {{ access.name }}_row
+  {%- if access.inner == "dense" %} + column
+  {%- elif access.inner == "strided" %} + (column) * {{ access.name }}_strides[{{ ndim - 1 }}]{% endif +%}
+{% endfor %}
+#define IN_ROW(column) (column < row_end ? column : row_end - 1)
 
 {# As PyTorch casts: to bool by comparing, and from floats to narrow or unsigned integers through a wide one. #}
 {% macro cast(value, source, target, to_bool) -%}
-{% if to_bool %}({{ value }} != 0)
-{%- elif source in ("float", "double") and target in ("char", "uchar", "short", "ushort", "uint") %}({{ target }})(long)({{ value }})
-{%- else %}({{ target }})({{ value }}){% endif %}
+{% set is_widened = source in ("float", "double") and target in ("char", "uchar", "short", "ushort", "uint") %}
+{% if to_bool %}({{ value }} != 0){% else %}({{ target }}){{ "(long)" if is_widened }}({{ value }}){% endif %}
 {%- endmacro %}
 
 {% macro stored(access, field) -%}
@@ -17,13 +22,13 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
 {%- endmacro %}
 
 {% macro rounded(access, value, n=1) -%}
-{{ "decode_{0}_{1}(encode_{0}_{1}({2}))".format(access.rounding, n, value) if access.rounding else value }}
+{% set codec = access.rounding %}
+{% if codec %}decode_{{ codec }}_{{ n }}(encode_{{ codec }}_{{ n }}({{ value }})){% else %}{{ value }}{% endif %}
 {%- endmacro %}
 
-{% macro offset(access, column) -%}
-{{ access.name }}_row
-{%- if access.inner == "dense" %} + {{ column }}
-{%- elif access.inner == "strided" %} + ({{ column }}) * {{ access.name }}_strides[{{ ndim - 1 }}]{% endif %}
+{% macro loaded(name, column, lane) -%}
+{% if lane %}LANE({{ name }}_data_t, {{ name }}_vector, {{ lane }})
+{%- else %}LOAD({{ name }}_data, {{ name }}_offset({{ column }})){% endif %}
 {%- endmacro %}
 
 {# An input's value at one column, or in one lane of the vector that holds it. #}
@@ -31,20 +36,20 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
 {% if access.inner == "number" %}
 {{ rounded(access, access.name ~ "_number") }}
 {%- else %}
-{% set in_vector = "LANE({0}_data_t, {0}_vector, {1})".format(access.name, lane) %}
-{% set value = in_vector if lane and access.inner == "dense" else "LOAD(%s_data, %s)" % (access.name, offset(access, column)) %}
-{{ rounded(access, cast(value, stored(access, "value"), access.dtype | c_type, access.dtype | string == "torch.bool")) }}
+{% set value = loaded(access.name, column, access.inner == "dense" and lane) %}
+{% set is_bool = access.dtype | string == "torch.bool" %}
+{{ rounded(access, cast(value, stored(access, "value"), access.dtype | c_type, is_bool)) }}
 {%- endif %}
 {%- endmacro %}
 
 {# Finds `column`, and where each tensor's row starts. #}
 {% macro locate(element) %}
   index_t rest = {{ element }};
-  const index_t column = {{ "DIVMOD(rest, inner_sizes[%d])" % (ndim - 2) if ndim > 1 else "rest" }};
+  const index_t column = {% if ndim > 1 %}DIVMOD(rest, inner_sizes[{{ ndim - 2 }}]){% else %}rest{% endif %};
   index_t {% for access in tensors %}{{ access.name }}_row = 0{{ ";" if loop.last else "," }} {% endfor +%}
   {% for dim in range(ndim - 1) | reverse %}
   {
-    const index_t coordinate = {{ "DIVMOD(rest, inner_sizes[%d])" % (dim - 1) if dim else "rest" }};
+    const index_t coordinate = {% if dim %}DIVMOD(rest, inner_sizes[{{ dim - 1 }}]){% else %}rest{% endif %};
     {% for access in tensors %}
     {{ access.name }}_row += coordinate * {{ access.name }}_strides[{{ dim }}];
     {% endfor %}
@@ -56,15 +61,17 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
 {% macro element(column, lane=none) %}
   {
     {% for access in accesses %}
-    {{ access.dtype | c_type }} {{ access.name }}{{ " = " ~ input(access, column, lane) if access.is_input else "" }};
+    {{ access.dtype | c_type }} {{ access.name }}
+      {%- if access.is_input %} = {{ input(access, column, lane) }}{% endif %};
     {% endfor %}
     {{ code }}
     {% for access in accesses if access.is_output %}
-    {% set value = cast(access.name, access.dtype | c_type, stored(access, "value"), stored(access, "name") == "bool8") %}
+    {% set to_bool = stored(access, "name") == "bool8" %}
+    {% set value = cast(access.name, access.dtype | c_type, stored(access, "value"), to_bool) %}
     {% if lane %}
     LANE({{ access.name }}_data_t, {{ access.name }}_vector, {{ lane }}) = {{ value }};
     {% else %}
-    STORE({{ access.name }}_data, {{ offset(access, column) }}, {{ value }});
+    STORE({{ access.name }}_data, {{ access.name }}_offset({{ column }}), {{ value }});
     {% endif %}
     {% endfor %}
   }
@@ -74,31 +81,34 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
 {% macro vector(is_full) %}
   {
     {% for access in tensors %}
-    {% set data = access.name ~ "_data" %}
+    {% set name, data = access.name, access.name ~ "_data" %}
     {% if not access.is_input %}
-    T {{ access.name }};
+    T {{ name }};
     {% elif access.is_output or access.inner != "broadcast" %}
-    VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_bits;
+    VECTOR({{ data }}_stored, {{ lanes }}) {{ name }}_bits;
     {% if is_full and access.inner == "dense" %}
-    {{ access.name }}_bits = READ({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }});
+    {{ name }}_bits = READ({{ lanes }}, {{ data }}_stored, {{ data }} + {{ name }}_offset(at));
     {% else %}
     {% for lane in range(lanes) %}
-    {{ access.name }}_bits.s{{ lane }} = {{ data }}[{{ offset(access, ("at + {0}" if is_full else "(at + {0} < row_end ? at + {0} : row_end - 1)").format(lane)) }}];
+    {{ name }}_bits.s{{ lane }} = {{ data }}[{{ name }}_offset(
+        {%- if is_full %}at + {{ lane }}{% else %}IN_ROW(at + {{ lane }}){% endif %})];
     {% endfor %}
     {% endif %}
-    T {{ access.name }} = {{ rounded(access, "convert_{0}{1}(DECODE({1}, {2})({3}_bits))".format(compute | c_type, lanes, data, access.name), lanes) }};
+    T {{ name }} = CONVERT({{ compute | c_type }}, {{ lanes }})(DECODE({{ lanes }}, {{ data }})({{ name }}_bits));
+    {% if access.rounding %}{{ name }} = {{ rounded(access, name, lanes) }};{% endif +%}
     {% endif %}
     {% endfor %}
     {{ code }}
     {% for access in accesses if access.is_output %}
-    {% set data = access.name ~ "_data" %}
-    {% set value = "-(%s != 0)" % access.name if stored(access, "name") == "bool8" else access.name %}
-    const VECTOR({{ data }}_stored, {{ lanes }}) {{ access.name }}_result = ENCODE({{ lanes }}, {{ data }})(CONVERT({{ data }}_t, {{ lanes }})({{ value }}));
+    {% set name, data = access.name, access.name ~ "_data" %}
+    const VECTOR({{ data }}_stored, {{ lanes }}) {{ name }}_result =
+        ENCODE({{ lanes }}, {{ data }})(CONVERT({{ data }}_t, {{ lanes }})(
+            {%- if stored(access, "name") == "bool8" %}-({{ name }} != 0){% else %}{{ name }}{% endif %}));
     {% if is_full and access.inner == "dense" %}
-    WRITE({{ lanes }}, {{ data }}_stored, {{ data }} + {{ offset(access, "at") }}, {{ access.name }}_result);
+    WRITE({{ lanes }}, {{ data }}_stored, {{ data }} + {{ name }}_offset(at), {{ name }}_result);
     {% else %}
     {% for lane in range(lanes) %}
-    if (at + {{ lane }} < row_end) {{ data }}[{{ offset(access, "at + %d" % lane) }}] = {{ access.name }}_result.s{{ lane }};
+    if (at + {{ lane }} < row_end) {{ data }}[{{ name }}_offset(at + {{ lane }})] = {{ name }}_result.s{{ lane }};
     {% endfor %}
     {% endif %}
     {% endfor %}
@@ -113,7 +123,7 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
   const index_t chunk_end = first + {{ chunk }} < count ? first + {{ chunk }} : count;
   for (index_t next = first; next < chunk_end;) {
     {{ locate("next") }}
-    const index_t row_size = {{ "inner_sizes[%d].value" % (ndim - 2) if ndim > 1 else "count" }};
+    const index_t row_size = {% if ndim > 1 %}inner_sizes[{{ ndim - 2 }}].value{% else %}count{% endif %};
     const index_t row_end = row_size - column < chunk_end - next ? row_size : column + (chunk_end - next);
     next += row_end - column;
     {% if lanes > 1 %}
@@ -143,14 +153,14 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
   {{ locate("first") }}
   {% for access in tensors if access.inner == "dense" %}
   VECTOR({{ access.name }}_data_t, {{ width }}) {{ access.name }}_vector
-    {%- if access.is_input %} = LOADN({{ width }}, {{ access.name }}_data, {{ offset(access, "column") }}){% endif %};
+    {%- if access.is_input %} = LOADN({{ width }}, {{ access.name }}_data, {{ access.name }}_offset(column)){% endif %};
   {% endfor %}
   UNROLL for (int lane = 0; lane < {{ width }}; lane++) {
     {{ locate("first + lane") if straddles else "" }}
     {{ element("column" if straddles else "column + lane", "lane") }}
   }
   {% for access in tensors if access.is_output %}
-  STOREN({{ width }}, {{ access.name }}_data, {{ offset(access, "column") }}, {{ access.name }}_vector);
+  STOREN({{ width }}, {{ access.name }}_data, {{ access.name }}_offset(column), {{ access.name }}_vector);
   {% endfor %}
 {% endif %}
 {% endcall %}

@@ -8,7 +8,7 @@
   {% endfor %}
   {% for dim in range(rank - 1) | reverse %}
   {
-    const index_t coordinate = {{ "DIVMOD(rest, sizes[%d])" % dim if dim else "rest" }};
+    const index_t coordinate = {% if dim %}DIVMOD(rest, sizes[{{ dim }}]){% else %}rest{% endif %};
     {% for name in names %}
     {{ name }}_at += coordinate * {{ name }}_strides[{{ dim }}];
     {% endfor %}

@@ -1,11 +1,9 @@
 {# One work-group copies one square tile. Neighbouring rows are adjacent in the source, and columns in the target. #}
 {% from "kernels/batch.cl" import batchable_kernel with context %}
 {% set outer = target_strides.length %}
-{% if device.is_gpu %}
-#define TILE(column, row) tile[(column) * {{ side + 1 }} + (row)]  // padded against bank conflicts
-{% endif %}
+#define TILE(column, row) shared[(column) * {{ side + 1 }} + (row)]  // padded against bank conflicts
 
-{% call batchable_kernel("__local source_t tile[%d];" % (side * (side + 1)) if device.is_gpu else "") %}
+{% call batchable_kernel("source_t", side * (side + 1) if device.is_gpu else 0) %}
   const index_t first_column = DIVMOD(group, tile_counts[{{ outer + 1 }}]) * {{ side }};
   const index_t first_row = DIVMOD(group, tile_counts[{{ outer }}]) * {{ side }};
   const int tile_rows = min(rows - first_row, (index_t){{ side }});
@@ -14,7 +12,7 @@
   index_t to = first_row * row_stride + first_column;
   {% for dim in range(outer) | reverse %}
   {
-    const index_t coordinate = {{ "DIVMOD(group, tile_counts[%d])" % dim if dim else "group" }};
+    const index_t coordinate = {% if dim %}DIVMOD(group, tile_counts[{{ dim }}]){% else %}group{% endif %};
     from += coordinate * source_strides[{{ dim }}];
     to += coordinate * target_strides[{{ dim }}];
   }
@@ -36,7 +34,7 @@
   UNROLL for (int turn = 0; turn < {{ reads }}; turn++) {
     const int column = item / {{ side // read_width }} + turn * {{ side // reads }};
     const VECTOR(source_t, {{ read_width }}) values = DECODE({{ read_width }}, source)(bits[turn]);
-    UNROLL for (int lane = 0; lane < {{ read_width }}; lane++) TILE(column, own_row + lane) = LANE(source_t, values, lane);
+    UNROLL for (int k = 0; k < {{ read_width }}; k++) TILE(column, own_row + k) = LANE(source_t, values, k);
   }
   BARRIER();
 
@@ -45,7 +43,7 @@
   UNROLL for (int turn = 0; turn < {{ writes }}; turn++) {
     const int row = item / {{ side // write_width }} + turn * {{ side // writes }};
     VECTOR(source_t, {{ write_width }}) values;
-    UNROLL for (int lane = 0; lane < {{ write_width }}; lane++) LANE(source_t, values, lane) = TILE(own_column + lane, row);
+    UNROLL for (int k = 0; k < {{ write_width }}; k++) LANE(source_t, values, k) = TILE(own_column + k, row);
     if (row < tile_rows && own_column < tile_columns) {
       STOREN({{ write_width }}, target, to + row * row_stride + own_column, values);
     }
@@ -63,10 +61,11 @@
         continue;
       }
       {% for column in range(8) %}
-      const VECTOR(source_t, 8) column_{{ column }} = LOADN(8, source, from + (next_column + {{ column }}) * column_stride + next_row);
+      const VECTOR(source_t, 8) column_{{ column }} =
+          LOADN(8, source, from + (next_column + {{ column }}) * column_stride + next_row);
       {% endfor %}
       {% for row in range(8) %}
-      const VECTOR(source_t, 8) row_{{ row }} = { {% for column in range(8) %}column_{{ column }}.s{{ row }}, {% endfor %}};
+      const VECTOR(source_t, 8) row_{{ row }} = { {% for k in range(8) %}column_{{ k }}.s{{ row }}, {% endfor %}};
       STOREN(8, target, to + (next_row + {{ row }}) * row_stride + next_column, row_{{ row }});
       {% endfor %}
     }

@@ -14,7 +14,7 @@
   {
     index_t rest = {{ result }};
     {% for dim in range(kept_sizes.length) | reverse %}
-    const index_t coordinate{{ dim }} = {{ "DIVMOD(rest, kept_sizes[%d])" % dim if dim else "rest" }};
+    const index_t coordinate{{ dim }} = {% if dim %}DIVMOD(rest, kept_sizes[{{ dim }}]){% else %}rest{% endif %};
     {% for access in accesses %}
     {{ access.name }}_start += coordinate{{ dim }} * {{ access.name }}_kept[{{ dim }}];
     {% endfor %}
@@ -26,7 +26,7 @@
 {% macro locate_element(position, tensors) %}
   index_t rest = {{ position }};
   {% for dim in range(reduced_sizes.length) | reverse %}
-  const index_t coordinate{{ dim }} = {{ "DIVMOD(rest, reduced_sizes[%d])" % dim if dim else "rest" }};
+  const index_t coordinate{{ dim }} = {% if dim %}DIVMOD(rest, reduced_sizes[{{ dim }}]){% else %}rest{% endif %};
   {% endfor %}
   {% for access in tensors %}
   const index_t {{ access.name }}_at = {{ access.name }}_start
@@ -37,7 +37,9 @@
   {% endfor %}
 {% endmacro %}
 
-{% macro neighbour(access, k) %}{{ access.name }}_start + {{ k }} * {{ access.name }}_kept[{{ kept_sizes.length - 1 }}]{% endmacro %}
+{% macro neighbour(access, k) -%}
+{{ access.name }}_start + {{ k }} * {{ access.name }}_kept[{{ kept_sizes.length - 1 }}]
+{%- endmacro %}
 
 {# A work-item keeps `name_of[k]` for its k-th result. #}
 {% macro declare_values(count) %}
@@ -72,7 +74,8 @@
     T {{ name }} = 0;
     {% endfor %}
     {% for access in results %}
-    {{ access.name }}_data_t {{ access.name }}{% if access.role == "updated" %} = LOAD({{ access.name }}_data, {{ neighbour(access, k) }}){% endif %};
+    {{ access.name }}_data_t {{ access.name }}
+      {%- if access.role == "updated" %} = LOAD({{ access.name }}_data, {{ neighbour(access, k) }}){% endif %};
     {% endfor %}
     {{ report_code }}
     {% for access in results %}

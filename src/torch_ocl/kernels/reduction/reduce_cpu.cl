@@ -15,7 +15,8 @@
 {# The k-th element from `name_at`, along the innermost dimension. #}
 {% macro offset(access) -%}
 {{ access.name }}_at
-{%- if width == 1 %} + k * {{ access.name }}_{{ "kept[%d]" % (kept_sizes.length - 1) if is_columns else "reduced[%d]" % (reduced_sizes.length - 1) }}
+{%- if width == 1 and is_columns %} + k * {{ access.name }}_kept[{{ kept_sizes.length - 1 }}]
+{%- elif width == 1 %} + k * {{ access.name }}_reduced[{{ reduced_sizes.length - 1 }}]
 {%- elif not access.is_broadcast %} + k{% endif %}
 {%- endmacro %}
 
@@ -23,14 +24,20 @@
 {% macro load(count, tensors, names) %}
   {{ state.compute_on(count) }}
   {% for access in tensors %}
-  const {{ parts.input_type(access) }} {{ access.name }} = LOADN({{ 1 if access.is_broadcast else count }}, {{ access.name }}_data, {{ offset(access) }});
+  const {{ parts.input_type(access) }} {{ access.name }} =
+      LOADN({{ 1 if access.is_broadcast else count }}, {{ access.name }}_data, {{ offset(access) }});
   {% endfor %}
   {% for name in names %}
-  const T {{ name }} = {{ name ~ "_of[0]" if not is_columns else name ~ "_of[k]" if count == 1 else "((const UNALIGNED(%d, float)*)(%s_of + k))->vector" % (count, name) }};
+  const T {{ name }} =
+    {%- if is_columns and count > 1 %} ((const UNALIGNED({{ count }}, float)*)({{ name }}_of + k))->vector
+    {%- else %} {{ name }}_of[{{ "k" if is_columns else 0 }}]{% endif %};
   {% endfor %}
 {% endmacro %}
 
-{% macro take(count, accumulator) %}
+{% macro take(count) %}
+  {% set accumulator %}
+    {%- if is_columns %}states[k / {{ width }}]{% else %}{{ "wide" if count > 1 else "narrow" }}{% endif %}
+  {%- endset %}
   {
     {{ load(count, parts.inputs, parts.parameter_names) }}
     const index_t position = next{{ "" if is_columns else " + k" }};
@@ -53,7 +60,7 @@
   }
 {% endmacro %}
 
-{# Cuts the chunk into runs of `run` elements that lie along the innermost dimension. #}
+{# Cuts the chunk into runs of `run` elements, at most `longest`, that lie along the innermost dimension. #}
 {% macro for_each_run(longest) %}
   for (index_t next = begin; next < end;) {
     {{ parts.locate_element("next", parts.streams) }}
@@ -76,16 +83,17 @@
     state{{ wide }}_t wide_total = empty_state{{ wide }}(), wide = wide_total, wide_groups = wide_total;
     int pending = 0, blocks = 0;
     {% set first_run = unsettled * width %}
-    {% call for_each_run("(pending ? %d : %d)" % (block - first_run, first_run) if reducer.settle else block) %}
+#define LONGEST_RUN (pending ? {{ block - first_run }} : {{ first_run }})
+    {% call for_each_run("LONGEST_RUN" if reducer.settle else block) %}
     {% if wide %}
-    for (; k + {{ width }} <= run; k += {{ width }}) {{ take(width, "wide") }}
+    for (; k + {{ width }} <= run; k += {{ width }}) {{ take(width) }}
     {% endif %}
-    for (; k < run; k++) {{ take(1, "narrow") }}
+    for (; k < run; k++) {{ take(1) }}
     const bool is_last = next + run == end;
     {% if reducer.settle %}
     if (pending < {{ first_run }} && !is_last) {
       narrow = settled(narrow);
-      {{ "wide = settled%s(wide);" % wide if wide }}
+      {% if wide %}wide = settled{{ wide }}(wide);{% endif +%}
     }
     {% endif %}
     pending += run;
@@ -154,7 +162,7 @@
   for (long k = 0; k < run; k += {{ width }}) states[k / {{ width }}] = empty_state{{ wide }}();
   for (index_t next = begin; next < end; next++) {
     {{ parts.locate_element("next", parts.inputs) }}
-    for (long k = 0; k < run; k += {{ width }}) {{ take(width, "states[k / %d]" % width) }}
+    for (long k = 0; k < run; k += {{ width }}) {{ take(width) }}
     {% if reducer.settle %}
     if (next + 1 != begin + {{ unsettled }}) continue;
     for (long k = 0; k < run; k += {{ width }}) states[k / {{ width }}] = settled{{ wide }}(states[k / {{ width }}]);

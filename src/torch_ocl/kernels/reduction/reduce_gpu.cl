@@ -19,7 +19,8 @@
 {% if not access.is_cached %}
 UNPACK({{ count }}, {{ data }})({{ access.name }}_bits[u])
 {%- elif access.itemsize * count > 16 %}
-({{ "VECTOR(%s_t, %d)" % (data, count) }})(LOADN({{ count // 2 }}, {{ data }}, {{ at }}), LOADN({{ count // 2 }}, {{ data }}, {{ at }} + {{ count // 2 }}))
+(VECTOR({{ data }}_t, {{ count }}))(
+    LOADN({{ count // 2 }}, {{ data }}, {{ at }}), LOADN({{ count // 2 }}, {{ data }}, {{ at }} + {{ count // 2 }}))
 {%- else %}
 LOADN({{ count }}, {{ data }}, {{ at }})
 {%- endif %}
@@ -28,7 +29,7 @@ LOADN({{ count }}, {{ data }}, {{ at }})
 {% macro for_each_step() %}
   UNROLL for (int u = 0; u < {{ batch }}; u++) {
     const index_t step = base + (u << lane_bits);
-    const index_t first = {{ "step" if is_columns else "head + step * %d" % width }};
+    const index_t first = {% if is_columns %}step{% else %}head + step * {{ width }}{% endif %};
     if (step < end) {
       {{ caller() }}
     }
@@ -56,7 +57,8 @@ LOADN({{ count }}, {{ data }}, {{ at }})
   {% endfor %}
   UNROLL for (int k = 0; k < {{ width }}; k++) {
     {% for access in tensors %}
-    const {{ parts.input_type(access) }} {{ access.name }} = LANE({{ access.name }}_data_t, {{ access.name }}_vector, {{ 0 if access.is_broadcast else "k" }});
+    const {{ parts.input_type(access) }} {{ access.name }} =
+        LANE({{ access.name }}_data_t, {{ access.name }}_vector, {{ 0 if access.is_broadcast else "k" }});
     {% endfor %}
     {{ caller() }}
   }
@@ -103,8 +105,9 @@ LOADN({{ count }}, {{ data }}, {{ at }})
   const index_t result = ((DIVMOD(split, tiles) << slot_bits) + slot) * {{ owned }};
   const bool is_live = result < result_count;
   {{ parts.locate_result("is_live ? result : 0") }}
-  const index_t head = {{ "-%s_start & %d" % (parts.inputs[0].name, width - 1) if vectors.is_ragged else 0 }};
-  const index_t steps = {{ "row_length" if is_columns else "(row_length - head) / %d" % width }};
+  const index_t head =
+    {%- if vectors.is_ragged %} -{{ parts.inputs[0].name }}_start & {{ width - 1 }}{% else %} 0{% endif %};
+  const index_t steps = {% if is_columns %}row_length{% else %}(row_length - head) / {{ width }}{% endif %};
   const index_t begin = split * chunk;
   const index_t end = is_live ? min(steps, begin + chunk) : 0;
   const int stride = {{ batch }} << lane_bits;

@@ -1,5 +1,9 @@
 {# With an end, the second half counts back from it, so that both ends are exact. #}
+{% if end %}
+#define TERM(i) (i < count / 2 ? start + stride * i : end - stride * (count - 1 - i))
+{% else %}
+#define TERM(i) (start + stride * i)
+{% endif %}
 {% call kernel_for_each("i") %}
-  {% set value = "(i < count / 2 ? start + stride * i : end - stride * (count - 1 - i))" if end else "(start + stride * i)" %}
-  STORE(out, i, (out_t){{ "pow(base, %s)" % value if base else value }});
+  STORE(out, i, (out_t){{ "pow(base, TERM(i))" if base else "TERM(i)" }});
 {% endcall %}

@@ -19,7 +19,8 @@
   for (index_t state = 0; state < states; state++) {
     const long label = state % 2 ? targets[spans[3 * sample + 2] + state / 2] : blank;
     if (label < 0 || label >= classes) continue;
-    const grad_x_t share = exp(LOAD(alpha, first + state) + LOAD(beta, first + state) + loss - LOAD(log_probs, row + label));
+    const grad_x_t share =
+        exp(LOAD(alpha, first + state) + LOAD(beta, first + state) + loss - LOAD(log_probs, row + label));
     STORE(grad_x, row + label, LOAD(grad_x, row + label) - share * scale);
   }
 {% endcall %}

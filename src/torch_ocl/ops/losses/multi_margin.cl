@@ -7,7 +7,8 @@
     return;
   }
   const index_t row = sample * classes;
-  const x_t factor = {{ "LOAD(weight, label)" if weight else "(x_t)1" }} / classes{{ " * LOAD(grad, sample * grad_stride) / divisor" if grad }};
+  const x_t factor = {{ "LOAD(weight, label)" if weight else "(x_t)1" }} / classes
+      {{ "* LOAD(grad, sample * grad_stride) / divisor" if grad }};
   x_t sum = 0, lost = 0;
   for (index_t other = 0; other < classes; other++) {
     const x_t excess = margin - LOAD(x, row + label) + LOAD(x, row + other);

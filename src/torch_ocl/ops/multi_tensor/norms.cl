@@ -1,7 +1,8 @@
 {# Each work-group folds `chunk` elements into one. V is a vector of T. #}
 {% from "kernels/batch.cl" import batchable_kernel with context %}
 typedef out_t T;
-{% for type, suffix in (("T", ""), ("VECTOR(out_t, %d)" % width, "_vector")) %}
+typedef VECTOR(out_t, {{ width }}) vector_t;
+{% for type, suffix in (("T", ""), ("vector_t", "_vector")) %}
 INLINE {{ type }} combine{{ suffix }}(const {{ type }} a, const {{ type }} b) { return {{ fold.combine }}; }
 INLINE {{ type }} term{{ suffix }}(const {{ type }} a, const T order) {
   typedef {{ type }} V;
@@ -10,25 +11,24 @@ INLINE {{ type }} term{{ suffix }}(const {{ type }} a, const T order) {
 {% endfor %}
 {% set items = local_size[0] %}
 
-{% macro fold_vectors(into, start, end) %}
-  _Pragma("unroll 4") for (index_t at = {{ start }}; at < {{ end }}; at += {{ items * width }}) {
-    {{ into }} = combine_vector({{ into }}, term_vector(CONVERT(out_t, {{ width }})(LOADN({{ width }}, x, at)), order));
+#define FOLD_VECTORS(into, start, end) \
+  _Pragma("unroll 4") for (index_t at = start; at < end; at += {{ items * width }}) { \
+    into = combine_vector(into, term_vector(CONVERT(out_t, {{ width }})(LOADN({{ width }}, x, at)), order)); \
   }
-{% endmacro %}
 
-{% call batchable_kernel("__local T shared[%d];" % items) %}
+{% call batchable_kernel("T", items) %}
   const int item = get_local_id(0);
   const index_t first = group * chunk;
   const index_t end = min(first + chunk, count);
   const index_t vectors_end = end - (end - first) % {{ width }};
-  VECTOR(out_t, {{ width }}) lanes = {{ fold.identity }};
+  vector_t lanes = {{ fold.identity }};
   {% if device.is_gpu %}
-  {{ fold_vectors("lanes", "first + item * %d" % width, "vectors_end") }}
+  FOLD_VECTORS(lanes, first + item * {{ width }}, vectors_end)
   {% else %}
   // One work-item has the whole chunk. Block by block, its rounding error stays small.
   for (index_t start = first; start < vectors_end; start += {{ 64 * width }}) {
-    VECTOR(out_t, {{ width }}) block = {{ fold.identity }};
-    {{ fold_vectors("block", "start", "MIN(start + %d, vectors_end)" % (64 * width)) }}
+    vector_t block = {{ fold.identity }};
+    FOLD_VECTORS(block, start, MIN(start + {{ 64 * width }}, vectors_end))
     lanes = combine_vector(lanes, block);
   }
   {% endif %}

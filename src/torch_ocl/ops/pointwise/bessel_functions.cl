@@ -3,7 +3,9 @@
 #define EULER_GAMMA REAL(0.57721566490153286061)
 
 // The ratio of term k to the one before in Hankel's expansions.
-INLINE T hankel_ratio(const int order, const int k, const T x) { return (4 * order - (2 * k - 1) * (2 * k - 1)) / (8 * k * x); }
+INLINE T hankel_ratio(const int order, const int k, const T x) {
+  return (4 * order - (2 * k - 1) * (2 * k - 1)) / (8 * k * x);
+}
 
 // exp(-|a|) * I(order, a)
 INLINE T scaled_bessel_i(const int order, const T a) {

@@ -14,8 +14,10 @@ INLINE T minimum(const T a, const T b) { return a < b || a != a ? a : b; }
 // PoCL's erf takes five times as long as this rational fit, whose relative error is below 4e-7.
 INLINE T error_function(const T a) {
   const T s = a * a;
-  const T above = 1.12837911f + s * (0.189667836f + s * (0.0526682176f + s * (3.73838982e-3f + s * (2.85063288e-4f + s * 2.066467e-6f))));
-  const T below = 1 + s * (0.501421511f + s * (0.113819376f + s * (0.0149143646f + s * (1.15738704e-3f + s * 3.82700127e-5f))));
+  const T above = 1.12837911f + s * (0.189667836f + s * (0.0526682176f +
+                  s * (3.73838982e-3f + s * (2.85063288e-4f + s * 2.066467e-6f))));
+  const T below = 1 + s * (0.501421511f + s * (0.113819376f + s * (0.0149143646f +
+                  s * (1.15738704e-3f + s * 3.82700127e-5f))));
   const T ratio = a * above / below;
   return s > 15.2f || fabs(ratio) > 1 ? copysign((T)1, a) : ratio;
 }

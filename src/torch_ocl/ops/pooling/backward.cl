@@ -4,7 +4,7 @@
 {% set loaded = width if is_channels_last else 1 %}
 {% set lane, along_row = ("k", "") if is_channels_last else ("0", " + k") %}
 {# Where the stride divides a row's vector, which lanes each window covers is known here. #}
-{% set row_slide = unrolled[last] if unrolled and not is_channels_last and width % unrolled[last].stride == 0 else none %}
+{% set row_slide = unrolled and not is_channels_last and width % unrolled[last].stride == 0 and unrolled[last] %}
 {% include "kernels/summation.cl" %}
 {% call kernel_for_each("item") %}
 {% call windows.for_each_vector("input_sizes", "output_sizes") %}
@@ -16,8 +16,8 @@
   {% if unrolled %}
   {% set slide = unrolled[d] %}
   {# Where the stride divides the vector, every vector meets the windows in the same way. #}
-  {% set covering = (span - 1 + slide.padding) // slide.stride - (slide.padding - slide.size) // slide.stride if span % slide.stride == 0
-                    else (slide.size + span - 2) // slide.stride + 1 %}
+  {% set covering = (span - 1 + slide.padding) // slide.stride - (slide.padding - slide.size) // slide.stride
+                    if span % slide.stride == 0 else (slide.size + span - 2) // slide.stride + 1 %}
   const index_t top{{ d }} = (point{{ d }} + {{ span - 1 + slide.padding }}) / {{ slide.stride }};
   UNROLL for (int back{{ d }} = {{ covering - 1 }}; back{{ d }} >= 0; back{{ d }}--) {
     const index_t wanted{{ d }} = top{{ d }} - back{{ d }};
@@ -28,17 +28,19 @@
   const index_t top{{ d }} = DIVIDE(point{{ d }} + {{ span - 1 }} + padding[{{ d }}], step[{{ d }}]);
   {% else %}
   const index_t bottom{{ d }} = DIVIDE(point{{ d }} * output_sizes[{{ d }}].value, input_sizes[{{ d }}]);
-  const index_t top{{ d }} = DIVIDE((point{{ d }} + {{ span }}) * output_sizes[{{ d }}].value - 1, input_sizes[{{ d }}]);
+  const index_t top{{ d }} =
+      DIVIDE((point{{ d }} + {{ span }}) * output_sizes[{{ d }}].value - 1, input_sizes[{{ d }}]);
   {% endif %}
   for (index_t wanted{{ d }} = bottom{{ d }}; wanted{{ d }} <= top{{ d }}; wanted{{ d }}++) {
   {% endif %}
     // A window beyond the output reads the edge instead of branching, and is then left out.
     const index_t at{{ d }} = MIN(MAX(wanted{{ d }}, 0), output_sizes[{{ d }}].value - 1);
-    const bool exists{{ d }} = (at{{ d }} == wanted{{ d }}){{ " & exists%d" % (d - 1) if d }};
-    {{ windows.bounds(d, "at%d" % d) if not indices }}
+    const bool exists{{ d }} = (at{{ d }} == wanted{{ d }}){% if d %} & exists{{ d - 1 }}{% endif %};
+    {{ windows.bounds(d, "at") if not indices }}
   {% endfor %}
     const index_t at = source_start + {{ windows.flat("at", "output_sizes") }} * pitch;
-    const VECTOR(source_t, {{ loaded }}) grads = LOADN({{ loaded }}, source, at){{ " / " ~ windows.window_divisor() if not indices }};
+    const VECTOR(source_t, {{ loaded }}) grads = LOADN({{ loaded }}, source, at)
+      {%- if not indices %} / {{ windows.window_divisor() }}{% endif %};
     {% if indices %}
     index_t chosen[{{ loaded }}];
     {% if loaded == 1 %}
@@ -53,7 +55,8 @@
     {% endif %}
     UNROLL for (int k = 0; k < {{ width }}; k++) {
       {% if row_slide %}
-      const int tap = k + {{ row_slide.padding }} - ({{ (width - 1 + row_slide.padding) // row_slide.stride }} - back{{ last }}) * {{ row_slide.stride }};
+      {% set top = (width - 1 + row_slide.padding) // row_slide.stride %}
+      const int tap = k + {{ row_slide.padding }} - ({{ top }} - back{{ last }}) * {{ row_slide.stride }};
       if (tap < 0 || tap >= {{ row_slide.size }}) continue;
       {% endif %}
       bool counts = exists{{ last }};
@@ -61,7 +64,8 @@
       counts &= chosen[{{ lane }}] == point{{ along_row }};
       {% else %}
       {% for d in range(last if row_slide else rank) %}
-      counts &= (start{{ d }} <= point{{ d }}{{ along_row if d == last }}) & (point{{ d }}{{ along_row if d == last }} < end{{ d }});
+      counts &= (start{{ d }} <= point{{ d }}{{ along_row if d == last }}) &
+                (point{{ d }}{{ along_row if d == last }} < end{{ d }});
       {% endfor %}
       {% endif %}
       const target_t term = counts ? LANE(source_t, grads, {{ lane }}) : 0;

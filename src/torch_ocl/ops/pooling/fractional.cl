@@ -13,7 +13,8 @@
   if (point{{ d }} < output_sizes[{{ d }}].value - 1) {
     const x_t sample = LOAD(samples, plane * {{ rank }} + {{ 1 - d if rank == 2 else d }});
     const x_t alpha = ROUNDED(ROUNDED(last_start{{ d }}) / ROUNDED(output_sizes[{{ d }}].value - 1));
-    const index_t start = (index_t)ROUNDED(ROUNDED(ROUNDED(point{{ d }}) + sample) * alpha) - (index_t)ROUNDED(sample * alpha);
+    const index_t start =
+        (index_t)ROUNDED(ROUNDED(ROUNDED(point{{ d }}) + sample) * alpha) - (index_t)ROUNDED(sample * alpha);
     start{{ d }} = clamp(start, (index_t)0, last_start{{ d }});
   }
   {% endfor %}

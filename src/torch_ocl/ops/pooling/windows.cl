@@ -1,17 +1,18 @@
 {# What a pooling and its gradient share. Tensors are dense, in the same order of dimensions. #}
-{% macro size(d) %}{{ unrolled[d].size if unrolled else "window[%d]" % d }}{% endmacro %}
-{% macro stride(d) %}{{ unrolled[d].stride if unrolled else "step[%d].value" % d }}{% endmacro %}
-{% macro pad(d) %}{{ unrolled[d].padding if unrolled else "padding[%d]" % d }}{% endmacro %}
-{% macro spacing(d) %}{{ 1 if unrolled or not window else "dilation[%d]" % d }}{% endmacro %}
+{% macro size(d) %}{% if unrolled %}{{ unrolled[d].size }}{% else %}window[{{ d }}]{% endif %}{% endmacro %}
+{% macro stride(d) %}{% if unrolled %}{{ unrolled[d].stride }}{% else %}step[{{ d }}].value{% endif %}{% endmacro %}
+{% macro pad(d) %}{% if unrolled %}{{ unrolled[d].padding }}{% else %}padding[{{ d }}]{% endif %}{% endmacro %}
+{% macro spacing(d) %}{% if unrolled or not window %}1{% else %}dilation[{{ d }}]{% endif %}{% endmacro %}
 
-{# Declares `start<d>` and `end<d>`, the bounds of a window with its padding, and its `share<d>` of the divisor. #}
-{% macro bounds(d, output) %}
+{# Declares `start<d>` and `end<d>`, the padded bounds of window number `name<d>`, and its `share<d>` of the divisor. #}
+{% macro bounds(d, name) %}
   {% if window %}
-  const index_t start{{ d }} = {{ output }} * {{ stride(d) }} - {{ pad(d) }};
+  const index_t start{{ d }} = {{ name }}{{ d }} * {{ stride(d) }} - {{ pad(d) }};
   const index_t end{{ d }} = start{{ d }} + ({{ size(d) }} - 1) * {{ spacing(d) }} + 1;
   {% else %}
-  const index_t start{{ d }} = DIVIDE({{ output }} * input_sizes[{{ d }}].value, output_sizes[{{ d }}]);
-  const index_t end{{ d }} = DIVIDE(({{ output }} + 1) * input_sizes[{{ d }}].value - 1, output_sizes[{{ d }}]) + 1;
+  const index_t start{{ d }} = DIVIDE({{ name }}{{ d }} * input_sizes[{{ d }}].value, output_sizes[{{ d }}]);
+  const index_t end{{ d }} =
+      DIVIDE(({{ name }}{{ d }} + 1) * input_sizes[{{ d }}].value - 1, output_sizes[{{ d }}]) + 1;
   {% endif %}
   {% if counts_padding %}
   const index_t share{{ d }} = MIN(end{{ d }}, input_sizes[{{ d }}].value + {{ pad(d) }}) - start{{ d }};
@@ -21,12 +22,13 @@
 {% endmacro %}
 
 {% macro window_divisor() -%}
-(target_t)({% if divisor %}divisor{% else %}{% for d in range(rank) %}share{{ d }}{{ " * " if not loop.last }}{% endfor %}{% endif %})
+(target_t)({% if divisor %}divisor{% else %}share0{% for d in range(1, rank) %} * share{{ d }}{% endfor %}{% endif %})
 {%- endmacro %}
 
 {# The row-major index of the point (`name`0, `name`1, ...) in a plane of these sizes. #}
 {% macro flat(name, sizes) -%}
-{{ "(" * (rank - 1) }}{{ name }}0{% for d in range(1, rank) %} * {{ sizes }}[{{ d }}].value + {{ name }}{{ d }}){% endfor %}
+{{ "(" * (rank - 1) }}{{ name }}0
+{%- for d in range(1, rank) %} * {{ sizes }}[{{ d }}].value + {{ name }}{{ d }}){% endfor %}
 {%- endmacro %}
 
 {# Runs the caller for each of the work-item's vectors: at `offset` in the target, and at `point<d>` in its plane.

@@ -36,7 +36,8 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
   {% elif is_fine %}
   return (float4)(normal_pair(wide.x, wide.y), normal_pair(wide.z, wide.w));
   {% else %}
-  const {{ drawn_t }}4 uniform = {{ "convert_double4(wide >> 11) * 0x1p-53" if is_double else "convert_float4(words >> 8) * 0x1p-24f" }};
+  const {{ drawn_t }}4 uniform =
+      {{ "convert_double4(wide >> 11) * 0x1p-53" if is_double else "convert_float4(words >> 8) * 0x1p-24f" }};
   {% if draw == "uniform" %}
   return uniform;
   {% else %}
@@ -48,8 +49,8 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
 }
 {% endif %}
 
-{# Sets the outputs of one element, with `read` formatting each input's value. #}
-{% macro element(read) %}
+{# Sets the outputs of one element, whose inputs are in vectors or still in memory. #}
+{% macro element(has_vectors) %}
     {% if draw == "stream" %}
     stream_t stream = {philox, first, 0};
     {% else %}
@@ -57,7 +58,8 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
     const {{ drawn_t }} {{ draw }} = drawn[lane];
     {% endif %}
     {% for name in inputs %}
-    const T {{ name }} = {{ read.format(name) }};
+    const T {{ name }} = {% if has_vectors %}LANE({{ name }}_data_t, {{ name }}_vector, lane)
+      {%- else %}LOAD({{ name }}_data, first + lane){% endif %};
     {% endfor %}
     {% for name in outputs %}
     {{ name }}_data_t {{ name }};
@@ -84,7 +86,7 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
     VECTOR({{ name }}_data_t, {{ width }}) {{ name }}_vector;
     {% endfor %}
     UNROLL for (int lane = 0; lane < {{ width }}; lane++) {
-      {{ element("LANE({0}_data_t, {0}_vector, lane)") }}
+      {{ element(has_vectors=true) }}
       {% for name in outputs %}
       LANE({{ name }}_data_t, {{ name }}_vector, lane) = {{ name }};
       {% endfor %}
@@ -97,7 +99,7 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
   {% endif %}
   UNROLL for (int lane = 0; lane < {{ width }}; lane++) {
     if (first + lane >= elements) return;
-    {{ element("LOAD({0}_data, first + lane)") }}
+    {{ element(has_vectors=false) }}
     {% for name in outputs %}
     STORE({{ name }}_data, first + lane, {{ name }});
     {% endfor %}

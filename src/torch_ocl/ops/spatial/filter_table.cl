@@ -21,7 +21,7 @@ INLINE T sinc(const T x) {
   __global T* const row = weights + position * taps;
   const index_t last = size - 1;
 {% if shape.startswith("nearest") %}
-  const index_t first = min((index_t)(float)((position{{ " + (T)0.5f" if shape == "nearest_exact" else "" }}) * scale), last);
+  const index_t first = min((index_t)(float)((position{{ " + (T)0.5f" if shape == "nearest_exact" }}) * scale), last);
   const index_t end = first + 1;
   row[0] = 1;
 {% elif is_antialiased %}

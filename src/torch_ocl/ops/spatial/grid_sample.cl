@@ -87,7 +87,8 @@ INLINE taps_t find_taps(const T coordinate, const index_t size, const int paddin
     {% call for_each_tap() %}
     const T value = is_inside ? grad * LOAD(input, plane + offset) : 0;
     {% for axis in range(rank) %}
-    change{{ axis }} += value{% for other in range(rank) %} * axis{{ other }}.{{ "slopes" if other == axis else "weights" }}[tap{{ other }}]{% endfor %};
+    change{{ axis }} += value
+      {%- for d in range(rank) %} * axis{{ d }}.{{ "slopes" if d == axis else "weights" }}[tap{{ d }}]{% endfor %};
     {% endfor %}
     {% endcall %}
     {% else %}

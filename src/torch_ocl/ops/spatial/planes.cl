@@ -9,5 +9,6 @@
 
 {# The offset in `source` of the element at `tap0` and so on, in the same plane and lane. #}
 {% macro source_offset(rank) -%}
-{{ "(" * rank }}outer{% for axis in range(rank) %} * source_sizes[{{ axis }}] + tap{{ axis }}){% endfor %} * inner.value + lane
+{{ "(" * rank }}outer
+{%- for axis in range(rank) %} * source_sizes[{{ axis }}] + tap{{ axis }}){% endfor %} * inner.value + lane
 {%- endmacro %}

@@ -1,6 +1,6 @@
 {# Applies a separable filter from its tables or, given `readers`, its transpose: a gradient needs no atomics. #}
 {% from "ops/spatial/planes.cl" import split, source_offset %}
-{% set rank = first_windows.length %}
+{% set rank, table = first_windows.length, "readers" if readers else "windows" %}
 {% include "kernels/summation.cl" %}
 {% call kernel_for_each("element") %}
   {{ split("element", rank) }}
@@ -11,8 +11,8 @@
   out[element] = source[{{ source_offset(rank) }}];
 {% else %}
   {% for axis in range(rank) %}
-  {% set table = "readers + 2 * first_readers[%d]" % axis if readers else "windows + 2 * first_windows[%d]" % axis %}
-  const VECTOR(windows_t, 2) range{{ axis }} = vload2(position{{ axis }}, {{ table }});
+  const VECTOR(windows_t, 2) range{{ axis }} =
+      vload2(position{{ axis }}, {{ table }} + 2 * first_{{ table }}[{{ axis }}]);
   {% endfor %}
   {% for axis in range(rank) %}
   weights_t sum{{ axis }} = 0, lost{{ axis }} = 0;

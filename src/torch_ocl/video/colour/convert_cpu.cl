@@ -22,9 +22,9 @@
 {% endif %}
 
 {# Declares the even and the odd ones of 16 samples. #}
-{% macro split(even, odd, at) %}
+{% macro split(even, odd, row, x) %}
   {% set pair = "ushort" if bits == 8 else "uint" %}
-  const {{ pair }}8 {{ even }}_stored = READ(8, {{ pair }}, samples + {{ at }});
+  const {{ pair }}8 {{ even }}_stored = READ(8, {{ pair }}, samples + {{ row }} + {{ x }});
   const uint8 {{ even }}_pairs = CAST8(uint, {{ even }}_stored);
   const int8 {{ even }} = as_int8({{ even }}_pairs & {{ 2 ** bits - 1 }}u);
   const int8 {{ odd }} = as_int8({{ even }}_pairs >> {{ bits }});
@@ -36,9 +36,9 @@
   const index_t row{{ c }} = origins[{{ c }}] + (({{ y }}){{ " >> shift_y" if c }}) * pitches[{{ c }}];
   {% endfor %}
   {% if halved %}
-  {{ split("stored00", "stored01", "row0 + " ~ x) }}
+  {{ split("stored00", "stored01", "row0", x) }}
   {% if arrangement == "semiplanar" %}
-  {{ split("stored10", "stored20", "row1 + " ~ x) }}
+  {{ split("stored10", "stored20", "row1", x) }}
   {% else %}
   const VECTOR(samples_t, 8) stored10 = LOADN(8, samples, row1 + ({{ x }} >> 1));
   const VECTOR(samples_t, 8) stored20 = LOADN(8, samples, row2 + ({{ x }} >> 1));
@@ -123,8 +123,8 @@
       for (index_t lane = x < left; lane < AT_MOST(16, source_end - x); lane++) {
         {% for name in channels %}
         out[at + lane * column_stride + {{ loop.index0 }}] =
-            {{ "LANE(uchar, pixels, 4 * lane + %d)" % loop.index0 if straight_to_bytes
-               else "LANE(float, %s, lane)" % name }};
+            {% if straight_to_bytes %}LANE(uchar, pixels, 4 * lane + {{ loop.index0 }})
+            {%- else %}LANE(float, {{ name }}, lane){% endif %};
         {% endfor %}
       }
     }
