@@ -7,6 +7,7 @@ from support import assert_matches_cpu, moved, on_device_only, tensors
 from torch.utils._pytree import tree_map_only
 
 from torch_ocl import dispatch, fallback, ops
+from torch_ocl.dispatch.call import describe_entry
 from torch_ocl.plan.table import COMPOUNDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
@@ -70,7 +71,7 @@ def route(request):
 
 def test_every_decomposition_has_a_case():
     ops.load()
-    listed = {name for name, entry in COMPOUNDS.items() if ".decompositions." in entry.function.__module__}
+    listed = {name for name, entry in COMPOUNDS.items() if ".decompositions." in describe_entry("", entry.function)}
     tested = [*CASES, *(f"{name}.dtype" for name in WIDENING), *(f"batch_norm_{step}" for step in SYNC_STEPS)]
     assert listed == {f"aten::{name}" for name in tested}
 

@@ -5,21 +5,15 @@ from typing import Any
 import torch
 
 from torch_ocl.dispatch.call import Call, look_up
+from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.plan.table import KERNELS, Planner
 
-# As on CUDA, these arguments may be on the CPU.
-_UPLOADED_ARGUMENTS = dict.fromkeys(
-    (
-        f"aten::{name}"
-        for name in (
-            *("index", "_unsafe_index", "index_put", "index_put_", "_unsafe_index_put"),
-            *("_index_put_impl", "_index_put_impl_"),
-        )
-    ),
-    "indices",
+# As on CUDA, these ops' indices may be on the CPU.
+_UPLOAD_INDICES = aten_names(
+    "index _unsafe_index index_put index_put_ _unsafe_index_put _index_put_impl _index_put_impl_"
 )
-# And these are read there.
+# And these arguments are read there.
 _HOST_ARGUMENTS = {
     "aten::_pack_padded_sequence": ("lengths",),
     "aten::_ctc_loss": ("input_lengths", "target_lengths"),
@@ -43,7 +37,7 @@ def route(call: Call) -> Any:
             if tensor.is_cpu and argument.name in _HOST_ARGUMENTS.get(op.base_name, ()):
                 continue
             is_scalar = tensor.is_cpu and tensor.ndim == 0 and index not in op.written
-            is_index = tensor.is_cpu and _UPLOADED_ARGUMENTS.get(op.base_name) == argument.name
+            is_index = tensor.is_cpu and op.base_name in _UPLOAD_INDICES and argument.name == "indices"
             if is_index or is_scalar and uploads_scalars:
                 uploaded.add(index)
             elif not is_scalar and not may_mix:

@@ -7,20 +7,17 @@ from torch_ocl.dispatch.call import Call, Handler, describe_entry, look_up
 from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.fallback.causes import READS_HOST_MEMORY
 from torch_ocl.dispatch.routines import routine_handler
-from torch_ocl.dispatch.schemas import Op
+from torch_ocl.dispatch.schemas import Op, aten_names
 from torch_ocl.plan.table import COMPOUNDS, Routine
 from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.torch_internals import DispatchKey
 
 # Their composites raise on a device that PyTorch does not know, or lead straight back. The CPU must get the whole op.
-_DEAD_ENDS = {
-    f"aten::{name}"
-    for name in (
-        *("convolution", "_convolution", "convolution_backward", "mode.values", "copy_"),
-        *("_batch_norm_no_update", "kaiser_window", "kaiser_window.periodic", "kaiser_window.beta"),
-    )
-}
+_DEAD_ENDS = aten_names(
+    "convolution _convolution convolution_backward mode.values copy_",
+    "_batch_norm_no_update kaiser_window kaiser_window.periodic kaiser_window.beta",
+)
 
 
 class _Decomposing(threading.local):

@@ -5,9 +5,7 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -31,14 +29,11 @@ class Location(NamedTuple):
 def user_location() -> Location:
     """The innermost frame outside installed packages, or else the innermost outside PyTorch."""
     node = torch_internals.current_autograd_node()
-    frames = list(_stack(sys._getframe(1)))  # this frame in its own list would keep every caller's tensors alive
+    # From the caller on: this frame in its own list would keep every caller's tensors alive.
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     frame = min(frames, key=lambda frame: _distance(frame.f_code.co_filename))
     module = frame.f_globals.get("__name__", "")
     return Location(frame.f_code.co_filename, frame.f_lineno, module, None if node is None else node.name())
-
-
-def _stack(innermost: FrameType) -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(innermost))
 
 
 @functools.lru_cache(maxsize=1024)

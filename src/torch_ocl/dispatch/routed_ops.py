@@ -3,19 +3,17 @@
 import torch
 
 from torch_ocl.dispatch.fallback.causes import READS_HOST_MEMORY
+from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.runtime import torch_internals
 
 # Allocation and copies, which the core or PyTorch's composites serve below the key set. Views are there too.
-_OUTSIDE_KEY_SET = frozenset(
-    f"aten::{name}"
-    for name in (
-        *("empty", "empty_strided", "empty_like", "empty_permuted", "new_empty", "new_empty_strided"),
-        *("resize_", "resize_as_", "set_", "is_set_to", "_unsafe_view", "_efficientzerotensor"),
-        *("unsafe_split", "unsafe_split_with_sizes", "lift", "is_same_size"),
-        *("copy_", "_to_copy", "clone", "_copy_from", "_copy_from_and_resize", "_local_scalar_dense"),
-        *("is_pinned", "_pin_memory", "record_stream", "_has_same_storage_numel", "_new_zeros_with_same_feature_meta"),
-        *("dense_dim", "sparse_dim", "is_coalesced", "_assert_tensor_metadata"),
-    )
+_OUTSIDE_KEY_SET = aten_names(
+    "empty empty_strided empty_like empty_permuted new_empty new_empty_strided",
+    "resize_ resize_as_ set_ is_set_to _unsafe_view _efficientzerotensor",
+    "unsafe_split unsafe_split_with_sizes lift is_same_size",
+    "copy_ _to_copy clone _copy_from _copy_from_and_resize _local_scalar_dense",
+    "is_pinned _pin_memory record_stream _has_same_storage_numel _new_zeros_with_same_feature_meta",
+    "dense_dim sparse_dim is_coalesced _assert_tensor_metadata",
 )
 # Implicit composites that CUDA overrides, so that they have a derivative formula which a planner's result can use.
 _HAVE_OWN_DERIVATIVE = frozenset({"aten::_fused_rms_norm"})

@@ -93,6 +93,11 @@ class Op:
         return [str(argument.type) for argument in inputs if argument.name not in ignored]
 
 
+def aten_names(*lines: str) -> frozenset[str]:
+    """Qualifies names that spaces separate."""
+    return frozenset(f"aten::{name}" for line in lines for name in line.split())
+
+
 def find_op(name: str) -> Op:
     """Only ATen's ops are remembered: another library may destroy one, and define the name anew."""
     return _read_aten_op(name) if name.startswith("aten::") else _read_op(name)

@@ -31,6 +31,12 @@ def floating(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
 
+def accumulated_dtype(p: Builder, x: View) -> torch.dtype:
+    """The dtype of a sum or product that is given none."""
+    own = x.dtype if x.dtype.is_floating_point or x.dtype.is_complex else torch.int64
+    return p.destinations[0].dtype if p.destinations else own
+
+
 def elementwise_output(p: Builder, dtype: torch.dtype, *operands: View | Scalar) -> View:
     """The call's destination if it can be written directly, or else a new tensor that follows the operands' layout."""
     sizes = broadcast_sizes(*(operand.sizes for operand in operands))

@@ -140,6 +140,10 @@ class Builder:
         if dtype == torch.float64 and not self.device.fp64:
             raise Declined("no fp64 on this device")
 
+    def check_floating(self, dtype: torch.dtype) -> None:
+        self.check_dtype(dtype)
+        require(dtype.is_floating_point, "the dtype must be floating")
+
     def derive(self, source: View, form: Hashable, make: Callable[[], View]) -> View:
         """A copy of `source` in another form, which later steps share until a launch writes to the source."""
         if (source, form) not in self.derived:

@@ -96,6 +96,10 @@ class View:
             least = self.strides[dim] * self.sizes[dim]
         return channels_last
 
+    def image_order(self, rank: int) -> Shape:
+        """The suggested order of a batch of images with `rank` spatial dimensions. A lone image is contiguous."""
+        return self.suggested_order if self.ndim == rank + 2 else tuple(range(self.ndim))
+
     @property
     def is_dense(self) -> bool:
         """No gaps and no overlap, in any order of dimensions."""

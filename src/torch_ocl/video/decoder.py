@@ -86,15 +86,7 @@ class VideoDecoder:
             dtype=output_dtype if isinstance(output_dtype, torch.dtype) else None,
             over_8_bits=output_dtype == "auto" and bits_per_sample(info.first_frame) > 8,
         )
-        self._pipeline = Pipeline(
-            opened,
-            info,
-            options,
-            self.device,
-            backend,
-            num_decoders,
-            num_ffmpeg_threads,
-        )
+        self._pipeline = Pipeline(opened, info, options, self.device, backend, num_decoders, num_ffmpeg_threads)
         if self._timeline.truncated:
             message = f"{self.name}: the file is cut short; only its first {len(self)} frames can be read"
             warnings.warn(message, TruncatedVideoWarning, stacklevel=2)

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from torch_ocl.dispatch.schemas import aten_names
+
 Kind = Literal["explicit", "implicit", "forced"]
 
 MEANINGS: dict[Kind, str] = {
@@ -24,7 +26,7 @@ _HOST_CODE = """
     fbgemm_pack_quantized_matrix fbgemm_linear_fp16_weight fbgemm_linear_fp16_weight_fp32_activation
     fbgemm_linear_int8_weight fbgemm_linear_int8_weight_fp32_activation
 """
-READS_HOST_MEMORY = frozenset(f"aten::{name}" for name in _HOST_CODE.split())
+READS_HOST_MEMORY = aten_names(_HOST_CODE)
 
 _CHOSEN = {
     "PyTorch's code for it reads host memory": _HOST_CODE,
@@ -40,7 +42,7 @@ _CHOSEN = {
     """,
 }
 
-EXPLICIT = {f"aten::{name}": reason for reason, names in _CHOSEN.items() for name in names.split()}
+EXPLICIT = {name: reason for reason, names in _CHOSEN.items() for name in aten_names(names)}
 
 
 def keep_on_cpu(op: str, kind: str) -> NotImplementedError:

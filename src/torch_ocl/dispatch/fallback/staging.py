@@ -36,7 +36,8 @@ class Staging:
         self._copies: dict[int, torch.Tensor] = {}  # by the id of the original
         self._originals: dict[int, torch.Tensor] = {}  # by the id of the copy
         self._regions: dict[int, _Region] = {}  # by host storage
-        for region in _regions([tensor for tensor in tensors_in(values) if _is_ocl(tensor)], whole_storages):
+        on_device = [tensor for tensor in tensors_in(values) if tensor.device.type == "ocl"]
+        for region in _regions(on_device, whole_storages):
             self._download(region, may_gather=use_kernels and not whole_storages)
         self.values: list[Any] = map_tensors(lambda tensor: self._copies.get(id(tensor), tensor), list(values))
 
@@ -139,7 +140,3 @@ def _unexpanded(tensor: torch.Tensor, pattern: torch.Tensor) -> torch.Tensor:
 
 def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() or tensor.permute(sorted(range(tensor.ndim), key=tensor.stride)[::-1]).is_contiguous()
-
-
-def _is_ocl(tensor: torch.Tensor) -> bool:
-    return tensor.device.type == "ocl"

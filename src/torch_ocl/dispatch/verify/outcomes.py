@@ -4,21 +4,18 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch.schemas import Op
+from torch_ocl.dispatch.schemas import Op, aten_names
 
 Outcome = dict[str, torch.Tensor]
 
 # Only the first result means the same everywhere. The rest are for the op's own backward, or uninitialised.
-_FIRST_RESULT_ONLY = frozenset(
-    f"aten::{name}"
-    for name in (
-        *("_embedding_bag", "_embedding_bag_forward_only", "_ctc_loss", "log_sigmoid_forward"),
-        *("multilabel_margin_loss_forward", "_batch_norm_no_update", "_native_batch_norm_legit_no_training"),
-        "_scaled_dot_product_fused_attention_overrideable",
-    )
+_FIRST_RESULT_ONLY = aten_names(
+    "_embedding_bag _embedding_bag_forward_only _ctc_loss log_sigmoid_forward",
+    "multilabel_margin_loss_forward _batch_norm_no_update _native_batch_norm_legit_no_training",
+    "_scaled_dot_product_fused_attention_overrideable",
 )
 # Among equal values any index may be chosen, so the values that the indices point at are compared.
-_BREAK_TIES_FREELY = frozenset(f"aten::{name}" for name in ("topk", "sort", "kthvalue", "median", "nanmedian", "mode"))
+_BREAK_TIES_FREELY = aten_names("topk sort kthvalue median nanmedian mode")
 # A result exists only when its flag is set.
 _OPTIONAL_RESULTS = {"return_inverse": 1, "return_counts": 2}
 
@@ -34,7 +31,7 @@ def outcome(op: Op, values: list[Any], returned: Any) -> Outcome:
     flat: Outcome = {}
     for name, value in named.items():
         items = {f"{name}[{i}]": item for i, item in enumerate(value)} if isinstance(value, list) else {name: value}
-        flat |= {label: _as_tensor(item) for label, item in items.items() if item is not None}
+        flat |= {label: torch.as_tensor(item, device="cpu") for label, item in items.items() if item is not None}
     return flat
 
 
@@ -57,7 +54,3 @@ def _by_value(arguments: dict[str, Any], values: torch.Tensor, indices: torch.Te
     except (RuntimeError, IndexError):  # wrong indices, which the comparison will then show
         return [values, indices]
     return [tensor if arguments.get("sorted", True) else tensor.sort(dim).values for tensor in (values, chosen)]
-
-
-def _as_tensor(value: Any) -> torch.Tensor:
-    return value if isinstance(value, torch.Tensor) else torch.tensor(value, device="cpu")

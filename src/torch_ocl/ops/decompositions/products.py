@@ -1,5 +1,7 @@
 """Variants of matrix products and convolution."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,31 +18,16 @@ def addmm_activation(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: An
     return aten.gelu_(product) if use_gelu else product.relu_()
 
 
-@decomposition("mm.dtype")
-def mm(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.mm(*_widened(a, b, dtype))
-
-
-@decomposition("bmm.dtype")
-def bmm(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.bmm(*_widened(a, b, dtype))
-
-
-@decomposition("addmm.dtype")
-def addmm(bias: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, **factors: Any) -> Tensor:
-    return torch.addmm(bias.to(dtype), *_widened(a, b, dtype), **factors)
-
-
-@decomposition("baddbmm.dtype")
-def baddbmm(bias: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, **factors: Any) -> Tensor:
-    return torch.baddbmm(bias.to(dtype), *_widened(a, b, dtype), **factors)
-
-
-def _widened(a: Tensor, b: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _with_out_dtype(product: Callable[..., Tensor], *arguments: Any, **factors: Any) -> Tensor:
+    *bias, a, b, dtype = arguments
     require(a.dtype == b.dtype, "the matrices have different dtypes")
     widens = dtype == torch.float32 and a.dtype in (torch.float16, torch.bfloat16)
     require(dtype == a.dtype or widens, "out_dtype must be the matrices' dtype, or float32 for 16-bit floats")
-    return a.to(dtype), b.to(dtype)
+    return product(*(tensor.to(dtype) for tensor in (*bias, a, b)), **factors)
+
+
+for _name in ("mm", "bmm", "addmm", "baddbmm"):
+    decomposition(f"{_name}.dtype")(partial(_with_out_dtype, getattr(torch, _name)))
 
 
 @decomposition("_int_mm")

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from torch_ocl.ops.normalization.batch_norm import batch_dims
 from torch_ocl.plan import decomposition
+from torch_ocl.plan.dtypes import compute_dtype
 
 
 @decomposition("batch_norm_stats")
 def statistics(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    variance, mean = torch.var_mean(_wide(x), _other_dims(x), correction=0)
+    variance, mean = torch.var_mean(x.to(compute_dtype(x.dtype)), batch_dims(x), correction=0)
     return mean, (variance + eps).rsqrt()
 
 
@@ -44,8 +46,8 @@ def normalise(x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tenso
 def gradient_sums(
     grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, *wanted: bool
 ) -> tuple[Tensor | None, ...]:
-    plain = _wide(grad).sum(_other_dims(x))
-    centred = (grad * (x - _by_channel(mean, x))).sum(_other_dims(x))
+    plain = grad.to(compute_dtype(grad.dtype)).sum(batch_dims(x))
+    centred = (grad * (x - _by_channel(mean, x))).sum(batch_dims(x))
     dtype = mean.dtype if weight is None else weight.dtype
     for_input, for_weight, for_bias = wanted
     return (
@@ -70,14 +72,6 @@ def input_gradient(
     factors = mean, plain / total, centred * rstd.square() / total, rstd if weight is None else rstd * weight
     mean, shift, slope, scale = (_by_channel(factor, x) for factor in factors)
     return ((grad - shift - (x - mean) * slope) * scale).to(x.dtype)
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
-def _other_dims(x: Tensor) -> list[int]:
-    return [0, *range(2, x.ndim)]
 
 
 def _by_channel(values: Tensor, x: Tensor) -> Tensor:

@@ -79,19 +79,8 @@ def _range_values(*numbers: Scalar | int) -> tuple[float, float, float]:
 
 def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step: float) -> View:
     require(dtype != torch.bool, "a range cannot be bool")
-    out = p.empty([count], dtype)
     compute = p.device.widest_float if dtype.is_floating_point else torch.int64
-    kernel = Kernel("ops/factories/progression.cl")
-    p.launch_each(
-        kernel,
-        count,
-        out=out,
-        start=Number(start, compute),
-        stride=Number(step, compute),
-        end=None,
-        base=None,
-    )
-    return out
+    return _write_terms(p, p.empty([count], dtype), compute, start=start, stride=step, end=None, base=None)
 
 
 def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | None, dtype: torch.dtype) -> View:
@@ -106,15 +95,12 @@ def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | N
     compute = p.device.widest_float
     if compute != torch.float64 and not dtype.is_floating_point:
         raise Declined("no fp64 on this device")  # which truncation to an integer needs
-    p.launch_each(
-        Kernel("ops/factories/progression.cl"),
-        steps,
-        out=out,
-        start=Number(first, compute),
-        stride=Number((last - first) / max(steps - 1, 1), compute),
-        end=Number(last, compute),
-        base=base and Number(base, compute),
-    )
+    return _write_terms(p, out, compute, start=first, stride=(last - first) / max(steps - 1, 1), end=last, base=base)
+
+
+def _write_terms(p: Builder, out: View, compute: torch.dtype, **values: Scalar | float | None) -> View:
+    numbers = {name: None if value is None else Number(value, compute) for name, value in values.items()}
+    p.launch_each(Kernel("ops/factories/progression.cl"), out.numel, out=out, **numbers)
     return out
 
 

@@ -1,5 +1,7 @@
 """Sums, means and maxima over bags of an embedding table's rows."""
 
+from typing import Any
+
 import torch
 
 from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
@@ -64,19 +66,9 @@ def embedding_bag(
 
 @decomposition("_embedding_bag_backward")
 def embedding_bag_backward(
-    grad: torch.Tensor,
-    indices: torch.Tensor,
-    offsets: torch.Tensor,
-    bag_of_index: torch.Tensor,
-    bag_sizes: torch.Tensor,
-    best_rows: torch.Tensor,
-    num_weights: int,
-    scale_grad_by_freq: bool,
-    mode: int,
-    sparse: bool,
-    scales: torch.Tensor | None,
-    padding_idx: int,
+    grad: torch.Tensor, indices: torch.Tensor, offsets: torch.Tensor, bag_of_index: torch.Tensor, *rest: Any
 ) -> torch.Tensor:
+    bag_sizes, best_rows, num_weights, scale_grad_by_freq, mode, sparse, scales, padding_idx = rest
     if sparse:
         raise Declined("sparse gradients have no kernels")
     bag_of_index = _bag_of_index(indices, offsets, bag_of_index)

@@ -16,12 +16,7 @@ from torch_ocl.plan import Builder, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
 
-_COMBINES = {
-    "sum": indexed.SUM,
-    "prod": indexed.PRODUCT,
-    "amax": indexed.MAXIMUM,
-    "amin": indexed.MINIMUM,
-}
+_COMBINES = {"sum": indexed.SUM, "prod": indexed.PRODUCT, "amax": indexed.MAXIMUM, "amin": indexed.MINIMUM}
 _SYNONYMS = {"max": "amax", "min": "amin"}
 
 
@@ -177,12 +172,7 @@ def _identity(reduce: str, dtype: torch.dtype) -> float:
 
 
 def _average(
-    p: Builder,
-    out: View,
-    select: Callable[[View], Selection],
-    source: View,
-    count_sizes: Shape,
-    include_self: bool,
+    p: Builder, out: View, select: Callable[[View], Selection], source: View, count_sizes: Shape, include_self: bool
 ) -> None:
     require(out.dtype != torch.bool, "bool has no mean")
     sums = to_dtype(p, out, compute_dtype(out.dtype))

@@ -1,5 +1,7 @@
 """Convolution and its gradients. conv/ has the solvers."""
 
+from typing import Any
+
 import torch
 
 from torch_ocl.conv.geometry import Direction, Geometry, Operands
@@ -14,19 +16,8 @@ _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
 
 
 @planner("convolution")
-def convolution(
-    p: Builder,
-    input: View,
-    weight: View,
-    bias: View | None,
-    stride: Shape,
-    padding: Shape,
-    dilation: Shape,
-    transposed: bool,
-    output_padding: Shape,
-    groups: int,
-) -> View:
-    geometry = _geometry(p, input, weight, stride, padding, dilation, transposed, output_padding, groups)
+def convolution(p: Builder, input: View, weight: View, bias: View | None, *options: Any) -> View:
+    geometry = _geometry(p, input, weight, *options)
     sizes = geometry.written_sizes
     require(bias is None or (bias.sizes, bias.dtype) == (sizes[1:2], input.dtype), "the bias does not match")
     if input.sizes[1] == 0:  # as on the CPU, no channels in gives no channels out
@@ -41,20 +32,10 @@ def convolution(
 
 @planner("convolution_backward")
 def convolution_backward(
-    p: Builder,
-    grad_output: View,
-    input: View,
-    weight: View,
-    bias_sizes: Shape | None,
-    stride: Shape,
-    padding: Shape,
-    dilation: Shape,
-    transposed: bool,
-    output_padding: Shape,
-    groups: int,
-    output_mask: tuple[bool, bool, bool],
+    p: Builder, grad_output: View, input: View, weight: View, bias_sizes: Shape | None, *options_and_mask: Any
 ) -> tuple[View | None, View | None, View | None]:
-    geometry = _geometry(p, input, weight, stride, padding, dilation, transposed, output_padding, groups)
+    *options, output_mask = options_and_mask
+    geometry = _geometry(p, input, weight, *options)
     channels = geometry.written_sizes[1]
     require(grad_output.dtype == input.dtype, "grad_output has another dtype")
     if input.numel == 0 or weight.numel == 0:

@@ -86,14 +86,7 @@ def _ctc_loss(p: Builder, log_probs: View, targets: View, spans: View, states: i
 
 
 def _ctc_loss_backward(
-    p: Builder,
-    grad: View,
-    log_probs: View,
-    targets: View,
-    spans: View,
-    alpha: View,
-    blank: int,
-    zero_infinity: bool,
+    p: Builder, grad: View, log_probs: View, targets: View, spans: View, alpha: View, blank: int, zero_infinity: bool
 ) -> View:
     arguments = _arguments(p, log_probs, targets, spans, alpha.sizes[2], blank)
     grad_x = p.empty(log_probs.sizes, compute_dtype(log_probs.dtype))
@@ -118,15 +111,8 @@ def _recurse(p: Builder, arguments: dict[str, Any], losses: View | None) -> View
     dtype = compute_dtype(arguments["log_probs"].dtype)
     paths = fill(p, p.empty((batch, steps, arguments["max_states"]), dtype), -torch.inf)
     local = min(64, p.device.group_size) if p.device.is_gpu else 1
-    p.launch(
-        Kernel("ops/losses/ctc_paths.cl"),
-        [batch],
-        [local],
-        writes=["paths", "losses"],
-        paths=paths,
-        losses=losses,
-        **arguments,
-    )
+    kernel = Kernel("ops/losses/ctc_paths.cl")
+    p.launch(kernel, [batch], [local], writes=["paths", "losses"], paths=paths, losses=losses, **arguments)
     return paths
 
 

@@ -27,8 +27,7 @@ def _loss(p: Builder, term: str, x: View, y: View, reduction: int, more: dict[st
 
 def _gradient(p: Builder, slope: str, grad: View, x: View, y: View, reduction: int, **more: Operand) -> View:
     dtype = result_type(x, y)
-    p.check_dtype(dtype)
-    require(dtype.is_floating_point, "the input must be floating")
+    p.check_floating(dtype)
     grad_x = p.empty(broadcast_sizes(x.sizes, y.sizes, grad.sizes), dtype)
     share = 1 / max(math.prod(x.sizes), 1) if reduction == MEAN else 1.0
     inputs = {"x": x, "y": y, "grad": grad, "share": share, **more}

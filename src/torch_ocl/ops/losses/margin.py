@@ -22,14 +22,7 @@ def multi_margin_loss(
 
 @planner("multi_margin_loss_backward")
 def multi_margin_loss_backward(
-    p: Builder,
-    grad: View,
-    x: View,
-    target: View,
-    power: Scalar,
-    margin: Scalar,
-    weight: View | None,
-    reduction: int,
+    p: Builder, grad: View, x: View, target: View, power: Scalar, margin: Scalar, weight: View | None, reduction: int
 ) -> View:
     arguments = _single_label(p, x, target, power, margin, weight)
     return _backward(p, "multi_margin", grad, x, target, reduction, **arguments)

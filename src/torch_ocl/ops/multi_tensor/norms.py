@@ -52,8 +52,7 @@ def foreach_powsum(p: Builder, tensors: Sequence[View], order: Scalar, dtype: to
 def _result_dtypes(p: Builder, tensors: Sequence[View], dtype: torch.dtype | None) -> list[torch.dtype]:
     require(tensors, "the list is empty")
     for tensor in tensors:
-        p.check_dtype(tensor.dtype)
-        require(tensor.dtype.is_floating_point, "a norm takes floats")
+        p.check_floating(tensor.dtype)
         require(dtype is None or torch.promote_types(tensor.dtype, dtype) == dtype, "the dtype would lose precision")
     return [dtype or tensor.dtype for tensor in tensors]
 
@@ -83,14 +82,7 @@ def _fold_each(
         # An empty tensor may have no memory to bind.
         source = x if x.numel else out
         p.launch(
-            kernel,
-            [out.numel],
-            [local],
-            out=out,
-            x=source,
-            count=x.numel,
-            chunk=chunk,
-            order=Number(order, compute),
+            kernel, [out.numel], [local], out=out, x=source, count=x.numel, chunk=chunk, order=Number(order, compute)
         )
 
     with batched(p):

@@ -1,5 +1,6 @@
 """Batch normalisation."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,13 +41,13 @@ def batch_norm(
         shared = {"mean": "running_mean", "scale": "weight / sqrt(running_var + eps)"}
         sweep = Sweep("y = (x - mean) * scale + bias;", {"y": y}, shared)
         parameters |= {name: tensor for name, tensor in running.items() if tensor}
-        reduce_elements(p, None, x.dtype, _batch_dims(x), {"x": x}, {}, parameters=parameters, sweep=sweep)
+        reduce_elements(p, None, x.dtype, batch_dims(x), {"x": x}, {}, parameters=parameters, sweep=sweep)
         return y, saved_mean, saved_rstd
     reduce_elements(
         p,
         MOMENTS,
         x.dtype,
-        _batch_dims(x),
+        batch_dims(x),
         {"x": x},
         {"saved_mean": _along_channels(saved_mean, x), "saved_rstd": _along_channels(saved_rstd, x), **running},
         "saved_mean = a.mean; saved_rstd = rstd;" + _UPDATE,
@@ -73,24 +74,15 @@ def batch_norm_without_statistics(
     return batch_norm(p, x, weight, bias, None, None, training, momentum, eps)
 
 
-@planner("_batch_norm_with_update")
-def batch_norm_with_update(
-    p: Builder,
-    x: View,
-    weight: View | None,
-    bias: View | None,
-    running_mean: View,
-    running_var: View,
-    momentum: Scalar,
-    eps: Scalar,
-) -> tuple[View, ...]:
-    return *batch_norm(p, x, weight, bias, running_mean, running_var, True, momentum, eps), p.empty([0], torch.uint8)
-
-
-@planner("_batch_norm_no_update")
-def batch_norm_no_update(p: Builder, *arguments: Any) -> tuple[View, ...]:
+def _with_reserve(training: bool, p: Builder, *arguments: Any) -> tuple[View, ...]:
+    """These forms also return cuDNN's reserve, which is empty here."""
     x, weight, bias, running_mean, running_var, momentum, eps = arguments
-    return *batch_norm(p, x, weight, bias, running_mean, running_var, False, momentum, eps), p.empty([0], torch.uint8)
+    results = batch_norm(p, x, weight, bias, running_mean, running_var, training, momentum, eps)
+    return *results, p.empty([0], torch.uint8)
+
+
+planner("_batch_norm_with_update")(functools.partial(_with_reserve, True))
+planner("_batch_norm_no_update")(functools.partial(_with_reserve, False))
 
 
 @planner("batch_norm_update_stats")
@@ -105,7 +97,7 @@ def update_statistics(
         p,
         MOMENTS,
         x.dtype,
-        _batch_dims(x),
+        batch_dims(x),
         {"x": x},
         {name: _along_channels(tensor, x) for name, tensor in results.items()},
         "mean = a.mean; variance = a.squares / n;" + _UPDATE,
@@ -146,13 +138,13 @@ def batch_norm_backward(
     if grad_x and not (training or grad_weight or grad_bias):
         frozen = {name: _along_channels(parameters[name], x) or 1.0 for name in ("spread", "weight")} | {"eps": eps}
         sweep = Sweep(code, {"grad_x": grad_x}, shared)
-        reduce_elements(p, None, x.dtype, _batch_dims(x), {"grad": grad}, {}, parameters=frozen, sweep=sweep)
+        reduce_elements(p, None, x.dtype, batch_dims(x), {"grad": grad}, {}, parameters=frozen, sweep=sweep)
         return grad_x, None, None
     reduce_elements(
         p,
         sums(sum="grad", dot="grad * (x - mean)"),
         x.dtype,
-        _batch_dims(x),
+        batch_dims(x),
         {"x": x, "grad": grad if grad.is_expanded else contiguous(p, grad, order)},
         {"grad_weight": _along_channels(grad_weight, x), "grad_bias": _along_channels(grad_bias, x)},
         f"grad_weight = a.dot * {rstd}; grad_bias = a.sum;",
@@ -168,7 +160,7 @@ def _checked_dtype(p: Builder, x: View, *parameters: View | None) -> torch.dtype
     return parameter_dtype(p, x, *parameters)
 
 
-def _batch_dims(x: View) -> list[int]:
+def batch_dims(x: View | torch.Tensor) -> list[int]:
     return [0, *range(2, x.ndim)]
 
 

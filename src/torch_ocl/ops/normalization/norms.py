@@ -19,8 +19,7 @@ Gradients = tuple[View | None, ...]
 
 def parameter_dtype(p: Builder, x: View, *parameters: View | None) -> torch.dtype:
     """The one dtype of a norm's parameters and statistics: the input's, or float32 for a 16-bit input."""
-    p.check_dtype(x.dtype)
-    require(x.dtype.is_floating_point, "the input must be floating")
+    p.check_floating(x.dtype)
     dtypes = {parameter.dtype for parameter in parameters if parameter} or {x.dtype}
     require(dtypes in ({x.dtype}, {compute_dtype(x.dtype)}), "the parameters' dtypes do not suit the input")
     return dtypes.pop()
@@ -231,14 +230,7 @@ def _trailing_gradients(
 
 
 def _input_gradient(
-    p: Builder,
-    grad: View,
-    x: View,
-    dims: Shape,
-    mean: View | None,
-    rstd: View,
-    weight: View | None,
-    grad_x: View,
+    p: Builder, grad: View, x: View, dims: Shape, mean: View | None, rstd: View, weight: View | None, grad_x: View
 ) -> None:
     """Without a mean, the norm does not centre its input."""
     reduce_elements(

@@ -44,8 +44,7 @@ for _rank in (2, 3):
 
 
 def _pooled_sizes(rank: int, p: Builder, x: View, window: Shape, counts: Shape) -> Shape:
-    p.check_dtype(x.dtype)
-    require(x.dtype.is_floating_point, "the input must be floating")
+    p.check_floating(x.dtype)
     require(x.ndim in (rank + 1, rank + 2) and all(x.sizes[1:]), "the input has the wrong shape")
     require(len(window) == len(counts) == rank and min(window) > 0, "expected a size for each dimension")
     spare = 0 if rank == 3 else 1

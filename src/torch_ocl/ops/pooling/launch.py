@@ -11,7 +11,7 @@ from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM, launch_loops
 from torch_ocl.ops.pooling.windows import Windows
 from torch_ocl.plan import Builder, Divisor, Kernel, View, require
 from torch_ocl.plan.dtypes import compute_dtype
-from torch_ocl.plan.layout import Shape
+from torch_ocl.plan.layout import Shape, channels_last_order
 from torch_ocl.runtime.parameters import NARROW_INDEX_LIMIT
 
 ROW_BYTES = 8  # of results in a row for each of a GPU's work-items, so that enough loads are in flight
@@ -26,22 +26,22 @@ class Average:
 def max_pool(p: Builder, x: View, windows: Windows, order: Shape) -> tuple[View, View]:
     sizes = windows.pooled_sizes(x)
     y, indices = p.empty(sizes, x.dtype, order), p.empty(sizes, torch.int64, order)
-    return _launch(p, "forward", windows, y, x, indices, None), indices
+    return _launch(p, "forward", windows, y, x, indices), indices
 
 
 def average_pool(p: Builder, x: View, windows: Windows, order: Shape, average: Average) -> View:
-    return _launch(p, "forward", windows, p.empty(windows.pooled_sizes(x), x.dtype, order), x, None, average)
+    return _launch(p, "forward", windows, p.empty(windows.pooled_sizes(x), x.dtype, order), x, average)
 
 
 def pool_backward(p: Builder, grad: View, x: View, windows: Windows, order: Shape, how: View | Average) -> View:
     """`how` is a max pooling's indices, or the kind of average."""
     require((grad.sizes, grad.dtype) == (windows.pooled_sizes(x), x.dtype), "the gradient does not match the output")
     if isinstance(how, Average):
-        return _launch(p, "backward", windows, p.empty(x.sizes, x.dtype, order), grad, None, how)
+        return _launch(p, "backward", windows, p.empty(x.sizes, x.dtype, order), grad, how)
     require((how.sizes, how.dtype) == (grad.sizes, torch.int64), "the indices do not match the output")
     if not p.device.is_gpu and order == tuple(range(x.ndim)):
         return scatter_planes(p, grad, how, x.sizes, math.prod(x.sizes[: -windows.rank]))
-    return _launch(p, "backward", windows, p.empty(x.sizes, x.dtype, order), grad, contiguous(p, how, order), None)
+    return _launch(p, "backward", windows, p.empty(x.sizes, x.dtype, order), grad, contiguous(p, how, order))
 
 
 def scatter_planes(p: Builder, grad: View, indices: View, sizes: Shape, planes: int) -> View:
@@ -61,21 +61,14 @@ def scatter_planes(p: Builder, grad: View, indices: View, sizes: Shape, planes: 
     return to_dtype(p, grad_x, grad.dtype)
 
 
-def _launch(
-    p: Builder,
-    direction: str,
-    windows: Windows,
-    result: View,
-    source: View,
-    indices: View | None,
-    average: Average | None,
-) -> View:
+def _launch(p: Builder, direction: str, windows: Windows, result: View, source: View, how: View | Average) -> View:
     """Works through the dense `result` in memory order, a vector of its innermost dimension at a time."""
+    indices, average = (None, how) if isinstance(how, Average) else (how, None)
     rank, target = windows.rank, result
     if target.ndim == rank + 1:
         target, source, indices = target.unsqueeze(0), source.unsqueeze(0), indices and indices.unsqueeze(0)
     is_channels_last = not target.is_contiguous
-    order = (0, *range(2, rank + 2), 1) if is_channels_last else tuple(range(rank + 2))
+    order = channels_last_order(rank + 2) if is_channels_last else tuple(range(rank + 2))
     source = contiguous(p, source, order)
     *outer, inner = (target.sizes[dim] for dim in order)
     if compute_dtype(target.dtype) != torch.float32 or max(source.numel, target.numel) >= NARROW_INDEX_LIMIT:

@@ -13,13 +13,13 @@ from torch_ocl.plan.layout import Shape
 
 def _max(rank: int, p: Builder, x: View, *geometry: Any) -> tuple[View, View]:
     require(x.dtype != torch.bool, "bool cannot be pooled")
-    return max_pool(p, x, Windows.sliding(x, rank, *geometry), _order(x, rank))
+    return max_pool(p, x, Windows.sliding(x, rank, *geometry), x.image_order(rank))
 
 
 def _max_backward(rank: int, p: Builder, grad: View, x: View, *geometry_and_indices: Any) -> View:
     *geometry, indices = geometry_and_indices
-    _check_floating(p, x)
-    return pool_backward(p, grad, x, Windows.sliding(x, rank, *geometry), _order(x, rank), indices)
+    p.check_floating(x.dtype)
+    return pool_backward(p, grad, x, Windows.sliding(x, rank, *geometry), x.image_order(rank), indices)
 
 
 def _average(rank: int, p: Builder, x: View, *options: Any) -> View:
@@ -31,22 +31,22 @@ def _average_backward(rank: int, p: Builder, grad: View, x: View, *options: Any)
 
 
 def _adaptive_max(rank: int, p: Builder, x: View, output_sizes: Shape) -> tuple[View, View]:
-    _check_floating(p, x)
+    p.check_floating(x.dtype)
     require(all(x.sizes[1:]), "a dimension is empty")
-    return max_pool(p, x, Windows.adaptive(x, rank, output_sizes), _order(x, rank))
+    return max_pool(p, x, Windows.adaptive(x, rank, output_sizes), x.image_order(rank))
 
 
 def _adaptive_max_backward(rank: int, p: Builder, grad: View, x: View, indices: View) -> View:
-    return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), _order(x, rank), indices)
+    return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), x.image_order(rank), indices)
 
 
 def _adaptive_average(rank: int, p: Builder, x: View, output_sizes: Shape) -> View:
-    _check_floating(p, x)
-    return average_pool(p, x, Windows.adaptive(x, rank, output_sizes), _order(x, rank), Average())
+    p.check_floating(x.dtype)
+    return average_pool(p, x, Windows.adaptive(x, rank, output_sizes), x.image_order(rank), Average())
 
 
 def _adaptive_average_backward(rank: int, p: Builder, grad: View, x: View) -> View:
-    return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), _order(x, rank), Average())
+    return pool_backward(p, grad, x, _adaptive_windows(rank, p, grad, x), x.image_order(rank), Average())
 
 
 for _rank in (2, 3):
@@ -76,22 +76,13 @@ def _average_options(
     require(divisor != 0, "the divisor is zero")
     windows = Windows.sliding(x, rank, size, stride, padding, (1,), ceil_mode)
     if rank == 2:
-        return windows, _order(x, rank), Average(counts_padding, divisor)
+        return windows, x.image_order(rank), Average(counts_padding, divisor)
     fits = all(slide.size <= length for slide, length in zip(windows.slides, windows.input_sizes, strict=True))
     require(fits, "the input is smaller than the window")
     return windows, tuple(range(x.ndim)), Average(counts_padding, divisor)
 
 
 def _adaptive_windows(rank: int, p: Builder, grad: View, x: View) -> Windows:
-    _check_floating(p, x)
+    p.check_floating(x.dtype)
     require(all(grad.sizes[1:]), "a dimension of the gradient is empty")
     return Windows.adaptive(x, rank, grad.sizes[-rank:])
-
-
-def _check_floating(p: Builder, x: View) -> None:
-    p.check_dtype(x.dtype)
-    require(x.dtype.is_floating_point, "the input must be floating")
-
-
-def _order(x: View, rank: int) -> Shape:
-    return x.suggested_order if x.ndim == rank + 2 else tuple(range(x.ndim))

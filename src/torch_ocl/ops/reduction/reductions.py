@@ -10,15 +10,10 @@ import torch
 from torch_ocl.kernels.accumulators import product_of
 from torch_ocl.kernels.copy import to_dtype
 from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.promotion import accumulated_dtype
 from torch_ocl.kernels.reduction import Field, Reducer, Sweep, reduce_elements, with_reduced_dims
 from torch_ocl.kernels.reduction.moments import spread
-from torch_ocl.kernels.reduction.reducers import (
-    exponentials,
-    extremes,
-    located_extreme,
-    norm_of_order,
-    sums,
-)
+from torch_ocl.kernels.reduction.reducers import exponentials, extremes, located_extreme, norm_of_order, sums
 from torch_ocl.plan import Builder, Number, Scalar, View, decomposition, planner, require
 from torch_ocl.plan.layout import Shape, wrap_dim
 
@@ -54,8 +49,7 @@ def _reduce(
 
 def _accumulated(p: Builder, x: View, dtype: torch.dtype | None) -> tuple[View, torch.dtype, torch.dtype]:
     """The input as if cast to the result's dtype, that dtype, and the one to accumulate in."""
-    dtype = dtype or next((out.dtype for out in p.destinations), None)
-    dtype = dtype or (x.dtype if x.dtype.is_floating_point or x.dtype.is_complex else torch.int64)
+    dtype = dtype or accumulated_dtype(p, x)
     is_exact = dtype == torch.float64 or (dtype == torch.float32 and x.dtype != torch.float64)
     is_exact |= dtype == torch.int64 and not x.dtype.is_floating_point
     compute = dtype if dtype.is_floating_point or dtype.is_complex else torch.int64
@@ -94,8 +88,7 @@ def prod(p: Builder, x: View, dim: Dims = None, keepdim: bool = False, *, dtype:
 
 @planner("mean", "mean.dim")
 def mean(p: Builder, x: View, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> View:
-    p.check_dtype(dtype or x.dtype)
-    require((dtype or x.dtype).is_floating_point, "the dtype must be floating")
+    p.check_floating(dtype or x.dtype)
     require(all(out.dtype.is_floating_point for out in p.destinations), "the destination must be floating")
     return _accumulate(p, sums(sum="x"), "a.sum / n", x, dim, keepdim, dtype)
 
@@ -171,17 +164,9 @@ def equal(x: torch.Tensor, y: torch.Tensor) -> bool:
 
 
 def _spread(
-    roots: bool,
-    with_mean: bool,
-    p: Builder,
-    x: View,
-    dim: Dims,
-    *,
-    correction: Scalar | None,
-    keepdim: bool,
+    roots: bool, with_mean: bool, p: Builder, x: View, dim: Dims, *, correction: Scalar | None, keepdim: bool
 ) -> View | tuple[View, ...]:
-    p.check_dtype(x.dtype)
-    require(x.dtype.is_floating_point, "the dtype must be floating")
+    p.check_floating(x.dtype)
     dims = reduced_dims(x, dim)
     freedom = math.prod(x.sizes[axis] for axis in dims) - (1 if correction is None else correction.value)
     if freedom <= 0:
@@ -244,8 +229,7 @@ def norm(
 @planner("linalg__powsum")
 def powsum(p: Builder, x: View, order: Scalar, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> View:
     x, dtype, _ = _accumulated(p, x, dtype or x.dtype)
-    p.check_dtype(dtype)
-    require(dtype.is_floating_point, "the dtype must be floating")
+    p.check_floating(dtype)
     reducer = sums(sum="x * x" if order.equals(2) else "pow(fabs(x), (T)order)")
     return _reduce(p, reducer, dtype, x, reduced_dims(x, dim), keepdim, (dtype, "a.sum"), order=Number(order, dtype))[0]
 

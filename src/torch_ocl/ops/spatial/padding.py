@@ -16,7 +16,7 @@ from torch_ocl.plan.layout import Shape
 def pad(p: Builder, self: View, padding: Shape, *, rank: int, reflects: bool) -> View:
     p.check_dtype(self.dtype)
     require(self.dtype != torch.bool, "bool cannot be padded")
-    order = _order(self, rank)
+    order = self.image_order(rank)
     out = p.empty(_padded_sizes(self, padding, rank, reflects), self.dtype, order)
     bits = BITS[self.dtype.itemsize]
     planes = plane_arguments(contiguous(p, self, order).reinterpret(bits), out.reinterpret(bits), rank, order)
@@ -28,7 +28,7 @@ def pad(p: Builder, self: View, padding: Shape, *, rank: int, reflects: bool) ->
 def pad_backward(p: Builder, grad: View, self: View, padding: Shape, *, rank: int, reflects: bool) -> View:
     require(grad.sizes == _padded_sizes(self, padding, rank, reflects), "the gradient has the wrong sizes")
     require(grad.dtype == self.dtype, "the gradient has another dtype")
-    order = _order(self, rank)
+    order = self.image_order(rank)
     out = p.empty(self.sizes, self.dtype, order)
     planes = plane_arguments(contiguous(p, grad, order), out, rank, order)
     copies = math.prod(1 + max(sides) for sides in zip(padding[::2], padding[1::2], (0,) * rank, strict=True))
@@ -36,10 +36,6 @@ def pad_backward(p: Builder, grad: View, self: View, padding: Shape, *, rank: in
     kernel = Kernel("ops/spatial/padding.cl", is_backward=True, is_long=is_long)
     p.launch_each(kernel, out.numel, before=padding[-2::-2], reflects=int(reflects), **planes)
     return out
-
-
-def _order(self: View, rank: int) -> Shape:
-    return self.suggested_order if self.ndim == rank + 2 else tuple(range(self.ndim))
 
 
 def _padded_sizes(self: View, padding: Shape, rank: int, reflects: bool) -> Shape:
