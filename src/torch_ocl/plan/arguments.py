@@ -38,7 +38,7 @@ class Philox:
 
 @dataclass(frozen=True)
 class Failure:
-    """For RAISE. The next synchronisation raises the message, after the op's name."""
+    """For RAISE. The calling thread's next wait raises the message, and so does every read of the result."""
 
     message: str
     is_index_error: bool = True
