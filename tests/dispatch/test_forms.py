@@ -8,7 +8,8 @@ import torch
 from support import assert_matches_cpu
 
 from torch_ocl import fallback
-from torch_ocl.dispatch import registration, router
+from torch_ocl.dispatch import router
+from torch_ocl.dispatch.routed_ops import routed_ops
 from torch_ocl.dispatch.schemas import find_op
 from torch_ocl.kernels.copy import copy, fill
 from torch_ocl.plan import decomposition, planner, routine
@@ -31,9 +32,9 @@ def define(library, name, inputs, function, outs="Tensor(a!) out", returns=("Ten
         results = function(*args)
         results = [results] if len(destinations) == 1 else results
         for out, result in zip(destinations.values(), results, strict=True):
-            for each, item in zip(out, result, strict=True) if isinstance(out, list) else [(out, result)]:
-                each.resize_(item.shape) if each.shape != item.shape else None
-                each.copy_(item)
+            for target, item in zip(out, result, strict=True) if isinstance(out, list) else [(out, result)]:
+                target.resize_(item.shape) if target.shape != item.shape else None
+                target.copy_(item)
         return None if returns[1] == "()" else out if len(destinations) == 1 else tuple(destinations.values())
 
     library.define(f"{name}({inputs}) -> {returns[0]}")
@@ -104,7 +105,7 @@ def test_out_is_resized_and_warns_unless_it_was_empty(turn, size):
             warnings.simplefilter("always")
             assert find_op("other::turn.out").call([counting(2, 3).to("ocl"), out]) is out
         assert out.tolist() == counting(2, 3).t().tolist()
-        assert ["was resized" in str(each.message) for each in caught] == [True] * bool(size)
+        assert ["was resized" in str(warning.message) for warning in caught] == [True] * bool(size)
 
 
 def test_a_resized_out_takes_the_results_strides(library):
@@ -156,18 +157,34 @@ def test_one_temporary_may_be_two_results(library):
 
 
 def test_lists_in_every_form(library):
-    def each(tensors):
+    def turn_all(tensors):
         return [tensor.t().contiguous() for tensor in tensors]
 
-    define(library, "turn_all", "Tensor[] self", each, "Tensor(a!)[] out", ("Tensor[]", "()"))
+    define(library, "turn_all", "Tensor[] self", turn_all, "Tensor(a!)[] out", ("Tensor[]", "()"))
     library.define("turn_all_(Tensor(a!)[] self) -> ()")
-    library.impl("turn_all_", lambda self: torch._foreach_copy_(self, each(self)) and None, "CPU")
+    library.impl("turn_all_", lambda self: torch._foreach_copy_(self, turn_all(self)) and None, "CPU")
     planner("other::turn_all")(lambda p, self: [transposed_copy(p, tensor) for tensor in self])
     squares = [counting(9, 9), counting(2, 2)]
     assert_matches_cpu(ops.turn_all, squares)
     assert_matches_cpu(ops.turn_all_, squares)
     assert_matches_cpu(lambda x, out: ops.turn_all.out(x, out=out), squares, [torch.empty(0), torch.ones(2, 2)])
     assert_matches_cpu(lambda x: ops.turn_all.out(x, out=x), squares)
+
+
+def test_each_spec_is_bound_to_its_own_argument(library):
+    """Numbers, host scalars and absent tensors lie between the tensors, and only some of them take a slot."""
+    library.define("spread(int count, Tensor?[] mixed, float[] sizes, Scalar[] values, float last) -> Tensor[]")
+
+    @planner("other::spread", host_scalars=True)
+    def spread(p, count, mixed, sizes, values, last):
+        assert (count, sizes) == (3, (0.5,))
+        given = [spec for spec in (*mixed, *values, last) if spec is not None]
+        return [(copy if spec.ndim else fill)(p, p.empty([1], torch.float32), spec) for spec in given]
+
+    for start in (0.0, 10.0):  # the second call replays the first's plan
+        first, third = (torch.tensor([start + step], device="ocl") for step in (0, 2))
+        results = ops.spread(3, [first, None, torch.tensor(start + 1), third], [0.5], [start + 3, start + 4], start + 5)
+        assert [result.item() for result in results] == [start + step for step in range(6)]
 
 
 @pytest.fixture
@@ -266,9 +283,9 @@ def test_no_route_keeps_a_tensor_alive(turn):
 
 def test_each_form_is_matched_with_a_functional_op_of_the_same_arguments():
     renamed = {}
-    for op in map(find_op, registration.routed_ops()):
+    for op in map(find_op, routed_ops()):
         if op.functional:
-            own = [each.name for index, each in enumerate(op.arguments) if index not in op.outs]
-            if not set(own) <= {each.name for each in op.functional.arguments}:
+            own = [argument.name for index, argument in enumerate(op.arguments) if index not in op.outs]
+            if not set(own) <= {argument.name for argument in op.functional.arguments}:
                 renamed[op.name] = op.functional.name
     assert renamed == {}

@@ -9,9 +9,10 @@ from support import run_python
 
 import torch_ocl
 from torch_ocl import dispatch, fallback
-from torch_ocl.dispatch import Key, registration
-from torch_ocl.dispatch.causes import EXPLICIT
+from torch_ocl.dispatch import Key
 from torch_ocl.dispatch.explanations import route_of
+from torch_ocl.dispatch.fallback.causes import EXPLICIT
+from torch_ocl.dispatch.routed_ops import routed_ops
 from torch_ocl.runtime.limits import limited
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
@@ -80,7 +81,7 @@ def test_debugging_logs_every_call_with_its_shapes(calls, kind, monkeypatch, cap
     monkeypatch.setenv("PYTORCH_DEBUG_OCL_FALLBACK", "On")
     call()
     call()
-    assert [f"{op}(float32[2, 2]" in each and kind in each for each in caplog.messages] == [True, True]
+    assert [f"{op}(float32[2, 2]" in message and kind in message for message in caplog.messages] == [True, True]
 
 
 def test_disabling_stops_only_implicit_fallback(calls, monkeypatch):
@@ -103,7 +104,7 @@ def test_a_report_has_a_row_for_each_op_with_the_most_time_first(calls):
     }
     assert [row.seconds for row in outer.rows] == sorted((row.seconds for row in outer.rows), reverse=True)
     assert [(row.calls, row.bytes) for row in inner.rows] == [(1, 32)]
-    assert all(each in str(outer) for row in outer.rows for each in (row.op, row.kind, row.reason))
+    assert all(text in str(outer) for row in outer.rows for text in (row.op, row.kind, row.reason))
 
 
 def test_a_row_names_the_users_line_through_pytorchs_modules(x):
@@ -188,11 +189,11 @@ print(*sorted(f"{row.op}={row.kind}" for row in report.rows))
 
 def test_the_explicit_list_names_real_ops():
     in_some_versions = {"aten::cholesky", "aten::linalg_matrix_sqrth", "aten::linalg_polar"}
-    assert set(EXPLICIT) - in_some_versions <= {name.partition(".")[0] for name in registration.routed_ops()}
+    assert set(EXPLICIT) - in_some_versions <= {name.partition(".")[0] for name in routed_ops()}
 
 
 def test_no_factorisation_falls_back_implicitly():
-    linalg = [name for name in registration.routed_ops() if "linalg_" in name]
+    linalg = [name for name in routed_ops() if "linalg_" in name]
     assert [name for name in linalg if route_of(name).runs == "implicit fallback"] == []
 
 

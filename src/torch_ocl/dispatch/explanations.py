@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
-
-from torch_ocl.dispatch import names, registration, text
+from torch_ocl.dispatch import names, text
 from torch_ocl.dispatch.keys import Key
+from torch_ocl.dispatch.routed_ops import is_routed
 from torch_ocl.dispatch.schemas import find_op
-from torch_ocl.runtime import settings
+from torch_ocl.runtime import settings, torch_internals
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,11 @@ def explain(op: names.OpName) -> Explanation:
 
 def route_of(name: str) -> Route:
     from torch_ocl import ops  # with the planners, which `import torch_ocl` need not wait for
-    from torch_ocl.dispatch import cpu, router
+    from torch_ocl.dispatch import router
+    from torch_ocl.dispatch.fallback import fallback
 
-    if not registration.is_routed(name):
-        if torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"):
+    if not is_routed(name):
+        if torch_internals.has_kernel(name, "CompositeImplicitAutograd"):
             return Route(name, "composite", "PyTorch splits it into other ops before it reaches the device", {})
         if name.startswith("aten::"):
             return Route(name, "native", "a view, allocation or copy, which never falls back", {})
@@ -60,10 +60,10 @@ def route_of(name: str) -> Route:
     op = find_op(name)
     active, forced = router.keys_for(op, settings.current())
     entries = {key: catch_all.entry(op) for key, catch_all in router.CATCH_ALLS.items()}
-    key = next((each for each in active & router.COMPUTING if entries[each]), None)
+    key = next((key for key in active & router.COMPUTING if entries[key]), None)
     if key is None:
         return Route(name, "unsupported", "no key can run it", entries, active)
     if key == Key.FALLBACK:
-        kind, reason = ("forced", forced) if forced else cpu.standing_cause(op)
+        kind, reason = ("forced", forced) if forced else fallback.standing_cause(op)
         return Route(name, f"{kind} fallback", reason, entries | {key: f"the CPU: {reason}"}, active, key)
     return Route(name, str(key.name).lower(), entries[key] or "", entries, active, key)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import cpu
-from torch_ocl.dispatch.call import Call, describe_entry, look_up
-from torch_ocl.dispatch.causes import Cause
+from torch_ocl.dispatch.call import Call, describe_entry, look_up, value_at
+from torch_ocl.dispatch.fallback import fallback
+from torch_ocl.dispatch.fallback.causes import Cause
 from torch_ocl.dispatch.routines import resize_output, routine_handler
-from torch_ocl.dispatch.schemas import Op, holds_scalars
+from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder, Declined, Invalid, Scalar, View, require
@@ -57,25 +57,21 @@ def entry(op: Op) -> str | None:
 
 
 def _plan(call: Call, form: Op, planner: Planner) -> Any:
-    op = call.op
-    specs = [
-        call.slots.describe(value, holds_scalars(each)) for each, value in zip(op.arguments, call.values, strict=True)
-    ]
-    if any(tensor.device != torch.device("ocl", call.device.index) for tensor in call.slots.tensors):
+    op, specs, device = call.op, call.specs(), torch.device("ocl", call.device.index)
+    if any(value_at(call.values, place).device != device for place in call.tensor_places):
         raise Declined("an argument is on another device")
     p = call.device.builder()
     p.destinations = _flatten([specs[index] for index in op.destinations])
-    require(not any(isinstance(each, Scalar) for each in p.destinations), "a destination is on the CPU")
-    require(
-        planner.writes_expanded or not any(each.is_expanded for each in p.destinations), "a destination is expanded"
-    )
-    memories = {each.memory.slot: each.memory for each in _flatten(specs) if isinstance(each, View)}
+    require(not any(isinstance(destination, Scalar) for destination in p.destinations), "a destination is on the CPU")
+    is_expanded = any(destination.is_expanded for destination in p.destinations)
+    require(planner.writes_expanded or not is_expanded, "a destination is expanded")
     for _, slot, overlap in call.overlaps:
         require(overlap != core.Overlap.PARTIAL, "a destination partly overlaps another argument")
-        p.aliases[memories[slot]] = overlap == core.Overlap.SAME and p.aliases.get(memories[slot], True)
+        memory = value_at(specs, call.tensor_places[slot]).memory
+        p.aliases[memory] = overlap == core.Overlap.SAME and p.aliases.get(memory, True)
 
     positional, keywords = form.bind(specs, op)
-    positional = [None if isinstance(each, torch.Generator) else each for each in positional]
+    positional = [None if isinstance(spec, torch.Generator) else spec for spec in positional]
     keywords = {name: value for name, value in keywords.items() if name not in _NOT_FOR_PLANNERS}
     returned = planner.function(p, *positional, **keywords)
     results = list(returned) if len(form.schema.returns) > 1 else [returned] * len(form.schema.returns)
@@ -92,7 +88,7 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
     else:
         owners: set[Memory] = set()
         declared = zip(op.schema.returns, results, strict=True)
-        results = [result if each.alias_info else _owned(p, result, owners) for each, result in declared]
+        results = [result if declaration.alias_info else _owned(p, result, owners) for declaration, result in declared]
     plan = p.finish(*results)
     log.debug("planned %s: %s", op.name, [launch.kernel.template for launch in plan.launches])
     route = core.Route.plan(compile_plan(plan, call.device, op.base_name), call.guards)
@@ -116,15 +112,16 @@ def _resizes(op: Op, planner: Planner, destinations: Sequence[View], results: Se
 
 def _resize_route(call: Call, resizes: list[Any]) -> Any:
     """Resizing an output that is also an input changes the problem. A signature cannot show that of empty tensors."""
-    op, tensors = call.op, call.slots.tensors
+    op, places = call.op, call.tensor_places
+    shapes = [value_at(call.values, places[slot]).shape for slot, *_ in resizes]
     inputs = tensors_in([value for index, value in enumerate(call.values) if index not in op.outs])
-    if not any(each.numel() == 0 and each.shape == tensors[slot].shape for each in inputs for slot, *_ in resizes):
+    if not any(tensor.numel() == 0 and tensor.shape in shapes for tensor in inputs):
         return core.Route.resize(resizes, call.guards)
 
     def resize_unless_input(values: list[Any]) -> Any:
-        given = [each for each in tensors_in(values) if not each.is_cpu]
-        if any(sum(each is given[slot] for each in given) > 1 for slot, *_ in resizes):
-            return cpu.fall_back(op, values, Cause("explicit", "an output to be resized is also an input"), True)
+        given = [value_at(values, place) for place in places]
+        if any(sum(tensor is given[slot] for tensor in given) > 1 for slot, *_ in resizes):
+            return fallback.fall_back(op, values, Cause("explicit", "an output to be resized is also an input"), True)
         for slot, sizes, strides in resizes:
             resize_output(given[slot], sizes, strides)
         return op.call(values)
@@ -134,9 +131,10 @@ def _resize_route(call: Call, resizes: list[Any]) -> Any:
 
 def _deliver(p: Builder, results: Sequence[View | None], is_read: bool) -> None:
     """Has the kernels write straight to the destinations where that is safe, and otherwise copies."""
-    pairs = [(target, each) for target, each in zip(p.destinations, results, strict=True) if each and each != target]
-    overwritten = {*p.aliases, *(each.memory for each in p.destinations)}
-    pairs = [(target, _duplicate(p, each) if each.memory in overwritten else each) for target, each in pairs]
+    given = zip(p.destinations, results, strict=True)
+    pairs = [(target, result) for target, result in given if result and result != target]
+    overwritten = {*p.aliases, *(destination.memory for destination in p.destinations)}
+    pairs = [(target, _duplicate(p, result) if result.memory in overwritten else result) for target, result in pairs]
     uses = Counter(result.memory for _, result in pairs)
     for destination, result in pairs:
         memory = result.memory

@@ -5,12 +5,12 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
 from typing import NamedTuple
 
 import torch
+
+from torch_ocl.runtime import torch_internals
 
 _OUR_FOLDERS = (Path(torch.__file__).parent, Path(__file__).parents[1])
 _USER, _LIBRARY, _FRAMEWORK = range(3)
@@ -28,15 +28,12 @@ class Location(NamedTuple):
 
 def user_location() -> Location:
     """The innermost frame outside installed packages, or else the innermost outside PyTorch."""
-    node = torch._C._current_autograd_node()
-    frames = list(_stack(sys._getframe(1)))  # this frame in its own list would keep every caller's tensors alive
-    frame = min(frames, key=lambda each: _distance(each.f_code.co_filename))
+    node = torch_internals.current_autograd_node()
+    # From the caller on: this frame in its own list would keep every caller's tensors alive.
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    frame = min(frames, key=lambda frame: _distance(frame.f_code.co_filename))
     module = frame.f_globals.get("__name__", "")
     return Location(frame.f_code.co_filename, frame.f_lineno, module, None if node is None else node.name())
-
-
-def _stack(innermost: FrameType) -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(innermost))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,4 +43,4 @@ def _distance(file: str) -> int:
         return _FRAMEWORK
     if any(map(path.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()])):
         return _LIBRARY
-    return _FRAMEWORK if any(path.is_relative_to(sysconfig.get_path(each)) for each in ("stdlib", "scripts")) else _USER
+    return _FRAMEWORK if any(map(path.is_relative_to, map(sysconfig.get_path, ("stdlib", "scripts")))) else _USER

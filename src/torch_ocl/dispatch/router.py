@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch_ocl import ops
-from torch_ocl.dispatch import backend_select, compound, cpu, kernel, timing, verification
-from torch_ocl.dispatch.call import Call
+from torch_ocl.dispatch import backend_select, compound, kernel
+from torch_ocl.dispatch.call import Call, Place
+from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.keys import Key, active_keys
+from torch_ocl.dispatch.profile import profile
 from torch_ocl.dispatch.schemas import Op, find_op
+from torch_ocl.dispatch.verify import verify
 from torch_ocl.plan import Settings
 from torch_ocl.plan.table import on_registration
 from torch_ocl.runtime import devices, settings
@@ -22,11 +25,11 @@ class CatchAll(NamedTuple):
 
 CATCH_ALLS = {
     Key.BACKEND_SELECT: CatchAll(backend_select.route, lambda _: "checks the arguments' devices"),
-    Key.VERIFY: CatchAll(verification.route, verification.entry),
-    Key.PROFILE: CatchAll(timing.route, lambda _: "records device time"),
+    Key.VERIFY: CatchAll(verify.route, verify.entry),
+    Key.PROFILE: CatchAll(profile.route, lambda _: "records device time"),
     Key.KERNEL: CatchAll(kernel.route, kernel.entry),
     Key.COMPOUND: CatchAll(compound.route, compound.entry),
-    Key.FALLBACK: CatchAll(cpu.route, cpu.entry),
+    Key.FALLBACK: CatchAll(fallback.route, fallback.entry),
 }
 COMPUTING = Key.KERNEL | Key.COMPOUND | Key.FALLBACK  # the others pass every call down in the end
 
@@ -39,6 +42,8 @@ def resolve(
     overload: str,
     values: list[Any],
     index: int,
+    tensor_places: list[Place],
+    scalar_places: list[Place],
     overlaps: list[tuple[int, int, Any]],
     workspace_limit: int | None,
 ) -> Any:
@@ -46,14 +51,14 @@ def resolve(
     if workspace_limit is not None:
         users_limit = settings.current().workspace_limit
         with settings.scoped(workspace_limit=min(workspace_limit, math.inf if users_limit is None else users_limit)):
-            return resolve(name, overload, values, index, overlaps, None)
+            return resolve(name, overload, values, index, tensor_places, scalar_places, overlaps, None)
     ops.load()
     op, state = find_op(f"{name}.{overload}"), settings.current()
-    call = Call(op, values, devices.device(index), overlaps, state, *keys_for(op, state))
+    call = Call(op, values, devices.device(index), tensor_places, scalar_places, overlaps, state, *keys_for(op, state))
     for key in call.keys:
         if route := CATCH_ALLS[key].route(call):
             return route
-    return cpu.route(call)  # being excluded, it raises
+    return fallback.route(call)  # being excluded, it raises
 
 
 def keys_for(op: Op, state: Settings) -> tuple[Key, str | None]:

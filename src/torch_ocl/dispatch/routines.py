@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch import cpu
 from torch_ocl.dispatch.call import Handler
-from torch_ocl.dispatch.causes import Cause
+from torch_ocl.dispatch.fallback import fallback
+from torch_ocl.dispatch.fallback.causes import Cause
+from torch_ocl.dispatch.fallback.staging import is_dense
 from torch_ocl.dispatch.schemas import Op
-from torch_ocl.dispatch.staging import is_dense
 from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.plan import Declined, Invalid, require
 from torch_ocl.plan.table import Routine
@@ -29,7 +29,7 @@ def routine_handler(op: Op, form: Op, routine: Routine) -> Handler:
             cause, is_invalid = Cause("explicit", str(refusal)), isinstance(refusal, Invalid)
         else:
             return deliver(values, returned)
-        return cpu.fall_back(op, values, cause, is_invalid)
+        return fallback.fall_back(op, values, cause, is_invalid)
 
     def deliver(values: list[Any], returned: Any) -> Any:
         if form is op:
@@ -64,8 +64,8 @@ def _deliver(op: Op, destination: Any, result: Any) -> None:
     if result is None or result is destination:
         return
     if isinstance(destination, list):
-        for each, item in zip(destination, result, strict=True):
-            _deliver(op, each, item)
+        for tensor, item in zip(destination, result, strict=True):
+            _deliver(op, tensor, item)
         return
     if not torch.can_cast(result.dtype, destination.dtype):
         raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {destination.dtype}")

@@ -140,6 +140,10 @@ class Builder:
         if dtype == torch.float64 and not self.device.fp64:
             raise Declined("no fp64 on this device")
 
+    def check_floating(self, dtype: torch.dtype) -> None:
+        self.check_dtype(dtype)
+        require(dtype.is_floating_point, "the dtype must be floating")
+
     def derive(self, source: View, form: Hashable, make: Callable[[], View]) -> View:
         """A copy of `source` in another form, which later steps share until a launch writes to the source."""
         if (source, form) not in self.derived:
@@ -171,14 +175,14 @@ class Builder:
             self._check_order(launch)
             self.launches.append(launch)
         for output in launch.outputs:
-            self._note_write(output.memory)
+            self._record_write(output.memory)
 
     def _check_order(self, launch: Launch) -> None:
         for memory in {tensor.memory for tensor in launch.inputs} - {tensor.memory for tensor in launch.outputs}:
             is_blank = memory.is_temporary and memory not in self.written and self.temporary_bytes[memory.slot]
             assert not is_blank, f"{launch.kernel.template} reads a temporary that no launch has written"
 
-    def _note_write(self, memory: Memory) -> None:
+    def _record_write(self, memory: Memory) -> None:
         self.written.add(memory)
         changed = {memory} if memory.is_temporary else {memory, *self.aliases}
         for key in [key for key in self.derived if key[0].memory in changed]:

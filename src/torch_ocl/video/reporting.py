@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torch_ocl.dispatch import reports
-from torch_ocl.dispatch.causes import Cause
+from torch_ocl.dispatch.fallback import reports
+from torch_ocl.dispatch.fallback.causes import Cause
 
 OP = "video::decode"
 
@@ -14,7 +14,7 @@ OP = "video::decode"
 def software_decode(name: str, reason: str, bytes_made: int) -> Iterator[None]:
     """Warns, or raises under `fallback.forbid()`, and records the block's time."""
     cause = Cause("explicit", reason)
-    reports.admit(OP, cause, name)
+    reports.announce(OP, cause, name)
     start = time.perf_counter()
     yield
     reports.record(OP, cause, time.perf_counter() - start, bytes_made)

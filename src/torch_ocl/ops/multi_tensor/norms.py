@@ -38,7 +38,7 @@ _NORMS = {
 
 @planner("_foreach_norm.Scalar")
 def foreach_norm(p: Builder, tensors: Sequence[View], order: Scalar, dtype: torch.dtype | None) -> list[View]:
-    require(0 <= order.value < math.inf or all(each.numel for each in tensors), "an empty tensor has no such norm")
+    require(0 <= order.value < math.inf or all(tensor.numel for tensor in tensors), "an empty tensor has no such norm")
     fold = _NORMS.get(order.value) or Fold("pow(fabs(a), (V)order)", finish="pow(a, 1 / order)")
     return _fold_each(p, tensors, _result_dtypes(p, tensors, dtype), fold, order)
 
@@ -52,8 +52,7 @@ def foreach_powsum(p: Builder, tensors: Sequence[View], order: Scalar, dtype: to
 def _result_dtypes(p: Builder, tensors: Sequence[View], dtype: torch.dtype | None) -> list[torch.dtype]:
     require(tensors, "the list is empty")
     for tensor in tensors:
-        p.check_dtype(tensor.dtype)
-        require(tensor.dtype.is_floating_point, "a norm takes floats")
+        p.check_floating(tensor.dtype)
         require(dtype is None or torch.promote_types(tensor.dtype, dtype) == dtype, "the dtype would lose precision")
     return [dtype or tensor.dtype for tensor in tensors]
 
@@ -83,14 +82,7 @@ def _fold_each(
         # An empty tensor may have no memory to bind.
         source = x if x.numel else out
         p.launch(
-            kernel,
-            [out.numel],
-            [local],
-            out=out,
-            x=source,
-            count=x.numel,
-            chunk=chunk,
-            order=Number(order, compute),
+            kernel, [out.numel], [local], out=out, x=source, count=x.numel, chunk=chunk, order=Number(order, compute)
         )
 
     with batched(p):
