@@ -13,7 +13,7 @@ LEVELS = {
     "highest": ("highest", "cuBLAS fp32"),
     "high": ("high", None),
     "default, beside TF32": ("default", "cuBLAS TF32"),
-    "highest, portable core": ("portable core", None),
+    "highest, portable back end": ("portable back end", None),
 }
 
 
@@ -24,7 +24,7 @@ def draw_precision(report: dict[str, Any], file: Path) -> None:
             if label:
                 point = row["flops"] / row[side]["seconds"] / 1e12, row[side]["error"]
                 axes.scatter(*point, color=colour)
-                above = label == "portable core"
+                above = label == "portable back end"
                 axes.annotate(label, point, (-8, 8) if above else (7, -4), textcoords="offset points", color=colour)
     axes.set(xlabel="TFLOP/s", ylabel="relative error, by norm", yscale="log", xlim=(0, None))
     axes.margins(x=0.15, y=0.1)

@@ -31,7 +31,6 @@ def pooled(op, x):
 
 
 CASES = {
-    "_addmm_activation": lambda: (aten._addmm_activation, floats(5), floats(3, 4), floats(4, 5)),
     "_int_mm": lambda: (torch._int_mm, ints(3, 8), ints(8, 5)),
     "_weight_int8pack_mm": lambda: (aten._weight_int8pack_mm, floats(3, 16), ints(5, 16), floats(5)),
     "linalg_cross": lambda: (torch.linalg.cross, floats(1, 3).requires_grad_(), floats(3, 4).T.requires_grad_()),

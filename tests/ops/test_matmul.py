@@ -38,6 +38,13 @@ def test_scaled_sums(function, shapes):
     assert_matches_cpu(function, *(torch.randn(shape) for shape in shapes), alpha=0.5, beta=-2, **CLOSE)
 
 
+@pytest.mark.parametrize(("k", "use_gelu"), [(4, False), (0, False), (4, True)])
+def test_a_product_with_its_activation(k, use_gelu):
+    bias, a, b = torch.randn(5), torch.randn(3, k), torch.randn(k, 5)
+    bias[0] = torch.nan
+    assert_matches_cpu(torch._addmm_activation, bias, a, b, beta=2, use_gelu=use_gelu)
+
+
 def test_zero_beta_ignores_nans():
     assert_matches_cpu(torch.addmm, torch.full((5, 7), torch.nan), torch.randn(5, 3), torch.randn(3, 7), beta=0)
 

@@ -10,7 +10,6 @@ import torch_ocl
 
 PACKAGE = Path(torch_ocl.__file__).parent
 MEMBERS = {*dir(torch.Tensor), *dir(torch.UntypedStorage), *dir(torch.ops.aten.add), *dir(torch.ops.aten.add.Tensor)}
-ELSEWHERE = {("frontend/cuda_names.py", name) for name in ("torch._C", "torch._C._accelerator_getDeviceStats")}
 
 
 def is_private(name):
@@ -52,4 +51,4 @@ def test_only_one_module_uses_private_names():
         if file != PACKAGE / "runtime/torch_internals.py"
         for name in private_names(file.read_text(encoding="utf-8"))
     }
-    assert found <= ELSEWHERE
+    assert not found

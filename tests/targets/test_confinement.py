@@ -17,18 +17,15 @@ def outside_targets(*suffixes):
     return [path for path in paths if path.relative_to(PACKAGE).parts[0] != "targets"]
 
 
+def is_check(node):
+    searches = ("startswith", "endswith", "match", "search", "fullmatch", "find")
+    return isinstance(node, ast.Compare) or isinstance(node, ast.Call) and getattr(node.func, "attr", "") in searches
+
+
 def identity_checks(source):
-    """The lines that read a target's instruction set, or compare something with a maker's or driver's name."""
-    lines = []
-    for node in ast.walk(ast.parse(source)):
-        is_search = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
-            *("startswith", "endswith", "match", "search", "fullmatch", "find"),
-        )
-        if (is_search or isinstance(node, ast.Compare)) and re.search(NAMES, ast.unparse(node), re.IGNORECASE):
-            lines.append(node.lineno)
-        elif isinstance(node, ast.Compare) and re.search(r"\.(isa|target|vendor_id) \S+ [\d'\"]", ast.unparse(node)):
-            lines.append(node.lineno)
-    return lines
+    """The lines that compare something with a maker's or driver's name, or with an instruction set's version."""
+    pattern = re.compile(rf"{NAMES}|\.(isa|target|vendor_id) \S+ [\d'\"]", re.IGNORECASE)
+    return [node.lineno for node in ast.walk(ast.parse(source)) if is_check(node) and pattern.search(ast.unparse(node))]
 
 
 def test_no_kernel_has_assembly_or_asks_who_made_the_device():

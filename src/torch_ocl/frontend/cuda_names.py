@@ -10,7 +10,7 @@ import torch
 
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.selection import DeviceLike, DeviceProperties, unchecked_index
-from torch_ocl.runtime import devices, drivers
+from torch_ocl.runtime import devices, drivers, torch_internals
 from torch_ocl.targets.nvidia import compute_capability
 
 # DataParallel asks these which accelerator to use, and they prefer CUDA.
@@ -128,11 +128,11 @@ def _properties(device: DeviceLike = None) -> _CudaProperties:
 
 def _device_count() -> int:
     """A script that uses every GPU does not mean the CPU too, which is numbered after them."""
-    return sum(not drivers.is_cpu(each.handle) for each in devices.all_devices()) or device_module.device_count()
+    return sum(not drivers.is_cpu(device.handle) for device in devices.all_devices()) or device_module.device_count()
 
 
 def _nested_memory_stats(device: DeviceLike = None) -> dict[str, Any]:
-    return torch._C._accelerator_getDeviceStats(devices.device(unchecked_index(device)).index)
+    return torch_internals.device_statistics(devices.device(unchecked_index(device)).index)
 
 
 CUDA_OVERRIDES: dict[str, Any] = {

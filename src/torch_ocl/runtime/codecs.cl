@@ -5,7 +5,11 @@
 #define encode_plain_{{ n }}(value) (value)
 {% if "bool8" in coded %}
 #define decode_bool8_{{ n }}(bits) min(bits, (uchar{{ w }})(1))
-#define encode_bool8_{{ n }}(value) {{ "((uchar)((value) != 0))" if n == 1 else "min(value, (uchar%d)(1))" % n }}
+{% if n == 1 %}
+#define encode_bool8_1(value) ((uchar)((value) != 0))
+{% else %}
+#define encode_bool8_{{ n }}(value) min(value, (uchar{{ n }})(1))
+{% endif %}
 {% endif %}
 {% endfor %}
 

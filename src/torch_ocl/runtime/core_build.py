@@ -55,7 +55,7 @@ def built_library() -> Path:
 def fingerprint() -> str:
     # Two builds of PyTorch, such as pip's and conda's, can share a version but not their libraries' sizes.
     libraries = sorted((Path(torch.__file__).parent / "lib").glob("*torch_*"))
-    pytorch = (torch.__version__, torch.version.git_version, [each.stat().st_size for each in libraries])
+    pytorch = (torch.__version__, torch.version.git_version, [file.stat().st_size for file in libraries])
     digest = hashlib.sha256(repr((pytorch, sysconfig.get_config_var("EXT_SUFFIX"), system.COMPILER_FLAGS)).encode())
     for source in sorted(SOURCES.iterdir()):
         digest.update(source.read_bytes())

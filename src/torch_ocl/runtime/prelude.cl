@@ -87,8 +87,13 @@ INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
 #define {{ tensor }}_t {{ tensor.dtype.value }}
 #define {{ tensor }}_decode decode_{{ tensor.dtype.name if tensor.dtype.name in coded else "plain" }}_
 #define {{ tensor }}_encode encode_{{ tensor.dtype.name if tensor.dtype.name in coded else "plain" }}_
-{% set in_words = device.is_gpu and tensor.dtype.name in ("float16", "bfloat16") %}
-#define {{ tensor }}_packing {{ "WORDS_" if in_words else "WIDEN_" }}
-#define {{ tensor }}_unpack {{ "unpack_%s_" % tensor.dtype.name if in_words else tensor ~ "_decode" }}
-#define {{ tensor }}_pack {{ "pack_%s_" % tensor.dtype.name if in_words else tensor ~ "_encode" }}
+{% if device.is_gpu and tensor.dtype.name in ("float16", "bfloat16") %}
+#define {{ tensor }}_packing WORDS_
+#define {{ tensor }}_unpack unpack_{{ tensor.dtype.name }}_
+#define {{ tensor }}_pack pack_{{ tensor.dtype.name }}_
+{% else %}
+#define {{ tensor }}_packing WIDEN_
+#define {{ tensor }}_unpack {{ tensor }}_decode
+#define {{ tensor }}_pack {{ tensor }}_encode
+{% endif %}
 {% endfor %}

@@ -4,7 +4,7 @@
 {% macro locate_row(row) %}
   index_t rest = {{ row }}, start = 0;
   {% for dim in range(sizes.length) | reverse %}
-  start += {{ "DIVMOD(rest, sizes[%d])" % dim if dim else "rest" }} * strides[{{ dim }}];
+  start += {% if dim %}DIVMOD(rest, sizes[{{ dim }}]){% else %}rest{% endif %} * strides[{{ dim }}];
   {% endfor %}
 {% endmacro %}
 

@@ -32,9 +32,8 @@ class Axes:
         ordered = [tensor.permute(list(dims)) for tensor in tensors.values()]
         sizes, strides = coalesce(ordered[0].sizes, *(tensor.strides for tensor in ordered))
         padding = 0 if keeps_one and len(sizes) == 1 else len(sizes) % 2
-        return cls(
-            (1,) * padding + sizes, {name: (0,) * padding + each for name, each in zip(tensors, strides, strict=True)}
-        )
+        padded = {name: (0,) * padding + steps for name, steps in zip(tensors, strides, strict=True)}
+        return cls((1,) * padding + sizes, padded)
 
     @property
     def count(self) -> int:
@@ -84,7 +83,7 @@ def gpu_vectors(space: Space, streams: Mapping[str, View], widest: int) -> Vecto
         return Vectors()
     dense = {name: tensor for name, tensor in streams.items() if inner.strides[name][-1] == 1}
     for width in (8, 4, 2):
-        if width > widest or any(each.alignment % min(16, width * each.dtype.itemsize) for each in dense.values()):
+        if width > widest or any(view.alignment % min(16, width * view.dtype.itemsize) for view in dense.values()):
             continue
         phases = {tuple(step % width for step in inner.strides[name][:-1] + outer.strides[name]) for name in dense}
         if inner.sizes[-1] % width == 0 and not any(map(any, phases)):

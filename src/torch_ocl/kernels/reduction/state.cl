@@ -6,7 +6,11 @@
 {% macro compute_on(count) %}
   typedef VECTOR({{ compute | c_type }}, {{ count }}) T;
 #undef EXP
-#define EXP {{ "exp" if device.is_gpu or compute | c_type != "float" else "inline_exp" ~ (count if count > 1 else "") }}
+{% if device.is_gpu or compute | c_type != "float" %}
+#define EXP exp
+{% else %}
+#define EXP inline_exp{{ count if count > 1 }}
+{% endif %}
 {% endmacro %}
 
 {% macro clear(state) %}
@@ -73,7 +77,11 @@ INLINE state_t merged_in_warp(state_t a, const int item, const int count) {
 {% endmacro %}
 
 {% macro declare_exchange(owned) %}
-  __local state_t exchange{{ "[%d]" % (group_size // 32) if shuffles else "[%d][%d]" % (owned, group_size) }};
+  {% if shuffles %}
+  __local state_t exchange[{{ group_size // 32 }}];
+  {% else %}
+  __local state_t exchange[{{ owned }}][{{ group_size }}];
+  {% endif %}
 {% endmacro %}
 
 {# Gives every lane the merger of its slot's `states`. #}

@@ -12,12 +12,6 @@ from torch_ocl.plan import decomposition, require
 aten = torch.ops.aten
 
 
-@decomposition("_addmm_activation")
-def addmm_activation(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any, use_gelu: bool) -> Tensor:
-    product = torch.addmm(bias, a, b, beta=beta, alpha=alpha)
-    return aten.gelu_(product) if use_gelu else product.relu_()
-
-
 def _with_out_dtype(product: Callable[..., Tensor], *arguments: Any, **factors: Any) -> Tensor:
     *bias, a, b, dtype = arguments
     require(a.dtype == b.dtype, "the matrices have different dtypes")

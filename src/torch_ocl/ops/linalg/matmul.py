@@ -7,6 +7,7 @@ from torch_ocl.kernels.copy import fill, reshape
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import reduce_elements
 from torch_ocl.kernels.reduction.reducers import sums
+from torch_ocl.ops.pointwise.activations import gelu
 from torch_ocl.plan import Builder, Scalar, View, planner, require
 
 
@@ -21,6 +22,16 @@ def addmm(
 ) -> View:
     require(a.ndim == b.ndim == 2, "expected two matrices")
     return _multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta)
+
+
+@planner("_addmm_activation")
+def addmm_activation(
+    p: Builder, addend: View, a: View, b: View, *, beta: Scalar, alpha: Scalar, use_gelu: bool
+) -> View:
+    if use_gelu:  # its formula needs the pointwise ops' library
+        return gelu(p, addmm(p, addend, a, b, beta=beta, alpha=alpha), approximate="none")
+    require(a.ndim == b.ndim == 2, "expected two matrices")
+    return _multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta, "y = y < 0 ? 0 : y;")
 
 
 @planner("bmm")
@@ -83,7 +94,14 @@ def _require_batches(a: View, b: View) -> None:
 
 
 def _multiply(
-    p: Builder, out: View, a: View, b: View, addend: View | None, alpha: Scalar | None, beta: Scalar | None
+    p: Builder,
+    out: View,
+    a: View,
+    b: View,
+    addend: View | None,
+    alpha: Scalar | None,
+    beta: Scalar | None,
+    statements: str = "",
 ) -> View:
     require(a.sizes[-1] == b.sizes[-2], "the inner sizes differ")
     require(a.dtype == b.dtype == (addend or a).dtype != torch.bool, "the dtypes differ, or are bool")
@@ -92,9 +110,9 @@ def _multiply(
     if beta and beta.equals(0):  # the addend is not read, so its NaNs do not spread
         addend = beta = None
     if a.sizes[-1] and not (alpha and alpha.equals(0)):
-        return gemm.matmul(p, out, a, b, gemm.Epilogue(addend, _unless_one(alpha), _unless_one(beta)))
+        return gemm.matmul(p, out, a, b, gemm.Epilogue(addend, _unless_one(alpha), _unless_one(beta), statements))
     if addend and beta:
-        map_elements(p, "out = beta * addend;", out.dtype, {"out": out}, {"addend": addend, "beta": beta})
+        map_elements(p, f"y = beta * addend; {statements}", out.dtype, {"y": out}, {"addend": addend, "beta": beta})
         return out
     return fill(p, out, 0)
 
