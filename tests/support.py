@@ -22,6 +22,11 @@ def card(ptx, **fields):
     return targets.TARGETS["nvidia"].with_isa(Capabilities(**standard | fields), ptx)
 
 
+def needs_a_cpu():
+    if devices.device().hardware.is_gpu:
+        pytest.skip("only a CPU runs the CPU's kernels")
+
+
 def has_matrix_units(kind):
     """By what the hardware offers alone, so that a unit which fails its self-test fails the test."""
     return kind in targets.offered_units(torch.ocl.get_device_properties())

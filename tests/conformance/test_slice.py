@@ -1,6 +1,7 @@
 """The fixed slice of `make conformance` that `make test` runs."""
 
 import pytest
+import torch
 
 from conformance import cases, known_failures
 
@@ -29,4 +30,7 @@ def test_case(source, name, dtype):
 
 def test_known_failures_name_real_entries():
     entries = {name for source in cases.SOURCES for name in cases.entries(source)}
-    assert {name for failure in known_failures.KNOWN for name in failure.names} <= entries
+    later = {f"nn.functional.linear_cross_entropy.{variant}" for variant in ("chunked", "chunked_none")}
+    assert {name for failure in known_failures.KNOWN for name in failure.names} - entries <= (
+        later if torch.__version__ < "2.13" else set()
+    )

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import has_matrix_units, matrix_units, needs_matrix_units, relative_error
+from support import has_matrix_units, matrix_units, needs_a_cpu, needs_matrix_units, relative_error
 
 from torch_ocl import gemm
 from torch_ocl.gemm import solvers
@@ -31,6 +31,8 @@ SLOW = () if has_matrix_units("mma") else ("mma",)
 @pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in BACKENDS])
 def solver(request):
     chosen = next(each for each in gemm.SOLVERS if each.name == request.param.split()[0])
+    if chosen.name == "vectors":
+        needs_a_cpu()
     if chosen.name == "wgmma":  # its barriers cannot be emulated
         needs_matrix_units("wgmma")
     with matrix_units("mma") if chosen.name == "mma" else limited(**BACKENDS[request.param]):

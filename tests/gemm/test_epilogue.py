@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import card, matrix_units, needs_matrix_units, relative_error
+from support import card, matrix_units, needs_a_cpu, needs_matrix_units, relative_error
 
 from torch_ocl import gemm
 from torch_ocl.gemm import backends, solvers
@@ -38,8 +38,10 @@ def assert_right(planner, a, b, bias, residual):
 def on_backend(backend, config, epilogue=fused):
     def planner(p, a, b, bias, residual):
         out = p.empty(residual.sizes, a.dtype)
-        product = Product(Matrix.of(a), Matrix.of(b), Matrix.of(out), epilogue(out, bias, residual).map(Matrix.of))
-        backend.multiply(p, product, config)
+        planes = 3 if backend is backends.GATHERING else 1  # it splits fp32 as it loads
+        backend.multiply(
+            p, Product(*map(Matrix.of, (a, b, out)), epilogue(out, bias, residual).map(Matrix.of), planes), config
+        )
         return out
 
     return planner
@@ -82,6 +84,8 @@ def test_it_adds_no_launch(name):
 @pytest.mark.parametrize("name", CASES)
 def test_its_values(name):
     backend, config, kind = CASES[name]
+    if kind == "cpu":
+        needs_a_cpu()
     if kind == "wgmma":
         needs_matrix_units(kind)
     with limited(kind=kind) if kind in ("cpu", "gpu") else matrix_units(kind):
