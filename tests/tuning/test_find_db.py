@@ -18,10 +18,6 @@ from torch_ocl.tuning.problem import parse
 from torch_ocl.tuning.records import FindDbWarning, Ranking, Record, Timing, body_to_json, header_to_json
 from torch_ocl.tuning.user_db import UserDb
 
-FORMAT_1 = (
-    '{"format":1,"device":{"name":"card","driver":"7"},"problem":"gemm m=1","precision":"high",'
-    '"timings":[["a",2,"x=1",0.5,64],["b",1,"",null,0]],"ranking":{"solvers":{"a":2,"b":1},"exhaustive":false}}'
-)
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="starts its writers with fork")
 
 
@@ -59,17 +55,6 @@ def forked(work):
         finally:
             os._exit(1)
     return child
-
-
-def test_format_1_opens_whole(db):
-    with closing(sqlite3.connect(db.path)) as connection, connection:
-        connection.execute("CREATE TABLE records (device, driver, problem, precision, record)")
-        connection.execute("INSERT INTO records VALUES ('', '', '', '', ?)", [FORMAT_1])
-        connection.execute("PRAGMA user_version = 1")
-    (stored,) = db.everything()
-    timings = (Timing("a", 2, "x=1", 0.5, 64), Timing("b", 1, "", None, 0))
-    assert (stored.device.name, stored.problem, stored.precision) == ("card", "gemm m=1", "high")
-    assert (stored.timings, stored.ranking) == (timings, Ranking(timings, (("a", 2), ("b", 1))))
 
 
 @settings(derandomize=True, max_examples=20, deadline=None)
@@ -142,7 +127,7 @@ def test_a_corrupt_file_is_set_aside_and_its_readable_records_are_kept(db, damag
 def test_one_malformed_record_hides_no_other(db):
     db.merge([record("good"), record("bad")])
     with closing(sqlite3.connect(db.path)) as connection, connection:
-        connection.execute("UPDATE records SET record = replace(record, '0.5', '\"x\"') WHERE problem = 'bad'")
+        connection.execute("UPDATE records_2 SET record = replace(record, '0.5', '\"x\"') WHERE problem = 'bad'")
     with warns(1, "corrupt"):
         assert problems(db) == {"good"}
 

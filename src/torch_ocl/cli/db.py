@@ -121,7 +121,7 @@ def _clear(arguments: argparse.Namespace) -> dict[str, Any]:
 def _build(arguments: argparse.Namespace) -> dict[str, Any]:
     import torch_ocl.conv  # noqa: F401  # registers both kinds of problem
     from torch_ocl.runtime import devices, environment
-    from torch_ocl.tuning import archive, controls, modes, problem_list, survey, system_db
+    from torch_ocl.tuning import archive, controls, modes, problem_list, records, survey, system_db
 
     if environment.text(controls.ONLY_SOLVER):
         raise UsageError(f"a system db ranks every solver; unset {controls.ONLY_SOLVER}")
@@ -137,7 +137,7 @@ def _build(arguments: argparse.Namespace) -> dict[str, Any]:
     path.parent.mkdir(parents=True, exist_ok=True)
     # A file describes one device and driver.
     stored = archive.read(path) if path.exists() else []
-    kept = {record.key: record for record in stored if record.device.driver == device.driver}
+    kept = records.by_key(record for record in stored if record.device.driver == device.driver)
     missing = [task for task in tasks if not modes.is_current(task, kept.get(task.key))]
     tasks.clear()
     added = 0

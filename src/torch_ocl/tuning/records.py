@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from torch_ocl.plan import Capabilities
+from torch_ocl.tuning import format1
 
-FORMAT = 1
+FORMAT = 2
 
 
 class FindDbWarning(UserWarning):
@@ -70,15 +71,23 @@ class Record:
         return replace(self, timings=fastest_first(newest.values()), ranking=self.ranking or older.ranking)
 
 
+def by_key(oldest_first: Iterable[Record]) -> dict[Key, Record]:
+    merged: dict[Key, Record] = {}
+    for record in oldest_first:
+        merged[record.key] = record.over(merged.get(record.key))
+    return merged
+
+
 def fastest_first(timings: Iterable[Timing]) -> tuple[Timing, ...]:
     return tuple(sorted(timings, key=lambda each: (each.time_ms or math.inf, each.candidate)))
 
 
 def device_key(device: Capabilities) -> str:
     """The name, and each capability that a mask or a setup can change and a solver can see."""
+    matrix_units = "emulated_" * device.emulates_units + device.matrix_units
     return (
-        f"{device.name} ({device.kind} units={device.compute_units} matrix_units={device.matrix_units} "
-        f"ptx={device.isa} work_group={device.work_group} local_memory={device.local_memory})"
+        f"{device.name} ({device.kind} units={device.compute_units} matrix_units={matrix_units} "
+        f"isa={device.isa} work_group={device.work_group} local_memory={device.local_memory})"
     )
 
 
@@ -91,7 +100,8 @@ def header_from_json(header: Mapping[str, Any]) -> Capabilities:
         raise ValueError(f"its format is {header['format']!s:.20}, and this release reads up to {FORMAT}")
     given = _checked(header["device"], dict)
     known = (field for field in fields(Capabilities) if field.name in given)
-    return Capabilities(**{field.name: _checked(given[field.name], type(field.default)) for field in known})
+    device = Capabilities(**{field.name: _checked(given[field.name], type(field.default)) for field in known})
+    return format1.migrated(device, _checked(given.get(format1.ISA_FIELD, 0), int)) if header["format"] < 2 else device
 
 
 def body_to_json(record: Record) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from torch_ocl.plan import Capabilities
 from torch_ocl.runtime import environment
 from torch_ocl.tuning import archive
-from torch_ocl.tuning.records import MALFORMED, Key, Record, device_key
+from torch_ocl.tuning.records import MALFORMED, Key, Record, by_key, device_key
 
 VARIABLE = "PYTORCH_OCL_SYSTEM_DB_DIR"
 SHIPPED = Path(__file__).parent / "data"
@@ -20,6 +20,7 @@ def folder() -> Path:
 
 def file_name(device: Capabilities) -> str:
     words = f"{device.name} {device.compute_units} units" + f" {device.matrix_units}" * bool(device.isa)
+    words += f" emulated {device.matrix_units}" * device.emulates_units
     return "-".join(re.findall(r"[a-z0-9]+", words.lower())) + ".jsonl"
 
 
@@ -43,7 +44,7 @@ def everything() -> list[Record]:
 @functools.cache
 def load(path: Path) -> dict[Key, Record]:
     try:
-        return {record.key: record for record in archive.read(path)}
+        return by_key(archive.read(path))
     except (OSError, ValueError) as error:
         environment.log.warning("ignoring a file of the system find-db: %s", error)
         return {}

@@ -2,6 +2,8 @@
 
 Each use opens its own connection, which is safe across threads and forks. The rollback journal, unlike a
 write-ahead log, also works on network file systems.
+
+Each format has its own table, so releases can share the file. This one reads both tables, and adds only to its own.
 """
 
 import functools
@@ -13,24 +15,26 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import filelock
 import platformdirs
 
 from torch_ocl.runtime import environment
-from torch_ocl.tuning import archive, records
-from torch_ocl.tuning.records import FORMAT, FindDbWarning, Key, Record
+from torch_ocl.tuning import archive, format1, records
+from torch_ocl.tuning.records import FORMAT, FindDbWarning, Key, Record, by_key
 
 Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 10
 PAGE_BYTES = 32768  # holds a whole record, so that one can be found in a damaged file
 
-_SCHEMA = """CREATE TABLE records (
+TABLE = f"records_{FORMAT}"
+_TABLES = (format1.TABLE, TABLE)
+_OLDEST_READER = 1  # the file's user_version: a release that knows only an older format leaves the file alone
+_SCHEMA = """CREATE TABLE IF NOT EXISTS {} (
     device TEXT, driver TEXT, problem TEXT, precision TEXT, record TEXT NOT NULL,
     PRIMARY KEY (device, driver, problem, precision))"""
-_BY_KEY = "WHERE device = ? AND driver = ? AND problem = ? AND precision = ?"
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_READONLY_DBMOVED")  # the last: set aside while we wrote
 
 
@@ -38,8 +42,14 @@ class Unavailable(OSError):
     """The file cannot be used, and is left as it is."""
 
 
-class _BadRecord(sqlite3.DatabaseError):
+class _UnnoticedDamage(sqlite3.DatabaseError):
     """Damage that SQLite does not notice, as in a file cut off within its last page."""
+
+
+class _Row(NamedTuple):
+    table: str
+    rowid: int
+    record: Record
 
 
 class UserDb:
@@ -53,7 +63,7 @@ class UserDb:
         self._recent: tuple[object, tuple[Record, ...]] = (None, ())
 
     def get(self, key: Key) -> Record | None:
-        stored = next(iter(self._leniently(lambda: self._select(_BY_KEY, key)) or ()), None)
+        stored = self._leniently(lambda: self._transact(lambda db: _get(db, key), writes=False))
         return self._unsaved[key].over(stored) if key in self._unsaved else stored
 
     def recent(self, limit: int = 4000) -> tuple[Record, ...]:
@@ -78,7 +88,7 @@ class UserDb:
             self._leniently(lambda: self.delete([key]))
 
     def everything(self) -> list[Record]:
-        return self._select("ORDER BY device, driver, problem, precision", [])
+        return sorted(self._select("", []), key=lambda record: record.key)
 
     def merge(self, newer: Sequence[Record]) -> int:
         return self._transact(lambda connection: _merge(connection, newer), writes=True) or 0
@@ -87,10 +97,11 @@ class UserDb:
         for key in keys:
             self._unsaved.pop(key, None)
         if keys:
-            self._transact(lambda db: db.executemany(f"DELETE FROM records {_BY_KEY}", keys).rowcount, writes=True)
+            self._transact(lambda connection: _delete(connection, keys), writes=True)
 
     def _select(self, clause: str, values: Sequence[Any]) -> list[Record]:
-        return self._transact(lambda connection: _select(connection, clause, values), writes=False) or []
+        rows = self._transact(lambda connection: _select(connection, clause, values), writes=False) or []
+        return list(by_key(row.record for row in rows).values())
 
     def _transact(self, work: Callable[[sqlite3.Connection], Result], writes: bool) -> Result | None:
         if writes:
@@ -121,11 +132,13 @@ class UserDb:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT:
                 raise Unavailable(f"its format is {version}, and this release knows up to {FORMAT}")
-            if version == 0 and not writes:
-                return None
-            if version == 0:
-                connection.execute(_SCHEMA)
-                connection.execute(f"PRAGMA user_version = {FORMAT}")
+            with suppress(FileNotFoundError):  # another process has just set it aside
+                if self.path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0]:
+                    raise _UnnoticedDamage("the file ends within a page")
+            if writes:
+                for table in _TABLES:
+                    connection.execute(_SCHEMA.format(table))
+                connection.execute(f"PRAGMA user_version = {max(version, _OLDEST_READER)}")
             result = work(connection)
             connection.execute("COMMIT")
             return result
@@ -141,7 +154,7 @@ class UserDb:
                     raise
             aside = self.path.with_name(f"{self.path.name}.corrupt-{time.time_ns()}")
             self.path.rename(aside)
-            readable = list(_salvage(aside.read_bytes()))
+            readable = by_key(_salvage(aside.read_bytes())).values()
             self._attempt(lambda connection: _merge(connection, readable), writes=True)
         self._warn(f"The find-db was corrupt. It is now {aside}, and {len(readable)} record(s) were recovered")
 
@@ -167,20 +180,40 @@ def _in_folder(folder: str | None) -> UserDb:
     return UserDb(Path(folder or platformdirs.user_data_dir("torch-ocl")).expanduser().absolute() / "find.sqlite")
 
 
-def _select(connection: sqlite3.Connection, clause: str, values: Sequence[Any]) -> list[Record]:
-    rows = connection.execute(f"SELECT CAST(record AS BLOB) FROM records {clause}", values)
-    decoded = [_decode(text) for (text,) in rows]
-    if not all(decoded):
-        raise _BadRecord("a record is malformed")
-    return list(filter(None, decoded))
+def _select(connection: sqlite3.Connection, clause: str, values: Sequence[Any]) -> list[_Row]:
+    """The older format's rows come first."""
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    rows = []
+    for table in filter(present.__contains__, _TABLES):
+        for rowid, text in connection.execute(f"SELECT rowid, CAST(record AS BLOB) FROM {table} {clause}", values):
+            if not (record := _decode(text)):
+                raise _UnnoticedDamage("a record is malformed")
+            rows.append(_Row(table, rowid, record))
+    return rows
+
+
+def _rows_of(connection: sqlite3.Connection, key: Key) -> list[_Row]:
+    devices = [key.device, *format1.device_keys(key.device)]
+    clause = f"WHERE device IN ({', '.join('?' * len(devices))}) AND driver = ? AND problem = ? AND precision = ?"
+    return [row for row in _select(connection, clause, [*devices, *key[1:]]) if row.record.key == key]
+
+
+def _get(connection: sqlite3.Connection, key: Key) -> Record | None:
+    return by_key(row.record for row in _rows_of(connection, key)).get(key)
+
+
+def _delete(connection: sqlite3.Connection, keys: Iterable[Key]) -> None:
+    for key in keys:
+        for table, rowid, _ in _rows_of(connection, key):
+            connection.execute(f"DELETE FROM {table} WHERE rowid = ?", [rowid])
 
 
 def _merge(connection: sqlite3.Connection, newer: Iterable[Record]) -> int:
     count = 0
     for record in newer:
-        merged = record.over(next(iter(_select(connection, _BY_KEY, record.key)), None))
+        merged = record.over(_get(connection, record.key))
         text = archive.compact(records.header_to_json(merged.device) | records.body_to_json(merged))
-        count += connection.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", (*record.key, text)).rowcount
+        count += connection.execute(f"REPLACE INTO {TABLE} VALUES (?, ?, ?, ?, ?)", (*record.key, text)).rowcount
     return count
 
 
@@ -196,7 +229,7 @@ def _decode(text: bytes) -> Record | None:
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
     is_reported = getattr(error, "sqlite_errorname", "").startswith(_DAMAGE) or "unsupported file format" in str(error)
-    return is_reported or isinstance(error, _BadRecord)
+    return is_reported or isinstance(error, _UnnoticedDamage)
 
 
 def _is_sound(connection: sqlite3.Connection) -> bool:
@@ -206,6 +239,6 @@ def _is_sound(connection: sqlite3.Connection) -> bool:
 
 def _salvage(damaged: bytes) -> Iterator[Record]:
     """Each record names its own key, so it needs none of SQLite's structures."""
-    for match in re.finditer(rb'\{"format":', damaged):
+    for match in sorted(re.finditer(rb'\{"format":\d', damaged), key=lambda match: match[0]):  # older formats first
         if record := _decode.__wrapped__(damaged[match.start() : match.start() + PAGE_BYTES]):
             yield record
