@@ -4,7 +4,9 @@ Programs are slow to build, so quick tests share a few of them: sizes vary freel
 """
 
 import random
+from contextlib import contextmanager
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -19,16 +21,20 @@ from torch_ocl.plan import Builder, Capabilities, Declined, Settings
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import settings
 from torch_ocl.runtime.limits import limited
+from torch_ocl.tuning import choice
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 TOLERANCES = {F32: 1.5e-6, F16: 1e-3, BF16: 6e-3}
 slow = pytest.mark.slow
 
 
+@contextmanager
 def running_on(name):
-    if name in ("vectors", "tiles"):
-        return limited(kind="cpu" if name == "vectors" else "gpu", matrix_units="none")
-    return matrix_units(name)
+    """By the estimates alone, since a find-db might prefer another back end."""
+    plain = {"vectors": "cpu", "tiles": "gpu"}
+    device = limited(kind=plain[name], matrix_units="none") if name in plain else matrix_units(name)
+    with device, mock.patch.object(choice, "_goes_by_estimates", return_value=True):
+        yield
 
 
 def operands(batch, heads, key_heads, queries, keys, size, value_size=None, dtype=torch.float32):

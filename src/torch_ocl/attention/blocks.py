@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from torch_ocl.attention.dropout import kept_scale
-from torch_ocl.attention.problem import Attention
-from torch_ocl.attention.tiling import Role, Tiling
+from torch_ocl.attention.tiling import Tiling
+from torch_ocl.attention.tunable import Problem
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.backends.units import unit_dtype
 from torch_ocl.plan import Builder, Divisor, Kernel, View
@@ -21,8 +21,8 @@ _WRITES = {
 }
 
 
-def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **arguments: Any) -> None:
-    sharing = problem.heads // problem.key_heads
+def launch_blocks(p: Builder, problem: Problem, tiling: Tiling, scale: float, dropout: float, **arguments: Any) -> None:
+    role, sharing = problem.role, problem.heads // problem.key_heads
     if role == "key_gradient":
         outer_heads, outer, inner = problem.key_heads, problem.keys, problem.queries * sharing
     else:
@@ -34,7 +34,7 @@ def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **
         passes=precision.passes(tiling.planes),
         is_causal=problem.is_causal,
         fills_head=round_up(min(problem.head_size, problem.value_size), 8) == tiling.head,
-        defers_scale=_defers_scale(problem, tiling),
+        defers_scale=_defers_scale(problem, tiling, scale),
     )
     blocks, all_heads = ceil_div(outer, tiling.block), problem.batch * outer_heads
     head_bytes = 2 * inner * tiling.head * (2 * tiling.planes or problem.dtype.itemsize)
@@ -49,9 +49,9 @@ def launch_blocks(p: Builder, problem: Attention, role: Role, tiling: Tiling, **
         "heads": problem.heads,
         "queries": problem.queries,
         "keys": problem.keys,
-        "scale": problem.scale,
-        "dropout": problem.dropout,
-        "kept_scale": kept_scale(problem.dropout),
+        "scale": scale,
+        "dropout": dropout,
+        "kept_scale": kept_scale(dropout),
     }
     groups, step = all_heads * blocks, _groups_per_launch(p, 4 * tiling.block * inner * tiling.head)
     for first in range(0, groups, step):
@@ -67,10 +67,10 @@ def _has_pairs(bias: View | None) -> bool:
     return bias.alignment >= 2 * bias.dtype.itemsize and all(stride % 2 == 0 for stride in bias.strides[:3])
 
 
-def _defers_scale(problem: Attention, tiling: Tiling) -> bool:
+def _defers_scale(problem: Problem, tiling: Tiling, scale: float) -> bool:
     """Scaling inside the exponential saves two instructions a score, and costs accuracy that only fp32 would miss."""
     is_rough = problem.dtype != torch.float32 and tiling.backend == "matrix"
-    return is_rough and not problem.has_bias and problem.scale > 0
+    return is_rough and not problem.has_bias and scale > 0
 
 
 def _groups_per_launch(p: Builder, multiply_adds: int) -> int:

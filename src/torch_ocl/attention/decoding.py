@@ -17,10 +17,10 @@ _RESULTS = ("out", "logsumexp", "remainder")
 
 
 def applies(p: Builder, problem: Attention) -> bool:
-    return problem.queries <= MOST_QUERIES and not problem.dropout and not must_split(p.settings, problem.dtype)
+    return problem.queries <= MOST_QUERIES and not must_split(p.settings, problem.dtype)
 
 
-def launch(p: Builder, problem: Attention, inputs: dict[str, Any], results: dict[str, Any]) -> None:
+def launch(p: Builder, problem: Attention, scale: float, inputs: dict[str, Any], results: dict[str, Any]) -> None:
     """One launch, unless few rows meet many keys: then each row's keys go in parts, and a second launch joins them."""
     rows, head = problem.batch * problem.heads * problem.queries, padded_head(problem, 32)
     is_long = p.device.is_gpu and problem.keys * head > MOST_UNSHARED
@@ -42,7 +42,7 @@ def launch(p: Builder, problem: Attention, inputs: dict[str, Any], results: dict
         sharing=Divisor(problem.heads // problem.key_heads),
         keys=problem.keys,
         span=span,
-        scale=problem.scale,
+        scale=scale,
         **shape,
         **inputs,
         **(partial or results),

@@ -4,14 +4,12 @@ from typing import Any
 
 import torch
 
-from torch_ocl.attention.problem import Attention
+from torch_ocl.attention.problem import ROW_STEP, Attention
 from torch_ocl.attention.tiling import Tiling
 from torch_ocl.gemm.loaders.split import split as split_into_planes
 from torch_ocl.kernels.copy import contiguous, copy, fill
 from torch_ocl.plan import Builder, View
 from torch_ocl.plan.layout import round_up
-
-ROW_STEP = 8  # elements
 
 
 def readable(p: Builder, tensor: View) -> View:

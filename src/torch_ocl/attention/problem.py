@@ -10,6 +10,7 @@ from torch_ocl.plan import Declined, Scalar, View
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 LARGEST_HEAD = 512
+ROW_STEP = 8  # elements; the kernels read and write rows of whole steps
 
 AnyTensor = View | torch.Tensor
 
@@ -24,8 +25,6 @@ class Attention:
     keys: int
     head_size: int  # of the queries and keys
     value_size: int
-    scale: float
-    dropout: float
     is_causal: bool
     has_bias: bool
 
@@ -34,25 +33,13 @@ class Attention:
         return max(self.head_size, self.value_size)
 
 
-def describe(
-    query: View,
-    key: View,
-    value: View,
-    bias: View | None,
-    dropout: Scalar,
-    is_causal: bool,
-    scale: Scalar | None,
-) -> Attention:
+def describe(query: View, key: View, value: View, bias: View | None, dropout: Scalar, is_causal: bool) -> Attention:
     if reason := obstacle(query, key, value, bias, dropout.value):
         raise Declined(reason)
     batch, heads, queries, head_size = query.sizes
     _, key_heads, keys, value_size = value.sizes
     return Attention(
-        *(query.dtype, batch, heads, key_heads, queries, keys, head_size, value_size),
-        scale=head_size**-0.5 if scale is None else float(scale.value),
-        dropout=float(dropout.value),
-        is_causal=is_causal,
-        has_bias=bias is not None,
+        query.dtype, batch, heads, key_heads, queries, keys, head_size, value_size, is_causal, bias is not None
     )
 
 

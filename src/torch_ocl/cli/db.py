@@ -119,7 +119,6 @@ def _clear(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _build(arguments: argparse.Namespace) -> dict[str, Any]:
-    import torch_ocl.conv  # noqa: F401  # registers both kinds of problem
     from torch_ocl.runtime import devices, environment
     from torch_ocl.tuning import archive, controls, modes, problem_list, records, survey, system_db
 

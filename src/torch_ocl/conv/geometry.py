@@ -11,7 +11,7 @@ from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, channels_last_order, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
-from torch_ocl.tuning.problem import Indices, Scratch, Tunable
+from torch_ocl.tuning.problem import Indices, Scratch, SumOfProducts
 
 Direction = Literal["forward", "backward_data", "backward_weights"]
 
@@ -24,7 +24,7 @@ ROLES: dict[Direction, tuple[str, str, str]] = {
 
 
 @dataclass(frozen=True)
-class Geometry(Tunable):
+class Geometry(SumOfProducts):
     """A transposed convolution is the backward_data of an ordinary one, and the reverse.
 
     `output` may then stop short of the windows that would fit in `input`: never derive one from the other.

@@ -16,7 +16,7 @@ from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
-from torch_ocl.tuning.problem import Indices, Scratch, Tunable
+from torch_ocl.tuning.problem import Indices, Scratch, SumOfProducts
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Operands:
 
 
 @dataclass(frozen=True)
-class Problem(Tunable):
+class Problem(SumOfProducts):
     kind = "gemm"
 
     batch: int

@@ -33,14 +33,13 @@ class Checker:
     def __init__(self, task: Task) -> None:
         self._task, self._scratch = task, task.scratch
         self._device = devices.device(task.device_index)
-        left, right, result = self._scratch.left, self._scratch.right, self._scratch.result
-        self.tensors = [self._allocate(left), self._allocate(right), self._allocate(result)]
+        self.tensors = list(map(self._allocate, self._scratch.tensors))
         self._trusted: torch.Tensor | None = None
-        self._spare = self._allocate(result)
+        self._spare = self._allocate(self._scratch.result)
         tolerance = TOLERANCES[task.problem.dtype]
         if task.problem.dtype == torch.float32 and task.settings.precision == "default":
             tolerance = ONE_PASS_TOLERANCE
-        self._tolerance = tolerance * math.sqrt(max(task.problem.depth, 4)) / 3
+        self._tolerance = tolerance * task.problem.magnitude
         self._exact: dict[int, float] = {}
         self._compile(self._plan_noise)(self.tensors)
         self._poison, self._compare = self._compile(self._plan_poison), self._compile(self._plan_comparison)
@@ -81,9 +80,7 @@ class Checker:
         if offset not in self._exact:
             spec = self._scratch.result
             index = tuple(offset // max(step, 1) % size for size, step in zip(spec.sizes, spec.strides, strict=True))
-            left, right = self._task.problem.terms(index)
-            products = _noise(self._scratch.left, left, 0) * _noise(self._scratch.right, right, 1)
-            self._exact[offset] = float(products.sum())
+            self._exact[offset] = self._task.problem.exact(index, _noise)
         # Half the tolerance: of two results that disagree, one at least is wrong.
         return abs(self._read(result, offset) - self._exact[offset]) <= self._tolerance / 2
 
@@ -99,9 +96,9 @@ class Checker:
         return lambda tensors: plan.run(self._device.index, tensors, [], None)
 
     def _plan_noise(self, p: Builder) -> None:
-        for stream, spec in enumerate([self._scratch.left, self._scratch.right]):
+        for spec in (self._scratch.left, self._scratch.right, *self._scratch.others):
             kernel = Kernel("tuning/noise.cl", digits=_digits(spec.dtype))
-            p.launch_each(kernel, spec.span, out=_flat(spec, stream), stream=stream)
+            p.launch_each(kernel, spec.span, out=_flat(spec, spec.memory.slot), stream=spec.memory.slot)
 
     def _plan_poison(self, p: Builder) -> None:
         fill(p, _flat(self._scratch.result, 2), math.nan)
@@ -135,10 +132,10 @@ def _digits(dtype: torch.dtype) -> int:
     return {torch.float16: 11, torch.bfloat16: 8}.get(dtype, 24)
 
 
-def _noise(spec: View, indices: Indices, stream: int) -> Any:
+def _noise(spec: View, indices: Indices) -> Any:
     """What noise.cl wrote at these elements."""
     offsets = sum(np.asarray(index, np.int64) * stride for index, stride in zip(indices, spec.strides, strict=True))
-    bits = np.atleast_1d(2 * offsets + stream).astype(np.uint32)
+    bits = np.atleast_1d(offsets + 0x9E3779B9 * spec.memory.slot).astype(np.uint32)
     bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
     bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
     bits ^= bits >> 16

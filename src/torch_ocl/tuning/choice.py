@@ -41,7 +41,7 @@ def choose(
         task.warn_of_shortfalls()
     if chosen is None:
         raise Declined(why_none(task))
-    if _may_consult_free_memory(p):
+    if _may_consult_free_memory(p, problem):
         p.memory_bound_choices.append(problem)
     if not p.settings.within_solver:
         log.debug("chose %s (%s) for %s", " ".join(chosen.candidate).strip(), chosen.source, task.key.problem)
@@ -93,12 +93,12 @@ def why_none(task: Task) -> str:
 
 
 def _workspace(p: Builder, problem: Tunable) -> int | None:
-    limit = p.settings.workspace_limit
-    return capped_by_free_memory(p, problem, limit) if _may_consult_free_memory(p) else limit
+    limit = p.settings.workspace_limit if problem.has_workspace else None
+    return capped_by_free_memory(p, problem, limit) if _may_consult_free_memory(p, problem) else limit
 
 
-def _may_consult_free_memory(p: Builder) -> bool:
-    return not (p.settings.deterministic or p.settings.within_solver)
+def _may_consult_free_memory(p: Builder, problem: Tunable) -> bool:
+    return problem.has_workspace and not (p.settings.deterministic or p.settings.within_solver)
 
 
 def _goes_by_estimates(p: Builder, task: Task) -> bool:

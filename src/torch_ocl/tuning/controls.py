@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from torch_ocl.plan import Settings
 from torch_ocl.runtime import environment
-from torch_ocl.tuning.problem import KINDS
+from torch_ocl.tuning.problem import KINDS, load_kinds
 
 MODES = ("normal", "fast", "hybrid", "dynamic_hybrid", "trust_verify")
 ENFORCEMENTS = ("none", "db_update", "search", "search_db_update", "db_clean")
@@ -38,5 +38,6 @@ def only_solvers(also_known: Collection[str]) -> set[str]:
     names = environment.items(ONLY_SOLVER)
     if not names:
         return set()
+    load_kinds()
     known = dict.fromkeys([*also_known, *(solver.name for _, solvers in KINDS.values() for solver in solvers)])
     return {environment.match(f"A name in {ONLY_SOLVER}", name, known) for name in names}

@@ -1,12 +1,14 @@
-"""What Find needs of a kind of problem. Each element of its result is a sum of products of two operands."""
+"""What Find needs of a kind of problem."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
+import math
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -18,16 +20,22 @@ from torch_ocl.plan.settings import Precision
 from torch_ocl.tuning.solver import Solver
 
 Indices = Sequence[Any]  # an integer or a NumPy array for each dimension; together they broadcast
+Reader = Callable[[View, Indices], Any]  # a scratch input's values at those elements, in float64
 
 
 @dataclass(frozen=True)
 class Scratch:
-    """Operands to time a solver on. They lie in arguments 0, 1 and 2, and the result is dense."""
+    """Operands to time a solver on. Each lies in the argument of its place here, and the result is dense."""
 
     left: View
     right: View
     result: View
     operands: Any  # the same tensors, as Solver.plan takes them
+    others: tuple[View, ...] = ()  # further inputs, and results that go unchecked
+
+    @property
+    def tensors(self) -> tuple[View, ...]:
+        return self.left, self.right, self.result, *self.others
 
 
 class Tunable(ABC):
@@ -35,6 +43,7 @@ class Tunable(ABC):
 
     kind: ClassVar[str]
     delegates_to: ClassVar[tuple[str, ...]] = ()  # kinds of problem that its solvers pose in turn
+    has_workspace: ClassVar[bool] = True  # its solvers' temporaries count against the limit and free memory
     dtype: torch.dtype
 
     @property
@@ -85,8 +94,25 @@ class Tunable(ABC):
     def depth(self) -> int:
         """The most products in one element of the result."""
 
+    @property
+    def magnitude(self) -> float:
+        """Of a typical element of the result, from inputs that are uniform in [-1, 1)."""
+        return math.sqrt(max(self.depth, 4)) / 3
+
     @abstractmethod
     def scratch(self) -> Scratch: ...
+
+    @abstractmethod
+    def exact(self, index: Shape, read: Reader) -> float:
+        """An element of the scratch result."""
+
+
+class SumOfProducts(Tunable):
+    """Each element of its result is a sum of products of two operands."""
+
+    def exact(self, index: Shape, read: Reader) -> float:
+        scratch, (left, right) = self.scratch(), self.terms(index)
+        return float((read(scratch.left, left) * read(scratch.right, right)).sum())
 
     @abstractmethod
     def terms(self, index: Shape) -> tuple[Indices, Indices]:
@@ -100,7 +126,15 @@ def register(problem_type: type[Tunable], solvers: Sequence[Solver[Any]]) -> Non
     KINDS[problem_type.kind] = (problem_type, solvers)
 
 
+@functools.cache
+def load_kinds() -> None:
+    """Users may name any kind or solver, also before the first op has imported it."""
+    for package in ("gemm", "conv", "attention.solvers"):
+        importlib.import_module(f"torch_ocl.{package}")
+
+
 def parse(key: str) -> tuple[Tunable, Sequence[Solver[Any]]]:
+    load_kinds()
     kind = next(iter(key.split()), "")
     if kind not in KINDS:
         raise ValueError(f"{key!r:.60} is not a problem; one starts with {' or '.join(KINDS)}")

@@ -41,8 +41,7 @@ def task_of(line: str) -> Task:
     p.settings = replace(p.settings, precision=cast(Precision, level))
     if problem.dtype not in (torch.float16, torch.bfloat16, torch.float32, p.device.widest_float):
         raise ValueError(f"Find cannot time {problem.dtype} on this device")
-    scratch = problem.scratch()
-    sizes = [tensor.numel * problem.dtype.itemsize for tensor in (scratch.left, scratch.right, scratch.result)]
+    sizes = [tensor.numel * tensor.dtype.itemsize for tensor in problem.scratch().tensors]
     if max(sizes) > p.device.largest_buffer or sum(sizes) > p.device.memory:
         raise ValueError("its operands are larger than this device's memory allows")
     task = Task(p, problem, solvers, devices.free_memory(devices.device().index) // 2)

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from torch_ocl.attention import decoding, dropout, operands, tiling
-from torch_ocl.attention.blocks import launch_blocks
-from torch_ocl.attention.problem import describe
+from torch_ocl import tuning
+from torch_ocl.attention import decoding, dropout, operands
+from torch_ocl.attention.problem import Attention, describe
+from torch_ocl.attention.solvers import SOLVERS
+from torch_ocl.attention.tunable import Operands, Problem, Role
+from torch_ocl.gemm.precision import must_split
 from torch_ocl.kernels.copy import contiguous, fill
 from torch_ocl.plan import Builder, Declined, Scalar, View, planner
-
-# Beyond this head size, the key's and the value's gradients together overflow the matrix back end's registers.
-LARGEST_JOINT_HEAD = 128
 
 
 @planner("_scaled_dot_product_fused_attention_overrideable")
@@ -32,25 +32,24 @@ def forward(
     *,
     scale: Scalar | None,
 ) -> tuple[Any, ...]:
-    problem = describe(query, key, value, bias, dropout_p, is_causal, scale)
+    problem = describe(query, key, value, bias, dropout_p, is_causal)
     if return_debug_mask:
         raise Declined("fused attention keeps no weights to return")
     out = operands.writable(p, query, problem.value_size)
     logsumexp = p.empty(query.sizes[:3], torch.float32)
     remainder = p.empty_like(logsumexp) if bias else None
-    query_draws, key_draws = dropout.draw(p, problem) if problem.dropout else (None, None)
+    query_draws, key_draws = dropout.draw(p, problem) if dropout_p.value else (None, None)
 
     inputs = {"query": query, "key": key, "value": value}
     inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
     bias = operands.readable_bias(p, problem, bias)
-    results = operands.arguments(out=out) | {"logsumexp": logsumexp, "remainder": remainder}
-    if decoding.applies(p, problem):
-        decoding.launch(p, problem, operands.arguments(**inputs, bias=bias), results)
+    statistics = {"logsumexp": logsumexp, "remainder": remainder}
+    if decoding.applies(p, problem) and not dropout_p.value:
+        read, results = operands.arguments(**inputs, bias=bias), operands.arguments(out=out) | statistics
+        decoding.launch(p, problem, _scale(problem, scale), read, results)
     else:
-        chosen = tiling.choose(p, problem, "forward")
-        inputs = {name: operands.split(p, tensor, chosen) for name, tensor in inputs.items()}
-        read = operands.arguments(**inputs, bias=bias) | {"query_draws": query_draws, "key_draws": key_draws}
-        launch_blocks(p, problem, "forward", chosen, **read, **results)
+        others = {"query_draws": query_draws, "key_draws": key_draws} | _numbers(problem, scale, dropout_p)
+        _solve(p, problem, "forward", Operands(inputs, {"bias": bias, "out": out}, others | statistics))
     out = operands.trimmed(p, out, problem.value_size)
     return out, logsumexp, remainder, None, problem.queries, problem.keys, query_draws, key_draws, None
 
@@ -77,10 +76,10 @@ def backward(
     *,
     scale: Scalar | None,
 ) -> tuple[View | None, ...]:
-    problem = describe(query, key, value, bias, dropout_p, is_causal, scale)
+    problem = describe(query, key, value, bias, dropout_p, is_causal)
     rows = query.sizes[:3]
     grad_out, out = (
-        operands.readable(p, _checked(each, (*rows, problem.value_size), query.dtype)) for each in (grad_out, out)
+        operands.readable(p, _checked(tensor, (*rows, problem.value_size), query.dtype)) for tensor in (grad_out, out)
     )
     statistics = {
         "logsumexp": contiguous(p, _checked(logsumexp, rows, torch.float32)),
@@ -89,28 +88,24 @@ def backward(
         "query_draws": None,
         "key_draws": None,
     }
-    if problem.dropout:
+    if dropout_p.value:
         statistics["query_draws"] = contiguous(p, _checked(query_draws, rows, torch.int32))
         statistics["key_draws"] = contiguous(p, _checked(key_draws, (*rows[:2], problem.keys), torch.int32))
 
-    for_queries, for_keys = (tiling.choose(p, problem, role) for role in ("query_gradient", "key_gradient"))
     inputs = {"query": query, "key": key, "value": value, "grad_out": grad_out}
-    inputs = {name: operands.split(p, operands.readable(p, each), for_queries) for name, each in inputs.items()}
-    common = operands.arguments(**inputs, bias=operands.readable_bias(p, problem, bias)) | statistics
-    grad_query, grad_key, grad_value = (operands.writable(p, each, each.sizes[3]) for each in (query, key, value))
+    inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
+    bias, others = operands.readable_bias(p, problem, bias), statistics | _numbers(problem, scale, dropout_p)
+    grad_query, grad_key, grad_value = (operands.writable(p, of, of.sizes[3]) for of in (query, key, value))
 
     # Autograd sums the bias's gradient over the dimensions that were broadcast.
     grad_bias = p.empty((*rows, problem.keys), bias.dtype) if bias and wanted[3] else None
     if grad_bias and is_causal:
         fill(p, grad_bias, 0)
-    results = operands.arguments(grad_query=grad_query, grad_bias=grad_bias, out=out, whole_grad_out=grad_out)
-    launch_blocks(p, problem, "query_gradient", for_queries, **common, **results)
-
-    is_joint = for_keys.backend != "matrix" or for_keys.head <= LARGEST_JOINT_HEAD
+    unsplit = {"bias": bias, "grad_query": grad_query, "grad_bias": grad_bias, "out": out, "whole_grad_out": grad_out}
+    _solve(p, problem, "query_gradient", Operands(inputs, unsplit, others))
     if wanted[1] or wanted[2]:
-        for of_key, of_value in [(grad_key, grad_value)] if is_joint else [(grad_key, None), (None, grad_value)]:
-            results = operands.arguments(grad_key=of_key, grad_value=of_value)
-            launch_blocks(p, problem, "key_gradient", for_keys, **common, **results)
+        unsplit = {"bias": bias, "grad_key": grad_key, "grad_value": grad_value}
+        _solve(p, problem, "key_gradient", Operands(inputs, unsplit, others))
     gradients = (
         operands.trimmed(p, gradient, of.sizes[3]) if is_wanted else None
         for gradient, of, is_wanted in zip(
@@ -118,6 +113,25 @@ def backward(
         )
     )
     return *gradients, grad_bias
+
+
+def _solve(p: Builder, call: Attention, role: Role, tensors: Operands) -> None:
+    problem = Problem(**vars(call), role=role)
+    try:
+        solver, config = tuning.choose(p, problem, SOLVERS)
+    except Declined as reason:
+        if must_split(p.settings, call.dtype):
+            raise Declined(f"{reason}; only matrix products emulate passes") from None
+        raise Declined(f"{reason}; on a GPU, fused attention needs 128 work-items and 32 KB of local memory") from None
+    solver.plan(p, problem, config, tensors)
+
+
+def _scale(problem: Attention, scale: Scalar | None) -> float:
+    return float(problem.head_size**-0.5 if scale is None else scale.value)
+
+
+def _numbers(problem: Attention, scale: Scalar | None, dropout_p: Scalar) -> dict[str, Any]:
+    return {"scale": _scale(problem, scale), "dropout": float(dropout_p.value)}
 
 
 def _checked(tensor: View | None, sizes: tuple[int, ...], dtype: torch.dtype) -> View:
