@@ -51,7 +51,7 @@ def test_a_found_solution_runs(direct_only, problem):
     assert solution.source == "measured" and solution.time_ms > 0
     operands = reference.random_operands(problem)
     solution.compile()
-    result = solution.run(*(each.to("ocl") for each in operands))
+    result = solution.run(*(operand.to("ocl") for operand in operands))
     assert relative_error(result, reference.exact(problem, *operands)) < 1e-6
 
 
@@ -61,7 +61,7 @@ def test_keys_and_logged_commands_give_the_problem_back(problem):
     assert Geometry.parse(geometry.key) == geometry
     _, command, *words = shlex.split(command_line(geometry, "high"))
     flags = miopen_flags.parse(command, words)
-    assert ([each.geometry for each in miopen_flags.problems(flags)], flags.precision) == ([geometry], "high")
+    assert ([posed.geometry for posed in miopen_flags.problems(flags)], flags.precision) == ([geometry], "high")
 
 
 def test_an_op_logs_its_command(direct_only, caplog):
@@ -78,7 +78,7 @@ def test_a_product_is_found_and_stored_too(monkeypatch):
         torch.testing.assert_close((a.to("ocl") @ b.to("ocl")).cpu(), a @ b)
     (record,) = user_db.current().everything()
     assert gemm.Problem.parse(record.problem).k == 40
-    assert len(record.ranking.timings) > 1 and all(each.time_ms for each in record.ranking.timings)
+    assert len(record.ranking.timings) > 1 and all(timing.time_ms for timing in record.ranking.timings)
 
 
 @pytest.mark.parametrize(
@@ -123,8 +123,8 @@ def test_a_pasted_line_runs(direct_only, capsys, quoted):
     )
     assert main(["convfp16", line] if quoted else line.split()) == 0
     report = json.loads(capsys.readouterr().out)
-    assert [each["direction"] for each in report["directions"]] == ["forward", "backward_weights"]
-    assert all(0 < each["solvers"][0]["error"] < 1e-6 for each in report["directions"])
+    assert [direction["direction"] for direction in report["directions"]] == ["forward", "backward_weights"]
+    assert all(0 < direction["solvers"][0]["error"] < 1e-6 for direction in report["directions"])
     assert "--wall" in report["notes"][0] and "no solver 85" in report["notes"][1]
 
 

@@ -25,9 +25,9 @@ def errors(solver, input, weight, stride, padding, dilation, groups, channels_la
     for written, (direction, exact) in enumerate(zip(DIRECTIONS, (x.grad, w.grad, y.detach()), strict=True)):
         sizes = input, weight, tuple(y.shape)
         geometry = Geometry(*sizes, stride, padding, dilation, groups, torch.float32, channels_last, direction)
-        tensors = [torch.empty_permuted(each.shape, geometry.order).copy_(each.detach()) for each in (x, w, seed)]
+        tensors = [torch.empty_permuted(tensor.shape, geometry.order).copy_(tensor.detach()) for tensor in (x, w, seed)]
         tensors[written].fill_(torch.nan)
-        tensors = [each.ocl() for each in tensors]
+        tensors = [tensor.ocl() for tensor in tensors]
 
         def plan(p, geometry, x, w, y, bias):
             config = min(solver.configs(p, geometry), key=functools.partial(solver.estimate, p, geometry))

@@ -27,12 +27,12 @@ def draw_problem(seed, form="any", **fixed):
     while True:
         rank = draw.choice([1, 2, 2, 2, 3]) if form in ("any", "patches") else 2
 
-        def each(*choices, rank=rank):
+        def per_axis(*choices, rank=rank):
             return tuple(draw.choice(choices) for _ in range(rank))
 
         groups, channels, filters = draw.choice([1, 1, 2, 3]), draw.choice([1, 3, 8, 17]), draw.choice([1, 4, 8, 19])
-        options = {"stride": each(1, 1, 2, 3), "padding": each(0, 1, 1, 3), "dilation": each(1, 1, 1, 2)}
-        taps = each(1, 2, 3, 3, 5)
+        options = {"stride": per_axis(1, 1, 2, 3), "padding": per_axis(0, 1, 1, 3), "dilation": per_axis(1, 1, 1, 2)}
+        taps = per_axis(1, 2, 3, 3, 5)
         if form == "depthwise":
             groups, channels, filters = draw.choice([3, 8, 12, 40]), 1, 1
         elif form == "narrow":
@@ -44,9 +44,13 @@ def draw_problem(seed, form="any", **fixed):
             options |= {"stride": taps, "padding": 0, "dilation": 1}
         transposed = draw.random() < 0.3
         weight = (groups * channels, filters) if transposed else (groups * filters, channels)
-        options |= {"groups": groups, "transposed": transposed, "output_padding": each(0, 0, 1) if transposed else 0}
+        options |= {
+            "groups": groups,
+            "transposed": transposed,
+            "output_padding": per_axis(0, 0, 1) if transposed else 0,
+        }
         options |= {"channels_last": draw.random() < 0.5, "direction": draw.choice(DIRECTIONS)}
-        sizes = each(1, 4, 7, 8, 13, 21) if rank < 3 else each(2, 5, 6)
+        sizes = per_axis(1, 4, 7, 8, 13, 21) if rank < 3 else per_axis(2, 5, 6)
         try:
             return conv.Problem(
                 (draw.choice([1, 2, 5]), groups * channels, *sizes), (*weight, *taps), **options | fixed
@@ -58,7 +62,7 @@ def draw_problem(seed, form="any", **fixed):
 def check(problem, names=None, configs=slice(None), misaligned=False):
     """Runs each config with a bias where there can be one, into memory with guards at both ends."""
     geometry, p = problem.geometry, devices.device().builder()
-    task = Task(p, geometry, [each for each in SOLVERS if not names or each.name in names], None)
+    task = Task(p, geometry, [solver for solver in SOLVERS if not names or solver.name in names], None)
     operands = reference.random_operands(problem)
     exact = reference.exact(problem, *operands)
     bias = torch.randn(exact.shape[1]).to(problem.dtype) if problem.direction == FORWARD else None
@@ -175,7 +179,7 @@ def test_a_fast_solver_needs_no_workspace(device):
     for seed in range(30):
         problem = draw_problem(seed, ["any", "depthwise"][seed % 2], dtype=[torch.float32, torch.float16][seed % 3 % 2])
         task = Task(Builder(device), problem.geometry, SOLVERS, 0)
-        assert {each.solver for each in task.candidates if task.fits(each)} - {"direct"}, problem
+        assert {candidate.solver for candidate in task.candidates if task.fits(candidate)} - {"direct"}, problem
 
 
 def test_a_long_direct_convolution_is_split_into_short_launches():

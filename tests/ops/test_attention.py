@@ -43,7 +43,7 @@ def operands(batch, heads, key_heads, queries, keys, size, value_size=None, dtyp
 
 
 def formula(query, key, value, bias=None, *, is_causal, scale, kept):
-    key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], 1) for each in (key, value))
+    key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], 1) for tensor in (key, value))
     logits = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
     if bias is not None:
         logits = logits + bias
@@ -60,8 +60,8 @@ def attend(*inputs, **options):
 
 def errors(*inputs, dropout=0.0, is_causal=False, scale=None, backward=True):
     """Of the result and of each input's gradient."""
-    ours = [moved(each, "ocl").requires_grad_() for each in inputs]
-    exact = [each.double().requires_grad_() for each in inputs]
+    ours = [moved(tensor, "ocl").requires_grad_() for tensor in inputs]
+    exact = [tensor.double().requires_grad_() for tensor in inputs]
     with on_device_only():
         out = attend(*ours, dropout_p=dropout, is_causal=is_causal, scale=scale)
         node, kept = out.grad_fn, 1
@@ -200,7 +200,7 @@ def test_odd_and_unaligned_rows_are_copied():
 def test_nan_reaches_only_the_rows_that_see_it():
     query, key, value = operands(1, 2, 2, 9, 11, 32)
     query[0, 0, 3, 5] = key[0, 1, 2, 0] = torch.nan
-    out = F.scaled_dot_product_attention(*(each.to("ocl") for each in (query, key, value, torch.zeros(9, 11))))
+    out = F.scaled_dot_product_attention(*(tensor.to("ocl") for tensor in (query, key, value, torch.zeros(9, 11))))
     assert out.cpu().isnan().all(-1).tolist() == [[[row == 3 for row in range(9)], [True] * 9]]
 
 
@@ -222,7 +222,7 @@ def test_infinities_and_the_largest_floats_come_out_as_in_fp32(name, size, level
     key[0, 2, 7] = 0
     query[0, 2, :, 0], key[0, 2, 8, 0] = 1, 40  # another key has the peak, so that the sum stays finite
     with running_on(name), torch.backends.ocl.mat_mul_precision(level), on_device_only():
-        out = F.scaled_dot_product_attention(*(each.to("ocl") for each in (query, key, value))).cpu()
+        out = F.scaled_dot_product_attention(*(tensor.to("ocl") for tensor in (query, key, value))).cpu()
     expected = formula(query, key, value, is_causal=False, scale=None, kept=1)
     assert expected.isinf().sum() == 40 and not expected.isnan().any()
     tolerance = {"default": 5e-2, "high": 2e-4, "highest": 1e-5}[level]
@@ -243,7 +243,7 @@ def dropped(probability):
     """Which weights dropout took: uniform weights, times an identity matrix."""
     query, bias = torch.zeros(2, 2, 4000, 32), torch.zeros(4000, 24)
     value = torch.eye(24).expand(2, 2, 24, 24)
-    inputs = (each.to("ocl") for each in (query, query[:, :, :24], value, bias))
+    inputs = (tensor.to("ocl") for tensor in (query, query[:, :, :24], value, bias))
     return attend(*inputs, dropout_p=probability, is_causal=True).cpu()[:, :, 24:] == 0
 
 
@@ -260,7 +260,7 @@ def test_dropout_is_seeded_and_uncorrelated():
 
 
 def backend(*inputs, **options):
-    return SDPBackend(torch._fused_sdp_choice(*(each.to("ocl") for each in inputs), **options))
+    return SDPBackend(torch._fused_sdp_choice(*(tensor.to("ocl") for tensor in inputs), **options))
 
 
 @pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
@@ -273,7 +273,7 @@ def test_the_choice_of_back_end():
         with context:
             assert backend(*inputs, enable_gqa=True) == SDPBackend.MATH
     for unfit in (
-        [each[0] for each in inputs],
+        [tensor[0] for tensor in inputs],
         operands(1, 1, 1, 5, 5, 520),
         operands(1, 1, 1, 5, 5, 8, dtype=torch.double),
     ):
@@ -294,7 +294,7 @@ def test_wrong_sizes_raise(key, mask, message):
 @pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
 def test_the_decompositions_match_the_kernels():
     inputs = [
-        each.to("ocl").requires_grad_() for each in (*operands(2, 2, 1, 9, 11, 32, 24), awkward_bias(2, 2, 9, 11))
+        tensor.to("ocl").requires_grad_() for tensor in (*operands(2, 2, 1, 9, 11, 32, 24), awkward_bias(2, 2, 9, 11))
     ]
     attend = torch.ops.aten._scaled_dot_product_fused_attention_overrideable
     with exclude(Key.KERNEL):
@@ -303,7 +303,7 @@ def test_the_decompositions_match_the_kernels():
         unfused = torch.autograd.grad(out, inputs, grad_out, retain_graph=True)
     kept = kept_mask(rest[5].cpu(), rest[6].cpu(), 0.25) / 0.75
     torch.testing.assert_close(
-        out.cpu(), formula(*(each.cpu() for each in inputs), is_causal=True, scale=None, kept=kept)
+        out.cpu(), formula(*(tensor.cpu() for tensor in inputs), is_causal=True, scale=None, kept=kept)
     )
     for ours, theirs in zip(torch.autograd.grad(out, inputs, grad_out), unfused, strict=True):
         torch.testing.assert_close(ours.cpu(), theirs.cpu())
@@ -311,7 +311,7 @@ def test_the_decompositions_match_the_kernels():
 
 def plans(device, queries, keys, size=64, dtype=torch.float32):
     sizes = [(2, length, 4, size) for length in (queries, keys, keys)]
-    inputs = Slots().describe([torch.empty(each, dtype=dtype, device="meta").transpose(1, 2) for each in sizes])
+    inputs = Slots().describe([torch.empty(shape, dtype=dtype, device="meta").transpose(1, 2) for shape in sizes])
     dropout = Slots().describe(0.0, True)
     p, back = Builder(device, Settings()), Builder(device, Settings())
     results = fused.forward(p, *inputs, None, dropout, False, False, scale=None)
@@ -343,10 +343,10 @@ def test_every_head_size_fits_the_device(device, dtype):
     for size in (8, 32, 40, 64, 96, 128, 200, 256, 512):
         for outer_tensors, plan in enumerate(plans(device, 100, 100, size, dtype), 1):
             tilings = [dict(launch.kernel.constants).get("tiling") for launch in plan.launches]
-            for each in filter(None, tilings):
-                limit = 227 << 10 if each.instruction == "wgmma" else device.local_memory
-                assert each.head >= size and each.items <= device.work_group
-                assert each.local_bytes(outer_tensors) <= limit
+            for tiling in filter(None, tilings):
+                limit = 227 << 10 if tiling.instruction == "wgmma" else device.local_memory
+                assert tiling.head >= size and tiling.items <= device.work_group
+                assert tiling.local_bytes(outer_tensors) <= limit
 
 
 def test_long_work_is_split_into_launches(monkeypatch):

@@ -55,7 +55,7 @@ def lab(monkeypatch, tmp_path):
     def scripted_time(*_):
         name, workspace = compiled[-1]
         timed.append(name)
-        (solver,) = (each for each in SOLVERS if each.name == name)
+        (solver,) = (solver for solver in SOLVERS if solver.name == name)
         return next(time_ms for size, time_ms, _ in solver.variants if size == workspace)
 
     monkeypatch.setattr(search, "compile_plan", recording)

@@ -1,9 +1,11 @@
 """How attention's kernels get their tilings: by estimates, from the find-db, and by Find."""
 
 import itertools
+import math
 import random
 import typing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from torch_ocl.runtime import devices
 from torch_ocl.runtime.native import core
 from torch_ocl.tuning import archive, choice, modes, system_db, timer, user_db
 from torch_ocl.tuning.problem import parse
+from torch_ocl.tuning.ranker import FARTHEST
 from torch_ocl.tuning.records import Candidate, Ranking, Timing
 from torch_ocl.tuning.search import Search
 from torch_ocl.tuning.task import Task
@@ -122,6 +125,12 @@ def test_a_workspace_limit_leaves_attention_its_planes():
 def test_only_its_own_names_narrow_its_solvers(monkeypatch, names, chosen):
     monkeypatch.setenv("PYTORCH_OCL_FIND_ONLY_SOLVER", names)
     assert tuning.choose(Builder(card(90)), problem(), SOLVERS)[0].name == f"attention_{chosen}"
+
+
+def test_the_list_for_a_system_db_has_one_problem_for_each_kernel():
+    lines = (Path(__file__).parents[2] / "benchmarks/attention_problems.txt").read_text().splitlines()
+    posed = [parse(line)[0] for line in lines if not line.startswith("#")]
+    assert min(math.dist(a.features, b.features) for a, b in itertools.combinations(posed, 2)) >= FARTHEST
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import json
 import os
 import random
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -26,7 +27,7 @@ def test_export_clear_and_import(lab, capsys):
     capsys.readouterr()
     main(["db", "list", "--json"])
     (listed,) = json.loads(capsys.readouterr().out)
-    assert [each["solver"] for each in listed["ranking"]] == ["fast", "middle", "slow"]
+    assert [timing["solver"] for timing in listed["ranking"]] == ["fast", "middle", "slow"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,21 @@ def test_build_writes_a_system_db_and_resumes(lab, monkeypatch):
         assert main(["db", "build", str(lab.folder / "problems")]) == 0
     assert (len(lab.timed), conv.stored(lab.problem)) == (3, None)
     monkeypatch.setenv("PYTORCH_OCL_SYSTEM_DB_DIR", str((lab.folder / "system").rename(lab.folder / "built")))
-    assert [(each.solver, each.source) for each in conv.solutions(lab.problem, count=1)] == [("fast", "system_db")]
+    assert [(solution.solver, solution.source) for solution in conv.solutions(lab.problem, count=1)] == [
+        ("fast", "system_db")
+    ]
+
+
+def test_build_keeps_what_another_driver_measured(lab, monkeypatch):
+    (lab.folder / "problems").write_text(lab.problem.geometry.key)
+    assert main(["db", "build", str(lab.folder / "problems")]) == 0
+    (file,) = (lab.folder / "system").iterdir()
+    (built,) = archive.read(file)
+    earlier = replace(built, device=replace(built.device, driver="An earlier driver"))
+    archive.write(file, [earlier])
+    assert main(["db", "build", str(lab.folder / "problems")]) == 0
+    monkeypatch.setenv(system_db.VARIABLE, str((lab.folder / "system").rename(lab.folder / "built")))
+    assert system_db.get(earlier.key) and system_db.get(built.key)
 
 
 def test_tune_finds_what_a_script_meets(lab, capsys):

@@ -27,7 +27,7 @@ def record(problem, solver="a"):
 
 
 def problems(db):
-    return {each.problem for each in UserDb(db.path).everything()}
+    return {stored.problem for stored in UserDb(db.path).everything()}
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def warns(count, match=""):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
-    assert [(each.category, match in str(each.message)) for each in caught] == [(FindDbWarning, True)] * count
+    assert [(warning.category, match in str(warning.message)) for warning in caught] == [(FindDbWarning, True)] * count
 
 
 def forked(work):
@@ -113,7 +113,7 @@ def test_a_corrupt_file_is_set_aside_and_its_readable_records_are_kept(db, damag
         data[start : start + 64] = random.Random(start).randbytes(64)
     db.path.write_bytes(data)
     whole = (
-        archive.compact(header_to_json(Capabilities()) | body_to_json(record(each))).encode() for each in range(300)
+        archive.compact(header_to_json(Capabilities()) | body_to_json(record(index))).encode() for index in range(300)
     )
     readable = {str(index) for index, text in enumerate(whole) if text in data}
     with warns(1, "corrupt"):
@@ -162,4 +162,4 @@ def test_the_shipped_records_parse_and_are_in_canonical_form():
     for path in system_db.SHIPPED.glob("*.jsonl"):
         stored = archive.read(path)
         assert archive.dumps(stored) == path.read_text(encoding="utf-8")
-        assert all(parse(each.problem)[0].key == each.problem for each in stored)
+        assert all(parse(shipped.problem)[0].key == shipped.problem for shipped in stored)

@@ -12,11 +12,11 @@ from torch_ocl.tuning import archive, choice, search, timer, user_db
 
 
 def names(solutions):
-    return [each.solver for each in solutions]
+    return [solution.solver for solution in solutions]
 
 
 def sources(solutions):
-    return {each.source for each in solutions}
+    return {solution.source for solution in solutions}
 
 
 def ship(lab, change=lambda record: record):
@@ -65,7 +65,7 @@ def test_hybrid_also_times_specialised_builds_of_the_best(lab, monkeypatch):
     lab.solvers[:] = lab.solvers[:1]
     conv.find(lab.problem, mode="hybrid")
     (record,) = user_db.current().everything()
-    assert {each.config: each.time_ms for each in record.ranking.timings} == {
+    assert {timing.config: timing.time_ms for timing in record.ranking.timings} == {
         "variant=0": 3,
         "variant=0 specialised": 3,
     }
@@ -174,7 +174,9 @@ def test_the_system_db_answers_until_the_user_has_a_ranking(lab, shipped):
     assert (lab.timed, conv.stored(lab.problem)) == ([], None)
     lab.solvers[2].variants = [(4000, 9.0, 3.0)]
     conv.find(lab.problem, mode="normal")
-    assert [(each.solver, each.source) for each in conv.solutions(lab.problem, count=1)] == [("middle", "user_db")]
+    assert [(solution.solver, solution.source) for solution in conv.solutions(lab.problem, count=1)] == [
+        ("middle", "user_db")
+    ]
 
 
 @pytest.mark.parametrize("time_ms, timed, best", [(1.1, 1, "fast"), (2.5, 3, "middle")])
@@ -194,9 +196,13 @@ def test_trust_verify_times_the_rankers_best_two(lab, shipped, time_ms, timed):
 def test_the_ranker_learns_from_the_users_records_of_like_problems(lab):
     similar = replace(lab.problem, input=(4, 3, 9, 9))
     unlike = conv.Problem((64, 2048, 7, 7), (8192, 2048, 1, 1), direction="backward_weights")
-    assert [(each.solver, each.source) for each in conv.solutions(similar, count=1)] == [("slow", "estimated")]
+    assert [(solution.solver, solution.source) for solution in conv.solutions(similar, count=1)] == [
+        ("slow", "estimated")
+    ]
     conv.find(lab.problem)
-    assert [(each.solver, each.source) for each in conv.solutions(similar, count=1)] == [("fast", "learned")]
+    assert [(solution.solver, solution.source) for solution in conv.solutions(similar, count=1)] == [
+        ("fast", "learned")
+    ]
     assert sources(conv.solutions(unlike)) == {"estimated"}
     assert len(lab.timed) == 3
 
@@ -214,7 +220,7 @@ def test_the_ranker_prefers_the_same_device_then_vendor_then_class(lab, monkeypa
     ]
     for changes, winner in relatives:
         timings = tuple(
-            each._replace(time_ms=1.0 if each.solver == (winner or "fast") else 5.0) for each in record.timings
+            timing._replace(time_ms=1.0 if timing.solver == (winner or "fast") else 5.0) for timing in record.timings
         )
         user_db.current().merge([replace(record, device=replace(record.device, **changes), timings=timings)])
         (best,) = conv.solutions(lab.problem, count=1)

@@ -16,13 +16,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::torch_ocl.conv.WorkspaceWarning
 
 
 def names(solutions):
-    return [each.solver for each in solutions]
+    return [solution.solver for solution in solutions]
 
 
 def test_the_size_lets_every_solver_run(lab):
     assert conv.workspace_size(lab.problem) == 4000
     found = conv.find(lab.problem, 4000)
-    assert [(each.solver, each.time_ms, each.workspace, each.source) for each in found] == [
+    assert [(solution.solver, solution.time_ms, solution.workspace, solution.source) for solution in found] == [
         ("fast", 1, 4000, "measured"),
         ("middle", 2, 1000, "measured"),
         ("slow", 3, 0, "measured"),
@@ -33,7 +33,7 @@ def test_the_size_lets_every_solver_run(lab):
 @settings(derandomize=True, max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(workspace=st.integers(0, 5000), count=st.integers(1, 4))
 def test_a_lookup_filters_before_it_cuts(lab, workspace, count):
-    expected = [each.solver for each in conv.find(lab.problem) if each.workspace <= workspace][:count]
+    expected = [solution.solver for solution in conv.find(lab.problem) if solution.workspace <= workspace][:count]
     assert names(conv.find(lab.problem, workspace, count)) == expected
     assert names(conv.solutions(lab.problem, workspace, count)) == expected
     assert len(lab.timed) == 3
@@ -51,7 +51,7 @@ def test_a_short_search_keeps_its_timings_but_no_ranking(lab):
         assert (conv.find(lab.problem, workspace)[0].solver, lab.timed) == (best, timed)
         assert conv.stored(lab.problem) is None
     lab.timed.clear()
-    assert [each.source for each in conv.find(lab.problem)] == ["measured", "user_db", "user_db"]
+    assert [solution.source for solution in conv.find(lab.problem)] == ["measured", "user_db", "user_db"]
     assert (lab.timed, names(conv.stored(lab.problem))) == (["fast"], ["fast", "middle", "slow"])
 
 
@@ -68,7 +68,7 @@ def test_a_whole_ranking_keeps_each_solvers_leanest_config(lab):
     lab.solvers.append(lab.solver("flexible", *hungry, (0, 0.75, 5.0)))
     assert conv.find(lab.problem)[0].workspace > 0
     lab.timed.clear()
-    assert [(each.solver, each.time_ms) for each in conv.find(lab.problem, 0, 1)] == [("flexible", 0.75)]
+    assert [(solution.solver, solution.time_ms) for solution in conv.find(lab.problem, 0, 1)] == [("flexible", 0.75)]
     assert not lab.timed
 
 

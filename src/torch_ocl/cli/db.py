@@ -134,9 +134,7 @@ def _build(arguments: argparse.Namespace) -> dict[str, Any]:
     device = devices.device().capabilities
     path = (arguments.output or system_db.folder()) / system_db.file_name(device)
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A file describes one device and driver.
-    stored = archive.read(path) if path.exists() else []
-    kept = records.by_key(record for record in stored if record.device.driver == device.driver)
+    kept = records.by_key(archive.read(path) if path.exists() else [])
     missing = [task for task in tasks if not modes.is_current(task, kept.get(task.key))]
     tasks.clear()
     added = 0

@@ -141,8 +141,8 @@ class Geometry(SumOfProducts):
         filters, channels = self.weight[0] // self.groups, self.weight[1]
         summed = {"forward": channels, "backward_data": filters, "backward_weights": self.input[0]}[self.direction]
         meetings = [self._meetings(axis, index[2 + axis]) for axis in range(self.rank)]
-        outer, *grid = np.ix_(np.arange(summed), *(np.arange(each.shape[1]) for each in meetings))
-        ins, taps, outs = zip(*(each[:, at] for each, at in zip(meetings, grid, strict=True)), strict=True)
+        outer, *grid = np.ix_(np.arange(summed), *(np.arange(meeting.shape[1]) for meeting in meetings))
+        ins, taps, outs = zip(*(meeting[:, at] for meeting, at in zip(meetings, grid, strict=True)), strict=True)
         first, second = index[:2]
         if self.direction == "forward":
             return (first, second // filters * channels + outer, *ins), (second, outer, *taps)

@@ -18,13 +18,13 @@ def convolve(p: Builder, geometry: Geometry, operands: Operands) -> None:
     geometry = geometry.as_solved()
     if log.isEnabledFor(logging.DEBUG) and geometry.dtype.is_floating_point:
         log.debug("replay with: %s", command_line(geometry, geometry.level(p.settings)))
-    foresee_gradients(p, geometry, controls.finds_in_models(p.settings))
+    prebuild_gradients(p, geometry, controls.finds_in_models(p.settings))
     tuning.solve(p, geometry, SOLVERS, operands.viewed_as(geometry))
 
 
-def foresee_gradients(p: Builder, geometry: Geometry, will_find: bool) -> None:
+def prebuild_gradients(p: Builder, geometry: Geometry, will_find: bool) -> None:
     """The backward pass's programs build in other processes while the forward pass waits for its own."""
     if torch.is_grad_enabled() and geometry.dtype.is_floating_point:
         for direction in ROLES:
             if direction != geometry.direction:
-                choice.foresee(p, replace(geometry, direction=direction), SOLVERS, will_find)
+                choice.prebuild_choice(p, replace(geometry, direction=direction), SOLVERS, will_find)

@@ -61,8 +61,8 @@ class Problem:
 
     def _forward(self) -> Geometry:
         input, weight, stride, padding, dilation, output_padding = (
-            _integers("", each)
-            for each in (self.input, self.weight, self.stride, self.padding, self.dilation, self.output_padding)
+            _integers("", values)
+            for values in (self.input, self.weight, self.stride, self.padding, self.dilation, self.output_padding)
         )
         transposed, channels_last = bool(self.transposed), bool(self.channels_last)
         return forward_geometry(

@@ -168,19 +168,20 @@ def _backward_data(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias:
     inside = y.has_channels_inside
     filters = Dim(y.channels.size, w.first.stride, _CHANNEL_BOUND, 1)
     for phases in itertools.product(*(_phases(geometry, dim) for dim in range(geometry.rank))):
-        moves = [(each.taps, each.output_step) for each in phases]
+        moves = [(phase.taps, phase.output_step) for phase in phases]
         window = y.window(
-            [(each.positions, 1) for each in phases], moves, [each.first_output for each in phases], inside
+            [(phase.positions, 1) for phase in phases], moves, [phase.first_output for phase in phases], inside
         )
 
         in_weights = list(zip(phases, w.spatial, strict=True))
-        taps = tuple(Dim(each.taps, each.tap_step * dim.stride) for each, dim in in_weights)
-        first_tap = sum(each.first_tap * dim.stride for each, dim in in_weights)
+        taps = tuple(Dim(phase.taps, phase.tap_step * dim.stride) for phase, dim in in_weights)
+        first_tap = sum(phase.first_tap * dim.stride for phase, dim in in_weights)
         weights = w.matrix((w.channels,), _depth(taps, filters, inside), first_tap, (0,), (w.first.size,))
 
         in_input = list(zip(phases, x.spatial, geometry.stride, strict=True))
-        positions = tuple(Dim(each.positions, stride * dim.stride) for each, dim, stride in in_input)
-        out = x.matrix((x.first, *positions), (x.channels,), sum(each.start * dim.stride for each, dim, _ in in_input))
+        positions = tuple(Dim(phase.positions, stride * dim.stride) for phase, dim, stride in in_input)
+        first_position = sum(phase.start * dim.stride for phase, dim, _ in in_input)
+        out = x.matrix((x.first, *positions), (x.channels,), first_position)
         yield Product(window, weights, out, _bias(bias, geometry, out))
 
 

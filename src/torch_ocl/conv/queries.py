@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from torch_ocl.conv.planning import foresee_gradients
+from torch_ocl.conv.planning import prebuild_gradients
 from torch_ocl.conv.problem import Problem
 from torch_ocl.conv.solution import Solution
 from torch_ocl.conv.solvers import SOLVERS
@@ -33,7 +33,7 @@ def find(
     """The solvers that fit `workspace` bytes, fastest first, timed if the mode and the find-db call for it."""
     task = _task(problem, workspace, count)
     if problem.direction == "forward":
-        foresee_gradients(devices.device().builder(), problem.geometry, will_find=True)
+        prebuild_gradients(devices.device().builder(), problem.geometry, will_find=True)
     options = list(modes.find(task, mode, exhaustive))
     if any(option.source == "measured" for option in options):
         core.clear_routes()  # calls that were planned before now choose again
@@ -49,7 +49,7 @@ def solutions(
     """
     task = _task(problem, workspace, count)
     if solver is not None:
-        task.only = {environment.match("solver", solver, [each.name for each in SOLVERS])}
+        task.only = {environment.match("solver", solver, [known.name for known in SOLVERS])}
     return _solutions(problem, task, modes.immediate(task), count)
 
 

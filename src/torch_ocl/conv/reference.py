@@ -13,7 +13,7 @@ def random_operands(problem: Problem) -> list[torch.Tensor]:
     generator = torch.Generator().manual_seed(0)
     sizes = (tuple(getattr(problem, role)) for role in ROLES[problem.direction][:2])
     dtype = torch.promote_types(problem.dtype, torch.float32)
-    return [torch.randn(each, generator=generator, dtype=dtype).to(problem.dtype) for each in sizes]
+    return [torch.randn(shape, generator=generator, dtype=dtype).to(problem.dtype) for shape in sizes]
 
 
 def exact(problem: Problem, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
@@ -33,8 +33,8 @@ def exact(problem: Problem, first: torch.Tensor, second: torch.Tensor) -> torch.
         return sum((gradient(1, grad_output, input, weight) for input, grad_output in pairs), weight)
     weight, image = second.double(), torch.zeros(1, *problem.input[1:])
     if problem.direction == "backward_data":
-        return torch.cat([gradient(0, each, image, weight) for each in first.split(1)])
-    return torch.cat([torch.convolution(each.double(), weight, None, *options) for each in first.split(1)])
+        return torch.cat([gradient(0, sample, image, weight) for sample in first.split(1)])
+    return torch.cat([torch.convolution(sample.double(), weight, None, *options) for sample in first.split(1)])
 
 
 def error_bound(dtype: torch.dtype, level: str) -> float:

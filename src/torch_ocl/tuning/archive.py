@@ -15,7 +15,7 @@ from torch_ocl.tuning.records import Record
 
 def dumps(stored: Iterable[Record]) -> str:
     lines = []
-    for device, group in itertools.groupby(sorted(stored, key=lambda each: each.key), lambda each: each.device):
+    for device, group in itertools.groupby(sorted(stored, key=lambda record: record.key), lambda record: record.device):
         lines += [records.header_to_json(device), *map(records.body_to_json, group)]
     return "".join(f"{compact(line)}\n" for line in lines)
 

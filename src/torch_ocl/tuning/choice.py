@@ -22,7 +22,7 @@ from torch_ocl.tuning.task import Task, solver_settings
 Problem = TypeVar("Problem", bound=Tunable)
 
 
-observers: list[Callable[[Task, Option], None]] = []  # each is told of every choice for an op
+observers: list[Callable[[Task, Option], None]] = []  # told of every choice for an op
 
 
 def choose(
@@ -34,8 +34,8 @@ def choose(
     if not p.settings.within_solver:
         if operands is not None:
             task.use_operands(p, operands)
-        options = (each for each in options if task.fits(each.candidate))
-        options = (each for each in options if operands is None or _builds(task, each.candidate))
+        options = (option for option in options if task.fits(option.candidate))
+        options = (option for option in options if operands is None or _builds(task, option.candidate))
     chosen = next(options, None)
     if not p.settings.within_solver:
         task.warn_of_shortfalls()
@@ -55,15 +55,15 @@ def solve(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], oper
     plan_with(p, problem, *choose(p, problem, solvers, operands), operands)
 
 
-def foresee(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], will_find: bool) -> None:
+def prebuild_choice(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], will_find: bool) -> None:
     """While the program cache is cold, starts to build what a later choice for this problem will need."""
     if p.device_index is None or not devices.device(p.device_index).programs.is_worth_prebuilding:
         return
     task = Task(p, problem, solvers, _workspace(p, problem))
     is_fixed = _goes_by_estimates(p, task)
     best = modes.fitting(task, modes.by_estimates(task) if is_fixed else modes.immediate(task), 1)
-    candidates = [each.candidate for each in best]
-    if will_find and not is_fixed and any(each.source in ("learned", "estimated") for each in best):
+    candidates = [option.candidate for option in best]
+    if will_find and not is_fixed and any(option.source in ("learned", "estimated") for option in best):
         candidates = list(filter(task.fits, Search(task).shortlist()))
     prebuild(map(task.plan, candidates), 0, p.device_index)
 

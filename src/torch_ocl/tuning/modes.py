@@ -29,7 +29,7 @@ def immediate(task: Task) -> Iterator[Option]:
     """Every option, whether it fits or not. The heuristics run only if nothing stored fits."""
     own = user_db.current().get(task.key)
     for options in (_ranked(task, own, "user_db"), _ranked(task, system_db.get(task.key), "system_db")):
-        if any(task.fits(each.candidate) for each in options):
+        if any(task.fits(option.candidate) for option in options):
             return iter(options)
     return iter(_heuristics(task, own))
 
@@ -46,7 +46,7 @@ def find(task: Task, mode: str | None = None, exhaustive: bool = False) -> Itera
         return immediate(task)
 
     own, shipped = db.get(task.key), system_db.get(task.key)
-    search = Search(task, own.timings if own and not task.is_hobbled else (), exhaustive)
+    search = Search(task, own.timings if own and task.has_usual_timings else (), exhaustive)
     if options := _hit(task, own, "user_db", exhaustive):
         return options
     if options := _hit(task, shipped, "system_db", exhaustive):
@@ -88,25 +88,25 @@ def _ranked(task: Task, record: Record | None, source: Source) -> list[Option]:
         return []
     failed = _failed(task, record if source == "user_db" else user_db.current().get(task.key))
     timings = fastest_first(task.current(record.ranking.timings))
-    return _measured(task, (each for each in timings if each.candidate not in failed), source)
+    return _measured(task, (timing for timing in timings if timing.candidate not in failed), source)
 
 
 def _hit(task: Task, record: Record | None, source: Source, exhaustive: bool) -> list[Option]:
     if exhaustive and not (record and record.ranking and record.ranking.exhaustive):
         return []
     options = _ranked(task, record, source)
-    return options if any(task.fits(each.candidate) for each in options) else []
+    return options if any(task.fits(option.candidate) for option in options) else []
 
 
 def _failed(task: Task, record: Record | None) -> set[Candidate]:
-    return {each.candidate for each in task.current(record.timings) if not each.time_ms} if record else set()
+    return {timing.candidate for timing in task.current(record.timings) if not timing.time_ms} if record else set()
 
 
 def _heuristics(task: Task, own: Record | None) -> list[Option]:
     learned = ranker.learned(task, user_db.current().recent()) if task.problem.dtype.is_floating_point else None
     failed = _failed(task, own)
     options = _predicted(learned, "learned") if learned else by_estimates(task)
-    return [each for each in options if each.candidate not in failed]
+    return [option for option in options if option.candidate not in failed]
 
 
 def _predicted(times: Mapping[Candidate, float], source: Source) -> list[Option]:
@@ -114,8 +114,8 @@ def _predicted(times: Mapping[Candidate, float], source: Source) -> list[Option]
 
 
 def _measured(task: Task, timings: Iterable[Timing], source: Source) -> list[Option]:
-    allowed = (each for each in timings if task.is_allowed(each.candidate))
-    return [Option(each.candidate, each.time_ms, source) for each in allowed if each.time_ms]
+    allowed = (timing for timing in timings if task.is_allowed(timing.candidate))
+    return [Option(timing.candidate, timing.time_ms, source) for timing in allowed if timing.time_ms]
 
 
 def _confirms_winner(search: Search, options: list[Option]) -> bool:
@@ -127,9 +127,10 @@ def _confirms_winner(search: Search, options: list[Option]) -> bool:
 
 def _confirms_prediction(search: Search, own: Record | None) -> bool:
     """Whether the ranker's first solver beats its second."""
-    best_two = [each for each in fitting(search.task, _heuristics(search.task, own), 2) if each.source == "learned"]
-    search.run(each.candidate for each in best_two)
-    winner = next((each for each in search.results if each.time_ms), None)
+    predicted = fitting(search.task, _heuristics(search.task, own), 2)
+    best_two = [option for option in predicted if option.source == "learned"]
+    search.run(option.candidate for option in best_two)
+    winner = next((timing for timing in search.results if timing.time_ms), None)
     return bool(best_two and winner and winner.candidate == best_two[0].candidate)
 
 
@@ -141,15 +142,15 @@ def _finish(search: Search, specialises: bool) -> list[Option]:
 
 
 def _store(search: Search, ranking: Ranking) -> list[Option]:
-    """Keeps the new timings, and the ranking too if neither the workspace nor the user held a solver back."""
+    """Keeps the new timings, and the ranking too if neither the workspace nor the user excluded a solver."""
     task = search.task
     for candidate in task.candidates:
         task.fits(candidate)
     is_whole = not task.only and (not task.shortfalls or controls.stores_short_searches())
-    is_credible = any(each.time_ms for each in search.results)  # if all fail, the fault is likely the device's
-    fresh = tuple(each for each in search.results if each.candidate in search.fresh)
-    if is_credible and not task.is_hobbled and (fresh or is_whole):
+    is_credible = any(timing.time_ms for timing in search.results)  # if all fail, the fault is likely the device's
+    fresh = tuple(timing for timing in search.results if timing.candidate in search.fresh)
+    if is_credible and task.has_usual_timings and (fresh or is_whole):
         ranking = replace(ranking, timings=tuple(task.current(ranking.timings)))
         user_db.current().remember(task.record(fresh, ranking if is_whole else None))
     options = _measured(task, search.results, "user_db")
-    return [each._replace(source="measured") if each.candidate in search.fresh else each for each in options]
+    return [option._replace(source="measured") if option.candidate in search.fresh else option for option in options]

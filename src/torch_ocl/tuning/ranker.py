@@ -9,10 +9,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from torch_ocl.plan import Builder, Capabilities, Settings
+from torch_ocl.plan.settings import Precision
 from torch_ocl.tuning import system_db
 from torch_ocl.tuning.problem import KINDS, parse
 from torch_ocl.tuning.records import Candidate, Record, device_key
@@ -38,7 +40,7 @@ def estimated(task: Task) -> dict[Candidate, float]:
 
 def learned(task: Task, own_records: tuple[Record, ...] = ()) -> dict[Candidate, float] | None:
     """Milliseconds for each candidate, from the system db and `own_records`. None if they hold nothing alike."""
-    for tables in _tables_by_kinship(task.device, task.problem.kind, own_records):
+    for tables in _tables_by_similarity(task.device, task.problem.kind, own_records):
         if neighbours := _neighbours(task, tables):
             return _corrected(estimated(task), neighbours)
     return None
@@ -60,17 +62,17 @@ class _Table:
         return [(float(distances[row]), self.records[row]) for row in np.argsort(distances, kind="stable")[:NEIGHBOURS]]
 
 
-def _tables_by_kinship(device: Capabilities, kind: str, own_records: tuple[Record, ...]) -> Iterator[list[_Table]]:
+def _tables_by_similarity(device: Capabilities, kind: str, own_records: tuple[Record, ...]) -> Iterator[list[_Table]]:
     """The same device first, then its vendor's, then others of its class. The user's come before the system's."""
     own = _own_tables(own_records, kind)
     files = system_db.files()
-    kin = {other: _estrangement(device, other) for other in (*own, *files.values()) if other.kind == device.kind}
-    for degree in sorted(set(kin.values())):
-        tables = [table for other, table in own.items() if kin.get(other) == degree]
-        yield tables + [_system_table(path, kind) for path, other in files.items() if kin.get(other) == degree]
+    gaps = {other: _differences(device, other) for other in (*own, *files.values()) if other.kind == device.kind}
+    for gap in sorted(set(gaps.values())):
+        tables = [table for other, table in own.items() if gaps.get(other) == gap]
+        yield tables + [_system_table(path, kind) for path, other in files.items() if gaps.get(other) == gap]
 
 
-def _estrangement(device: Capabilities, other: Capabilities) -> tuple[bool, ...]:
+def _differences(device: Capabilities, other: Capabilities) -> tuple[bool, ...]:
     return (
         device.name != other.name,
         device.vendor != other.vendor,
@@ -85,7 +87,7 @@ def _own_tables(records: tuple[Record, ...], kind: str) -> dict[Capabilities, _T
     for record in records:
         if record.problem.startswith(f"{kind} "):
             by_device[record.device].append(record)
-    return {device: _Table(each) for device, each in by_device.items()}
+    return {device: _Table(group) for device, group in by_device.items()}
 
 
 @functools.cache
@@ -103,7 +105,7 @@ def _features(key: str) -> tuple[float, ...] | None:
 
 def _neighbours(task: Task, tables: list[_Table]) -> list[tuple[float, Errors]]:
     """Each one's weight and errors."""
-    nearest = sorted((each for table in tables for each in table.nearest(task)), key=lambda each: each[0])
+    nearest = sorted((pair for table in tables for pair in table.nearest(task)), key=lambda pair: pair[0])
     versions = tuple((solver.name, solver.version) for solver in KINDS[task.problem.kind][1])
     close = ((distance, _errors(record, versions)) for distance, record in nearest[:NEIGHBOURS] if distance < FARTHEST)
     return [((distance + 0.25) ** -3, errors) for distance, errors in close if errors]
@@ -114,13 +116,13 @@ def _errors(record: Record, _versions: object) -> Errors:
     """Against today's estimates for the device that was measured."""
     problem, solvers = parse(record.problem)
     level, _, emulated = record.precision.partition(" ")
-    levels = {"default": Settings(precision="default"), "high": Settings(precision="high")}
-    settings = Settings(precision=levels.get(level, Settings()).precision or "highest", emulate_passes=bool(emulated))
+    precision = cast(Precision, level) if level in ("default", "high") else "highest"
+    settings = Settings(precision=precision, emulate_passes=bool(emulated))
     task = Task(Builder(record.device, settings), problem, solvers, None)
     task.only = set()
     estimates = estimated(task)
-    timings = (each for each in task.current(record.timings) if each.candidate in estimates)
-    return {each.candidate: math.log(each.time_ms / estimates[each.candidate]) for each in timings if each.time_ms}
+    measured = {timing.candidate: timing.time_ms for timing in task.current(record.timings) if timing.time_ms}
+    return {timed: math.log(time_ms / estimates[timed]) for timed, time_ms in measured.items() if timed in estimates}
 
 
 def _corrected(estimates: dict[Candidate, float], neighbours: list[tuple[float, Errors]]) -> dict[Candidate, float]:
@@ -142,4 +144,4 @@ def _by_solver(errors: Errors) -> dict[str, float]:
     grouped = defaultdict(list)
     for candidate, error in errors.items():
         grouped[candidate.solver].append(error)
-    return {solver: statistics.median(each) for solver, each in grouped.items()}
+    return {solver: statistics.median(values) for solver, values in grouped.items()}

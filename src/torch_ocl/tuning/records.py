@@ -67,7 +67,7 @@ class Record:
         """This record, with whatever only the older one has."""
         if older is None:
             return self
-        newest = {(each.candidate, each.version): each for each in (*older.timings, *self.timings)}
+        newest = {(timing.candidate, timing.version): timing for timing in (*older.timings, *self.timings)}
         return replace(self, timings=fastest_first(newest.values()), ranking=self.ranking or older.ranking)
 
 
@@ -79,7 +79,7 @@ def by_key(oldest_first: Iterable[Record]) -> dict[Key, Record]:
 
 
 def fastest_first(timings: Iterable[Timing]) -> tuple[Timing, ...]:
-    return tuple(sorted(timings, key=lambda each: (each.time_ms or math.inf, each.candidate)))
+    return tuple(sorted(timings, key=lambda timing: (timing.time_ms or math.inf, timing.candidate)))
 
 
 def device_key(device: Capabilities) -> str:

@@ -30,7 +30,7 @@ class Search:
         self.task = task
         self.exhaustive = exhaustive
         self.affordable_ms = affordable_ms  # a candidate predicted to be this quick is timed, however poor
-        self.timings = {each.candidate: each for each in task.current(known)}
+        self.timings = {timing.candidate: timing for timing in task.current(known)}
         self.fresh: set[Candidate] = set()  # timed by this search
 
     @functools.cached_property
@@ -48,26 +48,27 @@ class Search:
 
     def shortlist(self) -> list[Candidate]:
         """Each solver's most promising configs, and the best of its leanest, for when workspace is short."""
-        ordered = [each for each in sorted(self.predictions, key=self.predictions.__getitem__) if self.task.plan(each)]
+        ordered = list(filter(self.task.plan, sorted(self.predictions, key=self.predictions.__getitem__)))
         if self.exhaustive:
             return ordered
         chosen = set()
         is_known = self.learned and system_db.describes(self.task.device)
         reach = (KNOWN_REACH if is_known else UNKNOWN_REACH) * min(self.predictions.values(), default=0)
         for name in self.task.solvers:
-            own = [each for each in ordered if each.solver == name]
+            own = [candidate for candidate in ordered if candidate.solver == name]
             for best in (own[:CONFIGS_FOR_EACH_SOLVER], sorted(own, key=self.task.needs)[:LEANEST_CONFIGS]):
-                chosen |= {*best[:1], *(each for each in best if self.predictions[each] <= reach)}
-        return [each for each in ordered if each in chosen]
+                chosen |= {*best[:1], *(candidate for candidate in best if self.predictions[candidate] <= reach)}
+        return [candidate for candidate in ordered if candidate in chosen]
 
     def specialised_shortlist(self) -> list[Candidate]:
-        usable = (each.candidate for each in self.results if each.time_ms and each.candidate in self.predictions)
-        return [self.task.specialised(each) for each in usable if self.task.fits(each)][:SPECIALISED_CANDIDATES]
+        timed = (timing.candidate for timing in self.results if timing.time_ms)
+        usable = [candidate for candidate in timed if candidate in self.predictions and self.task.fits(candidate)]
+        return list(map(self.task.specialised, usable[:SPECIALISED_CANDIDATES]))
 
     def run(self, candidates: Iterable[Candidate]) -> None:
         """Times those that fit and have no timing yet."""
-        wanted = [each for each in candidates if self.task.fits(each) and each not in self.timings]
-        wanted = [each for each in wanted if self._is_worth_timing(each)]
+        wanted = [candidate for candidate in candidates if self.task.fits(candidate) and candidate not in self.timings]
+        wanted = [candidate for candidate in wanted if self._is_worth_timing(candidate)]
         if not wanted:
             return
         device = devices.device(self.task.device_index)
@@ -82,8 +83,8 @@ class Search:
     def _rival_ms(self, candidate: Candidate) -> float:
         """The best time of any that can run wherever this candidate can."""
         needed = self.task.needs(candidate)
-        rivals = (each for each in self.timings.values() if self.task.is_allowed(each.candidate))
-        return min((each.time_ms for each in rivals if each.time_ms and each.workspace <= needed), default=math.inf)
+        rivals = (rival for rival in self.timings.values() if self.task.is_allowed(rival.candidate))
+        return min((rival.time_ms for rival in rivals if rival.time_ms and rival.workspace <= needed), default=math.inf)
 
     def _is_worth_timing(self, candidate: Candidate) -> bool:
         rival_ms = self._rival_ms(candidate)
@@ -91,7 +92,7 @@ class Search:
             return True
         if self.predictions[candidate] > max(self.affordable_ms, HOPELESS_RATIO * rival_ms):
             return False
-        return self.exhaustive or sum(each.time_ms or 0 for each in self.timings.values()) < BUDGET_MS
+        return self.exhaustive or sum(timing.time_ms or 0 for timing in self.timings.values()) < BUDGET_MS
 
     def _time(self, candidate: Candidate, device: devices.Device, checker: Checker, accepted: list[Candidate]) -> None:
         task, plan, needed = self.task, self.task.plan(candidate), self.task.needs(candidate)

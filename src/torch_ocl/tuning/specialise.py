@@ -34,7 +34,7 @@ def _plain(config: Config) -> Config:
 
 def _with_constants(launch: Launch) -> Launch:
     declarations = ((name, _declaration(name, value)) for name, value in launch.arguments.items())
-    constants = dict(launch.kernel.constants) | {"fixed_arguments": tuple(each for each in declarations if each[1])}
+    constants = dict(launch.kernel.constants) | {"fixed_arguments": tuple(pair for pair in declarations if pair[1])}
     return replace(launch, kernel=Kernel(launch.kernel.template, **constants))
 
 

@@ -29,7 +29,7 @@ def files() -> dict[Path, Capabilities]:
 
 
 def get(key: Key) -> Record | None:
-    matching = (path for path, device in files().items() if (device_key(device), device.driver) == key[:2])
+    matching = (path for path, device in files().items() if key.device.startswith(device.name))
     return next((load(path)[key] for path in matching if key in load(path)), None)
 
 

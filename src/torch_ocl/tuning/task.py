@@ -37,12 +37,12 @@ class Task:
         self.configs: dict[Candidate, Config] = {}
         self.solvers: dict[str, Solver[Any]] = {}  # those that apply, allowed or not
         for solver in solvers:
-            self._admit(solver)
+            self._add_candidates(solver)
         named = controls.only_solvers([solver.name for solver in solvers])
         self.only = named & {solver.name for solver in solvers}
         delegates = (solver for kind in problem.delegates_to if kind in KINDS for solver in KINDS[kind][1])
-        # Its timings would not be the usual ones, and are not stored.
-        self.is_hobbled = p.settings.deterministic or any(solver.name in named for solver in delegates)
+        # Timings under deterministic mode, or with a delegate's solvers narrowed, are not stored.
+        self.has_usual_timings = not (p.settings.deterministic or any(solver.name in named for solver in delegates))
 
     @functools.cached_property
     def key(self) -> Key:
@@ -69,8 +69,8 @@ class Task:
 
     def current(self, timings: Iterable[Timing]) -> list[Timing]:
         """The timings that still describe a candidate."""
-        offered = (each for each in timings if self._plain(each.candidate) in self.configs)
-        return [each for each in offered if each.version == self.solvers[each.solver].version]
+        offered = (timing for timing in timings if self._plain(timing.candidate) in self.configs)
+        return [timing for timing in offered if timing.version == self.solvers[timing.solver].version]
 
     def is_allowed(self, candidate: Candidate) -> bool:
         return not self.only or candidate.solver in self.only
@@ -131,7 +131,7 @@ class Task:
             )
             warnings.warn(message, WorkspaceWarning, stacklevel=2)
 
-    def _admit(self, solver: Solver[Any]) -> None:
+    def _add_candidates(self, solver: Solver[Any]) -> None:
         try:
             configs = solver.configs(self._p, self.problem) if solver.applies(self._p, self.problem) else []
         except Exception as error:

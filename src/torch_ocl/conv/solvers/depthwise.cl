@@ -4,18 +4,23 @@
 {% set taps = filter[0] * filter[1] %}
 {% set lanes = block // width if channels_last else 1 %}
 {{ tile.declarations() }}
+{% if channels_last %}
+#define WEIGHT(tap) filters[tap][lane]
+{% else %}
+#define WEIGHT(tap) LOAD(weight, channel * {{ taps }} + (tap))
+{% endif %}
 
 {% macro store(is_whole) %}
   UNROLL for (int row = 0; row < {{ Y.size }}; row++) {
     {% if not is_whole %}
-    if (!{{ tile.has_row("target", "row") }}) continue;
+    if (!HAS_ROW(target, row)) continue;
     {% endif %}
     {% if X.lanes == 1 %}
     UNROLL for (int column = 0; column < {{ X.size }}; column++) {
       {% if not is_whole %}
-      if (!{{ tile.has_column("target", "column") }}) continue;
+      if (!HAS_COLUMN(target, column)) continue;
       {% endif %}
-      STOREN({{ width }}, target, {{ tile.at("target", "row", "column") }}, sums[row][column]);
+      STOREN({{ width }}, target, AT(target, row, column), sums[row][column]);
     }
     {% else %}
     target_stored line[{{ 8 * X.size }}];
@@ -25,14 +30,15 @@
       line[{{ lane * X.size }} + column] = bits.s{{ lane }};
       {% endfor %}
     }
-    __global target_stored* const to = target + ({{ tile.at("target", "row", 0) }});
+    __global target_stored* const to = target + AT(target, row, 0);
     {% if is_whole %}
     UNROLL for (int i = 0; i < {{ 8 * X.size }}; i += 8) {
-      WRITE(8, target_stored, to + i, (VECTOR(target_stored, 8))({% for lane in range(8) %}line[i + {{ lane }}]{{ ", " if not loop.last }}{% endfor %}));
+      WRITE(8, target_stored, to + i, (VECTOR(target_stored, 8))(
+          line[i], line[i + 1], line[i + 2], line[i + 3], line[i + 4], line[i + 5], line[i + 6], line[i + 7]));
     }
     {% else %}
     UNROLL for (int i = 0; i < {{ 8 * X.size }}; i++) {
-      if ({{ tile.has_column("target", "i") }}) to[i] = line[i];
+      if (HAS_COLUMN(target, i)) to[i] = line[i];
     }
     {% endif %}
     {% endif %}
@@ -62,7 +68,11 @@
     const index_t channel = first_channel + lane * {{ width }};
     if (channel >= channels.value) continue;
     {% endif %}
-    {{ tile.locate("rest", channels_last) }}
+    PLACE_TILE(rest);
+    {% if not channels_last %}
+    const index_t channel = DIVMOD(rest, channels);
+    {% endif %}
+    const index_t source_first = FIRST_OF_CHANNEL(source, rest), target_first = FIRST_OF_CHANNEL(target, rest);
     V start = 0;
     {% if bias and channels_last %}
     UNROLL for (int i = 0; i < {{ width }}; i++) LANE(S, start, i) = LOAD(bias, channel + i);
@@ -73,8 +83,7 @@
     UNROLL for (int i = 0; i < {{ Y.size * X.size }}; i++) sums[i / {{ X.size }}][i % {{ X.size }}] = start;
 
     {% call(row, column, tap) tile.products() %}
-    {% set factor = "filters[%d][lane]" % tap if channels_last else "LOAD(weight, channel * %d + %d)" % (taps, tap) %}
-    sums[{{ row }}][{{ column }}] += value * {{ factor }};
+    sums[{{ row }}][{{ column }}] += value * WEIGHT({{ tap }});
     {% endcall %}
 
     // Two paths also keep a compiler from sinking each sum into its own store's branch, as one long chain.

@@ -60,7 +60,7 @@ class Depthwise(Solver[Geometry]):
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         tile, width = _tile(p, problem, config), _width(p, problem)
         if problem.channels_last and p.device.is_gpu:
-            alignments = (each.alignment // each.dtype.itemsize for each in (operands.input, operands.output))
+            alignments = (tensor.alignment // tensor.dtype.itemsize for tensor in (operands.input, operands.output))
             width = math.gcd(width, *alignments)
         constants = tile.constants | {"width": width * tile.x.lanes, "block": _block(p, problem)}
         arguments = tile.arguments(operands.input, operands.output) | {"channels": Divisor(problem.groups)}

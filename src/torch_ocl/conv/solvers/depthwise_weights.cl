@@ -7,7 +7,8 @@
 
 {% macro add_tile() %}
   index_t rest = number;
-  {{ tile.locate("rest", true) }}
+  PLACE_TILE(rest);
+  const index_t source_first = FIRST_OF_CHANNEL(source, rest), target_first = FIRST_OF_CHANNEL(target, rest);
   {{ tile.read_window("gradients", "target", range(Y.size), range(X.size)) }}
   {% call(row, column, tap) tile.products() %}
   partial[{{ tap }}] += value * gradients[{{ row }}][{{ column }}];

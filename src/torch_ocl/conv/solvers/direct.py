@@ -4,15 +4,13 @@ import math
 
 import torch
 
-from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.geometry import ROLES, Geometry, Operands
 from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel
 from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.tuning.solver import Config, Solver
 
 ESTIMATE_MARGIN = 2.5  # its loads are scattered, so it may take this much longer than estimated
 GPU_ITEMS_FOR_EACH_UNIT = 512
-
-_WRITTEN = {"forward": "output", "backward_data": "input", "backward_weights": "weight"}
 
 
 class Direct(Solver[Geometry]):
@@ -36,7 +34,7 @@ class Direct(Solver[Geometry]):
             p.launch_each(
                 Kernel("conv/solvers/direct.cl", direction=problem.direction, order=problem.order),
                 min(step, written.numel - first),
-                writes=[_WRITTEN[problem.direction]],
+                writes=[ROLES[problem.direction][2]],
                 first=first,
                 input=operands.input,
                 weight=operands.weight,

@@ -34,5 +34,7 @@ def runs_of_images(operands: Operands, step: int) -> Iterator[tuple[bool, Operan
     """Whether each run is the first, and its operands."""
     batch = operands.input.sizes[0]
     for start in range(0, batch, step):
-        input, output = (each.narrow(0, start, min(step, batch - start)) for each in (operands.input, operands.output))
+        input, output = (
+            tensor.narrow(0, start, min(step, batch - start)) for tensor in (operands.input, operands.output)
+        )
         yield start == 0, replace(operands, input=input, output=output)

@@ -7,14 +7,16 @@
   {% endfor %}
 
   {% if adds %}
-  const index_t first =
-      at[0] * column_strides[0] + at[1] / column_sizes[2] * column_strides[1] + at[1] % column_sizes[2] * column_strides[2];
+  const index_t first = at[0] * column_strides[0] + at[1] / column_sizes[2] * column_strides[1] +
+                        at[1] % column_sizes[2] * column_strides[2];
   input_t sum = {{ "LOAD(bias, at[1])" if bias else 0 }};
   {% for axis in range(3) %}
   for (index_t tap{{ axis }} = 0; tap{{ axis }} < column_sizes[{{ 3 + axis }}]; tap{{ axis }}++) {
     index_t out{{ axis }} = at[{{ 2 + axis }}] + padding[{{ axis }}] - tap{{ axis }} * dilation[{{ axis }}];
-    if (out{{ axis }} < 0 || DIVMOD(out{{ axis }}, stride[{{ axis }}]) || out{{ axis }} >= column_sizes[{{ 6 + axis }}]) continue;
-    const index_t offset{{ axis }} = tap{{ axis }} * column_strides[{{ 3 + axis }}] + out{{ axis }} * column_strides[{{ 6 + axis }}];
+    if (out{{ axis }} < 0 || DIVMOD(out{{ axis }}, stride[{{ axis }}]) ||
+        out{{ axis }} >= column_sizes[{{ 6 + axis }}]) continue;
+    const index_t offset{{ axis }} =
+        tap{{ axis }} * column_strides[{{ 3 + axis }}] + out{{ axis }} * column_strides[{{ 6 + axis }}];
   {% endfor %}
     sum += LOAD(columns, first + offset0 + offset1 + offset2);
   {% for axis in range(3) %}

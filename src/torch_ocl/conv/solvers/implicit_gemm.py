@@ -47,7 +47,7 @@ class ImplicitGemm(Solver[Geometry]):
 
 
 def grouped(problem: Geometry, operands: Operands) -> tuple[Grouped, Grouped, Grouped]:
-    x, y = (Grouped.activations(each, problem.groups) for each in (operands.input, operands.output))
+    x, y = (Grouped.activations(tensor, problem.groups) for tensor in (operands.input, operands.output))
     return x, Grouped.weights(operands.weight, problem.groups), y
 
 

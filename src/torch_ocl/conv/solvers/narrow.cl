@@ -13,7 +13,7 @@
   const index_t group = DIVMOD(rest, groups);
   const index_t number = rest * {{ items }} + get_local_id(0);
   index_t image = MIN(number, tiles - 1);
-  {{ tile.place("image") }}
+  PLACE_TILE(image);
 
   float{{ lanes }} sums[{{ Y.size }}][{{ X.size }}], start = 0;
   {% for lane in range(target_block) if bias %}
@@ -30,20 +30,22 @@
       ((__local float*)filters)[i] = LOAD(weight, filter + i / {{ lanes }} % {{ taps }});
     }
     BARRIER();
-    _Pragma("nounroll") for (int each = 0; each < present; each++) {
-      {{ tile.first("source", "(image * groups.value + group) * sources + first_source + each") }}
+    _Pragma("nounroll") for (int channel = 0; channel < present; channel++) {
+      const index_t source_first =
+          FIRST_PIXEL(source, (image * groups.value + group) * sources + first_source + channel);
       {% call(row, column, tap) tile.products() %}
-      sums[{{ row }}][{{ column }}] += value * filters[each][{{ tap }}];
+      sums[{{ row }}][{{ column }}] += value * filters[channel][{{ tap }}];
       {% endcall %}
     }
   }
 
   {% for lane in range(target_block) %}
   if (number < tiles && first_target + {{ lane }} < targets) {
-    {{ tile.first("target", "(image * groups.value + group) * targets + first_target + %d" % lane) }}
+    const index_t target_first =
+        FIRST_PIXEL(target, (image * groups.value + group) * targets + first_target + {{ lane }});
     UNROLL for (int row = 0; row < {{ Y.size }}; row++) UNROLL for (int column = 0; column < {{ X.size }}; column++) {
-      if ({{ tile.has_row("target", "row") }} & {{ tile.has_column("target", "column") }}) {
-        STORE(target, {{ tile.at("target", "row", "column") }}, sums[row][column].s{{ lane }});
+      if (HAS_ROW(target, row) & HAS_COLUMN(target, column)) {
+        STORE(target, AT(target, row, column), sums[row][column].s{{ lane }});
       }
     }
   }

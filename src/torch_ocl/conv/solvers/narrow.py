@@ -46,7 +46,7 @@ class Narrow(Solver[Geometry]):
             (config,) = tile_configs(problem, [(4 if 1 < _taps(problem) <= 25 else 2, 1)])
             return [{**config, "split": split} for split in range(1 + (_splits(p, problem, config) > 1))]
         configs = tile_configs(problem, [(4, 1), (7, 1), (4, 2)])
-        roomy = [each for each in configs[1:] if WindowTile.of(problem, each).pixels * _blocks(problem)[1] <= 64]
+        roomy = [config for config in configs[1:] if WindowTile.of(problem, config).pixels * _blocks(problem)[1] <= 64]
         return [configs[0], *roomy]
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
@@ -130,7 +130,7 @@ def _blocks(problem: Geometry) -> tuple[int, int]:
 
 
 def _channel_blocks(problem: Geometry) -> int:
-    sources, targets = (ceil_div(*each) for each in zip(_channels(problem), _blocks(problem), strict=True))
+    sources, targets = (ceil_div(*pair) for pair in zip(_channels(problem), _blocks(problem), strict=True))
     return problem.groups * targets * (sources if problem.direction == "backward_weights" else 1)
 
 

@@ -1,5 +1,5 @@
-{# The weight's gradient. A work-group sums one split of the tiles, for a block of filters and a block of their channels.
-   A block that overhangs its group reads the last channel again, and drops those sums. #}
+{# The weight's gradient. A work-group sums one split of the tiles, for a block of filters and a block of their
+   channels. A block that overhangs its group reads the last channel again, and drops those sums. #}
 {% import "conv/solvers/window_tile.cl" as tile with context %}
 {% set taps, items = filter[0] * filter[1], local_size[0] %}
 {% set count = target_block * source_block * taps %}
@@ -17,19 +17,22 @@
 
   for (index_t number = split * tiles_in_split + item; number < end; number += {{ items }}) {
     index_t image = number;
-    {{ tile.place("image") }}
+    PLACE_TILE(image);
     S gradients[{{ target_block }}][{{ Y.size }}][{{ X.size }}];
     UNROLL for (int to = 0; to < {{ target_block }}; to++) {
-      {{ tile.first("target", "(image * groups.value + group) * targets + MIN(first_target + to, targets - 1)") }}
+      const index_t target_first =
+          FIRST_PIXEL(target, (image * groups.value + group) * targets + MIN(first_target + to, targets - 1));
       UNROLL for (int row = 0; row < {{ Y.size }}; row++) UNROLL for (int column = 0; column < {{ X.size }}; column++) {
-        gradients[to][row][column] = {{ tile.read("target", "row", "column") }};
+        gradients[to][row][column] = VALUE_OR_ZERO(target, row, column);
       }
     }
     UNROLL for (int from = 0; from < {{ source_block }}; from++) {
-      {{ tile.first("source", "(image * groups.value + group) * sources + MIN(first_source + from, sources - 1)") }}
+      const index_t source_first =
+          FIRST_PIXEL(source, (image * groups.value + group) * sources + MIN(first_source + from, sources - 1));
       {% call(row, column, tap) tile.products() %}
       UNROLL for (int to = 0; to < {{ target_block }}; to++) {
-        own[(to * {{ source_block }} + from) * {{ taps }} + {{ tap }}] += value * gradients[to][{{ row }}][{{ column }}];
+        own[(to * {{ source_block }} + from) * {{ taps }} + {{ tap }}] +=
+            value * gradients[to][{{ row }}][{{ column }}];
       }
       {% endcall %}
     }

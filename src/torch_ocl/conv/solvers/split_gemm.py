@@ -67,7 +67,7 @@ class SplitGemm(ImplicitGemm):
         batch = problem.input[0]
         step = ceil_div(batch, ceil_div(_plane_bytes(p, problem), workspace_bound(p.device))) if is_lossless else batch
         for start in range(0, batch, step):
-            x, y = (each.narrow(0, start, min(step, batch - start)) for each in (operands.input, operands.output))
+            x, y = (tensor.narrow(0, start, min(step, batch - start)) for tensor in (operands.input, operands.output))
             views = list(grouped(problem, Operands(x, operands.weight, y)))
             for index in read_operands(problem):
                 views[index] = Grouped(*split(p, views[index].tensor, planes))

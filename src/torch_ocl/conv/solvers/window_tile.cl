@@ -3,59 +3,46 @@
 {% macro declarations() %}
 typedef source_t S;
 typedef VECTOR(source_t, {{ width }}) V;
+
+// Declares where the tile lies. `rest` holds its number, and is left with that of its image.
+#define PLACE_TILE(rest) \
+  const index_t tile_x = DIVMOD(rest, tiles_x); \
+  const index_t tile_y = DIVMOD(rest, tiles_y); \
+  const index_t source_y = source_start[0] + tile_y * {{ Y.source_step }}; \
+  const index_t source_x = source_start[1] + tile_x * {{ X.source_step * X.lanes }}; \
+  const index_t target_y = target_start[0] + tile_y * {{ Y.size }}; \
+  const index_t target_x = target_start[1] + tile_x * {{ X.size * X.lanes }}
+
+// The offset of the tile's first value, which AT expects in <name>_first.
+#define FIRST_PIXEL(name, plane) (((plane) * name##_sizes[0] + name##_y) * name##_sizes[1] + name##_x)
+{% if channels_last %}
+#define FIRST_OF_CHANNEL(name, image) (FIRST_PIXEL(name, image) * channels.value + channel)
+#define AT(name, y, x) (name##_first + ((y) * name##_sizes[1] + (x)) * channels.value)
+{% else %}
+#define FIRST_OF_CHANNEL(name, image) FIRST_PIXEL(name, (image) * channels.value + channel)
+#define AT(name, y, x) (name##_first + ((y) * name##_sizes[1] + (x)))
+{% endif %}
+#define HAS_ROW(name, y) ((uint)(name##_y + (y)) < (uint)name##_sizes[0])
+#define HAS_COLUMN(name, x) ((uint)(name##_x + (x)) < (uint)name##_sizes[1])
+#define VALUE_OR_ZERO(name, y, x) DECODE({{ width }}, name)(HAS_ROW(name, y) & HAS_COLUMN(name, x) \
+  ? READ({{ width }}, name##_stored, name + AT(name, y, x)) : (VECTOR(name##_stored, {{ width }}))(0))
+
 {% if X.lanes > 1 %}
 {% set mask = "long8" if source.dtype.value == "double" else "int8" %}
 #define LANES ((int8)(0, 1, 2, 3, 4, 5, 6, 7))
 #define INSIDE(first, step, size) convert_{{ mask }}(as_uint8((int)(first) + (step) * LANES) < (uint)(size))
 #define MASKED(value, mask) as_{{ source.dtype.value }}8(as_{{ mask }}(value) & (mask))
+#define IN_ROW(name, value, x, step) MASKED(value, INSIDE(name##_x + (x), step, name##_sizes[1]))
 
 INLINE V gather(__global const source_stored* source, index_t first, int step, index_t span) {
   V value;
-  for (int lane = 0; lane < 8; lane++) LANE(S, value, lane) = LOAD(source, clamp(first + lane * step, (index_t)0, span - 1));
+  for (int lane = 0; lane < 8; lane++) {
+    LANE(S, value, lane) = LOAD(source, clamp(first + lane * step, (index_t)0, span - 1));
+  }
   return value;
 }
 {% endif %}
 {% endmacro %}
-
-{# `rest` holds the tile's number, and is left with that of its image. #}
-{% macro place(rest) %}
-  const index_t tile_x = DIVMOD({{ rest }}, tiles_x);
-  const index_t tile_y = DIVMOD({{ rest }}, tiles_y);
-  {% for name, step_y, step_x in (("source", Y.source_step, X.source_step), ("target", Y.size, X.size)) %}
-  const index_t {{ name }}_y = {{ name }}_start[0] + tile_y * {{ step_y }};
-  const index_t {{ name }}_x = {{ name }}_start[1] + tile_x * {{ step_x * X.lanes }};
-  {% endfor %}
-{% endmacro %}
-
-{# Declares the offset of the tile's first value. `plane` counts every image's channels, or channels-last only images. #}
-{% macro first(name, plane) %}
-  const index_t {{ name }}_first = ((({{ plane }}) * {{ name }}_sizes[0] + {{ name }}_y) * {{ name }}_sizes[1] + {{ name }}_x)
-      {{- " * channels.value + channel" if channels_last }};
-{% endmacro %}
-
-{# Both, for one filter on each channel. Without a channel, the tile's number counts channels too. #}
-{% macro locate(rest, has_channel) %}
-  {{ place(rest) }}
-  {% if not has_channel %}
-  const index_t channel = DIVMOD({{ rest }}, channels);
-  {% endif %}
-  {% for name in ("source", "target") %}
-  {{ first(name, rest if channels_last else rest ~ " * channels.value + channel") }}
-  {% endfor %}
-{% endmacro %}
-
-{% macro at(name, y, x) -%}
-  {{ name }}_first + ({{ y }} * {{ name }}_sizes[1] + {{ x }}){{ " * channels.value" if channels_last }}
-{%- endmacro %}
-
-{% macro has_row(name, y) %}((uint)({{ name }}_y + {{ y }}) < (uint){{ name }}_sizes[0]){% endmacro %}
-{% macro has_column(name, x) %}((uint)({{ name }}_x + {{ x }}) < (uint){{ name }}_sizes[1]){% endmacro %}
-
-{# Zero outside the image. #}
-{% macro read(name, y, x) -%}
-  DECODE({{ width }}, {{ name }})({{ has_row(name, y) }} & {{ has_column(name, x) }}
-      ? READ({{ width }}, {{ name }}_stored, {{ name }} + ({{ at(name, y, x) }})) : (VECTOR({{ name }}_stored, {{ width }}))(0))
-{%- endmacro %}
 
 {# Declares `window`, with the values at these offsets. A vector that overhangs its row is read whole and masked,
    unless it would leave the tensor. #}
@@ -65,17 +52,16 @@ INLINE V gather(__global const source_stored* source, index_t first, int step, i
   {% for y in ys %}
   {% set row = loop.index0 %}
   {% for x in xs %}
-  {{ window }}[{{ row }}][{{ loop.index0 }}] = {{ read(name, y, x) }};
+  {{ window }}[{{ row }}][{{ loop.index0 }}] = VALUE_OR_ZERO({{ name }}, {{ y }}, {{ x }});
   {% endfor %}
   {% endfor %}
   {% else %}
   {% set step = X.source_step if name == "source" else X.size %}
   {
     const int ys[] = { {{ ys | join(", ") }} }, xs[] = { {{ xs | join(", ") }} };
-#define IN_ROW(value, x) MASKED(value, INSIDE({{ name }}_x + (x), {{ step }}, {{ name }}_sizes[1]))
     _Pragma("nounroll") for (int row = 0; row < {{ ys | length }}; row++) {
-      const index_t first = {{ at(name, "ys[row]", 0) }};
-      if (!{{ has_row(name, "ys[row]") }}) {
+      const index_t first = AT({{ name }}, ys[row], 0);
+      if (!HAS_ROW({{ name }}, ys[row])) {
         UNROLL for (int i = 0; i < {{ xs | length }}; i++) {{ window }}[row][i] = 0;
       {% if step <= 2 %}
       } else if (first + {{ xs | first }} >= 0 && first + {{ (xs | last) + 8 * step }} <= {{ name }}_span) {
@@ -84,16 +70,16 @@ INLINE V gather(__global const source_stored* source, index_t first, int step, i
           {% if step == 2 %}
           value = (V)(value.even, LOADN(8, {{ name }}, (long)first + xs[i] + 8).even);
           {% endif %}
-          {{ window }}[row][i] = IN_ROW(value, xs[i]);
+          {{ window }}[row][i] = IN_ROW({{ name }}, value, xs[i], {{ step }});
         }
       {% endif %}
       } else {
         _Pragma("nounroll") for (int i = 0; i < {{ xs | length }}; i++) {
-          {{ window }}[row][i] = IN_ROW(gather({{ name }}, first + xs[i], {{ step }}, {{ name }}_span), xs[i]);
+          const V value = gather({{ name }}, first + xs[i], {{ step }}, {{ name }}_span);
+          {{ window }}[row][i] = IN_ROW({{ name }}, value, xs[i], {{ step }});
         }
       }
     }
-#undef IN_ROW
   }
   {% endif %}
 {% endmacro %}
@@ -109,7 +95,11 @@ INLINE V gather(__global const source_stored* source, index_t first, int step, i
   {% for inner in (X if by_rows else Y).reads %}
   {% set (y, rows), (x, columns) = (outer, inner) if by_rows else (inner, outer) %}
   {
-    const V value = {{ "window[%d][%d]" % (ys.index(y), xs.index(x)) if X.lanes > 1 else read("source", y, x) }};
+    {% if X.lanes > 1 %}
+    const V value = window[{{ ys.index(y) }}][{{ xs.index(x) }}];
+    {% else %}
+    const V value = VALUE_OR_ZERO(source, {{ y }}, {{ x }});
+    {% endif %}
     {% for row, tap_y in rows %}
     {% for column, tap_x in columns %}
     {{ body(row, column, tap_y * filter[1] + tap_x) | trim }}

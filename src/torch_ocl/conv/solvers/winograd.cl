@@ -20,7 +20,11 @@
   UNROLL for (int x = 0; x < {{ columns }}; x++) {
     float column[{{ columns }}];
     UNROLL for (int y = 0; y < {{ columns }}; y++) {
-      column[y] = {{ "spectrum[(y * %d + x) * count + item]" % columns if restores else "IS_INSIDE(y, x) ? PIXEL(y, x) : 0" }};
+      {% if restores %}
+      column[y] = spectrum[(y * {{ columns }} + x) * count + item];
+      {% else %}
+      column[y] = IS_INSIDE(y, x) ? PIXEL(y, x) : 0;
+      {% endif %}
     }
     {% for factors in matrix %}
     halfway[{{ loop.index0 }}][x] = {{ combination(factors, "column[%d]") }};

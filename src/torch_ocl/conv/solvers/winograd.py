@@ -133,7 +133,8 @@ def _transforms(tile: int) -> tuple[Matrix, Matrix, Matrix]:
     scales = np.array([*(math.prod(point - other for other in points if other != point) for point in points), 1])
     interpolation = np.round(np.linalg.inv(evaluation(tile + 2)).T * scales[:, None], 6)
     a, g, b = (
-        tuple(map(tuple, each.tolist())) for each in (evaluation(tile), evaluation(3) / scales[:, None], interpolation)
+        tuple(map(tuple, matrix.tolist()))
+        for matrix in (evaluation(tile), evaluation(3) / scales[:, None], interpolation)
     )
     return a, g, b
 
