@@ -20,8 +20,10 @@ from torch_ocl.cli import main
 from torch_ocl.gemm.backends import units
 from torch_ocl.plan import Builder, Capabilities, Settings
 from torch_ocl.runtime import devices
+from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.native import core
 from torch_ocl.tuning import archive, choice, modes, system_db, timer, user_db
+from torch_ocl.tuning.checker import TOLERANCES, Checker
 from torch_ocl.tuning.problem import parse
 from torch_ocl.tuning.ranker import FARTHEST
 from torch_ocl.tuning.records import Candidate, Ranking, Timing
@@ -162,6 +164,19 @@ def test_find_accepts_a_right_result_and_catches_a_wrong_one(monkeypatch, role, 
 
         monkeypatch.setattr(Problem, "scratch", with_another_scale)
         assert time_of_best() is None
+
+
+@slow
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize(("queries", "keys"), [(16384, 64), (256, 16384)])
+def test_finds_tolerance_exceeds_rounding_and_not_the_results(role, queries, keys):
+    task = Task(
+        devices.device().builder(), Problem(BF16, 1, 2, 1, queries, keys, 64, 64, False, True, role), SOLVERS, None
+    )
+    checker, plan = Checker(task), task.plan(modes.by_estimates(task)[0].candidate)
+    compile_plan(plan, devices.device(), role).run(devices.device().index, checker.tensors, [], None)
+    sizes = checker.tensors[2].cpu().double().abs() / (TOLERANCES[BF16] * task.problem.magnitude)
+    assert 2 < sizes.max() < 1 / torch.finfo(BF16).eps
 
 
 @slow

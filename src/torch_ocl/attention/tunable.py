@@ -63,7 +63,10 @@ class Problem(Attention, Tunable):
     @property
     def magnitude(self) -> float:
         """The forward pass gives averages. A gradient's terms vary widely, as the scratch logsumexp is only noise."""
-        return 1 if self.role == "forward" else math.sqrt(max(self.depth, 4))
+        spread = math.sqrt(max(self.depth, 4))
+        if self.role == "query_gradient":  # weights favour the keys that resemble the query, so its terms also drift
+            return 2 * spread + self.depth / math.sqrt(round_up(self.head_size, ROW_STEP))
+        return 1 if self.role == "forward" else spread
 
     def scratch(self) -> Scratch:
         tensors = self._scratch_tensors()
