@@ -11,7 +11,7 @@ from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, channels_last_order, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
-from torch_ocl.tuning.problem import Indices, Scratch, Tunable
+from torch_ocl.tuning.problem import Indices, Scratch, SumOfProducts
 
 Direction = Literal["forward", "backward_data", "backward_weights"]
 
@@ -24,7 +24,7 @@ ROLES: dict[Direction, tuple[str, str, str]] = {
 
 
 @dataclass(frozen=True)
-class Geometry(Tunable):
+class Geometry(SumOfProducts):
     """A transposed convolution is the backward_data of an ordinary one, and the reverse.
 
     `output` may then stop short of the windows that would fit in `input`: never derive one from the other.
@@ -141,8 +141,8 @@ class Geometry(Tunable):
         filters, channels = self.weight[0] // self.groups, self.weight[1]
         summed = {"forward": channels, "backward_data": filters, "backward_weights": self.input[0]}[self.direction]
         meetings = [self._meetings(axis, index[2 + axis]) for axis in range(self.rank)]
-        outer, *grid = np.ix_(np.arange(summed), *(np.arange(each.shape[1]) for each in meetings))
-        ins, taps, outs = zip(*(each[:, at] for each, at in zip(meetings, grid, strict=True)), strict=True)
+        outer, *grid = np.ix_(np.arange(summed), *(np.arange(meeting.shape[1]) for meeting in meetings))
+        ins, taps, outs = zip(*(meeting[:, at] for meeting, at in zip(meetings, grid, strict=True)), strict=True)
         first, second = index[:2]
         if self.direction == "forward":
             return (first, second // filters * channels + outer, *ins), (second, outer, *taps)
