@@ -2,18 +2,20 @@
 
 import torch
 
-from torch_ocl import compat, dispatch, fallback
+from torch_ocl import compat, dispatch, fallback, ops
 from torch_ocl.dispatch import registration
 from torch_ocl.dispatch.profile.profiles import profile
 from torch_ocl.dispatch.verify.mismatches import MismatchError, replay_mismatch, verify
 from torch_ocl.fallback import FallbackWarning
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.backend_module import backend_module
+from torch_ocl.plan import table
 from torch_ocl.runtime import environment
 
 __all__ = ["FallbackWarning", "MismatchError", "dispatch", "fallback", "profile", "replay_mismatch", "verify"]
 
 environment.configure_logging()
+table.loaders.append(ops.load)
 registration.register(device_module, backend_module)
 compat.install()
 if torch.distributed.is_available():

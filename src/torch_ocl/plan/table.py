@@ -22,6 +22,7 @@ class Routine:
 
 KERNELS: dict[str, Planner | Routine] = {}
 COMPOUNDS: dict[str, Routine] = {}
+loaders: list[Callable[[], None]] = []  # they import the planners, for a lower layer that needs them all
 on_registration: list[Callable[[], None]] = []  # whoever keeps routes must forget them
 
 

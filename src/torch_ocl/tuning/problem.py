@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import importlib
 import math
 import typing
 from abc import ABC, abstractmethod
@@ -14,7 +13,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from torch_ocl.plan import Settings, View
+from torch_ocl.plan import Settings, View, table
 from torch_ocl.plan.layout import Shape
 from torch_ocl.plan.settings import Precision
 from torch_ocl.tuning.solver import Solver
@@ -129,8 +128,8 @@ def register(problem_type: type[Tunable], solvers: Sequence[Solver[Any]]) -> Non
 @functools.cache
 def load_kinds() -> None:
     """Users may name any kind or solver, also before the first op has imported it."""
-    for package in ("gemm", "conv", "attention.solvers"):
-        importlib.import_module(f"torch_ocl.{package}")
+    for load in table.loaders:
+        load()
 
 
 def parse(key: str) -> tuple[Tunable, Sequence[Solver[Any]]]:
