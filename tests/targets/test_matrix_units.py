@@ -139,9 +139,19 @@ def test_the_self_test_tells_a_right_unit_from_a_wrong_one(monkeypatch):
 
 def test_a_unit_that_fails_its_self_test_is_not_used(monkeypatch):
     monkeypatch.setattr(self_test, "find_fault", lambda backend, index: "its result was wrong")
-    p = Builder(card(90, name=devices.device().hardware.name, compute_units=7))
+    monkeypatch.setattr(devices.device(), "_capabilities", card(90, name="a faulty card"))
     with pytest.warns(UserWarning, match="failed its self-test"):
-        assert backends.split_backend(p, torch.bfloat16) is None
+        assert backends.split_backend(devices.device().builder(), torch.bfloat16) is None
+
+
+def test_a_masked_unit_is_not_tested_for_the_sake_of_stored_records(monkeypatch):
+    """The ranker plans for the devices in the find-db. One may be this very card, without the mask."""
+    tested, unmasked = [], card(90, name="a sound card")
+    monkeypatch.setattr(self_test, "find_fault", lambda backend, index: tested.append(backend))
+    monkeypatch.setattr(devices.device(), "_capabilities", unmasked)
+    with limits.limited(matrix_units="none"):
+        assert backends.WGMMA.applies(Builder(unmasked), torch.bfloat16) and not tested
+    assert backends.WGMMA.applies(Builder(unmasked), torch.bfloat16) and tested == [backends.WGMMA]
 
 
 def test_limits_grant_no_feature():

@@ -15,12 +15,15 @@ from torch_ocl.runtime.programs import BuildError
 _SIZE = 136  # more than one tile, and more than one step
 
 
-@functools.cache
 def passes_self_test(backend: Backend, capabilities: Capabilities) -> bool:
-    device = next((device for device in devices.all_devices() if device.hardware.name == capabilities.name), None)
-    if device is None or capabilities.emulates_units:  # no driver's instructions are at stake
-        return True
-    if fault := find_fault(backend, device.index):
+    """Nothing needs proving of the emulator, or of a device that is not here, such as one in the find-db."""
+    device = next((device for device in devices.all_devices() if device.capabilities == capabilities), None)
+    return device is None or capabilities.emulates_units or _passes(backend, capabilities, device.index)
+
+
+@functools.cache
+def _passes(backend: Backend, capabilities: Capabilities, index: int) -> bool:
+    if fault := find_fault(backend, index):
         warnings.warn(f"The {backend.name} back end failed its self-test and is not used: {fault}", stacklevel=1)
     return fault is None
 

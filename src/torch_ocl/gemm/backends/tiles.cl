@@ -40,7 +40,7 @@ typedef SUMS_TYPE(BLOCK) block_t;
   }
 
 {% call kernel() %}
-  const int item = get_local_id(0);
+  const int item = get_local_id(0) % 256;  // which tells the compiler its range
   // 32 neighbouring work-items cover 4 x 8 blocks, for the fewest distinct reads.
   const int item_m = item / 64 * 4 + item / 8 % 4;
   const int item_n = item / 32 % 2 * 8 + item % 8;
