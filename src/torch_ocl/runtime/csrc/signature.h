@@ -43,7 +43,7 @@ struct Signature {
   std::vector<size_t> written_in_lists;
 
   Signature(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values) {
-    key.reserve(256);
+    key.resize(256);
     put(&schema);
     if (!schema.name().starts_with("aten::")) put(ops_destroyed.load());
     put_settings();
@@ -62,6 +62,7 @@ struct Signature {
     if (!written_in_lists.empty()) put_list_overlap();
     if (requested_device_) call.device = *requested_device_;
     put(call.device = or_current(call.device));
+    key.resize(length_);
   }
 
  private:
@@ -74,15 +75,22 @@ struct Signature {
     return type.kind() == c10::TypeKind::NumberType || type.kind() == c10::TypeKind::FloatType;
   }
 
+  // std::string::append is never inlined, and would take 4% of a small op's instructions.
+  C10_ALWAYS_INLINE void put_bytes(const void* bytes, size_t count) {
+    if (C10_UNLIKELY(length_ + count > key.size())) key.resize(2 * (length_ + count));
+    std::copy_n(static_cast<const char*>(bytes), count, key.data() + length_);
+    length_ += count;
+  }
+
   template <typename T>
   void put(const T& value) {
-    key.append(reinterpret_cast<const char*>(&value), sizeof value);
+    put_bytes(&value, sizeof value);
   }
 
   template <typename Range>
   void put_range(const Range& range) {
     put(static_cast<uint32_t>(range.size()));
-    key.append(reinterpret_cast<const char*>(range.data()), range.size() * sizeof range[0]);
+    put_bytes(range.data(), range.size() * sizeof range[0]);
   }
 
   void put_settings() {
@@ -205,6 +213,7 @@ struct Signature {
            a.strides() == b.strides();
   }
 
+  size_t length_ = 0;  // of the key so far
   std::optional<c10::DeviceIndex> requested_device_;
   Place place_{0, -1};  // of the value that is being read
 };
