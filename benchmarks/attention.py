@@ -52,13 +52,13 @@ def attention(group: str, name: str, shape: Shape, dtype: torch.dtype, trains: b
             shared = key, value
             # CUDA's fused fp32 kernel has no grouped queries, and repeating is faster than its formula.
             if device == "cuda" and dtype == torch.float32 and shape.heads != shape.key_heads:
-                shared = tuple(each.repeat_interleave(shape.heads // shape.key_heads, 1) for each in shared)
+                shared = tuple(tensor.repeat_interleave(shape.heads // shape.key_heads, 1) for tensor in shared)
             is_grouped = shared[0].shape[1] != shape.heads
             out = F.scaled_dot_product_attention(query, *shared, mask, dropout, shape.is_causal, enable_gqa=is_grouped)
             return (out, *torch.autograd.grad(out, (query, key, value), grad_out)) if trains else (out,)
 
         # The two sides drop different weights, so the check runs without dropout.
-        return Workload(run, lambda: torch.cat([each.flatten() for each in run(0.0)]))
+        return Workload(run, lambda: torch.cat([result.flatten() for result in run(0.0)]))
 
     products = (7 if trains else 2) / (2 if shape.is_causal else 1)
     flops = 2 * products * shape.batch * shape.heads * queries * shape.length * shape.size

@@ -81,7 +81,7 @@ class Case(NamedTuple):
 def cases_of(layers: Any, options: argparse.Namespace) -> list[Case]:
     dtypes = [getattr(torch, name) for name in options.dtypes.split(",")]
     product = itertools.product(dtypes, layers, DIRECTIONS)
-    cases = (Case(layer, dtype, each, options.batch, options.channels_last) for dtype, layer, each in product)
+    cases = (Case(layer, dtype, direction, options.batch, options.channels_last) for dtype, layer, direction in product)
     return [case for case in cases if any(name in case.name for name in options.only or [""])]
 
 
@@ -94,7 +94,7 @@ def with_operands(cases: list[Case], device: str) -> Iterator[tuple[Case, list[t
         output = torch.convolution(input[:0], weight, None, *first.options.values()).shape[1:]
         operands = [input, weight, harness.random(len(input), *output, device=device, dtype=first.dtype)]
         if first.channels_last and input.ndim > 3:
-            operands = [each.movedim(1, -1).contiguous().movedim(-1, 1) for each in operands]
+            operands = [operand.movedim(1, -1).contiguous().movedim(-1, 1) for operand in operands]
         for case in (first, *rest):
             yield case, operands
 
@@ -125,7 +125,7 @@ def measure_peer(options: argparse.Namespace) -> None:
     missing = [case for case in cases_of(LAYERS, options) if case.key not in measured]
     for case, operands in with_operands(missing, options.peer):
         with torch.backends.cudnn.flags(enabled=False):  # it would search for float64 too
-            exact = sample(case.run(*(each.double() for each in operands)))
+            exact = sample(case.run(*(operand.double() for operand in operands)))
         measured[case.key] = milliseconds(functools.partial(case.run, *operands), options.peer), exact
     torch.save(measured, options.peer_file)
 
@@ -142,7 +142,9 @@ def measure_ours(cases: list[Case], peer: dict[str, Any], exhaustive: bool) -> I
         read = {"forward": (input, weight), "backward_data": (grad_output, weight)}.get(
             case.direction, (input, grad_output)
         )
-        errors = {each.solver: float((sample(each.run(*read)) - exact).norm() / exact.norm()) for each in full}
+        errors = {
+            solution.solver: float((sample(solution.run(*read)) - exact).norm() / exact.norm()) for solution in full
+        }
         bound = error_bound(case.dtype, "highest") * math.sqrt(max(1, problem.geometry.depth / 16384))
         guess = guesses[case]
         yield {
@@ -170,7 +172,9 @@ def time_of(solution: Any) -> float:
 
     task = problem_list.task_of(solution.problem.geometry.key)
     configs = task.configs.items()
-    candidate = next(each for each, config in configs if (each.solver, config) == (solution.solver, solution.config))
+    candidate = next(
+        offered for offered, config in configs if (offered.solver, config) == (solution.solver, solution.config)
+    )
     record = user_db.current().get(task.key)  # None where Find answered from the system db
     search = Search(task, record.timings if record else (), exhaustive=True, affordable_ms=math.inf)
     search.run([candidate])

@@ -14,7 +14,7 @@ from torch_ocl.runtime import cache
 
 
 def time_first_step() -> None:
-    case = next(each for each in models.cases() if (each.group, each.name) == ("fp32", "ResNet-50 step"))
+    case = next(case for case in models.cases() if (case.group, case.name) == ("fp32", "ResNet-50 step"))
     workload = case.prepare("ocl", False)
     torch.ocl.synchronize()
     start = time.perf_counter()

@@ -19,7 +19,7 @@ from torch_ocl.tuning.task import Task
 def times_of_choices(record: Record, others: tuple[Record, ...]) -> tuple[float, ...]:
     """Of the best candidate, the ranker's choice and the estimates' choice."""
     task = Task(Builder(record.device, Settings(precision="highest")), *parse(record.problem), None)
-    measured = {each.candidate: each.time_ms for each in task.current(record.timings) if each.time_ms}
+    measured = {timing.candidate: timing.time_ms for timing in task.current(record.timings) if timing.time_ms}
     estimated = ranker.estimated(task)
     rankings = measured, ranker.learned(task, others) or estimated, estimated
     return tuple(measured[min(measured, key=ranking.__getitem__)] for ranking in rankings)
@@ -32,15 +32,15 @@ def main() -> None:
         os.environ[system_db.VARIABLE] = nothing
         for records in databases:
             for record in records:
-                others = tuple(each for each in records if each is not record)
+                others = tuple(other for other in records if other is not record)
                 groups[record.device.name, record.problem.split()[0]].append(times_of_choices(record, others))
     print("Time of the choice ÷ that of the best: summed, and as a geometric mean.")
     print(f"{'':32}{'problems':>9}{'ranker':>14}{'estimates':>14}")
     for (device, kind), rows in groups.items():
         best, *chosen = zip(*rows, strict=True)
         ratios = (
-            f"{sum(each) / sum(best):9.2f}{statistics.geometric_mean(each) / statistics.geometric_mean(best):5.2f}"
-            for each in chosen
+            f"{sum(times) / sum(best):9.2f}{statistics.geometric_mean(times) / statistics.geometric_mean(best):5.2f}"
+            for times in chosen
         )
         print(f"{device + ' ' + kind:32}{len(rows):9}{''.join(ratios)}")
 

@@ -16,7 +16,7 @@ class Layer(NamedTuple):
     share: float = 1  # of the benchmark's batch, for networks that train on fewer, larger inputs
 
     def __str__(self) -> str:
-        size, taps = ("x".join(map(str, each)) for each in (self.size, self.taps))
+        size, taps = ("x".join(map(str, sizes)) for sizes in (self.size, self.taps))
         notes = {"s": self.stride, "g": self.groups, "d": self.dilation}
         extras = "".join(f" {name}{value}" for name, value in notes.items() if value > 1) + " T" * self.transposed
         return f"{self.channels}>{self.filters} {size} k{taps}{extras}"
@@ -67,9 +67,9 @@ NETWORKS = {
     ],
     "MobileNetV3": [
         square(3, 16, 224, 3, 2),
-        *(depthwise(*each) for each in ((16, 112, 3), (64, 112, 3, 2), (72, 56, 3), (72, 56, 5, 2), (120, 28, 5))),
-        *(depthwise(*each) for each in ((240, 28, 3, 2), (480, 14, 3), (672, 14, 5, 2), (960, 7, 5))),
-        *(square(*each, 1) for each in ((16, 64, 112), (24, 72, 56), (120, 40, 28), (112, 672, 14), (960, 160, 7))),
+        *(depthwise(*sizes) for sizes in ((16, 112, 3), (64, 112, 3, 2), (72, 56, 3), (72, 56, 5, 2), (120, 28, 5))),
+        *(depthwise(*sizes) for sizes in ((240, 28, 3, 2), (480, 14, 3), (672, 14, 5, 2), (960, 7, 5))),
+        *(square(*sizes, 1) for sizes in ((16, 64, 112), (24, 72, 56), (120, 40, 28), (112, 672, 14), (960, 160, 7))),
     ],
     "ConvNeXt-T": [
         square(3, 96, 224, 4, 4),

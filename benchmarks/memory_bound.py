@@ -34,13 +34,13 @@ def max_pool(x: torch.Tensor) -> torch.Tensor:
 def op(name: str, function: Function, shapes: list[Shape], passes: float, dtype: torch.dtype, backward: bool) -> Case:
     """`passes` is the traffic, in sizes of the first operand."""
     if passes:  # the same bytes in every dtype, and enough that no cache holds them and no call waits for the host
-        shapes = [(each[0] * 8 // dtype.itemsize, *each[1:]) if len(each) > 1 else each for each in shapes]
+        shapes = [(shape[0] * 8 // dtype.itemsize, *shape[1:]) if len(shape) > 1 else shape for shape in shapes]
 
     def prepare(device: str, exact: bool) -> Workload:
         operands = [random(*shape, device=device, dtype=dtype, exact=exact) for shape in shapes]
         if not backward:
             return Workload(lambda: function(*operands))
-        result = function(*(each.requires_grad_() for each in operands))
+        result = function(*(operand.requires_grad_() for operand in operands))
         seed = random(*result.shape, device=device, dtype=dtype, exact=exact)
         return Workload(lambda: torch.autograd.grad(result, operands, seed, retain_graph=True)[0])
 
@@ -52,8 +52,8 @@ def op(name: str, function: Function, shapes: list[Shape], passes: float, dtype:
 def optimizer(kind: Callable[..., torch.optim.Optimizer], passes: int, **options: float) -> Case:
     def prepare(device: str, exact: bool) -> Workload:
         parameters = [random(*shape, device=device, exact=exact).requires_grad_() for shape in PARAMETERS]
-        for each in parameters:
-            each.grad = random(*each.shape, device=device, exact=exact)
+        for parameter in parameters:
+            parameter.grad = random(*parameter.shape, device=device, exact=exact)
         step = kind(parameters, lr=0.1, fused=True, **options).step
         return Workload(step, lambda: step() or parameters[-1])
 
@@ -80,7 +80,7 @@ def cases() -> Iterator[Case]:
     for dtype in (torch.float32, torch.bfloat16):
         pooled = 1 + (1 + 8 / dtype.itemsize) / 4  # with its int64 indices
         for name, function, shapes, *both in [*large, ("max pool", max_pool, [IMAGES], pooled, pooled)]:
-            yield from (op(name, function, shapes, each, dtype, bool(at)) for at, each in enumerate(both) if each)
+            yield from (op(name, function, shapes, count, dtype, bool(at)) for at, count in enumerate(both) if count)
     yield optimizer(torch.optim.SGD, 5, momentum=0.9)
     yield optimizer(torch.optim.AdamW, 7)
 

@@ -94,7 +94,7 @@ def training(model: Model, autocast: bool = False) -> Callable[[str, bool], Work
                 module.training = isinstance(module, torch.nn.BatchNorm2d)
             backward(max(model.batch // 4, 2))
             network.train()
-            return torch.cat([each.grad.flatten() for each in network.parameters() if each.grad is not None])
+            return torch.cat([weight.grad.flatten() for weight in network.parameters() if weight.grad is not None])
 
         return Workload(step, gradients)
 

@@ -23,7 +23,7 @@ def convolution(draw: random.Random, dtype: torch.dtype) -> tuple[str, int, int]
     """A key, its floating-point operations, and the elements of its operands."""
     form = draw.choices(["pointwise", "square", "depthwise", "stem", "grouped"], [36, 36, 18, 5, 5])[0]
     channels, side, groups = draw.choice(CHANNELS), draw.choice(SIDES), 1
-    filters = draw.choice([each for each in CHANNELS if channels / 6 <= each <= 6 * channels])
+    filters = draw.choice([count for count in CHANNELS if channels / 6 <= count <= 6 * channels])
     taps, stride = 1 if form == "pointwise" else draw.choice([3] * 7 + [5]), draw.choice([1] * 5 + [2])
     if form == "depthwise":
         groups, filters, taps = channels, channels, draw.choice([3, 3, 5, 7])

@@ -84,9 +84,9 @@ def _outcome(function, args, kwargs, device):
     differentiable = [result for result in tensors(results) if result.requires_grad]
     if differentiable:
         generator = torch.Generator().manual_seed(0)
-        seeds = [torch.randn(each.shape, generator=generator).to(device, each.dtype) for each in differentiable]
+        seeds = [torch.randn(out.shape, generator=generator).to(device, out.dtype) for out in differentiable]
         torch.autograd.backward(differentiable, seeds)
-    return {"results": results, "inputs": inputs, "gradients": [each.grad for each in inputs if each.is_leaf]}
+    return {"results": results, "inputs": inputs, "gradients": [tensor.grad for tensor in inputs if tensor.is_leaf]}
 
 
 def tensors(tree):

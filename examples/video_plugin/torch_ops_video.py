@@ -37,8 +37,8 @@ class TorchOpsInterface(DeviceInterface):
     def _to_rgb(self, surface: Surface) -> torch.Tensor:
         """(3, height, width) in 0..1."""
         layout = surface.layout
-        first, *chroma = (torch.from_numpy(each.astype(np.float32)).to(self.device) for each in surface.channels())
+        first, *chroma = (torch.from_numpy(plane.astype(np.float32)).to(self.device) for plane in surface.channels())
         rows = torch.arange(layout.size[0], device=self.device) >> layout.format.shift_y
         columns = torch.arange(layout.size[1], device=self.device) >> layout.format.shift_x
-        samples = torch.stack([first, *(each[rows][:, columns] for each in chroma), torch.ones_like(first)])
+        samples = torch.stack([first, *(plane[rows][:, columns] for plane in chroma), torch.ones_like(first)])
         return torch.tensordot(first.new_tensor(layout.colour_matrix()), samples, dims=1).clamp(0, 1)

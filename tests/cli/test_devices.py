@@ -18,7 +18,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the advice read
 def test_it_lists_the_devices(capsys):
     assert main(["devices", "--json"]) == 0
     listed = json.loads(capsys.readouterr().out)["devices"]
-    assert [each["name"] for each in listed] == list(map(torch.ocl.get_device_name, range(torch.ocl.device_count())))
+    assert [entry["name"] for entry in listed] == list(map(torch.ocl.get_device_name, range(torch.ocl.device_count())))
     assert main(["devices"]) == 0
     assert f"ocl:0   {listed[0]['name']}" in capsys.readouterr().out
 
@@ -60,8 +60,8 @@ def test_check_reports_on_a_real_worker(capsys):
 def test_every_family_passes(capsys):
     status = main(["devices", "--check", "--json"])
     checks = json.loads(capsys.readouterr().out)["checks"]
-    assert [each for each in checks if each["result"] != "ok"] == []
-    assert status == 0 and [each["family"] for each in checks] == list(FAMILIES)
+    assert [check for check in checks if check["result"] != "ok"] == []
+    assert status == 0 and [check["family"] for check in checks] == list(FAMILIES)
 
 
 def test_a_crash_or_a_hang_names_its_family_and_the_rest_still_run(monkeypatch, capsys):
@@ -79,7 +79,7 @@ for family in sys.argv[2:]:
     monkeypatch.setattr(self_test, "TIMEOUT_SECONDS", 4)
     assert main(["devices", "--json", "--check", "copy", "sort", "norm", "matmul"]) == 1
     checks = json.loads(capsys.readouterr().out)["checks"]
-    assert [each["result"] for each in checks] == ["ok", "crashed", "hung", "ok"]
+    assert [check["result"] for check in checks] == ["ok", "crashed", "hung", "ok"]
     assert "the driver gave up" in checks[1]["detail"]
 
 

@@ -30,7 +30,7 @@ SLOW = () if has_matrix_units("mma") else ("mma",)
 
 @pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in BACKENDS])
 def solver(request):
-    chosen = next(each for each in gemm.SOLVERS if each.name == request.param.split()[0])
+    chosen = next(solver for solver in gemm.SOLVERS if solver.name == request.param.split()[0])
     if chosen.name == "vectors":
         needs_a_cpu()
     if chosen.name == "wgmma":  # its barriers cannot be emulated
@@ -70,7 +70,10 @@ def test_each_layout_aligned_or_not(solver, layouts, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "along_k"),
-    [(torch.float16, True), *(pytest.param(torch.float32, each, marks=pytest.mark.slow) for each in (True, False))],
+    [
+        (torch.float16, True),
+        *(pytest.param(torch.float32, along_k, marks=pytest.mark.slow) for along_k in (True, False)),
+    ],
     ids=str,
 )
 def test_each_tile_with_a_bias(solver, dtype, along_k):
@@ -110,7 +113,7 @@ def test_large_operands_are_split_in_panels(sizes, monkeypatch):
 @pytest.mark.parametrize("split_k", [0, 1, 2])
 def test_the_portable_back_end_adds_a_long_sum_in_stretches(split_k):
     """In one stretch, the error of this many terms would be 8e-6."""
-    tiles = next(each for each in gemm.SOLVERS if each.name == "tiles")
+    tiles = next(solver for solver in gemm.SOLVERS if solver.name == "tiles")
     a, b = torch.randn(2, 1, 33, 200_001)
     with limited(kind="gpu"):
         assert error_of(tiles, {"tile_m": 32, "tile_n": 32, "split_k": split_k}, a, b, torch.randn(33)) < 1.5e-6

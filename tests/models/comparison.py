@@ -14,7 +14,7 @@ class Step(NamedTuple):
 
     @property
     def all_gradients(self):
-        return torch.cat([each.flatten() for each in self.gradients.values()])
+        return torch.cat([gradient.flatten() for gradient in self.gradients.values()])
 
 
 def without_dropout(model):
@@ -31,10 +31,12 @@ def step(model, forward, inputs, device, dtype=torch.float32):
     generator = torch.Generator().manual_seed(0)
     with on_device_only():
         outputs = tensors(forward(model, *inputs))
-        seeds = [torch.randn(each.shape, generator=generator) if each.ndim else torch.ones(()) for each in outputs]
-        torch.autograd.backward(outputs, [seed.to(each) for seed, each in zip(seeds, outputs, strict=True)])
-    gradients = {name: each.grad.cpu() for name, each in model.named_parameters() if each.grad is not None}
-    return Step([each.detach().cpu() for each in outputs], gradients)
+        seeds = [
+            torch.randn(output.shape, generator=generator) if output.ndim else torch.ones(()) for output in outputs
+        ]
+        torch.autograd.backward(outputs, [seed.to(output) for seed, output in zip(seeds, outputs, strict=True)])
+    gradients = {name: weight.grad.cpu() for name, weight in model.named_parameters() if weight.grad is not None}
+    return Step([output.detach().cpu() for output in outputs], gradients)
 
 
 def three_steps(model, forward, inputs):
@@ -59,7 +61,7 @@ def assert_trains_as_on_cpu(model, forward, *inputs):
 def generated(model, device, **options):
     model = copy.deepcopy(model).to(device).eval()
     with on_device_only():
-        return model.generate(**tree_map_only(torch.Tensor, lambda each: each.to(device), options)).tolist()
+        return model.generate(**tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), options)).tolist()
 
 
 def call(model, *inputs):

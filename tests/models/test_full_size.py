@@ -22,8 +22,8 @@ def assert_as_accurate_as_cpu(model, loss, batches):
     model = without_dropout(model.cpu())
     errors = []
     for batch in batches:
-        *steps, exact = (each.all_gradients for each in three_steps(model, loss, batch))
-        errors.append([relative_error(each, exact) for each in steps])
+        *steps, exact = (step.all_gradients for step in three_steps(model, loss, batch))
+        errors.append([relative_error(gradients, exact) for gradients in steps])
     ours, theirs = map(statistics.mean, zip(*errors, strict=True))
     print(f"\n{type(model).__name__}: logits {logits_error:.1e}; gradients {ours:.1e}, the CPU's {theirs:.1e}", errors)
     assert logits_error < 1e-4

@@ -44,8 +44,8 @@ def test_mask_rcnn_trains(mask_rcnn):
     pictures = [torch.rand(3, 60, 80), torch.rand(3, 70, 50)]
     boxes = torch.tensor([[5.0, 8, 31, 42], [21, 19, 47, 53]])
     targets = [
-        {"boxes": boxes, "labels": torch.tensor([1, 2]), "masks": torch.randint(2, (2, *each.shape[1:])).byte()}
-        for each in pictures
+        {"boxes": boxes, "labels": torch.tensor([1, 2]), "masks": torch.randint(2, (2, *picture.shape[1:])).byte()}
+        for picture in pictures
     ]
     assert_trains_as_on_cpu(mask_rcnn, call, pictures, targets)
 

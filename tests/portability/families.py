@@ -24,7 +24,7 @@ def copies(x):
 @torch.no_grad()
 def draws(x):
     drawn = torch.rand_like(x), torch.randn_like(x), F.dropout(x), x.abs().multinomial(2, replacement=True)
-    return [each.isfinite() for each in drawn], torch.randperm(70, device=x.device).sort().values
+    return [values.isfinite() for values in drawn], torch.randperm(70, device=x.device).sort().values
 
 
 @torch.no_grad()

@@ -61,7 +61,7 @@ def test_products(card, dtype, tmp_path):
     layer = conv.Problem((8, 64, 28, 28), (64, 64, 3, 3), padding=1, dtype=dtype).geometry
     tasks = Task(Builder(card), product, gemm.SOLVERS, None), Task(Builder(card), layer, SOLVERS, None)
     on_units = (card.matrix_units, "split_gemm")
-    plans = [task.plan(each) for task in tasks for each in task.candidates if each.solver in on_units]
+    plans = [task.plan(offered) for task in tasks for offered in task.candidates if offered.solver in on_units]
     assert plans
     assert_assembles(plans, card, tmp_path)
 
@@ -69,7 +69,7 @@ def test_products(card, dtype, tmp_path):
 def test_back_ends_that_read_any_layout(card, dtype, tmp_path):
     layer = conv.Problem((8, 64, 28, 28), (64, 64, 3, 3), padding=1, dtype=dtype, direction="backward_weights")
     task = Task(Builder(card), layer.geometry, SOLVERS, None)
-    plans = [task.plan(each) for each in task.candidates if each.solver in ("gather_gemm", "long_sums")]
+    plans = [task.plan(offered) for offered in task.candidates if offered.solver in ("gather_gemm", "long_sums")]
     assert bool(plans) == (card.matrix_units == "wgmma" or dtype != torch.float32)
     assert_assembles(plans, card, tmp_path)
 

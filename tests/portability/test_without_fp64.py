@@ -37,7 +37,7 @@ def test_python_floats_need_no_fp64():
 
 
 def test_the_reciprocal_that_the_grad_scaler_takes_is_exact():
-    edges = torch.tensor([each << 50 for each in (0, 1, 2, 4, 0x7FD << 2, 0x7FE << 2, 0x7FF << 2)])
+    edges = torch.tensor([top << 50 for top in (0, 1, 2, 4, 0x7FD << 2, 0x7FE << 2, 0x7FF << 2)])
     bits = torch.cat([torch.randint(2**63 - 1, (20000,)), edges, edges + 1, edges - 1, torch.randint(1 << 52, (500,))])
     values = torch.cat([bits.view(torch.float64), -bits.view(torch.float64)])
     assert_matches_cpu(torch.reciprocal, values, rtol=0, atol=0)

@@ -54,7 +54,7 @@ def intercepted(name, replacement):
     loader = system.opencl_loader()
     real = ctypes.cast(loader[name], _PROTOTYPES[name])
     fake = _PROTOTYPES[name](lambda *arguments: replacement(real, *arguments))
-    core.bind_entry_points(lambda each: ctypes.cast(fake if each == name else loader[each], _POINTER).value)
+    core.bind_entry_points(lambda entry: ctypes.cast(fake if entry == name else loader[entry], _POINTER).value)
     try:
         yield
     finally:

@@ -48,7 +48,7 @@ def pool(tmp_path, monkeypatch):
 
 def built(pool, *sources):
     binaries = {}
-    jobs = (lambda build, each=each: binaries.update({each[0]: build(each[1], [])}) for each in enumerate(sources))
+    jobs = (lambda build, pair=pair: binaries.update({pair[0]: build(pair[1], [])}) for pair in enumerate(sources))
     assert not wait([pool.submit(job) for job in jobs], 60).not_done
     return [binaries.get(index) for index in range(len(sources))]
 
@@ -120,7 +120,7 @@ def test_the_processes_leave_the_user_cores_and_memory(monkeypatch):
     monkeypatch.delenv(builders.VARIABLE, raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(12), raising=False)
     large, small = Capabilities(memory=80 << 30, compute_units=100), Capabilities(memory=4 << 30, compute_units=16)
-    assert [builders.pool_size(each) for each in (large, small, replace(large, target="pocl"))] == [6, 2, 0]
+    assert [builders.pool_size(card) for card in (large, small, replace(large, target="pocl"))] == [6, 2, 0]
     monkeypatch.setenv(builders.VARIABLE, "0")
     assert builders.pool_size(large) == 0
     monkeypatch.setenv(builders.VARIABLE, "many")

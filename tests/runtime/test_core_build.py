@@ -91,7 +91,7 @@ def test_an_interrupted_build_does_not_block_the_next(builds, cache_root, monkey
         core_build.built_library()
     (cache_root / "core" / f"{core_build.fingerprint()}-killed").mkdir()
     assert core_build.built_library().read_bytes() == b"a library"
-    assert not [each for each in (cache_root / "core").iterdir() if each.is_dir()]
+    assert not [path for path in (cache_root / "core").iterdir() if path.is_dir()]
 
 
 def test_an_unwritable_cache_gives_way_to_the_spare(builds, cache_root, tmp_path):
@@ -149,4 +149,4 @@ def test_a_killed_first_import_does_not_block_the_next(fake_compiler, cache_root
     fake_compiler("true")
     ran = run_python("import torch, torch_ocl; print(torch.device('ocl').type)", timeout=300)
     assert ran.stdout == "ocl\n" and "building its core" in ran.stderr
-    assert not [each for each in (cache_root / "core").iterdir() if each.is_dir()]
+    assert not [path for path in (cache_root / "core").iterdir() if path.is_dir()]

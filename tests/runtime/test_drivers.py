@@ -43,7 +43,7 @@ def found(monkeypatch):
     monkeypatch.setattr(pci, "_query_integers", lambda device, code, count: device.pci_address)
 
     def find(*offered):
-        monkeypatch.setattr(drivers, "survey", lambda: [(each.platform, [each]) for each in offered])
+        monkeypatch.setattr(drivers, "survey", lambda: [(card.platform, [card]) for card in offered])
         return drivers.find_devices()
 
     return find
@@ -69,7 +69,7 @@ def test_each_piece_of_hardware_appears_once(found):
     shuffler = random.Random(0)
     for _ in range(20):
         shuffler.shuffle(offered)
-        assert sorted(each.int_ptr for each in found(*offered)) == [each.int_ptr for each in (*twins, rocm, host)]
+        assert sorted(card.int_ptr for card in found(*offered)) == [card.int_ptr for card in (*twins, rocm, host)]
 
 
 def test_a_real_driver_answers_a_raw_query():
@@ -129,7 +129,7 @@ def test_an_unusable_driver_gives_way(found, flaw):
 def test_visible_devices(found, monkeypatch, visible, names):
     monkeypatch.setenv(drivers.VISIBLE, visible)
     offered = [device(name, driver(name), cpu=name == "pthread") for name in ("Radeon 580", "Arc A770", "pthread")]
-    assert [each.name for each in found(*offered)] == names
+    assert [card.name for card in found(*offered)] == names
 
 
 @pytest.mark.parametrize(("visible", "chosen"), [("gfx", 0), ("AMD", 0), ("radeon", 1), ("rusticl", 1)])

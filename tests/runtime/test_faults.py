@@ -38,7 +38,7 @@ def test_a_bad_index_raises_at_the_next_synchronisation(name, op, synchronize):
 
 
 def test_an_event_neither_waits_for_later_work_nor_raises_its_failures():
-    table, good, bad = (each.to("ocl") for each in (torch.randn(4, 4), torch.tensor([0]), torch.tensor([4])))
+    table, good, bad = (tensor.to("ocl") for tensor in (torch.randn(4, 4), torch.tensor([0]), torch.tensor([4])))
     F.embedding(good, table)
     event = torch.ocl.current_stream().record_event()
     F.embedding(bad, table)

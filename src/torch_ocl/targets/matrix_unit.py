@@ -52,9 +52,6 @@ class Fragment:
     def slots(self, axis: Axis) -> int:
         return math.prod(digit.size for digit in self.element if digit.axis == axis)
 
-    def lanes_along(self, axis: Axis) -> int:
-        return math.prod(digit.size for digit in self.lane if digit.axis == axis)
-
     def lane_bits(self, axis: Axis) -> list[int]:
         """The bits of a lane's number that move it along the axis."""
         return [term.divisor << bit for term in self.lane_position(axis) for bit in range(term.size.bit_length() - 1)]
