@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 TS = encode("libx264", "mpegts")
 FILES = {"/clip.ts": TS, "/clip.mp4": encode("libx264")}
-EXPECTED = sequential_decode(TS)
+EXPECTED = {name: sequential_decode(data) for name, data in FILES.items()}  # no two runs of x264 need agree
 KEY = bytes(range(16))
 
 
@@ -35,8 +35,9 @@ def key_line(address):
 
 
 def assert_reads(url, **arguments):
+    expected = EXPECTED["/clip.mp4" if url.endswith(".mp4") else "/clip.ts"]
     with VideoDecoder(url, num_decoders=2, **arguments) as decoder:
-        assert torch.equal(decoder[::-7], EXPECTED.flip(0)[::7])
+        assert torch.equal(decoder[::-7], expected.flip(0)[::7])
 
 
 @pytest.fixture(scope="module")
