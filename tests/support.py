@@ -23,7 +23,7 @@ def card(ptx, **fields):
 
 
 def needs_a_cpu():
-    if devices.device().hardware.is_gpu:
+    if devices.device().capabilities.is_gpu:
         pytest.skip("only a CPU runs the CPU's kernels")
 
 
