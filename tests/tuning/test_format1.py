@@ -39,7 +39,7 @@ DEVICES = {
     "ptx=0": (limits.apply(H100, [("ptx", 0)]), 0, "wgmma"),
     "PoCL": (Capabilities(**reported("pthread"), target="pocl"), 0, "none"),
     "Mesa": (Capabilities(**reported("llvmpipe"), target="mesa"), 0, "none"),
-    "AMD": (Capabilities(**reported("gfx1100")), 0, "none"),
+    "AMD": (Capabilities(**reported("gfx1100"), target="amd"), 0, "none"),
 }
 
 

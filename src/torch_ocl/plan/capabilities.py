@@ -26,6 +26,8 @@ class Capabilities:
     largest_buffer: int = 1 << 30
     fp64: bool = False
     exact_divide: bool = False  # fp32 division and square root can be correctly rounded
+    native_half: bool = False  # `half` is a type that registers can hold and convert
+    packed_dots: bool = False  # one instruction multiplies two pairs of fp16 and adds them to an fp32 sum
     shuffle_width: int = 0  # neighbouring work-items that can read each other's registers
     float_atomics: bool = False  # one instruction adds to a float in memory
     registers: int = 128  # 32-bit words that a work-item can keep without spilling

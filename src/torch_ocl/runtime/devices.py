@@ -9,14 +9,16 @@ import threading
 from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Builder, Capabilities
-from torch_ocl.runtime import drivers, eviction, limits, native, settings, system, torch_internals
+from torch_ocl.runtime import drivers, environment, eviction, limits, native, settings, system, torch_internals
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import ProgramCache
 from torch_ocl.runtime.templates import ProgramSpec
+from torch_ocl.targets.profiles import profiles
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
+PLAN_FOR = "PYTORCH_OCL_PLAN_FOR"
 NO_DRIVER = "No OpenCL device was found. Install your GPU's OpenCL driver; `torch-ocl devices` says how."
 
 _lock = threading.RLock()
@@ -28,7 +30,10 @@ class Device:
         self.index = index
         self.handle = handle
         self.hardware = drivers.describe(handle)
-        self._capabilities = limits.apply(self.hardware, limits.from_environment())
+        name = environment.choice(PLAN_FOR, profiles())
+        self.profile = profiles()[name] if name else None
+        planned = self.profile.standing_on(self.hardware) if self.profile else self.hardware
+        self._capabilities = limits.apply(planned, limits.from_environment())
         self._context: cl.Context | None = None
         self.memory_fraction = 1.0
         self.programs = ProgramCache(handle, self.hardware, lambda: self.context)

@@ -81,6 +81,7 @@ def describe(device: cl.Device) -> Capabilities:
         memory=device.global_mem_size,
         largest_buffer=device.max_mem_alloc_size,
         fp64="cl_khr_fp64" in device.extensions,
+        native_half="cl_khr_fp16" in device.extensions and not is_cpu(device),
         exact_divide=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         target=target.name,
     )

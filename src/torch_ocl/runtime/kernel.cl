@@ -15,7 +15,7 @@ typedef struct {
   long end_of_arguments;
 } arguments_t;
 
-__kernel __attribute__((reqd_work_group_size({{ local_size | join(", ") }})))
+__kernel KERNEL_ATTRIBUTES __attribute__((reqd_work_group_size({{ local_size | join(", ") }})))
 void {{ program.name }}(
 {% for p in program.parameters %}
   {% if p.kind == "tensor" %}

@@ -11,7 +11,7 @@ from torch_ocl.runtime import environment, settings
 
 VARIABLE = "PYTORCH_OCL_LIMITS"
 _ISAS = tuple(target.isa_name for target in targets.TARGETS.values() if target.isa_name)
-_AMOUNTS = ("work_group", "local_memory", "argument_bytes", "memory", "largest_buffer", *_ISAS, "vector_width")
+_AMOUNTS = ("work_group", "local_memory", "argument_bytes", "memory", "largest_buffer", "registers", "vector_width")
 _WORDS = {
     "kind": ("gpu", "cpu"),
     "matrix_units": ("none", *targets.MATRIX_UNITS),
@@ -52,7 +52,7 @@ def from_environment() -> list[tuple[str, Any]]:
 
 
 def _parse(name: str, value: str) -> tuple[str, Any]:
-    name = environment.match(f"A name in {VARIABLE}", name, ("fp64", *_WORDS, *_AMOUNTS))
+    name = environment.match(f"A name in {VARIABLE}", name, ("fp64", *_WORDS, *_AMOUNTS, *_ISAS))
     what = f"{name} in {VARIABLE}"
     if name == "fp64":
         return name, environment.parse_boolean(what, value)

@@ -2,6 +2,9 @@
 {% if device.fp64 %}
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 {% endif %}
+{% if device.native_half %}
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+{% endif %}
 typedef {{ "long" if program.is_wide else "int" }} index_t;
 typedef struct { index_t value; uint multiplier, shift; } divisor_t;
 typedef struct { ulong seed, offset; } philox_t;

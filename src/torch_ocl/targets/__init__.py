@@ -3,6 +3,9 @@
 from dataclasses import replace
 
 from torch_ocl.plan import Capabilities
+from torch_ocl.targets.amd import Amd
+from torch_ocl.targets.arm import Arm
+from torch_ocl.targets.intel import Intel
 from torch_ocl.targets.matrix_unit import MatrixUnit
 from torch_ocl.targets.mesa import Mesa
 from torch_ocl.targets.nvidia import Nvidia
@@ -10,7 +13,7 @@ from torch_ocl.targets.pocl import Pocl
 from torch_ocl.targets.target import Target
 
 # The first that fits a platform serves it.
-TARGETS = {target.name: target for target in (Nvidia(), Pocl(), Mesa(), Target())}
+TARGETS = {target.name: target for target in (Nvidia(), Amd(), Intel(), Arm(), Pocl(), Mesa(), Target())}
 MATRIX_UNITS = {name: unit for target in TARGETS.values() for name, unit in target.matrix_units.items()}
 _GENERAL_DRIVERS = (Pocl.platform, Mesa.platform, "clvk", "OpenCLOn12")
 

@@ -17,7 +17,8 @@ _SIZE = 136  # more than one tile, and more than one step
 
 def passes_self_test(backend: Backend, capabilities: Capabilities) -> bool:
     """Nothing needs proving of the emulator, or of a device that is not here, such as one in the find-db."""
-    device = next((device for device in devices.all_devices() if device.capabilities == capabilities), None)
+    real = (device for device in devices.all_devices() if not device.profile)
+    device = next((device for device in real if device.capabilities == capabilities), None)
     return device is None or capabilities.emulates_units or _passes(backend, capabilities, device.index)
 
 

@@ -3,6 +3,10 @@
 
      float_atomics   void add_float_atomically(__global float* target, float value)
      shuffle_width   uint shuffle_word(uint word, int source), from the work-item `source`, modulo the width #}
+{% block attributes %}
+#define KERNEL_ATTRIBUTES
+{% endblock %}
+
 {% block loops %}
 // An unrolled loop that may hold a barrier. It runs at least once.
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
@@ -19,7 +23,9 @@
 {% for name in ("float16", "bfloat16") if name in coded %}
 INLINE ushort{{ w }} encode_{{ name }}_{{ n }}(const float{{ w }} value) {
   {% block encode scoped %}
-  {% if name == "float16" %}
+  {% if name == "float16" and device.native_half %}
+  return as_ushort{{ w }}(convert_half{{ w }}_rte(value));
+  {% elif name == "float16" %}
   ushort{{ w }} bits;
   vstore_half{{ w }}_rte(value, 0, (half*)&bits);
   return bits;
@@ -33,7 +39,11 @@ INLINE ushort{{ w }} encode_{{ name }}_{{ n }}(const float{{ w }} value) {
 INLINE float{{ w }} decode_{{ name }}_{{ n }}(const ushort{{ w }} bits) {
   {% if name == "float16" %}
   {% block decode_float16 scoped %}
+  {% if device.native_half %}
+  return convert_float{{ w }}(as_half{{ w }}(bits));
+  {% else %}
   return vload_half{{ w }}(0, (const half*)&bits);
+  {% endif %}
   {% endblock %}
   {% else %}
   return as_float{{ w }}(convert_uint{{ w }}(bits) << 16);
