@@ -38,8 +38,8 @@ DEVICES = {
     "ptx=86": (limits.apply(H100, [("ptx", 86)]), 86, "wgmma"),
     "ptx=0": (limits.apply(H100, [("ptx", 0)]), 0, "wgmma"),
     "PoCL": (Capabilities(**reported("pthread"), target="pocl"), 0, "none"),
-    "Mesa": (Capabilities(**reported("llvmpipe"), target="mesa"), 0, "none"),
-    "AMD": (Capabilities(**reported("gfx1100"), target="amd"), 0, "none"),
+    "Mesa": (Capabilities(**reported("llvmpipe"), target="mesa", multiprocessor_lanes=64), 0, "none"),
+    "AMD": (Capabilities(**reported("gfx1100"), target="amd", multiprocessor_lanes=64), 0, "none"),
 }
 
 

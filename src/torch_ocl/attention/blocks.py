@@ -53,7 +53,7 @@ def launch_blocks(p: Builder, problem: Problem, tiling: Tiling, scale: float, dr
         "dropout": dropout,
         "kept_scale": kept_scale(dropout),
     }
-    groups, step = all_heads * blocks, _groups_per_launch(p, 4 * tiling.block * inner * tiling.head)
+    groups, step = all_heads * blocks, _groups_per_launch(p, tiling, inner)
     for first in range(0, groups, step):
         p.launch(
             kernel, [min(step, groups - first)], [tiling.items], writes=_WRITES[role], first_group=first, **arguments
@@ -73,7 +73,11 @@ def _defers_scale(problem: Problem, tiling: Tiling, scale: float) -> bool:
     return is_rough and not problem.has_bias and scale > 0
 
 
-def _groups_per_launch(p: Builder, multiply_adds: int) -> int:
-    """Few enough for a display's watchdog, if each compute unit does only eight multiply-adds a cycle."""
-    rounds = int(LONGEST_LAUNCH_SECONDS * 8 * p.device.clock_mhz * 1e6) // multiply_adds
-    return 4 * p.device.compute_units * max(rounds // 4, 1)
+def _groups_per_launch(p: Builder, tiling: Tiling, inner: int) -> int:
+    """Few enough for a display's watchdog, if each multiprocessor does only eight multiply-adds a cycle.
+
+    It takes up to four groups to keep one busy, so it gets those as long as a good rate would finish them in time.
+    """
+    rounds = LONGEST_LAUNCH_SECONDS * p.device.cycles_per_second / (4 * tiling.block * inner * tiling.head)
+    good_rate = p.device.matrix_rate if tiling.backend == "matrix" else 64
+    return p.device.multiprocessors * max(4 * int(2 * rounds), min(4, int(good_rate * rounds)), 1)

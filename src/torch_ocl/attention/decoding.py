@@ -24,7 +24,7 @@ def launch(p: Builder, problem: Attention, scale: float, inputs: dict[str, Any],
     """One launch, unless few rows meet many keys: then each row's keys go in parts, and a second launch joins them."""
     rows, head = problem.batch * problem.heads * problem.queries, padded_head(problem, 32)
     is_long = p.device.is_gpu and problem.keys * head > MOST_UNSHARED
-    span = round_up(ceil_div(problem.keys, ceil_div(4 * p.device.compute_units, rows) if is_long else 1), KEY_STEP)
+    span = round_up(ceil_div(problem.keys, ceil_div(4 * p.device.multiprocessors, rows) if is_long else 1), KEY_STEP)
     parts = ceil_div(problem.keys, span)
     shape = {"heads": Divisor(problem.heads), "queries": Divisor(problem.queries), "parts": Divisor(parts)}
     partial = None

@@ -8,7 +8,7 @@ from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import ceil_div
 
-# Comparisons that a compute unit makes in about the time of a launch. Larger first runs save launches.
+# Comparisons that a multiprocessor makes in about the time of a launch. Larger first runs save launches.
 _COMPARISONS_PER_LAUNCH = 1 << 19
 
 
@@ -51,10 +51,10 @@ def sort_rows(p: Builder, values: View, descending: bool = False, keep: int | No
 
 def _first_run(p: Builder, count: int) -> int:
     """A power of two. Ranking costs this many comparisons for each element."""
-    affordable = p.device.compute_units * _COMPARISONS_PER_LAUNCH // count if p.device.is_gpu else 0
+    affordable = p.device.multiprocessors * _COMPARISONS_PER_LAUNCH // count if p.device.is_gpu else 0
     return 1 << min(max(affordable, 32), 256).bit_length() - 1
 
 
 def _merge_span(p: Builder, count: int) -> int:
     """Outputs for each work-item. More of them share one search, but a GPU must be kept full."""
-    return min(max(count // (p.device.compute_units * 1024), 1), 4) if p.device.is_gpu else 256
+    return min(max(count // (p.device.multiprocessors * 1024), 1), 4) if p.device.is_gpu else 256

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 
 LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display's watchdog is safe with, since estimates are rough
+FITTED_LANES = 128  # of the multiprocessors on which the estimates were fitted
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,12 @@ class Capabilities:
     vendor: str = "unknown"
     driver: str = "unknown"
     kind: Literal["gpu", "cpu"] = "gpu"  # which kernel shapes suit it
-    compute_units: int = 16
-    clock_mhz: int = 1000
+    compute_units: int = 16  # as the driver counts them; planners read `multiprocessors`
+    clock_mhz: int = 1000  # planners read `cycles_per_second`
+    units_in_multiprocessor: int = 1
+    multiprocessor_lanes: int = FITTED_LANES  # the fp32 multiply-adds that a GPU's multiprocessor does in a cycle
+    arithmetic_scale: float = 1.0  # the measured rate over what the four fields above imply, where far from it
+    bandwidth_scale: float = 1.0  # likewise
     vector_width: int = 1  # floats in a CPU's vector register
     work_group: int = 256
     local_memory: int = 32 << 10
@@ -33,7 +38,7 @@ class Capabilities:
     registers: int = 128  # 32-bit words that a work-item can keep without spilling
     large_groups: bool = False  # a kernel may take all of `work_group`, however many registers it would like
     matrix_units: str = "none"  # a name in targets.MATRIX_UNITS
-    matrix_rate: int = 230  # multiply-adds that a compute unit's matrix units sustain in a cycle
+    matrix_rate: int = 230  # multiply-adds that a multiprocessor's matrix units sustain in one of `cycles_per_second`
     emulates_units: bool = False  # the matrix units are the emulator's, for tests
     target: str = "portable"  # a name in targets.TARGETS
     isa: int = 0  # the version of the target's instruction set, which only the target reads
@@ -41,6 +46,26 @@ class Capabilities:
     @property
     def is_gpu(self) -> bool:
         return self.kind == "gpu"
+
+    @property
+    def multiprocessors(self) -> int:
+        """The parts that each run whole work-groups. A device that measures faster than they allow has more."""
+        return round(self._counted_multiprocessors * max(self.arithmetic_scale, 1))
+
+    @property
+    def cycles_per_second(self) -> float:
+        """Of one multiprocessor. On a GPU, a cycle is the time of FITTED_LANES fp32 multiply-adds."""
+        return self.clock_mhz * 1e6 * self.multiprocessor_lanes / FITTED_LANES * min(self.arithmetic_scale, 1)
+
+    @property
+    def bandwidth(self) -> float:
+        """Bytes in a second. OpenCL does not tell it, but it grows with the lanes."""
+        size = self._counted_multiprocessors * self.multiprocessor_lanes / FITTED_LANES
+        return size * (20e9 if self.is_gpu else 8e9) * self.bandwidth_scale
+
+    @property
+    def _counted_multiprocessors(self) -> int:
+        return max(self.compute_units // self.units_in_multiprocessor, 1)
 
     @property
     def widest_float(self) -> torch.dtype:

@@ -99,7 +99,7 @@ def pool_size(hardware: Capabilities) -> int:
     if chosen is not None:
         return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    context_bytes = max(100, 4 * hardware.compute_units) * 1e6
+    context_bytes = max(100, 4 * hardware.multiprocessors) * 1e6
     return min(MOST_PROCESSES, cores // 2, int(MEMORY_SHARE * hardware.memory / context_bytes))
 
 

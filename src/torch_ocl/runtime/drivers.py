@@ -85,7 +85,7 @@ def describe(device: cl.Device) -> Capabilities:
         exact_divide=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         target=target.name,
     )
-    return target.describe(device, standard)
+    return targets.with_multiprocessors(target.describe(device, standard))
 
 
 def _target_variables() -> dict[str, str]:

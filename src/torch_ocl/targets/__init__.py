@@ -26,6 +26,13 @@ def for_platform(name: str) -> Target:
     return next(target for target in TARGETS.values() if target.platform in name)
 
 
+def with_multiprocessors(device: Capabilities) -> Capabilities:
+    if not device.is_gpu:
+        return device
+    units, lanes = of(device).multiprocessor(device.isa)
+    return replace(device, units_in_multiprocessor=units, multiprocessor_lanes=lanes)
+
+
 def driver_rank(platform: str) -> int:
     """Where two drivers offer the same hardware, its maker's is preferred to a general one."""
     return next((rank for rank, name in enumerate(_GENERAL_DRIVERS, 1) if name in platform), 0)

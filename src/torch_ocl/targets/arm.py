@@ -18,6 +18,9 @@ class Arm(Target):
     name = "arm"
     platform = "ARM Platform"
 
+    def multiprocessor(self, isa: int) -> tuple[int, int]:
+        return 1, 64
+
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:
         return self.with_isa(standard, 0)
 

@@ -16,6 +16,10 @@ class Mesa(Target):
     name = "mesa"
     platform = "rusticl"
 
+    def multiprocessor(self, isa: int) -> tuple[int, int]:
+        """As on AMD's GPUs, where it counts single compute units."""
+        return 1, 64
+
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:
         """It runs work-items in SIMD lanes even on a CPU, and the CPU's kernels give wrong sums there."""
         return replace(standard, kind="gpu")

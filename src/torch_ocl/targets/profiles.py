@@ -31,4 +31,5 @@ def profiles() -> dict[str, Profile]:
 
 def _profile(peak_flops: float, peak_bandwidth: float, isa: int = 0, **reported: Any) -> Profile:
     target = targets.for_platform(reported["driver"])
-    return Profile(target.with_isa(Capabilities(**reported, target=target.name), isa), peak_flops, peak_bandwidth)
+    capabilities = target.with_isa(Capabilities(**reported, target=target.name), isa)
+    return Profile(targets.with_multiprocessors(capabilities), peak_flops, peak_bandwidth)

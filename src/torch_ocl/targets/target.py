@@ -30,6 +30,10 @@ class Target:
         """The device with the features of this version of the instruction set."""
         return device
 
+    def multiprocessor(self, isa: int) -> tuple[int, int]:
+        """The compute units that its driver counts in one multiprocessor of a GPU, and the fp32 lanes in that."""
+        return Capabilities.units_in_multiprocessor, Capabilities.multiprocessor_lanes
+
     def header(self, device: Capabilities) -> str:
         """The template that begins every kernel."""
         return "targets/portable/header.cl"

@@ -15,7 +15,7 @@ def migrated(stored: Capabilities, isa: int) -> Capabilities:
     """The device as it is described today, under the same masks."""
     target = targets.for_platform(stored.driver)
     unmasked = target.with_isa(replace(stored, target=target.name, matrix_units="none"), isa)
-    return limits.apply(unmasked, [("matrix_units", stored.matrix_units)])
+    return limits.apply(targets.with_multiprocessors(unmasked), [("matrix_units", stored.matrix_units)])
 
 
 def device_keys(key: str) -> list[str]:

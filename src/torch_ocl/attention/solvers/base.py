@@ -19,13 +19,13 @@ class BlockSolver(Solver[Problem]):
 
     @abstractmethod
     def cycles(self, p: Builder, problem: Problem, tiling: Tiling) -> float:
-        """What a compute unit spends on one score of one product."""
+        """What a multiprocessor spends on one score of one product."""
 
     def estimate(self, p: Builder, problem: Problem, config: Config) -> float:
         """Lengths scale all configs alike, so that a new length picks a program that is already built."""
         scores = problem.batch * problem.heads * problem.queries * problem.keys / (2 if problem.is_causal else 1)
         cycles = scores * _PRODUCTS[problem.role] * self.cycles(p, problem, self.tiling(p, problem, config))
-        return LAUNCH_SECONDS + cycles / (p.device.compute_units * p.device.clock_mhz * 1e6)
+        return LAUNCH_SECONDS + cycles / (p.device.multiprocessors * p.device.cycles_per_second)
 
     def plan(self, p: Builder, problem: Problem, config: Config, operands: Operands) -> None:
         tiling = self.tiling(p, problem, config)

@@ -15,7 +15,7 @@ from torch_ocl.gemm.backends.units import unit_of
 from torch_ocl.plan import Builder
 from torch_ocl.tuning.solver import Config
 
-# Of a compute unit that has wgmma.
+# Of a multiprocessor that has wgmma.
 REGISTERS = 64 << 10
 LOCAL_BYTES = 227 << 10
 MOST_ITEMS = 512  # more at once would leave each too few registers

@@ -11,7 +11,7 @@ from torch_ocl.plan.layout import round_up
 from torch_ocl.tuning.solver import Config
 
 STACK_FLOATS = 80 * 512  # in a block and a tile, of which a CPU's work-item keeps several
-TILES_LOCAL_BYTES = 32 << 10  # with more, a compute unit would often hold only one group
+TILES_LOCAL_BYTES = 32 << 10  # with more, a multiprocessor would often hold only one group
 MOST_SUMS = 32  # of one result in a work-item; the key's gradient has two
 ROW_REGISTERS = 24  # what each of a work-item's rows takes at least
 

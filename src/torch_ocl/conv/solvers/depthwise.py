@@ -50,11 +50,11 @@ class Depthwise(Solver[Geometry]):
         else:
             cycles = tiles * (0.6 * products + 2.5 * loads + 30) / width
         traffic = (math.prod(problem.input) + math.prod(problem.output)) * problem.dtype.itemsize
-        seconds = cycles / (device.compute_units * device.clock_mhz * 1e6) + 0.8 * memory_seconds(device, traffic)
+        seconds = cycles / (device.multiprocessors * device.cycles_per_second) + 0.8 * memory_seconds(device, traffic)
         if problem.direction != "backward_weights":
             return LAUNCH_SECONDS + seconds
         splits = _splits(p, problem, config)
-        occupancy = min(1, _blocks(p, problem) * splits / (device.compute_units * (3 if device.is_gpu else 1)))
+        occupancy = min(1, _blocks(p, problem) * splits / (device.multiprocessors * (3 if device.is_gpu else 1)))
         return LAUNCH_SECONDS * (2 + (splits > 1)) + seconds / occupancy
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
@@ -116,4 +116,4 @@ def _splits(p: Builder, problem: Geometry, config: Config) -> int:
         return 1
     tiles = _tile(p, problem, config).count
     at_once = GPU_ITEMS * _width(p, problem) // _block(p, problem) if p.device.is_gpu else CPU_TILES
-    return max(1, min(p.device.compute_units * 6 // _blocks(p, problem), tiles // (2 * at_once)))
+    return max(1, min(p.device.multiprocessors * 6 // _blocks(p, problem), tiles // (2 * at_once)))

@@ -56,11 +56,11 @@ class Direct(Solver[Geometry]):
 
 
 def _flops_per_second(device: Capabilities) -> float:
-    return device.compute_units * device.clock_mhz * 1e6 * (6 if device.is_gpu else 0.3)
+    return device.multiprocessors * device.cycles_per_second * (6 if device.is_gpu else 0.3)
 
 
 def _parallel_items(device: Capabilities) -> int:
-    return device.compute_units * (GPU_ITEMS_FOR_EACH_UNIT if device.is_gpu else device.group_size)
+    return device.multiprocessors * (GPU_ITEMS_FOR_EACH_UNIT if device.is_gpu else device.group_size)
 
 
 def _seconds(device: Capabilities, problem: Geometry) -> float:

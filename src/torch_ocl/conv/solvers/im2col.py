@@ -33,8 +33,8 @@ class Im2col(Solver[Geometry]):
             sides = (filters, depth) if problem.direction == "forward" else (depth, filters)
             matrices, width = (groups, batch * pixels) if problem.channels_last else (batch * groups, pixels)
             product = matrices, sides[0], width, sides[1]
-        cycles = elements * (1 if p.device.is_gpu else 25) / p.device.compute_units
-        moving = memory_seconds(p.device, 2 * elements * problem.dtype.itemsize) + cycles / (p.device.clock_mhz * 1e6)
+        cycles = elements * (1 if p.device.is_gpu else 25) / p.device.multiprocessors
+        moving = memory_seconds(p.device, 2 * elements * problem.dtype.itemsize) + cycles / p.device.cycles_per_second
         return matmul_seconds(p, *product, problem.dtype) + moving + LAUNCH_SECONDS
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:

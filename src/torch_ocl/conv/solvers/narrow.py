@@ -21,7 +21,7 @@ from torch_ocl.tuning.solver import Config, Solver
 ITEMS = 256
 MOST_CHANNELS, MOST_TAPS = 16, 121
 MOST_SUMS = 100  # for each work-item, to stay in registers
-_INSTRUCTIONS = 96  # that a compute unit does in a cycle: less than its best, since few work-items are resident
+_INSTRUCTIONS = 96  # that a multiprocessor does in a cycle: less than its best, since few work-items are resident
 _READ = 8  # instructions that a guarded read is worth
 
 
@@ -60,11 +60,11 @@ class Narrow(Solver[Geometry]):
         else:
             step = products + _READ * reads * ceil_div(tile.x.source_step, 2) + 4 * _taps(problem)
             instructions = _channels(problem)[0] * step + _READ * target_block * tile.pixels + 200
-        rounds = ceil_div(_work_groups(p, problem, config), device.compute_units)
+        rounds = ceil_div(_work_groups(p, problem, config), device.multiprocessors)
         cycles = rounds * ITEMS * instructions / _INSTRUCTIONS * (2 if rounds == 1 else 1)
         traffic = (math.prod(problem.input) + math.prod(problem.output)) * problem.dtype.itemsize
         launches = 3 if config.get("split") else 1
-        return launches * LAUNCH_SECONDS + cycles / (device.clock_mhz * 1e6) + memory_seconds(device, traffic)
+        return launches * LAUNCH_SECONDS + cycles / device.cycles_per_second + memory_seconds(device, traffic)
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         tile, weight = WindowTile.of(problem, config), operands.weight
@@ -94,7 +94,7 @@ class Narrow(Solver[Geometry]):
     def _launch(self, p: Builder, problem: Geometry, config: Config, kernel: Kernel, arguments: dict[str, Any]) -> None:
         total = _work_groups(p, problem, config)
         launches = 1 + int(self.estimate(p, problem, config) / LONGEST_LAUNCH_SECONDS)
-        run = max(p.device.compute_units, ceil_div(total, launches))
+        run = max(p.device.multiprocessors, ceil_div(total, launches))
         for first in range(0, total, run):
             p.launch(
                 kernel,
@@ -137,7 +137,7 @@ def _channel_blocks(problem: Geometry) -> int:
 def _splits(p: Builder, problem: Geometry, config: Config) -> int:
     """Work-groups that may share each sum of the weight's gradient."""
     tiles = WindowTile.of(problem, config).count
-    return max(1, min(p.device.compute_units * 6 // _channel_blocks(problem), tiles // (4 * ITEMS)))
+    return max(1, min(p.device.multiprocessors * 6 // _channel_blocks(problem), tiles // (4 * ITEMS)))
 
 
 def _work_groups(p: Builder, problem: Geometry, config: Config) -> int:

@@ -49,8 +49,8 @@ class Winograd(Solver[Geometry]):
             "backward_weights": (filters, channels, tiles),
         }[problem.direction]
         elements = points * (tiles * (filters + channels) + filters * channels)
-        cycles = elements * (0.2 if p.device.is_gpu else 10) / p.device.compute_units
-        moving = memory_seconds(p.device, 6 * elements) + cycles / (p.device.clock_mhz * 1e6)
+        cycles = elements * (0.2 if p.device.is_gpu else 10) / p.device.multiprocessors
+        moving = memory_seconds(p.device, 6 * elements) + cycles / p.device.cycles_per_second
         return matmul_seconds(_one_level_up(p, problem), points, *sizes, problem.dtype) + moving + 3 * LAUNCH_SECONDS
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:

@@ -30,5 +30,4 @@ class Backend(ABC):
 
 
 def memory_seconds(device: Capabilities, byte_count: float) -> float:
-    """OpenCL does not tell bandwidth, but it grows with the compute units."""
-    return byte_count / (device.compute_units * (20e9 if device.is_gpu else 8e9))
+    return byte_count / device.bandwidth

@@ -28,7 +28,7 @@ class Thin(Backend):
         if not p.device.is_gpu:
             return LAUNCH_SECONDS + reading
         groups = repeats * ceil_div(wide, 8)
-        rounds = ceil_div(groups, 8 * p.device.compute_units)
+        rounds = ceil_div(groups, 8 * p.device.multiprocessors)
         latency = rounds * (1e-6 + extent.k * 2.5e-9)
         return LAUNCH_SECONDS + max(latency, reading * (1 if thin == 1 else 1.5))
 
@@ -46,7 +46,7 @@ class Thin(Backend):
         kernel = Kernel(
             "gemm/backends/thin_cpu.cl", ROWS=rows, MOST_N=_MOST_CPU_COLUMNS, is_dense=is_dense, **constants
         )
-        tile_n = min(_MOST_CPU_COLUMNS, round_up(ceil_div(extent.n, p.device.compute_units), 16))
+        tile_n = min(_MOST_CPU_COLUMNS, round_up(ceil_div(extent.n, p.device.multiprocessors), 16))
         tiles_n = ceil_div(extent.n, tile_n)
         p.launch(kernel, [extent.batch * tiles_n], [1], tile_n=tile_n, tiles_n=tiles_n, **arguments)
 

@@ -32,10 +32,10 @@ class Tile:
     m: int
     n: int
     k: int
-    step_cycles: float  # a compute unit's time for one step along k, when it is kept busy
+    step_cycles: float  # a multiprocessor's time for one step along k, when it is kept busy
     fixed_cycles: float  # to start the tile and to store it
     latency_cycles: float  # the least that a step can take
-    resident: int = 1  # tiles that a compute unit works on at once
+    resident: int = 1  # tiles that a multiprocessor works on at once
 
 
 class TiledBackend(Backend):
@@ -44,7 +44,7 @@ class TiledBackend(Backend):
     load_width: int
     has_atomics = False
     longest_sum: int | None = None  # fp32 terms that one launch may add in a row
-    is_persistent = False  # one work-group for each compute unit, which loops over the tiles
+    is_persistent = False  # one work-group for each multiprocessor, which loops over the tiles
 
     @abstractmethod
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]: ...
@@ -118,10 +118,10 @@ class TiledBackend(Backend):
         arguments |= {"steps_per_split": ceil_div(steps, splits), "stretch": (stretch.start, stretch.stop)}
         total = extent.batch * splits * tiles_m * tiles_n
         seconds = _seconds(p.device, extent, tile, splits) * len(stretch) * splits / max(steps, 1)
-        run = max(p.device.compute_units, ceil_div(total, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
+        run = max(p.device.multiprocessors, ceil_div(total, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
         for first in range(0, total, run):
             count = min(run, total - first)
-            groups = min(count, p.device.compute_units) if self.is_persistent else count
+            groups = min(count, p.device.multiprocessors) if self.is_persistent else count
             p.launch(
                 kernel, [groups], [self.work_items(p.device)], first_tile=first, end_tile=first + count, **arguments
             )
@@ -138,7 +138,7 @@ def _add_splits(p: Builder, product: Product, sums: View | None) -> None:
 @functools.lru_cache(maxsize=1024)
 def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
     tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n)
-    steps, slots = ceil_div(extent.k, tile.k), device.compute_units * tile.resident
+    steps, slots = ceil_div(extent.k, tile.k), device.multiprocessors * tile.resident
     if tiles >= 4 * slots:
         return 1
     filling = [waves * slots // tiles for waves in (1, 2, 3)]
@@ -149,10 +149,10 @@ def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
 def _seconds(device: Capabilities, extent: Extent, tile: Tile, splits: int) -> float:
     tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n) * splits
     steps = ceil_div(ceil_div(extent.k, tile.k), splits)
-    unit_tiles = ceil_div(tiles, device.compute_units)
+    unit_tiles = ceil_div(tiles, device.multiprocessors)
     rounds = ceil_div(unit_tiles, tile.resident)
     cycles = steps * max(unit_tiles * tile.step_cycles, rounds * tile.latency_cycles) + rounds * tile.fixed_cycles
     results = extent.batch * extent.m * extent.n
-    seconds = max(cycles / (device.clock_mhz * 1e6), memory_seconds(device, results * extent.dtype.itemsize))
+    seconds = max(cycles / device.cycles_per_second, memory_seconds(device, results * extent.dtype.itemsize))
     adding = LAUNCH_SECONDS + memory_seconds(device, 4 * results * (splits + 1)) + splits * 4e-8 if splits > 1 else 0
     return LAUNCH_SECONDS + seconds + adding

@@ -14,7 +14,7 @@ _TILES = {
     (64, 64): (16, 0.5, 4),
     (32, 32): (32, 0.2, 4),
 }
-_LANES = 128  # multiply-adds that a compute unit does in a cycle, at best
+_LANES = 128  # multiply-adds that a multiprocessor does in a cycle, at best
 
 
 class Tiles(TiledBackend):

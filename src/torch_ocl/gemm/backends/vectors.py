@@ -24,14 +24,14 @@ class Vectors(Backend):
     def estimate(self, p: Builder, extent: Extent, config: Config) -> float:
         device = p.device
         padded = extent.batch * round_up(extent.m, _BLOCK_M) * round_up(extent.n, _BLOCK_N) * extent.k
-        rate = device.compute_units * device.clock_mhz * 1e6 * 1.6 * max(device.vector_width, 1)
+        rate = device.multiprocessors * device.cycles_per_second * 1.6 * max(device.vector_width, 1)
         elements = extent.batch * (extent.m * extent.k + extent.n * extent.k + extent.m * extent.n)
         return LAUNCH_SECONDS + padded / rate + memory_seconds(device, elements * extent.dtype.itemsize)
 
     def multiply(self, p: Builder, product: Product, config: Config) -> None:
         extent = product.extent
         most_m = _MOST_M // 2 if extent.dtype.itemsize == 8 else _MOST_M  # a tile lives on the stack
-        tile_m, tile_n = _tile_sizes(extent, most_m, p.device.compute_units)
+        tile_m, tile_n = _tile_sizes(extent, most_m, p.device.multiprocessors)
         tiles_m, tiles_n = ceil_div(extent.m, tile_m), ceil_div(extent.n, tile_n)
         constants, arguments = product.for_kernel(product.a.layout("a", 1), product.b.layout("b", 1))
         arguments |= {"a_span": product.a.tensor.span, "b_span": product.b.tensor.span}

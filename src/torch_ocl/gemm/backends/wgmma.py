@@ -11,7 +11,7 @@ from torch_ocl.targets.matrix_unit import MatrixUnit
 
 _STAGING_BYTES = 8 * 8 * (64 + 8) * 4  # for each of 8 warps, as in store_sums.cl
 _LOCAL_BYTES = (225 << 10) - _STAGING_BYTES
-_MULTIPLY_ADDS = 1750  # that a compute unit sustains in a cycle, within the power limit
+_MULTIPLY_ADDS = 1750  # that a multiprocessor sustains in a cycle, within the power limit
 _LOAD_BYTES = 46  # likewise, from the second-level cache
 
 

@@ -101,7 +101,7 @@ def cpu_schedule(device: Capabilities, space: Space, sweeps: bool) -> Schedule:
         tiles = results // inner * ceil_div(inner, CPU_STRIP)
         return Schedule(tiles, ceil_div(length, CPU_ROWS), CPU_ROWS, tile=CPU_STRIP)
     # A sweep finds an unsplit row still in the cache.
-    is_enough = results >= (2 if sweeps else 4) * device.compute_units and length <= 64 * CPU_CHUNK
+    is_enough = results >= (2 if sweeps else 4) * device.multiprocessors and length <= 64 * CPU_CHUNK
     chunk = length if is_enough else min(length, 4 * CPU_CHUNK)
     tile = max(1, CPU_CHUNK // (chunk + 32))
     return Schedule(ceil_div(results, tile), ceil_div(length, chunk), chunk, tile=tile)
@@ -122,25 +122,25 @@ def gpu_schedule(device: Capabilities, space: Space, vectors: Vectors, sweeps: b
 
     # One group for each row saves two launches, and its sweep finds much of the row still in the cache.
     if sweeps and not space.is_columns:
-        is_long = batches > (4 if tiles >= 4 * device.compute_units else 1)
+        is_long = batches > (4 if tiles >= 4 * device.multiprocessors else 1)
         has_large_groups = device.large_groups and device.work_group >= LARGE_GROUP
         fewest_lanes = ceil_div(space.reduced.count, GPU_SWEPT_SERIAL)
         if is_long and has_large_groups and fewest_lanes <= LARGE_GROUP and _fills(device, tiles, batches):
             return Schedule(results, 1, steps, LARGE_GROUP, LARGE_GROUP)
-        if not is_long or (tiles >= 4 * device.compute_units and fewest_lanes <= lanes):
+        if not is_long or (tiles >= 4 * device.multiprocessors and fewest_lanes <= lanes):
             return Schedule(tiles, 1, steps, local, lanes)
 
     # Down columns, a group has many states to merge at its end, so fewer groups each do more.
-    groups = (8 if space.is_columns else 16) * device.compute_units
+    groups = (8 if space.is_columns else 16) * device.multiprocessors
     wanted = max(min(groups // tiles, batches // 2), ceil_div(batches, GPU_SERIAL_BATCHES))
-    is_short = batches <= (GPU_SERIAL_BATCHES if tiles >= 4 * device.compute_units else GPU_LAUNCH_BATCHES)
+    is_short = batches <= (GPU_SERIAL_BATCHES if tiles >= 4 * device.multiprocessors else GPU_LAUNCH_BATCHES)
     chunk = steps if is_short else round_up(ceil_div(steps, wanted), lanes * batch)
     return Schedule(tiles, ceil_div(steps, chunk), chunk, local, lanes)
 
 
 def _fills(device: Capabilities, groups: int, batches: int) -> bool:
-    """Whether one group on each compute unit keeps most of them busy, or is soon done anyway."""
-    return groups >= 0.7 * round_up(groups, device.compute_units) or batches <= 16
+    """Whether one group on each multiprocessor keeps most of them busy, or is soon done anyway."""
+    return groups >= 0.7 * round_up(groups, device.multiprocessors) or batches <= 16
 
 
 def _power_of_two(count: int) -> int:

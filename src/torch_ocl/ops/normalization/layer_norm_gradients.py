@@ -41,7 +41,7 @@ def gradients_in_one_pass(
     rows = x.numel // columns
     lane_bits = (ceil_div(columns, WIDTH * MOST_VECTORS) - 1).bit_length()
     tiles = ceil_div(rows, local >> lane_bits)
-    rounds = min(ceil_div(tiles, 2 * p.device.compute_units), MOST_ROUNDS)
+    rounds = min(ceil_div(tiles, 2 * p.device.multiprocessors), MOST_ROUNDS)
     groups = ceil_div(tiles, rounds)
     partials = p.empty((groups, 2, columns), torch.float32)
     kernel = Kernel(

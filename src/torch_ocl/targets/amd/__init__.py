@@ -8,3 +8,7 @@ class Amd(Target):
 
     name = "amd"
     platform = "AMD Accelerated Parallel Processing"
+
+    def multiprocessor(self, isa: int) -> tuple[int, int]:
+        """From gfx10 on, it counts pairs of compute units."""
+        return 1, 128 if isa >= 0x1000 else 64

@@ -147,7 +147,7 @@ def _launch_on_gpu(builder: Builder, conversion: Conversion, arguments: dict[str
 
 def _launch_on_cpu(builder: Builder, conversion: Conversion, arguments: dict[str, Any]) -> None:
     format, rows, columns = conversion.layout.format, conversion.rows, conversion.columns
-    band = ceil_div(rows.count, builder.device.compute_units * _CPU_ITEMS_PER_UNIT)
+    band = ceil_div(rows.count, builder.device.multiprocessors * _CPU_ITEMS_PER_UNIT)
     items = ceil_div(rows.count, band)
     first_block = columns.first - columns.first % 2  # Pixels share chroma in pairs.
     if conversion.resamples:
