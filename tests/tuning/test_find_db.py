@@ -1,5 +1,6 @@
 """The find-db's file: its format, many writers, and every way in which it can be unusable."""
 
+import json
 import os
 import random
 import signal
@@ -161,5 +162,8 @@ def test_find_works_in_a_folder_that_cannot_be_written(lab):
 def test_the_shipped_records_parse_and_are_in_canonical_form():
     for path in system_db.SHIPPED.glob("*.jsonl"):
         stored = archive.read(path)
-        assert archive.dumps(stored) == path.read_text(encoding="utf-8")
+        (header, *bodies), (shipped_header, *shipped) = archive.dumps(stored).split("\n"), path.read_text().split("\n")
+        assert bodies == shipped
+        # A capability that is newer than the file takes its default.
+        assert json.loads(shipped_header)["device"].items() <= json.loads(header)["device"].items()
         assert all(parse(shipped.problem)[0].key == shipped.problem for shipped in stored)
