@@ -9,8 +9,8 @@
 {% include "attention/backends/gpu.cl" %}
 #define MEMBERS {{ tiling.members }}
 #define TEAMS (ITEMS / MEMBERS)
-#define MEMBER ((int)(get_local_id(0) % MEMBERS))
-#define TEAM ((int)(get_local_id(0) / MEMBERS))
+#define MEMBER ((int)((uint)get_local_id(0) % MEMBERS))
+#define TEAM ((int)((uint)get_local_id(0) / MEMBERS))
 #define CHUNK (4 * MEMBERS)
 #define ROWS (BLOCK / TEAMS)
 #define COLUMNS (TILE / MEMBERS)

@@ -4,7 +4,7 @@
 
 {% block instructions %}
 #define EXCHANGE_BYTES ({{ local_size[0] }} / LANES * 1024)
-#define SHOWN(unit) ((__local ushort(*)[16])(unit) + get_local_id(0) / LANES * 32)
+#define SHOWN(unit) ((__local ushort(*)[16])(unit) + (uint)get_local_id(0) / LANES * 32)
 #define VALUE(bits) decode_{{ UNIT_DTYPE }}_1(bits)
 
 // Declares a handle for the calls below, and `bytes` of the kernel's own local memory.

@@ -32,7 +32,7 @@ INLINE void {{ form.name }}(const unit_t unit, float* c, const {{ "uint*" if for
       {% if form.a == "registers" %}
       const float left = VALUE(SHOWN(unit)[row][k]);
       {% else %}
-      const float left = described(unit, a, get_local_id(0) / LANES % 4 * 16 + row, k);
+      const float left = described(unit, a, (uint)get_local_id(0) / LANES % 4 * 16 + row, k);
       {% endif %}
       sum += left * described(unit, b, {{ "k, column" if form.b == "transposed" else "column, k" }});
     }
