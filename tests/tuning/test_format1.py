@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support import card
 
+from torch_ocl import targets
 from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.runtime import limits
 from torch_ocl.tuning import archive, modes, system_db
@@ -29,6 +30,12 @@ def reported(name):
     return {field: value for field, value in fields.items() if field not in ("ptx", "matrix_units")}
 
 
+def as_described(name, target, isa):
+    return targets.with_multiprocessors(
+        targets.TARGETS[target].with_isa(Capabilities(**reported(name), target=target), isa)
+    )
+
+
 H100 = card(90, **reported("NVIDIA H100"))
 # Each device as it is described today, and its ptx and matrix_units in format 1.
 DEVICES = {
@@ -39,7 +46,8 @@ DEVICES = {
     "ptx=0": (limits.apply(H100, [("ptx", 0)]), 0, "wgmma"),
     "PoCL": (Capabilities(**reported("pthread"), target="pocl"), 0, "none"),
     "Mesa": (Capabilities(**reported("llvmpipe"), target="mesa", multiprocessor_lanes=64), 0, "none"),
-    "AMD": (Capabilities(**reported("gfx1100"), target="amd", multiprocessor_lanes=64), 0, "none"),
+    "AMD": (as_described("gfx1100", "amd", 0), 0, "none"),
+    "Intel": (as_described("Intel(R) Arc", "intel", 0), 0, "none"),
 }
 
 
@@ -75,6 +83,20 @@ def test_a_user_db_an_export_and_a_system_db_are_found(db, tmp_path, monkeypatch
     for found in (db.get(key), imported.get(key), system_db.get(key)):
         assert (found.device, found.ranking) == (device, written.ranking)
         assert set(found.timings) >= set(written.timings)
+
+
+@pytest.mark.parametrize("name, isa, units", [("AMD", 0x1100, "wmma_gfx11"), ("Intel", 1255, "xmx8")])
+def test_records_are_found_for_a_card_whose_features_were_unknown(db, tmp_path, monkeypatch, name, isa, units):
+    old, header, body, key = stored_for(name)
+    device = replace(as_described(old.name, old.target, isa), matrix_units=units)
+    (tmp_path / "device.jsonl").write_text(f"{header}\n{body}\n")
+    monkeypatch.setenv(system_db.VARIABLE, str(tmp_path))
+    for masked in (device, limits.apply(device, [("matrix_units", "none")])):
+        today = Record(masked, key.problem, key.precision).key
+        assert [archive.compact(body_to_json(found)) for found in (db.get(today), system_db.get(today))] == [body] * 2
+    newer = Timing("mma", 1, "", 1e-6, 0)
+    db.remember(Record(device, key.problem, key.precision, (newer,)))
+    assert db.get(today).timings == (newer, *system_db.get(today).timings) and db.get(today).device == device
 
 
 def test_records_that_now_share_a_key_are_joined(db):

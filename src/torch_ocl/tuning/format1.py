@@ -20,5 +20,7 @@ def migrated(stored: Capabilities, isa: int) -> Capabilities:
 
 def device_keys(key: str) -> list[str]:
     """Those that may have become `key`. There are several, since a mask on ptx left the matrix units as they were."""
+    if " isa=" not in key:
+        return [re.sub(r" (?=work_group=\d+ local_memory=\d+\)$)", " matrix_units=none ptx=0 ", key)]
     units = ("none", "mma", "wgmma")
     return [re.sub(r" matrix_units=\w+ isa=", f" matrix_units={name} ptx=", key) for name in units]

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
+from torch_ocl import targets
 from torch_ocl.plan import Capabilities
 from torch_ocl.tuning import format1
 
 FORMAT = 2
+_MASKABLE_TARGETS = {name for name, target in targets.TARGETS.items() if target.isa_name}
 
 
 class FindDbWarning(UserWarning):
@@ -83,11 +85,17 @@ def fastest_first(timings: Iterable[Timing]) -> tuple[Timing, ...]:
 
 
 def device_key(device: Capabilities) -> str:
-    """The name, and each capability that a mask or a setup can change and a solver can see."""
+    """The name, and each capability that a mask or a setup can change and a solver can see.
+
+    Where no mask reaches the instruction set, it follows from the name. Matrix units then come and go with their
+    trials, like any solver, and a ranking lists the solvers that it knew.
+    """
     matrix_units = "emulated_" * device.emulates_units + device.matrix_units
+    is_maskable = device.emulates_units or device.target in _MASKABLE_TARGETS
+    instructions = f"matrix_units={matrix_units} isa={device.isa} " if is_maskable else ""
     return (
-        f"{device.name} ({device.kind} units={device.compute_units} matrix_units={matrix_units} "
-        f"isa={device.isa} work_group={device.work_group} local_memory={device.local_memory})"
+        f"{device.name} ({device.kind} units={device.compute_units} {instructions}"
+        f"work_group={device.work_group} local_memory={device.local_memory})"
     )
 
 
