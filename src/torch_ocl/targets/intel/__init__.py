@@ -35,6 +35,9 @@ class Intel(IntelDriver):
         # A thread's 128 registers are shared by 16 work-items. Each has 32 bytes, or 64 from Xe2 on.
         return replace(device, isa=isa, registers=128 if isa >= _XE2 else 64)
 
+    def header(self, device: Capabilities) -> str:
+        return "targets/intel/header.cl"
+
 
 def _graphics_version(packed: int = 0) -> int:
     """Drivers from before 2023 pack it in bytes, and count Arc as 12.7 and Ponte Vecchio as 12.8."""
