@@ -1,16 +1,19 @@
 import json
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
-from torch_ocl.cli import main, self_test
+from torch_ocl.cli import bench, main, self_test
 from torch_ocl.cli.self_test import worker
 from torch_ocl.cli.self_test.families import FAMILIES
-from torch_ocl.runtime import devices, drivers
+from torch_ocl.gemm import problem as gemm_problem
+from torch_ocl.runtime import devices, drivers, measurement, rates
 from torch_ocl.targets import advice as driver_advice
 from torch_ocl.targets.advice import AMD, INTEL, advice
+from torch_ocl.tuning.problem_list import task_of
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the advice reads Linux's list of PCI devices")
 
@@ -96,3 +99,38 @@ def test_a_check_can_fail(monkeypatch, on_device, result):
     family = replace(FAMILIES["copy"], function=lambda x: [x, on_device(x) if x.is_ocl else x])
     monkeypatch.setitem(FAMILIES, "copy", family)
     assert worker.check("copy", torch.device("ocl")).result == result
+
+
+@pytest.fixture
+def one_small_case(monkeypatch, tmp_path):
+    monkeypatch.setattr(bench, "CASES", [bench.CASES[0]._replace(sizes=bench.CASES[0].sizes[:1])])
+    monkeypatch.setattr(measurement, "SECONDS", 0.01)
+    monkeypatch.setattr(rates, "FOLDER", str(tmp_path / "rates"))
+
+
+def test_bench_times_each_solver_and_tells_nothing_private(one_small_case, monkeypatch, capsys):
+    monkeypatch.setenv("POCL_CACHE_DIR", "secret")
+    monkeypatch.setenv("OCL_ICD_NOTE", "/home/secret/driver.icd")
+    monkeypatch.setenv("RUSTICL_ENABLE", "radeonsi")
+    assert main(["devices", "--bench", "--json"]) == 0
+    as_json = capsys.readouterr().out
+    report = json.loads(as_json)["bench"]
+    assert min(report["measured"].values()) > 1e7
+    assert {row["solver"] for row in report["timings"]} == set(task_of(report["timings"][0]["problem"]).solvers)
+    assert all(row["gflops"] == pytest.approx(2 * 256**3 / row["time_ms"] / 1e6) for row in report["timings"])
+    assert main(["devices", "--bench"]) == 0
+    readable = capsys.readouterr().out
+    assert all(part in readable for part in ("GB/s", "256x256x256", report["timings"][0]["solver"], "radeonsi"))
+    assert [private for private in ("secret", str(Path.home())) if private in as_json + readable] == []
+
+
+def test_bench_reports_a_wrong_solver(one_small_case, monkeypatch, capsys):
+    monkeypatch.setattr(gemm_problem.Problem, "exact", lambda *_: 1e9)
+    assert main(["devices", "--bench", "--json"]) == 1
+    rows = json.loads(capsys.readouterr().out)["bench"]["timings"]
+    assert {(row["result"], row["time_ms"]) for row in rows} == {("failed", None)}
+
+
+def test_every_size_that_bench_may_time_is_a_problem():
+    for size in (size for case in bench.CASES for size in case.sizes):
+        assert task_of(size.problem).key.problem == size.problem

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torch_ocl.cli import UsageError, output
-from torch_ocl.runtime import cache, eviction
+from torch_ocl.runtime import cache, eviction, rates
 from torch_ocl.runtime.native import core
 
 
@@ -25,6 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.action == "clear":
         for entry in [*eviction.programs(), *eviction.cores(keep=in_use)]:
             entry.remove()
+        rates.forget()
     sizes = {
         "programs": [entry.size for entry in eviction.programs()],
         "cores": [in_use.stat().st_size, *(entry.size for entry in eviction.cores(keep=in_use))],

@@ -1,14 +1,15 @@
-"""`torch-ocl devices`: lists the devices, says what is missing, and with --check tests one."""
+"""`torch-ocl devices`: lists the devices, says what is missing, and with --check or --bench tests one."""
 
 import argparse
 import os
 import platform
+import re
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
-from torch_ocl.cli import UsageError, output, release
+from torch_ocl.cli import UsageError, bench, output, release
 from torch_ocl.runtime import devices, drivers
 from torch_ocl.targets.advice import advice
 
@@ -23,7 +24,10 @@ def add_parser(subparsers: Any) -> None:
         metavar="FAMILY",
         help="test each kernel family, or only these, and print a report for a bug ticket",
     )
-    add_device_option(parser, "the device to check")
+    parser.add_argument(
+        "--bench", action="store_true", help="time memory, arithmetic and each solver, and print a report to send us"
+    )
+    add_device_option(parser, "the device to check or time")
     output.add_json_flag(parser)
     parser.set_defaults(run=run)
 
@@ -50,8 +54,11 @@ def run(arguments: argparse.Namespace) -> int:
         index = chosen_device(arguments).index
         outcomes = [asdict(outcome) for outcome in check_device(index, arguments.check)]
         report |= {"software": _software(), "checked": f"ocl:{index}", "checks": outcomes}
+    if arguments.bench and report["devices"]:
+        report |= {"software": _software(), "bench": bench.bench(chosen_device(arguments))}
     output.print_json(report) if arguments.json else _print(report)
-    return 0 if report["devices"] and all(check["result"] == "ok" for check in report.get("checks", [])) else 1
+    has_failed = any(check["result"] != "ok" for check in report.get("checks", []))
+    return int(not report["devices"] or has_failed or "bench" in report and bench.has_failed(report["bench"]))
 
 
 def _inventory() -> dict[str, Any]:
@@ -91,7 +98,12 @@ def _software() -> dict[str, str]:
         "pyopencl": pyopencl.VERSION_TEXT,
         "python": platform.python_version(),
         "system": platform.platform(),
-    } | {name: value for name, value in sorted(os.environ.items()) if name.startswith(_VARIABLES)}
+    } | {name: _without_path(name, value) for name, value in sorted(os.environ.items()) if name.startswith(_VARIABLES)}
+
+
+def _without_path(name: str, value: str) -> str:
+    """A report is meant for others, and a path may name its user or their work."""
+    return "(a path)" if name.endswith("_DIR") or re.search(r"[/\\~]", value) else value
 
 
 def _print(report: dict[str, Any]) -> None:
@@ -104,8 +116,14 @@ def _print(report: dict[str, Any]) -> None:
         print(f"Not used: {unused['name']} ({unused['driver']}), because {unused['reason']}.")
     if report["advice"]:
         print("", *report["advice"], sep="\n")
+    if "software" in report:
+        print()
+        output.print_table(("", ""), report["software"].items())
     if "checks" in report:
         _print_checks(report)
+    if "bench" in report:
+        print()
+        bench.print_report(report["bench"])
 
 
 def _row(device: dict[str, Any]) -> list[Any]:
@@ -119,8 +137,6 @@ def _row(device: dict[str, Any]) -> list[Any]:
 
 def _print_checks(report: dict[str, Any]) -> None:
     checks = report["checks"]
-    print()
-    output.print_table(("", ""), report["software"].items())
     print()
     output.print_table(
         ("family", "result", "error", "allowed", "seconds"),

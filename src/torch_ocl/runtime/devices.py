@@ -9,7 +9,8 @@ import threading
 from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Builder, Capabilities
-from torch_ocl.runtime import drivers, environment, eviction, limits, native, settings, system, torch_internals
+from torch_ocl.runtime import drivers, environment, eviction, limits, native, rates, settings, system, torch_internals
+from torch_ocl.runtime.measurement import Rates, measure
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import ProgramCache
 from torch_ocl.runtime.templates import ProgramSpec
@@ -33,15 +34,21 @@ class Device:
         name = environment.choice(PLAN_FOR, profiles())
         self.profile = profiles()[name] if name else None
         planned = self.profile.standing_on(self.hardware) if self.profile else self.hardware
-        self._capabilities = limits.apply(planned, limits.from_environment())
+        self._fixed = limits.apply(planned, limits.from_environment())
+        self._corrected: Capabilities | None = None
+        if self.profile:
+            self._corrected = rates.corrected(self._fixed, Rates(self.profile.peak_flops, self.profile.peak_bandwidth))
+        # A CPU has no watchdog, and its driver's cores and clock mean what they say.
+        self.is_measured = self.hardware.is_gpu and not self.profile
         self._context: cl.Context | None = None
         self.memory_fraction = 1.0
         self.programs = ProgramCache(handle, self.hardware, lambda: self.context)
 
     @property
     def capabilities(self) -> Capabilities:
-        """As masked by the limits in force."""
-        return limits.apply(self._capabilities, settings.current().limits)
+        """As masked by the limits in force. From the first plan on, its rates are corrected by a measurement."""
+        current = settings.current()
+        return limits.apply(self._fixed if current.deterministic else self._corrected or self._fixed, current.limits)
 
     @property
     def context(self) -> cl.Context:
@@ -56,7 +63,16 @@ class Device:
             return self._context
 
     def builder(self) -> Builder:
-        return Builder(self.capabilities, settings.current(), device_index=self.index)
+        current = settings.current()
+        if self.is_measured and not (self._corrected or current.deterministic or core.is_forked()):
+            self._correct_rates()
+        return Builder(self.capabilities, current, device_index=self.index)
+
+    def _correct_rates(self) -> None:
+        with _lock:
+            if self._corrected is None:
+                best = rates.current(self.hardware, lambda: measure(self.context, self._fixed))
+                self._corrected = rates.corrected(self._fixed, best)
 
 
 def all_devices() -> list[Device]:
