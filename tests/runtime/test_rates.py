@@ -161,7 +161,7 @@ def test_a_rate_is_found_in_short_runs_among_pauses(monkeypatch, rate):
         clock.now += 1e-4 + amount / rate + draw.choice([0, 0, 0.01])
 
     assert measurement.best_rate(run, lambda: None, 1) == pytest.approx(rate, rel=0.1)
-    assert max(runs) < 2 * measurement.RUN_SECONDS and clock.now < 0.25
+    assert max(runs) < 2 * measurement.RUN_SECONDS and clock.now < 0.65
 
 
 def test_an_arc_gets_build_processes(monkeypatch):

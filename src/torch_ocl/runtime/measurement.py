@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 SOURCE = Path(__file__).with_suffix(".cl")
-SECONDS = 0.2  # for each of the two rates
+SECONDS = 0.2  # for each of the two rates; up to three times this on a busy device
 RUN_SECONDS = 0.004  # long enough to hide a launch, and short enough to fit between another program's turns
 MOST_BYTES = 256 << 20  # more than any GPU's caches hold
+_FEWEST_RUNS = 8
 _CHAINS, _STEPS = 8, 512
 
 
@@ -40,13 +41,8 @@ def measure(context: cl.Context, device: Capabilities) -> Rates:
 
     warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
     width = 1 if device.is_gpu else device.vector_width
-    options = [
-        "-cl-std=CL1.2",
-        "-w",
-        f"-DVECTOR=float{width if width > 1 else ''}",
-        f"-DCHAINS={_CHAINS}",
-        f"-DSTEPS={_STEPS}",
-    ]
+    vector = f"float{width}" if width > 1 else "float"
+    options = ["-cl-std=CL1.2", "-w", f"-DVECTOR={vector}", f"-DCHAINS={_CHAINS}", f"-DSTEPS={_STEPS}"]
     try:
         program = cl.Program(context, SOURCE.read_text(encoding="utf-8"))
         program.build(options, cache_dir=False)  # type: ignore[arg-type]  # False: no PyOpenCL cache
@@ -95,24 +91,24 @@ def best_rate(run: Callable[[int], None], check: Callable[[], None], amount: int
     """Doubles the amount of work until a run is long enough. Other work can only slow a run, so the best counts."""
     run(amount)  # a driver may compile now
     check()  # or the amount would grow without end on a driver that runs nothing
-    deadline, best = time.perf_counter() + SECONDS, 0.0
+    began, seconds = time.perf_counter(), []
     while True:
         start = time.perf_counter()
         run(amount)
         end = time.perf_counter()
-        best = max(best, amount / (end - start))
-        if end > deadline:
+        seconds.append(end - start)
+        if end - began > (SECONDS if len(seconds) >= _FEWEST_RUNS else 3 * SECONDS):
             check()
-            return best
+            return amount / min(seconds)
         if end - start < RUN_SECONDS:
-            amount, best = 2 * amount, 0.0  # a smaller amount may have fitted in a cache
+            amount, seconds = 2 * amount, []  # a smaller amount may have fitted in a cache
 
 
 def _zeros(queue: cl.CommandQueue, size: int) -> cl.Buffer:
     import pyopencl as cl
 
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size)
-    cl.enqueue_fill_buffer(queue, buffer, np.uint32(0), 0, size)
+    cl.enqueue_fill_buffer(queue, buffer, bytes(4), 0, size)
     return buffer
 
 
