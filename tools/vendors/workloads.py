@@ -1,0 +1,67 @@
+"""One step of each model, at its real sizes. Layers that repeat are fewer, and no weight has a value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import diffusers
+import torch
+import torch.nn.functional as F
+import transformers
+
+
+def resnet_50() -> None:
+    config = transformers.ResNetConfig(num_labels=1000, depths=[2, 2, 2, 2])
+    model = _on_device(lambda: transformers.ResNetForImageClassification(config))
+    pictures, labels = torch.empty(32, 3, 224, 224, device="ocl"), torch.empty(32, dtype=torch.long, device="ocl")
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    model(pictures, labels=labels).loss.backward()
+    optimizer.step()
+
+
+def gpt_2() -> None:
+    model = _on_device(lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1)))
+    tokens = torch.empty(2, 1024, dtype=torch.long, device="ocl")
+    optimizer = torch.optim.AdamW(model.parameters())
+    for is_mixed in (False, True):
+        with torch.autocast("ocl", torch.bfloat16, enabled=is_mixed):
+            loss = model(tokens, labels=tokens).loss
+        loss.backward()
+    optimizer.step()
+
+
+@torch.no_grad()
+def unet() -> None:
+    """Stable Diffusion 1.5's."""
+    model = _on_device(lambda: diffusers.UNet2DConditionModel(cross_attention_dim=768, layers_per_block=1).half())
+    latents, text = (torch.empty(sizes, dtype=torch.half, device="ocl") for sizes in ((2, 4, 64, 64), (2, 77, 768)))
+    model(latents, torch.empty(1, device="ocl"), text)
+
+
+@torch.no_grad()
+def llama() -> None:
+    """Llama 3 8B reads a prompt, and decodes a token."""
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256}
+    config = transformers.LlamaConfig(num_hidden_layers=1, **sizes)
+    model = _on_device(lambda: transformers.LlamaForCausalLM(config).half())
+    prompt = model(torch.empty(1, 512, dtype=torch.long, device="ocl"), logits_to_keep=1)
+    model(prompt.logits.argmax(-1), cache=prompt.cache)
+
+
+def layers() -> None:
+    """The gradients that the models leave out: of Llama's wide heads, of 16-bit convolution, and of softmax."""
+    for dtype in (torch.float32, torch.half):
+        heads = torch.empty(1, 32, 1024, 128, dtype=dtype, device="ocl", requires_grad=True)
+        F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).backward(heads.detach())
+        heads.flatten(2, 3).view(-1, 1024).softmax(-1).backward(heads.detach().view(-1, 1024))
+    layer = _on_device(lambda: torch.nn.Conv2d(128, 128, 3, padding=1).half().to(memory_format=torch.channels_last))
+    pictures = torch.empty(32, 128, 28, 28, dtype=torch.half, device="ocl", memory_format=torch.channels_last)
+    layer(pictures.requires_grad_()).backward(pictures.detach())
+
+
+def _on_device(make: Callable[[], Any]) -> Any:
+    with torch.device("meta"):
+        model = make()
+    return model.to_empty(device="ocl")
+
+
+WORKLOADS = (resnet_50, gpt_2, unet, llama, layers)
