@@ -32,11 +32,25 @@ void {{ program.name }}(
   {% elif p.kind == "tensor" %}
   __global {{ p.qualifier }}{{ p }}_stored* const {{ p }} =
       (__global {{ p.qualifier }}{{ p }}_stored*)({{ p }}_buffer + arguments.{{ p }});
-  {% elif p.kind in ("index", "divisor", "philox") %}
-  const {{ p.kind }}_t {{ p }} = arguments.{{ p }};
-  {% elif p.kind in ("indices", "divisors") %}
-  const {{ "index_t" if p.kind == "indices" else "divisor_t" }} {{ p }}[] = {
-    {%- for i in range(p.length or 1) %}arguments.{{ p }}[{{ i }}], {% endfor -%} };
+  {% elif p.kind == "index" %}
+  const index_t {{ p }} = arguments.{{ p }};
+  {# Mesa keeps a struct or an array in scratch memory if it is copied or initialised whole. #}
+  {% elif p.kind == "philox" %}
+  philox_t {{ p }};
+  {{ p }}.seed = arguments.{{ p }}.seed, {{ p }}.offset = arguments.{{ p }}.offset;
+  {% elif p.kind == "divisor" %}
+  divisor_t {{ p }};
+  COPY_DIVISOR({{ p }}, arguments.{{ p }});
+  {% elif p.kind == "indices" %}
+  index_t {{ p }}[{{ p.length or 1 }}];
+  {% for i in range(p.length or 1) %}
+  {{ p }}[{{ i }}] = arguments.{{ p }}[{{ i }}];
+  {% endfor %}
+  {% elif p.kind == "divisors" %}
+  divisor_t {{ p }}[{{ p.length or 1 }}];
+  {% for i in range(p.length or 1) %}
+  COPY_DIVISOR({{ p }}[{{ i }}], arguments.{{ p }}[{{ i }}]);
+  {% endfor %}
   {% elif p.kind == "number" %}
   const {{ p.dtype.value }} {{ p }} = arguments.{{ p }};
   {% endif %}

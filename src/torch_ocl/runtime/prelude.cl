@@ -27,21 +27,23 @@ INLINE void report_failure(__global long* flag, const long code, const long tick
 #define RAISE(name) report_failure(name##_flag, arguments.name.code, arguments.name.ticket, arguments.name.checked)
 
 {% if program.is_wide %}
-#define DIVIDE(n, divisor) ((n) / (divisor).value)
+#define QUOTIENT(n, value, multiplier, shift) ((n) / (value))
 {% elif not device.is_gpu %}
 // PoCL 3.0 calls every built-in function, even mul_hi and min, rather than inlining it.
-#define DIVIDE(n, divisor) ((int)((((ulong)(uint)(n) * (divisor).multiplier >> 32) + (uint)(n)) >> (divisor).shift))
+#define QUOTIENT(n, value, multiplier, shift) ((int)((((ulong)(uint)(n) * (multiplier) >> 32) + (uint)(n)) >> (shift)))
 {% else %}
-#define DIVIDE(n, divisor) ((int)((mul_hi((uint)(n), (divisor).multiplier) + (uint)(n)) >> (divisor).shift))
+#define QUOTIENT(n, value, multiplier, shift) ((int)((mul_hi((uint)(n), multiplier) + (uint)(n)) >> (shift)))
 {% endif %}
+#define DIVIDE(n, divisor) QUOTIENT(n, (divisor).value, (divisor).multiplier, (divisor).shift)
 
-// Divides *n in place and returns the remainder.
-INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
+// Divides *n in place and returns the remainder. Mesa would pass a whole struct through scratch memory.
+INLINE index_t divide_in_place(index_t* n, const index_t value, const uint multiplier, const uint shift) {
   const index_t whole = *n;
-  *n = DIVIDE(whole, divisor);
-  return whole - *n * divisor.value;
+  *n = QUOTIENT(whole, value, multiplier, shift);
+  return whole - *n * value;
 }
-#define DIVMOD(n, divisor) divide_in_place(&(n), divisor)
+#define DIVMOD(n, divisor) divide_in_place(&(n), (divisor).value, (divisor).multiplier, (divisor).shift)
+#define COPY_DIVISOR(to, from) (to.value = from.value, to.multiplier = from.multiplier, to.shift = from.shift)
 
 // VECTOR(float, 4) is float4, and VECTOR(float, 1) is float.
 #define VECTOR(type, n) JOIN(WIDEN_, n)(type)
@@ -50,7 +52,6 @@ INLINE index_t divide_in_place(index_t* n, const divisor_t divisor) {
 #define WIDEN_{{ n }}(type) type##{{ n }}
 {% endfor %}
 #define CONVERT(type, n) JOIN(convert_, VECTOR(type, n))
-#define LANE(type, vector, lane) (((type*)&(vector))[lane])
 
 // A cast would drop the const of a tensor that the launch did not declare as written.
 #define WRITABLE(pointer) ((void)sizeof(*(pointer) = 0), (pointer))

@@ -77,7 +77,9 @@ typedef SUMS_TYPE(BLOCK) block_t;
         b_blocks[j] = *(__local block_t*)&b_tile[buffer][k][POSITION(item_n, j * BLOCK)];
       }
       UNROLL for (int i = 0; i < ROWS; i++) {
-        UNROLL for (int j = 0; j < COLUMNS; j++) sums[i][j] += LANE(T, a_blocks, i) * LANE(T, b_blocks, j);
+        UNROLL for (int j = 0; j < COLUMNS; j++) {
+          sums[i][j] += LANE(T, a_blocks[i / BLOCK], i % BLOCK) * LANE(T, b_blocks[j / BLOCK], j % BLOCK);
+        }
       }
     }
     buffer ^= 1;

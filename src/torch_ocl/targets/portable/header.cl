@@ -7,6 +7,11 @@
 #define KERNEL_ATTRIBUTES
 {% endblock %}
 
+{% block lanes %}
+// One element of a vector of `type`, or of a scalar.
+#define LANE(type, vector, lane) (((type*)&(vector))[lane])
+{% endblock %}
+
 {% block loops %}
 // An unrolled loop that may hold a barrier. It runs at least once.
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
