@@ -1,6 +1,7 @@
 """A GPU is measured on its first plan, and only a lasting, large difference changes its estimates."""
 
 import random
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from support import card
 from torch_ocl.plan import Capabilities
 from torch_ocl.runtime import builders, cache, devices, drivers, measurement, rates
 from torch_ocl.runtime.measurement import MeasurementError, Rates
+from torch_ocl.runtime.templates import PACKAGE
 from torch_ocl.targets.profiles import profiles
 from torch_ocl.tuning import system_db
 from torch_ocl.tuning.records import device_key
@@ -162,6 +164,12 @@ def test_a_rate_is_found_in_short_runs_among_pauses(monkeypatch, rate):
 
     assert measurement.best_rate(run, lambda: None, 1) == pytest.approx(rate, rel=0.1)
     assert max(runs) < 2 * measurement.RUN_SECONDS and clock.now < 0.65
+
+
+def test_no_planner_reads_the_drivers_own_figures():
+    planners = ("kernels", "gemm", "conv", "attention", "ops", "video")
+    files = [file for package in planners for file in (PACKAGE / package).rglob("*.py")]
+    assert files and [file for file in files if re.search(r"\.(compute_units|clock_mhz)", file.read_text())] == []
 
 
 def test_an_arc_gets_build_processes(monkeypatch):

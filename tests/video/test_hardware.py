@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import av
+import numpy as np
 import pytest
 import torch
 from video.support import CLIPS, FRAME_COUNTS
@@ -151,7 +152,97 @@ def test_refusal_in_mid_stream(read):
     assert not decoder.cpu_fallback
     with pytest.warns(FallbackWarning):
         assert torch.equal(read(decoder), VideoDecoder(path)[:])
-    assert decoder.cpu_fallback.reason == "limited: the decoder rejected the stream (Invalid argument)"
+    assert decoder.cpu_fallback.reason.startswith("limited: the decoder rejected the stream, which is h264 High at")
+
+
+@pytest.fixture
+def vaapi_giving(machine, monkeypatch):
+    """Stands in for VAAPI with software, whose frames pass through a function."""
+    machine(INTEL, None)
+
+    def install(change):
+        def changed(frame):
+            result = change(frame)
+            result.pts = frame.pts
+            return result
+
+        def open_codec(self, stream):
+            codec = stream.codec_context
+            return SimpleNamespace(
+                decode=lambda packet: list(map(changed, codec.decode(packet))), flush_buffers=codec.flush_buffers
+            )
+
+        monkeypatch.setattr(hardware.VaapiInterface, "open_codec", open_codec)
+
+    return install
+
+
+def blank(frame):
+    frame = frame.reformat(format="nv12")
+    for plane in frame.planes:
+        plane.update(bytes(plane.buffer_size))
+    return frame
+
+
+def with_chroma_swapped(frame):
+    swapped = av.VideoFrame(frame.width, frame.height, "yuv420p")
+    for target, source in zip(swapped.planes, (0, 2, 1), strict=True):
+        rows = np.frombuffer(frame.planes[source], np.uint8).reshape(target.height, -1)
+        np.frombuffer(target, np.uint8).reshape(target.height, -1)[:, : target.width] = rows[:, : target.width]
+    return swapped
+
+
+def untagged(frame):
+    frame.colorspace = 2
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("clip", "change", "reason"),
+    [
+        ("baseline.mp4", blank, "differs from software's"),
+        ("baseline.mp4", with_chroma_swapped, "differs from software's"),
+        ("baseline.mp4", lambda frame: frame.reformat(height=104), "is 128x104, and software's is 128x96"),
+        ("bt709_full.mp4", untagged, "has another colour matrix or range than software's"),
+    ],
+)
+def test_a_first_frame_that_is_not_softwares_is_a_fallback(vaapi_giving, clip, change, reason):
+    vaapi_giving(change)
+    with pytest.warns(FallbackWarning):
+        decoder = VideoDecoder(CLIPS / clip, device="ocl")
+    assert decoder.cpu_fallback.reason == f"vaapi: its first frame {reason}"
+    assert torch.equal(decoder[:3].cpu(), VideoDecoder(CLIPS / clip, device="ocl", backend="software")[:3].cpu())
+
+
+@pytest.mark.parametrize("seek_mode", ["exact", "approximate"])
+@pytest.mark.parametrize("clip", FRAME_COUNTS)
+def test_a_right_first_frame_is_taken(vaapi_giving, clip, seek_mode):
+    vaapi_giving(lambda frame: frame.reformat(format="p010le" if "10" in frame.format.name else "nv12"))
+    with fallback.forbid():
+        assert VideoDecoder(CLIPS / clip, device="ocl", seek_mode=seek_mode).backend == "vaapi"
+
+
+@pytest.mark.parametrize(
+    ("codec", "planar", "packed"),
+    [("mjpeg", "yuvj422p", "yuyv422"), *(("ffv1", planar, packed) for packed, planar in hardware._PLANAR.items())],
+)
+def test_packed_frames_give_softwares_pixels(vaapi_giving, codec, planar, packed):
+    vaapi_giving(lambda frame: frame.reformat(format=packed))
+    source = encode(codec, "matroska", frames=2, pixel_format=planar)
+    with fallback.forbid():
+        frames = VideoDecoder(source, device="ocl", backend="vaapi")[:]
+    assert torch.equal(frames.cpu(), VideoDecoder(source, device="ocl", backend="software")[:].cpu())
+
+
+def test_av1_opens_with_a_software_format_so_that_ffmpeg_starts_the_hardware(machine, monkeypatch):
+    machine(INTEL, None)
+    interface = VideoDecoder(PATH, device="ocl", backend="software")._pipeline.interface
+    preset = SimpleNamespace(is_hwaccel=True, pix_fmt="vaapi")
+    monkeypatch.setattr(hardware, "av", SimpleNamespace(CodecContext=SimpleNamespace(create=lambda *_: preset)))
+    monkeypatch.setattr(hardware, "VideoCodecContext", SimpleNamespace)
+    monkeypatch.setattr(hardware.VaapiInterface, "acceleration", lambda self: None)
+    stream = SimpleNamespace(codec_context=av.CodecContext.create("libdav1d", "r"))
+    assert hardware.VaapiInterface(OCL, interface.options).open_codec(stream).pix_fmt == "yuv420p"
 
 
 @pytest.mark.slow

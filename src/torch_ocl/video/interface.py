@@ -50,6 +50,9 @@ class DeviceInterface(ABC):
         """The codec for one decoding thread. It must hand each packet's `pts` on to that packet's frame."""
         return stream.codec_context
 
+    def expect_first(self, frame: av.VideoFrame) -> None:  # noqa: B027
+        """Software's first frame. An interface with a `fallback_backend` gets its own in the next `prepare`."""
+
     def memory_limit(self) -> int:
         """The most bytes that one batch could take."""
         return _host_memory()

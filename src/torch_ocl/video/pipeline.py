@@ -56,6 +56,7 @@ class Pipeline:
         self.check_fits(1)
         if self.interface.fallback_backend or self.fallback_reason:
             # Settles at once whether the stream is taken.
+            self.interface.expect_first(info.first_frame)
             self.read(self._timeline.positions_of(np.zeros(1, np.int64)))
 
     def _start_best(self) -> None:

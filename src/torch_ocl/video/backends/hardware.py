@@ -12,12 +12,24 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from torch_ocl.targets.makers import PCI_DEVICES, RENDER_NODES, why_no_decoder
+from torch_ocl.video.backends import first_frame
 from torch_ocl.video.backends.adapter import Adapter, adapter_of
 from torch_ocl.video.backends.ocl import OclInterface
+from torch_ocl.video.backends.uploads import Planes
 from torch_ocl.video.errors import UnsupportedStreamError
 from torch_ocl.video.options import OutputOptions
 
 _STREAM_FIELDS = ("extradata", "width", "height", "reorder_depth", "colorspace", "color_range")
+# Drivers pack 4:2:2 and 4:4:4 into one plane. Unpacked, they are converted as software's frames are.
+_PLANAR = {
+    "yuyv422": "yuv422p",
+    "uyvy422": "yuv422p",
+    "y210le": "yuv422p10le",
+    "y212le": "yuv422p12le",
+    "vuyx": "yuv444p",
+    "xv30le": "yuv444p10le",
+    "xv36le": "yuv444p12le",
+}
 
 
 class HardwareInterface(OclInterface):
@@ -29,6 +41,7 @@ class HardwareInterface(OclInterface):
     def __init__(self, device: torch.device, options: OutputOptions) -> None:
         super().__init__(device, options)
         self.ffmpeg_device = self.locate(adapter_of(device))
+        self._expected: av.VideoFrame | None = None
 
     @classmethod
     @abstractmethod
@@ -64,8 +77,25 @@ class HardwareInterface(OclInterface):
             raise UnsupportedStreamError(f"{self.label} does not decode {name}")
         for field in _STREAM_FIELDS:
             setattr(codec, field, getattr(stored, field))
+        if name == "av1":  # PyAV presets the hardware's format, and FFmpeg then takes the hardware for started.
+            codec.pix_fmt = "yuv420p"
         codec.thread_count = 1
         return codec
+
+    def expect_first(self, frame: av.VideoFrame) -> None:
+        self._expected = frame
+
+    def prepare(self, frame: av.VideoFrame) -> Planes:
+        if planar := _PLANAR.get(frame.format.name):
+            frame = frame.reformat(format=planar, threads=1)
+        if expected := self.take_expected():
+            first_frame.check_size(frame, expected)
+            first_frame.check_pixels(frame, expected)
+        return super().prepare(frame)
+
+    def take_expected(self) -> av.VideoFrame | None:
+        expected, self._expected = self._expected, None
+        return expected
 
     def describe(self) -> str:
         return f"decoded by {self.label}; the planes pass through host memory and are converted on the device"

@@ -8,7 +8,7 @@ from av.video.stream import VideoStream
 
 from torch_ocl.runtime.environment import log
 from torch_ocl.targets.makers import why_no_decoder
-from torch_ocl.video.backends import cuda_driver, shared_memory
+from torch_ocl.video.backends import cuda_driver, first_frame, shared_memory
 from torch_ocl.video.backends.adapter import Adapter, adapter_of
 from torch_ocl.video.backends.hardware import HardwareInterface
 from torch_ocl.video.backends.uploads import Planes
@@ -49,6 +49,8 @@ class NvdecInterface(HardwareInterface):
             return super().open_codec(stream)
 
     def prepare(self, frame: av.VideoFrame) -> Planes:
+        if expected := self.take_expected():
+            first_frame.check_size(frame, expected)
         if frame.sw_format is None:
             return super().prepare(frame)
         shared, layout = self._shared, layout_of(frame, frame.sw_format.name)

@@ -122,7 +122,13 @@ class Track:
             return self.codec.decode(packet)
         except av.FFmpegError as error:
             if self._strict:
-                raise UnsupportedStreamError(f"the decoder rejected the stream ({error.strerror})") from error
+                # FFmpeg's own words for a profile or size that the hardware lacks tell of damage or permissions.
+                stored = self.stream.codec_context
+                kind = " ".join(filter(None, (stored.codec.canonical_name, stored.profile)))
+                raise UnsupportedStreamError(
+                    f"the decoder rejected the stream, which is {kind} at {stored.width}x{stored.height} "
+                    f"({error.strerror})"
+                ) from error
             self.last_error = error.strerror
             return []
 
