@@ -73,6 +73,7 @@ def record(workloads: Iterable[Callable[[], None]]) -> list[Program]:
         patch.object(Packer, "pack", recording_pack),
         patch.object(compiler.core, "Launch", empty_launch),
         patch.object(ProgramCache, "kernel_handle", lambda *_, **__: empty.int_ptr),
+        patch.object(ProgramCache, "spilled_bytes", lambda *_: 0),
         patch.object(ProgramCache, "pool", None),
         patch.object(torch.Tensor, "__bool__", lambda _: True),  # transformers asks whether nothing is padding
     ):

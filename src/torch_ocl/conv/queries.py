@@ -1,5 +1,6 @@
 """Find and immediate mode for one convolution, on the current device."""
 
+import functools
 from collections.abc import Iterable
 
 import torch
@@ -8,9 +9,10 @@ from torch_ocl.conv.planning import prebuild_gradients
 from torch_ocl.conv.problem import Problem
 from torch_ocl.conv.solution import Solution
 from torch_ocl.conv.solvers import SOLVERS
-from torch_ocl.plan import Declined
+from torch_ocl.plan import Builder, Declined, Plan
 from torch_ocl.runtime import devices, environment
 from torch_ocl.runtime.native import core
+from torch_ocl.runtime.programs import BuildError
 from torch_ocl.tuning import modes
 from torch_ocl.tuning.choice import capped_by_free_memory
 from torch_ocl.tuning.modes import Option
@@ -85,8 +87,18 @@ def _solutions(problem: Problem, task: Task, options: Iterable[Option], count: i
     for candidate, time_ms, source in modes.fitting(task, options, count):
         plan, config = task.plan(candidate), dict(task.resolve(candidate)[1])
         assert plan is not None
-        found.append(
-            Solution(candidate.solver, time_ms, plan.workspace, source, config, problem, device, plan, task.device)
-        )
+        planned = plan, task.device, functools.partial(_replan, task, candidate.solver)
+        found.append(Solution(candidate.solver, time_ms, plan.workspace, source, config, problem, device, *planned))
     task.warn_of_shortfalls()
     return found
+
+
+def _replan(task: Task, solver: str, p: Builder) -> Plan:
+    """The same solver and precision, on the device as `p` has it."""
+    p.settings = task.settings
+    lesser = Task(p, task.problem, [task.solvers[solver]], task.workspace)
+    lesser.only = set()
+    for option in modes.fitting(lesser, modes.by_estimates(lesser), 1):
+        if plan := lesser.plan(option.candidate):
+            return plan
+    raise BuildError(f"The driver allows {solver} only {p.device.work_group} work-items, which is too few for it")

@@ -1,6 +1,6 @@
 """One way to solve a problem, ready to run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +8,13 @@ import torch
 
 from torch_ocl.conv.geometry import ROLES
 from torch_ocl.conv.problem import Problem
-from torch_ocl.plan import Capabilities, Plan
+from torch_ocl.plan import Builder, Capabilities, Plan
 from torch_ocl.plan.layout import channels_last_order, dense_strides
 from torch_ocl.plan.specs import MAX_ALIGNMENT
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.compiler import compile_plan
+from torch_ocl.runtime.fitting import fit
+from torch_ocl.runtime.programs import WorkGroupError
 from torch_ocl.tuning.modes import Source
 
 
@@ -29,14 +31,18 @@ class Solution:
     device: torch.device = field(repr=False)
     _plan: Plan = field(repr=False, compare=False)
     _capabilities: Capabilities = field(repr=False, compare=False)
+    _replan: Callable[[Builder], Plan] = field(repr=False, compare=False)  # if the driver refuses its work-groups
     _compiled: list[Any] = field(default_factory=list, repr=False, compare=False)
 
     def compile(self) -> None:
         """Builds its kernels now, and not on the first run."""
-        if not self._compiled:
-            self._compiled.append(
-                compile_plan(self._plan, devices.device(self.device.index), self.solver, self._capabilities)
-            )
+        if self._compiled:
+            return
+        device = devices.device(self.device.index)
+        try:
+            self._compiled.append(compile_plan(self._plan, device, self.solver, self._capabilities))
+        except WorkGroupError:
+            self._compiled.append(fit(self._replan, device, self.solver).compiled)
 
     def run(self, first: torch.Tensor, second: torch.Tensor, /) -> torch.Tensor:
         """Takes (input, weight), (grad_output, weight) or (input, grad_output), by direction. No autograd."""

@@ -1,5 +1,6 @@
 """The KERNEL key: runs an op's planner, and fits its results to the call's in-place or out= form."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,15 +14,22 @@ from torch_ocl.dispatch.routines import resize_output, routine_handler
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.kernels.copy import copy
-from torch_ocl.plan import Builder, Declined, Invalid, Scalar, View, require
+from torch_ocl.plan import Builder, Declined, Invalid, Plan, Scalar, View, require
 from torch_ocl.plan.specs import MAX_ALIGNMENT, Memory
 from torch_ocl.plan.table import KERNELS, Planner, Routine
-from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
+from torch_ocl.runtime.fitting import fit
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import BuildError
 
 _NOT_FOR_PLANNERS = ("layout", "device", "pin_memory", "generator")
+
+
+class _MustResize(Exception):
+    """An out= argument has the wrong shape, so the call is planned once it has the right one."""
+
+    def __init__(self, resizes: list[Any]) -> None:
+        self.resizes = resizes
 
 
 def route(call: Call) -> Any:
@@ -41,7 +49,9 @@ def route(call: Call) -> Any:
             return None
         return call.handled_by(routine_handler(call.op, form, implementation))
     try:
-        return _plan(call, form, implementation)
+        return _plan_route(call, form, implementation)
+    except _MustResize as needed:
+        return _resize_route(call, needed.resizes)
     except Declined as reason:
         call.declined = str(reason)
     except Invalid as cause:
@@ -56,11 +66,17 @@ def entry(op: Op) -> str | None:
     return found and describe_entry("routine" if isinstance(found[1], Routine) else "planner", found[1].function)
 
 
-def _plan(call: Call, form: Op, planner: Planner) -> Any:
+def _plan_route(call: Call, form: Op, planner: Planner) -> Any:
+    compiled, plan, p = fit(functools.partial(_plan, call, form, planner), call.device, call.op.base_name)
+    route = core.Route.plan(compiled, call.guards)
+    route.optional_workspace = plan.workspace if p.memory_bound_choices else 0
+    return route
+
+
+def _plan(call: Call, form: Op, planner: Planner, p: Builder) -> Plan:
     op, specs, device = call.op, call.specs(), torch.device("ocl", call.device.index)
     if any(value_at(call.values, place).device != device for place in call.tensor_places):
         raise Declined("an argument is on another device")
-    p = call.device.builder()
     p.destinations = _flatten([specs[index] for index in op.destinations])
     require(not any(isinstance(destination, Scalar) for destination in p.destinations), "a destination is on the CPU")
     is_expanded = any(destination.is_expanded for destination in p.destinations)
@@ -80,7 +96,7 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
         computed = _flatten(results)
         if resizes := _resizes(op, planner, p.destinations, computed):
             require(not p.aliases, "an output that must be resized overlaps another argument")
-            return _resize_route(call, resizes)
+            raise _MustResize(resizes)
         # The core does not tell when an item of a list is also the input at its position.
         has_lists = any(isinstance(specs[index], tuple) for index in op.destinations)
         _deliver(p, computed, is_read=op.is_in_place or bool(p.aliases) or has_lists)
@@ -91,9 +107,7 @@ def _plan(call: Call, form: Op, planner: Planner) -> Any:
         results = [result if declaration.alias_info else _owned(p, result, owners) for declaration, result in declared]
     plan = p.finish(*results)
     log.debug("planned %s: %s", op.name, [launch.kernel.template for launch in plan.launches])
-    route = core.Route.plan(compile_plan(plan, call.device, op.base_name), call.guards)
-    route.optional_workspace = plan.workspace if p.memory_bound_choices else 0
-    return route
+    return plan
 
 
 def _resizes(op: Op, planner: Planner, destinations: Sequence[View], results: Sequence[View | None]) -> list[Any]:

@@ -102,6 +102,7 @@ class Builder:
     derived: dict[tuple[View, Hashable], View] = field(default_factory=dict)  # see derive()
     written: set[Memory] = field(default_factory=set)
     memory_bound_choices: list[Hashable] = field(default_factory=list)  # problems whose solver free memory decided
+    has_timed_choice: bool = False  # a solver was chosen by its measured time
     device_index: int | None = None  # where Find may time plans; None when planning without a device
 
     def empty(self, sizes: Sequence[int], dtype: torch.dtype, order: Iterable[int] | None = None) -> View:

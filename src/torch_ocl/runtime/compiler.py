@@ -40,6 +40,14 @@ def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities
     return core.Plan(plan.temporary_bytes, plan.range_checks, launches, results, list(plan.argument_accesses.items()))
 
 
+def spilled_bytes(plan: Plan, device: Device, capabilities: Capabilities) -> int:
+    """By all of its launches."""
+    if not device.programs.reports_spills:
+        return 0
+    specs = (ProgramSpec.of(launch, Packer.pack(launch, "a kernel"), capabilities) for launch in plan.launches)
+    return sum(map(device.programs.spilled_bytes, specs))
+
+
 def _result(value: Any, returned: set[int]) -> Any:
     kinds = core.ResultKind
     if isinstance(value, View):

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from torch_ocl.plan import Settings
+from torch_ocl.plan import Builder, Plan, Settings
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import devices, settings
-from torch_ocl.runtime.compiler import compile_plan
+from torch_ocl.runtime.fitting import fit
 
 
 def run(planner: Callable[..., Any], *arguments: Any, generator: torch.Generator | None = None) -> Any:
@@ -33,9 +33,12 @@ def run(planner: Callable[..., Any], *arguments: Any, generator: torch.Generator
 
 @functools.lru_cache(maxsize=2048)
 def _compiled(planner: Callable[..., Any], specs: tuple[Any, ...], index: int, _: Settings) -> tuple[Any, bool]:
-    device = devices.device(index)
-    builder = device.builder()
-    result = planner(builder, *specs)
-    returns_tuple = isinstance(result, tuple)
-    plan = builder.finish(*(result if returns_tuple else [result]))
-    return compile_plan(plan, device, getattr(planner, "__name__", "a kernel")), returns_tuple
+    returns_tuple = False
+
+    def plan(p: Builder) -> Plan:
+        nonlocal returns_tuple
+        result = planner(p, *specs)
+        returns_tuple = isinstance(result, tuple)
+        return p.finish(*(result if returns_tuple else [result]))
+
+    return fit(plan, devices.device(index), getattr(planner, "__name__", "a kernel")).compiled, returns_tuple

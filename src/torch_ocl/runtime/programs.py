@@ -2,31 +2,47 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 import inspect
 import math
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from torch_ocl import targets
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import builders, cache, eviction
+from torch_ocl.runtime import builders, cache, eviction, system
 from torch_ocl.runtime.environment import log
-from torch_ocl.runtime.templates import ProgramSpec, render
+from torch_ocl.runtime.templates import ProgramSpec, render, render_trigonometry
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
 _COLD_SECONDS = 10  # after a program was missing from the cache, during which more are expected to be
+_WORK_GROUP_SIZE = 0x11B0
+_TRIGONOMETRY = re.compile(r"\b(sin|cos|tan|sincos)\s*\(")
 
 
 class BuildError(RuntimeError):
     """The driver could not build one of our kernels, or cannot run it with the work-group that it needs."""
+
+
+class WorkGroupError(BuildError):
+    def __init__(self, message: str, allowed: int) -> None:
+        super().__init__(message)
+        self.allowed = allowed
+
+
+class Built(NamedTuple):
+    kernel: cl.Kernel
+    work_group: int | None  # the largest that it may have, if the driver tells
+    spilled_bytes: int
 
 
 class ProgramCache:
@@ -35,7 +51,10 @@ class ProgramCache:
         self._handle, self._hardware, self._context = handle, hardware, context
         self._target = targets.of(hardware)
         self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * hardware.exact_divide
-        self._kernels: dict[ProgramSpec, cl.Kernel] = {}  # never evicted: the core's plans hold their handles
+        self._options += self._target.build_options(hardware)
+        self.reports_spills = hardware.is_gpu and self._target.reports_kernel_limits
+        self._kernels: dict[ProgramSpec, Built] = {}  # never evicted: the core's plans hold their handles
+        self._by_key: dict[str, Built] = {}  # most programs are the same under a lower limit
         self._prebuilt: set[ProgramSpec] = set()
         self._underway: dict[str, Future[None]] = {}  # by cache key
         self._last_miss = -math.inf
@@ -51,12 +70,25 @@ class ProgramCache:
         return time.monotonic() < self._last_miss + _COLD_SECONDS and self.pool is not None
 
     def kernel_handle(self, spec: ProgramSpec) -> int:
+        kernel, allowed, _ = self._built(spec)
+        if allowed is not None and allowed < math.prod(spec.local):
+            cause = f"it allows {allowed} work-items, not {math.prod(spec.local)}"
+            raise WorkGroupError(self._complaint(spec, cause), allowed)
+        return kernel.int_ptr
+
+    def spilled_bytes(self, spec: ProgramSpec) -> int:
+        return self._built(spec).spilled_bytes
+
+    def _built(self, spec: ProgramSpec) -> Built:
         if spec not in self._kernels:
-            start = time.perf_counter()
-            self.specs[self._kernels.setdefault(spec, self._make_kernel(spec)).int_ptr] = spec
+            start, source = time.perf_counter(), render(spec)
+            key = self._cache_key(source)
+            built = self._by_key.setdefault(key, self._by_key.get(key) or self._make_kernel(spec, source))
+            self.specs.setdefault(built.kernel.int_ptr, spec)
+            self._kernels[spec] = built
             log.debug("loaded %s %s in %.2f s", spec.name, dict(spec.kernel.constants), time.perf_counter() - start)
             eviction.trim_programs()
-        return self._kernels[spec].int_ptr
+        return self._kernels[spec]
 
     def prebuild(self, specs: Iterable[ProgramSpec]) -> list[Future[None]]:
         """Has other processes put these programs in the disk cache. A failure shows when the kernel is asked for."""
@@ -75,31 +107,37 @@ class ProgramCache:
         return futures
 
     def _build_into_cache(self, key: str, source: str, build: builders.Build) -> None:
-        binary = build(source, self._options)
+        binary = next(filter(None, (build(form, self._options) for form in self._forms(source))), None)
         if binary and (edit := self._target.binary_editor(source)):
             binary = edit(binary)
             build(binary, self._options)  # the driver keeps what it assembles
         if binary:
             cache.write("programs", key, binary)
 
-    def _make_kernel(self, spec: ProgramSpec) -> cl.Kernel:
+    def _make_kernel(self, spec: ProgramSpec, source: str) -> Built:
         import pyopencl as cl
 
-        source = render(spec)
         try:
             kernel = cl.Kernel(self._program(source), spec.name)
         except (cl.Error, ValueError) as error:
-            raise self._error(spec, source, str(error)) from None
-        allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
-        if allowed < math.prod(spec.local) and self._target.reports_kernel_limits:
-            raise self._error(spec, source, f"it allows {allowed} work-items, not {math.prod(spec.local)}")
-        return kernel
+            log.debug("failed to build:\n%s\n%s", source, error)
+            raise BuildError(self._complaint(spec, str(error))) from None
+        allowed = self._ask(kernel, _WORK_GROUP_SIZE) if self._target.reports_kernel_limits else None
+        spilled = self._ask(kernel, self._target.spill_query) if self.reports_spills else None
+        return Built(kernel, allowed, spilled or 0)
+
+    def _ask(self, kernel: cl.Kernel, code: int) -> int | None:
+        """PyOpenCL does not know the vendors' codes."""
+        answer, query = ctypes.c_uint64(), system.opencl_loader()["clGetKernelWorkGroupInfo"]
+        handles = ctypes.c_void_p(kernel.int_ptr), ctypes.c_void_p(self._handle.int_ptr)
+        failed = query(*handles, code, ctypes.c_size_t(ctypes.sizeof(answer)), ctypes.byref(answer), None)
+        return None if failed else answer.value
 
     def _program(self, source: str) -> cl.Program:
         import pyopencl as cl
 
         if self._target.caches_programs:
-            return self._build(source)
+            return self._compile(source)
         key = self._cache_key(source)
         if (ahead := self._underway.pop(key, None)) and not ahead.cancel():
             ahead.result()
@@ -109,13 +147,30 @@ class ProgramCache:
             except cl.Error:
                 log.info("the driver refused the cached program %s", key)
         self._last_miss = time.monotonic()
-        program = self._build(source)
+        program = self._compile(source)
         binary = bytes(program.binaries[0])
         if edit := self._target.binary_editor(source):
             binary = edit(binary)
             program = self._build(binary)
         cache.write("programs", key, binary)
         return program
+
+    def _forms(self, source: str) -> list[str]:
+        """The source, and what to build in its place if that fails."""
+        if not _TRIGONOMETRY.search(source):
+            return [source]
+        return [source, render_trigonometry(self._hardware.fp64) + source]
+
+    def _compile(self, source: str) -> cl.Program:
+        import pyopencl as cl
+
+        errors = []
+        for form in self._forms(source):
+            try:
+                return self._build(form)
+            except cl.Error as error:
+                errors.append(error)
+        raise errors[0]
 
     def _build(self, code: str | bytes) -> cl.Program:
         import pyopencl as cl
@@ -128,13 +183,12 @@ class ProgramCache:
     def _cache_key(self, source: str) -> str:
         edit = self._target.binary_editor(source)
         editor = edit and Path(inspect.getfile(edit)).read_bytes()  # it shapes the binary too
-        parts = (self._hardware.name, self._hardware.driver, self._options, source, editor)
+        parts = (self._hardware.name, self._hardware.driver, self._options, *self._forms(source), editor)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
-    def _error(self, spec: ProgramSpec, source: str, driver_log: str) -> BuildError:
-        log.debug("failed to build:\n%s\n%s", source, driver_log)
+    def _complaint(self, spec: ProgramSpec, driver_log: str) -> str:
         causes = [line for line in driver_log.splitlines() if "error" in line.lower()][:3] or [driver_log[:300]]
-        return BuildError(
+        return (
             f"The driver of {self._hardware.name} could not build {spec.kernel.template}: {' '.join(causes)}\n"
             "Update the driver, or name the op in PYTORCH_OCL_FALLBACK_OP to run it on the CPU. "
             "PYTORCH_OCL_LOG=debug shows the source and the whole log, for a bug report."

@@ -53,6 +53,11 @@ def render(spec: ProgramSpec) -> str:
 
 
 @functools.cache
+def render_trigonometry(fp64: bool) -> str:
+    return _environment().get_template("runtime/trigonometry.cl").render(fp64=fp64)
+
+
+@functools.cache
 def _template(path: str) -> jinja2.Template:
     return _environment().from_string(_PRELUDE + (PACKAGE / path).read_text(encoding="utf-8"))
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -14,13 +15,25 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 
+@dataclass(frozen=True)
+class Traits:
+    """How the core must treat a driver."""
+
+    calls_back: bool = True  # a long wait asks for a callback when its event ends
+    times_every_queue: bool = False  # queues always have profiling on, and not only while something is timed
+    hides_out_of_memory: bool = False  # it refuses a command with CL_OUT_OF_RESOURCES when memory is short
+    large_buffer_flags: int = 0  # they allow a buffer above the size that it reports as the largest
+    counts_nanoseconds: bool = True  # in its event times; otherwise their unit is measured
+
+
 class Target:
     name = "portable"
     platform = ""  # a part of the name of the OpenCL platform that it serves
     isa_name = ""  # what PYTORCH_OCL_LIMITS calls its instruction set
     matrix_units: Mapping[str, MatrixUnit] = MappingProxyType({})  # a device that has one has those before it too
     caches_programs = False  # the driver does, so neither our disk cache nor build processes would help
-    reports_kernel_limits = True  # a built kernel's largest work-group is to be believed
+    reports_kernel_limits = True  # a built kernel's largest work-group and spills are to be believed
+    spill_query = 0x11B4  # the clGetKernelWorkGroupInfo code for a kernel's spilled bytes: its private memory
 
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:
         """Corrects and completes what OpenCL's standard queries gave."""
@@ -33,6 +46,19 @@ class Target:
     def multiprocessor(self, isa: int) -> tuple[int, int]:
         """The compute units that its driver counts in one multiprocessor of a GPU, and the fp32 lanes in that."""
         return Capabilities.units_in_multiprocessor, Capabilities.multiprocessor_lanes
+
+    def traits(self, device: Capabilities) -> Traits:
+        return Traits()
+
+    def why_unusable(self, device: cl.Device) -> str | None:
+        return None
+
+    def is_repeat(self, device: cl.Device, offered: Sequence[cl.Device]) -> bool:
+        """Whether another driver offers this hardware too, where neither a bus address nor the name shows it."""
+        return False
+
+    def build_options(self, device: Capabilities) -> list[str]:
+        return []
 
     def header(self, device: Capabilities) -> str:
         """The template that begins every kernel."""

@@ -15,7 +15,7 @@ from torch_ocl.kernels.copy import fill
 from torch_ocl.plan import Builder, Kernel, View
 from torch_ocl.plan.specs import Memory
 from torch_ocl.runtime import devices
-from torch_ocl.runtime.compiler import compile_plan
+from torch_ocl.runtime.fitting import fit
 from torch_ocl.tuning.problem import Indices
 from torch_ocl.tuning.task import Task
 
@@ -91,8 +91,7 @@ class Checker:
         return torch.empty(_lead(spec) + spec.span, dtype=spec.dtype, device=torch.device("ocl", self._device.index))
 
     def _compile(self, planner: Callable[[Builder], Any]) -> Callable[[list[torch.Tensor]], Any]:
-        p = Builder(self._task.device)
-        plan = compile_plan(p.finish(planner(p)), self._device, "Find")
+        plan = fit(lambda p: p.finish(planner(p)), self._device, "Find").compiled
         return lambda tensors: plan.run(self._device.index, tensors, [], None)
 
     def _plan_noise(self, p: Builder) -> None:

@@ -9,7 +9,7 @@ from torch_ocl.plan import Builder, Declined
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
-from torch_ocl.runtime.programs import BuildError
+from torch_ocl.runtime.programs import BuildError, WorkGroupError
 from torch_ocl.tuning import controls, modes
 from torch_ocl.tuning.modes import Option
 from torch_ocl.tuning.prebuild import prebuild
@@ -40,7 +40,8 @@ def choose(
     if not p.settings.within_solver:
         task.warn_of_shortfalls()
     if chosen is None:
-        raise Declined(why_none(task))
+        raise task.refusal or Declined(why_none(task))
+    p.has_timed_choice |= chosen.source not in ("learned", "estimated")
     if _may_consult_free_memory(p, problem):
         p.memory_bound_choices.append(problem)
     if not p.settings.within_solver:
@@ -121,6 +122,8 @@ def _builds(task: Task, candidate: Candidate) -> bool:
     if plan and task.device_index is not None:
         try:
             compile_plan(plan, devices.device(task.device_index), candidate.solver)
+        except WorkGroupError:
+            raise  # the op is planned again, with smaller work-groups
         except BuildError as error:
             task.drop(candidate, error)
             return False

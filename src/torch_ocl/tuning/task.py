@@ -10,6 +10,7 @@ import torch
 
 from torch_ocl.plan import Builder, Declined, Plan, Settings
 from torch_ocl.runtime.environment import log
+from torch_ocl.runtime.programs import WorkGroupError
 from torch_ocl.tuning import controls, specialise
 from torch_ocl.tuning.problem import KINDS, Scratch, Tunable
 from torch_ocl.tuning.records import Candidate, Key, Ranking, Record, Timing, device_key
@@ -30,6 +31,7 @@ class Task:
         self.settings = solver_settings(p.settings, problem)
         self.workspace = min(self.device.largest_buffer, self.device.largest_buffer if workspace is None else workspace)
         self.shortfalls: dict[str, int] = {}  # the bytes that each solver lacking workspace needs
+        self.refusal: WorkGroupError | None = None  # the driver's, of a candidate that was dropped for it
         self._p = Builder(self.device, self.settings)
         self._plans: dict[Candidate, Plan | None] = {}
         self._operands: tuple[Any, int] | None = None
@@ -111,6 +113,8 @@ class Task:
         report = log.debug if isinstance(cause, Declined) else log.warning
         report("dropped the solver %s for %s: %s", " ".join(candidate).strip(), self.key.problem, cause)
         self._plans[candidate] = None
+        if isinstance(cause, WorkGroupError):
+            self.refusal = cause
 
     def needs(self, candidate: Candidate) -> int:
         plan = self.plan(candidate)

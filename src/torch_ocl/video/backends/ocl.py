@@ -6,9 +6,10 @@ from typing import Any
 import av
 import torch
 
+from torch_ocl.plan import Builder, Plan
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import devices
-from torch_ocl.runtime.compiler import compile_plan
+from torch_ocl.runtime.fitting import fit
 from torch_ocl.video.backends.uploads import DirectPlanes, PinnedPlanes, Planes
 from torch_ocl.video.colour.convert import convert_frame, describe_conversion
 from torch_ocl.video.interface import DeviceInterface
@@ -60,7 +61,10 @@ class OclInterface(DeviceInterface):
         torch.accelerator.synchronize(self.device)  # Another stream may use the new tables, or still use old ones.
         if len(self._plans) == _MAX_LAYOUTS:
             self._plans.clear()
-        builder = self._runtime.builder()
-        convert_frame(builder, conversion, *Slots().describe((samples, *tables, out)))
-        self._plans[layout] = compile_plan(builder.finish(), self._runtime, "video::convert"), tables
+
+        def plan(p: Builder) -> Plan:
+            convert_frame(p, conversion, *Slots().describe((samples, *tables, out)))
+            return p.finish()
+
+        self._plans[layout] = fit(plan, self._runtime, "video::convert").compiled, tables
         return self._plans[layout]

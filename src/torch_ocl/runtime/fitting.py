@@ -1,0 +1,48 @@
+"""Plans again for a lesser device, where the driver finds that a built kernel asks too much of this one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch_ocl.plan import Builder, Declined, Plan
+from torch_ocl.runtime.compiler import compile_plan, spilled_bytes
+from torch_ocl.runtime.devices import Device
+from torch_ocl.runtime.environment import log
+from torch_ocl.runtime.limits import limited
+from torch_ocl.runtime.programs import BuildError, WorkGroupError
+
+FEW_REGISTERS = 64  # the fewest that planners have tiles for
+
+
+class Fitted(NamedTuple):
+    compiled: Any  # as compile_plan gives it
+    plan: Plan
+    builder: Builder
+
+
+def fit(planner: Callable[[Builder], Plan], device: Device, op: str) -> Fitted:
+    """Plans and compiles. The planner may be called several times, each with a new builder."""
+    p = device.builder()
+    try:
+        plan = planner(p)
+        fitted = Fitted(compile_plan(plan, device, op, p.device), plan, p)
+    except WorkGroupError as refusal:
+        smaller = 1 << refusal.allowed.bit_length() >> 1
+        if not 0 < smaller < p.device.work_group:  # the planner has ignored the limit
+            raise
+        log.debug("planning %s again for %d work-items", op, smaller)
+        with limited(work_group=smaller):
+            return fit(planner, device, op)
+    if p.device.registers <= FEW_REGISTERS or p.has_timed_choice or not _spill(fitted, device):
+        return fitted
+    log.debug("planning %s again for fewer registers, since it spills", op)
+    try:
+        with limited(registers=max(FEW_REGISTERS, p.device.registers // 2)):
+            leaner = fit(planner, device, op)
+    except (Declined, BuildError) as error:
+        log.debug("%s keeps its first plan: %s", op, error)
+        return fitted
+    return leaner if _spill(leaner, device) < _spill(fitted, device) else fitted
+
+
+def _spill(fitted: Fitted, device: Device) -> int:
+    return spilled_bytes(fitted.plan, device, fitted.builder.device)
