@@ -55,7 +55,7 @@ def is_available() -> bool:
 
 def init() -> None:
     """Starts the current device now. Otherwise its first use does."""
-    core.queue_handle(index_of(None))
+    core.start(index_of(None))
 
 
 def is_initialized() -> bool:

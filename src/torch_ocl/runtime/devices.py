@@ -6,7 +6,7 @@ import atexit
 import ctypes
 import sys
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.runtime import drivers, environment, eviction, limits, native, rates, settings, system, torch_internals
@@ -14,6 +14,7 @@ from torch_ocl.runtime.measurement import Rates, measure
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import ProgramCache
 from torch_ocl.runtime.templates import ProgramSpec
+from torch_ocl.runtime.traits import core_traits
 from torch_ocl.targets.profiles import profiles
 
 if TYPE_CHECKING:
@@ -112,11 +113,11 @@ def free_memory(index: int) -> int:
     return budget - torch_internals.device_statistics(index)["allocated_bytes"]["all"]["current"]
 
 
-def start(index: int) -> tuple[int, int, int, int]:
+def start(index: int) -> tuple[int, int, int, int, Any]:
     """What the core needs to use a device."""
     started = device(index)
-    capabilities = started.capabilities
-    return started.context.int_ptr, started.handle.int_ptr, capabilities.memory, capabilities.largest_buffer
+    capabilities, traits = started.capabilities, core_traits(started.handle, started.hardware, started.context)
+    return started.context.int_ptr, started.handle.int_ptr, capabilities.memory, capabilities.largest_buffer, traits
 
 
 def _finish_queued_work() -> None:

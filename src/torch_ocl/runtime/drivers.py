@@ -25,7 +25,7 @@ _SLOWEST_MHZ = 100  # a driver that does not know the clock answers 0, or some s
 def find_devices() -> list[cl.Device]:
     found = _visible([device for _, offered in survey() for device in offered])
     for device in filter(is_cpu, found):
-        targets.for_platform(device.platform.name).prepare(device)
+        _target(device).prepare(device)
     return found
 
 
@@ -41,6 +41,7 @@ def survey() -> list[tuple[cl.Platform, list[cl.Device]]]:
 
 def candidates(offered: list[cl.Device]) -> list[cl.Device]:
     usable = [device for device in offered if not why_unusable(device)]
+    usable = [device for device in usable if not _target(device).is_repeat(device, usable)]
     usable.sort(key=lambda device: targets.driver_rank(device.platform.name))
     return sorted(distinct(usable), key=_rank)
 
@@ -52,7 +53,7 @@ def why_unusable(device: cl.Device) -> str | None:
         return "its driver has no compiler"
     if re.match(r"OpenCL C 1\.[01]\b", device.opencl_c_version):  # such as Mesa's Clover
         return f"its driver offers {device.opencl_c_version.strip()}, and 1.2 is needed"
-    return None
+    return _target(device).why_unusable(device)
 
 
 def distinct(devices: list[cl.Device]) -> list[cl.Device]:
@@ -66,7 +67,7 @@ def distinct(devices: list[cl.Device]) -> list[cl.Device]:
 def describe(device: cl.Device) -> Capabilities:
     import pyopencl as cl
 
-    clock, target = device.max_clock_frequency, targets.for_platform(device.platform.name)
+    clock, target = device.max_clock_frequency, _target(device)
     standard = Capabilities(
         name=device.name.strip(),
         vendor=device.vendor.strip(),
@@ -86,6 +87,10 @@ def describe(device: cl.Device) -> Capabilities:
         target=target.name,
     )
     return targets.with_multiprocessors(target.describe(device, standard))
+
+
+def _target(device: cl.Device) -> targets.Target:
+    return targets.for_platform(device.platform.name)
 
 
 def _target_variables() -> dict[str, str]:

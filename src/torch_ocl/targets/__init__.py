@@ -4,18 +4,22 @@ from dataclasses import replace
 
 from torch_ocl.plan import Capabilities
 from torch_ocl.targets.amd import Amd
+from torch_ocl.targets.apple import Apple
 from torch_ocl.targets.arm import Arm
 from torch_ocl.targets.intel import Intel
 from torch_ocl.targets.matrix_unit import MatrixUnit
 from torch_ocl.targets.mesa import Mesa
 from torch_ocl.targets.nvidia import Nvidia
+from torch_ocl.targets.openclon12 import OpenClOn12
 from torch_ocl.targets.pocl import Pocl
 from torch_ocl.targets.target import Target
 
 # The first that fits a platform serves it.
-TARGETS = {target.name: target for target in (Nvidia(), Amd(), Intel(), Arm(), Pocl(), Mesa(), Target())}
+TARGETS = {
+    target.name: target for target in (Nvidia(), Amd(), Intel(), Arm(), Apple(), Pocl(), Mesa(), OpenClOn12(), Target())
+}
 MATRIX_UNITS = {name: unit for target in TARGETS.values() for name, unit in target.matrix_units.items()}
-_GENERAL_DRIVERS = (Pocl.platform, Mesa.platform, "clvk", "OpenCLOn12")
+_GENERAL_DRIVERS = (Pocl.platform, Mesa.platform, "clvk", OpenClOn12.platform)
 
 
 def of(device: Capabilities) -> Target:

@@ -18,6 +18,7 @@ import torch
 from torch_ocl.dispatch import text
 from torch_ocl.dispatch.keys import Key, include
 from torch_ocl.runtime.environment import log
+from torch_ocl.runtime.native import core
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -172,13 +173,14 @@ def _read_timestamps(leave: int) -> None:
             call, launches = _pending.popleft()
             for _, event in launches:
                 event.wait()
+            tick = core.tick_nanoseconds(call.device) * 1e-9
             if launches:
                 # The device has its own clock. An op queues its last kernel just before it returns.
-                lead = call.start + call.host_seconds - launches[-1][1].profile.queued * 1e-9
+                lead = call.start + call.host_seconds - launches[-1][1].profile.queued * tick
                 lead = _clock_leads.setdefault(call.device, lead)
             for program, event in launches:
                 start, end = event.profile.start, event.profile.end
-                call.kernels.append(KernelRun(program, start * 1e-9 + lead, (end - start) * 1e-9))
+                call.kernels.append(KernelRun(program, start * tick + lead, (end - start) * tick))
 
 
 def _ranked(parts: Iterable[tuple[str, str, list[KernelRun], float]]) -> list[Row]:

@@ -45,8 +45,8 @@ class Allocator final : public c10::DeviceAllocator {
       source.begin_access(queue, false, target.taint);
       target.is_blank = false;
     }
-    const int status = instance().retry_if_out_of_memory(target.device, [&] {
-      return cl::clEnqueueCopyBuffer(queue.handle(), source.buffer, target.buffer,
+    const int status = instance().submit(queue, [&](cl::Handle handle) {
+      return cl::clEnqueueCopyBuffer(handle, source.buffer, target.buffer,
                                      reinterpret_cast<uintptr_t>(from) - source.address,
                                      reinterpret_cast<uintptr_t>(to) - target.address, bytes, 0, nullptr, nullptr);
     });
@@ -55,13 +55,19 @@ class Allocator final : public c10::DeviceAllocator {
 
   // Drivers may give a buffer its memory only at first use, so any enqueue can be the one that runs out.
   template <typename Enqueue>
-  int retry_if_out_of_memory(c10::DeviceIndex index, const Enqueue& enqueue) {
-    int status = enqueue();
-    if (C10_LIKELY(!cl::is_out_of_memory(status))) return status;
-    prepare_retry(index);
-    status = enqueue();
-    if (cl::is_out_of_memory(status)) raise_out_of_memory(index, "The driver could not provide an op's buffers");
-    return status;
+  int submit(Queue& queue, const Enqueue& enqueue, Timing timing = Timing::kOff) {
+    const auto may_be_short = [&](int status) {
+      return status == cl::kOutOfResources ? traits[queue.device].hides_out_of_memory : cl::is_out_of_memory(status);
+    };
+    int status = queue.submit(enqueue, timing);
+    if (C10_LIKELY(!may_be_short(status))) return status;
+    prepare_retry(queue.device);  // its wait raises if the device is lost
+    status = queue.submit(enqueue, timing);
+    if (!may_be_short(status)) return status;
+    raise_out_of_memory(queue.device, "The driver could not provide an op's buffers",
+                        cl::is_out_of_memory(status) ? ""
+                                                     : " The driver gives the same error (-5) for a device that was "
+                                                       "reset or lost: if small ops fail too, restart the process.");
   }
 
   // Work that the driver gave up after accepting it cannot be tried again, but the next op finds more room.
@@ -148,7 +154,7 @@ class Allocator final : public c10::DeviceAllocator {
     pools_[index].stats.num_alloc_retries++;
   }
 
-  [[noreturn]] void raise_out_of_memory(c10::DeviceIndex index, const std::string& attempt) {
+  [[noreturn]] void raise_out_of_memory(c10::DeviceIndex index, const std::string& attempt, const char* hint = "") {
     using c10::CachingAllocator::format_size;
     const Device& owner = device(index);
     std::lock_guard lock(mutex_);
@@ -158,7 +164,7 @@ class Allocator final : public c10::DeviceAllocator {
                     c10::str("ocl out of memory. ", attempt, " on ocl:", static_cast<int>(index), ", which allows ",
                              format_size(owner.memory * pool.fraction), " in all and ",
                              format_size(owner.largest_buffer), " in one tensor; ",
-                             format_size(pool.stats.allocated_bytes[0].current), " is allocated."));
+                             format_size(pool.stats.allocated_bytes[0].current), " is allocated.", hint));
   }
 
   static Block* reuse(Pool& pool, c10::StreamId stream, size_t size) {
@@ -173,7 +179,8 @@ class Allocator final : public c10::DeviceAllocator {
     if (size > owner.largest_buffer || pool.reserved() + size > owner.memory * pool.fraction) return nullptr;
     drop_stale_sizes(pool, size);
     int status = 0;
-    const cl::Handle buffer = cl::clCreateBuffer(owner.context, cl::kReadWrite, size, nullptr, &status);
+    const uint64_t flags = traits[index].buffer_flags(size);
+    const cl::Handle buffer = cl::clCreateBuffer(owner.context, flags, size, nullptr, &status);
     if (cl::is_out_of_memory(status) || status == cl::kOutOfResources) return nullptr;
     cl::check(status, "create a buffer", index);
     auto* block = new Block{buffer, next_address_, size, 0, index, current_stream[index]};

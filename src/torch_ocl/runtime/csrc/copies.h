@@ -44,9 +44,9 @@ inline void transfer(Direction direction, const at::Tensor& on_device, const at:
   }
 
   cl::Handle event = nullptr;
-  const int status = Allocator::instance().retry_if_out_of_memory(queue.device, [&] {
+  const int status = Allocator::instance().submit(queue, [&](cl::Handle handle) {
     const auto enqueue = [&](auto command, auto* data) {
-      return command(queue.handle(), block.buffer, false, location.offset, host.nbytes(), data, 0, nullptr, &event);
+      return command(handle, block.buffer, false, location.offset, host.nbytes(), data, 0, nullptr, &event);
     };
     return is_upload ? enqueue(cl::clEnqueueWriteBuffer, host.const_data_ptr())
                      : enqueue(cl::clEnqueueReadBuffer, host.mutable_data_ptr());

@@ -7,7 +7,6 @@
 namespace ocl {
 
 constexpr auto kOcl = c10::DeviceType::PrivateUse1;
-constexpr int kMaxDevices = 32;
 // Stream 0 is the default and the next 32 are handed out in turn. The last only maps pinned memory, which would
 // otherwise wait for queued work.
 constexpr int kPooledStreams = 32, kMappingStream = kPooledStreams + 1, kMaxStreams = kMappingStream + 1;
@@ -65,12 +64,11 @@ inline c10::DeviceIndex or_current(c10::DeviceIndex index) { return index < 0 ? 
 inline bool is_started(c10::DeviceIndex index) { return index < kMaxDevices && started_devices[index]; }
 
 inline Device& device(c10::DeviceIndex index) {
-  TORCH_CHECK(!forked, "The ocl device cannot be used in a forked process, because OpenCL drivers do not survive "
-                       "fork(). Use the 'spawn' start method, or keep this process's tensors on the CPU.");
+  check_not_forked();
   if (C10_UNLIKELY(!is_started(index))) {
     py::gil_scoped_acquire gil;
-    auto [context, id, memory, largest_buffer] =
-        python.start_device(static_cast<int>(index)).cast<std::tuple<uintptr_t, uintptr_t, size_t, size_t>>();
+    auto [context, id, memory, largest_buffer, its_traits] =
+        python.start_device(static_cast<int>(index)).cast<std::tuple<uintptr_t, uintptr_t, size_t, size_t, Traits>>();
     TORCH_CHECK(index < kMaxDevices, "ocl supports at most ", kMaxDevices, " devices");
     if (!started_devices[index]) {
       auto* started = new Device;
@@ -79,6 +77,7 @@ inline Device& device(c10::DeviceIndex index) {
       started->id = reinterpret_cast<cl::Handle>(id);
       started->memory = memory;
       started->largest_buffer = largest_buffer;
+      traits[index] = its_traits;
       started_devices[index] = started;
     }
   }

@@ -56,8 +56,10 @@ class FailureLog {
       }
       reading = {issued, c10::Storage(c10::Storage::use_byte_size_t(), sizeof(Flag), c10::GetCPUAllocator())};
       cl::Handle event = nullptr;
-      const int status = cl::clEnqueueReadBuffer(queue.handle(), flag_, false, 0, sizeof(Flag),
-                                                 reading.flag.mutable_data(), 0, nullptr, &event);
+      const int status = queue.submit([&](cl::Handle handle) {
+        void* copy = reading.flag.mutable_data();
+        return cl::clEnqueueReadBuffer(handle, flag_, false, 0, sizeof(Flag), copy, 0, nullptr, &event);
+      });
       cl::check(status, "read a buffer", queue.device);
       reading.event = queue.flushed(event);
       readings_.push_back(reading);

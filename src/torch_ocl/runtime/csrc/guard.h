@@ -53,7 +53,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return stream(next.device(), std::exchange(current_stream.at(next.device_index()), next.id()));
   }
 
-  void* getStreamNativeHandle(const c10::Stream which) const override { return queue_of(which).handle(); }
+  void* getStreamNativeHandle(const c10::Stream which) const override { return queue_of(which).native_handle(); }
   void synchronizeStream(const c10::Stream& which) const override { synchronize({&queue_of(which)}); }
   void synchronizeDevice(c10::DeviceIndex index) const override { synchronize(device(or_current(index)).queues()); }
 
@@ -66,9 +66,10 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return true;
   }
 
-  void record(void** event, const c10::Stream& on, c10::DeviceIndex, c10::EventFlag) const override {
+  void record(void** event, const c10::Stream& on, c10::DeviceIndex, c10::EventFlag flag) const override {
     Queue& queue = queue_of(on);
-    Record record{ThreadFailures::on(queue).before_wait(), queue.mark()};
+    const Timing timing = flag == c10::EventFlag::BACKEND_DEFAULT ? Timing::kOn : Timing::kOff;  // enable_timing
+    Record record{ThreadFailures::on(queue).before_wait(), queue.mark(timing)};
     delete static_cast<Record*>(*event);
     *event = new Record(std::move(record));
   }
@@ -83,7 +84,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Record*>(event); }
 
   bool queryEvent(void* event) const override {
-    if (event && !event_of(event).done()) return false;
+    if (event && !event_of(event).query()) return false;
     synchronizeEvent(event);
     return true;
   }

@@ -37,7 +37,9 @@ std::pair<uintptr_t, size_t> buffer_of(const at::Tensor& tensor) {
   return {reinterpret_cast<uintptr_t>(location.buffer()), location.offset};
 }
 
-uintptr_t queue_handle(int index) { return reinterpret_cast<uintptr_t>(current_queue(index).handle()); }
+uintptr_t queue_handle(int index) { return reinterpret_cast<uintptr_t>(current_queue(index).native_handle()); }
+
+void start(int index) { current_queue(index); }
 
 size_t add_failure(bool is_index_error, std::string message) {
   std::lock_guard lock(failure_kinds.mutex);
@@ -117,6 +119,12 @@ void bind_routes(py::module_& module) {
 
 void bind_devices(py::module_& module) {
   module.attr("MAX_DEVICES") = kMaxDevices;
+  py::class_<Traits>(module, "Traits")
+      .def(py::init<bool, bool, bool, uint64_t, size_t, double>(), py::kw_only(), py::arg("calls_back"),
+           py::arg("times_every_queue"), py::arg("hides_out_of_memory"), py::arg("large_buffer_flags"),
+           py::arg("reported_largest_buffer"), py::arg("tick_nanoseconds"));
+  module.def("tick_nanoseconds", [](int index) { return traits.at(index).tick_nanoseconds; });
+  module.def("start", OCL_GUARDED(start));
   module.def("bind_entry_points", cl::bind_entry_points);
   module.def("mark_forked", [] { forked = true; });
   module.def("is_forked", [] { return forked; });

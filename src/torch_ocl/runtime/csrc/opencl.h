@@ -11,11 +11,12 @@
 namespace ocl::cl {
 
 using Handle = void*;
+using EventCallback = void (*)(Handle, int, void*);
 
 constexpr uint64_t kReadWrite = 1, kAllocHostPtr = 1 << 4, kCopyHostPtr = 1 << 5;
 constexpr uint64_t kMapReadWrite = 3, kProfilingEnabled = 2;
 constexpr unsigned kEventStatus = 0x11D3, kProfilingEnd = 0x1283;
-constexpr int kAllocationFailure = -4, kOutOfResources = -5, kOutOfHostMemory = -6;
+constexpr int kComplete = 0, kAllocationFailure = -4, kOutOfResources = -5, kOutOfHostMemory = -6;
 
 // Every enqueue ends with the wait list's length, the wait list and the event to fill.
 #define OCL_EVENTS unsigned, const Handle*, Handle*
@@ -38,6 +39,7 @@ constexpr int kAllocationFailure = -4, kOutOfResources = -5, kOutOfHostMemory = 
   X(int, clReleaseEvent, Handle)                                                                          \
   X(int, clReleaseMemObject, Handle)                                                                      \
   X(int, clRetainEvent, Handle)                                                                           \
+  X(int, clSetEventCallback, Handle, int, EventCallback, void*)                                           \
   X(int, clSetKernelArg, Handle, unsigned, size_t, const void*)
 
 #define OCL_DECLARE(Result, name, ...) inline Result (*name)(__VA_ARGS__) = nullptr;
@@ -58,8 +60,9 @@ inline void check(int status, const char* action, c10::DeviceIndex device) {
   if (is_out_of_memory(status)) {
     raise_out_of_memory(device, c10::str("The driver could not ", action, " (OpenCL error ", status, ")"));
   }
-  TORCH_CHECK(false, "The OpenCL driver could not ", action, " (OpenCL error ", status,
-              "). If the device was reset or lost, restart the process.");
+  TORCH_CHECK(false, "The OpenCL driver could not ", action, " (OpenCL error ", status, "). ",
+              status == kOutOfResources ? "The device may be out of memory. " : "",
+              "If the device was reset or lost, restart the process.");
 }
 
 }  // namespace ocl::cl

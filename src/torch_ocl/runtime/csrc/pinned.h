@@ -70,15 +70,16 @@ class PinnedAllocator final : public at::HostAllocator {
 
   Mapping* create(size_t size) {
     Device& owner = device(current_device);
-    const Queue& queue = owner.queue(kMappingStream);
+    Queue& queue = owner.queue(kMappingStream);
+    const cl::Handle handle = queue.native_handle();
+    const uint64_t flags = traits[owner.index].buffer_flags(size) | cl::kAllocHostPtr;
     int status = 0;
-    const auto buffer = cl::clCreateBuffer(owner.context, cl::kReadWrite | cl::kAllocHostPtr, size, nullptr, &status);
+    const auto buffer = cl::clCreateBuffer(owner.context, flags, size, nullptr, &status);
     queue.check(status, "allocate pinned memory");
-    void* host =
-        cl::clEnqueueMapBuffer(queue.handle(), buffer, true, cl::kMapReadWrite, 0, size, 0, nullptr, nullptr, &status);
+    void* host = cl::clEnqueueMapBuffer(handle, buffer, true, cl::kMapReadWrite, 0, size, 0, nullptr, nullptr, &status);
     if (status != 0) cl::clReleaseMemObject(buffer);
     queue.check(status, "map pinned memory");
-    auto* mapping = new Mapping{queue.handle(), buffer, static_cast<char*>(host), size};
+    auto* mapping = new Mapping{handle, buffer, static_cast<char*>(host), size};
     std::lock_guard lock(mutex_);
     used_bytes_ += size;
     return by_address_[mapping->host] = mapping;

@@ -132,7 +132,8 @@ struct Plan {
     for (const Patch& patch : launch.patches) apply(patch, call, locations, log.get(), &packed[patch.position]);
 
     cl::Handle event = nullptr;
-    const int status = Allocator::instance().retry_if_out_of_memory(call.device, [&] {
+    const bool is_traced = trace.has_value();
+    const auto bind_and_enqueue = [&](cl::Handle handle) {
       std::lock_guard lock(device(call.device).launch_mutex);
       unsigned position = 0;
       for (; position < locations.size(); position++) {
@@ -141,10 +142,11 @@ struct Plan {
         queue.check(cl::clSetKernelArg(launch.kernel, position, sizeof buffer, &buffer), "bind a buffer");
       }
       queue.check(cl::clSetKernelArg(launch.kernel, position, packed.size(), packed.data()), "bind arguments");
-      return cl::clEnqueueNDRangeKernel(queue.handle(), launch.kernel, 3, nullptr, launch.global.data(),
-                                        launch.local.data(), 0, nullptr, trace ? &event : nullptr);
-    });
-    queue.check(status, "launch a kernel");
+      return cl::clEnqueueNDRangeKernel(handle, launch.kernel, 3, nullptr, launch.global.data(), launch.local.data(), 0,
+                                        nullptr, is_traced ? &event : nullptr);
+    };
+    const Timing timing = is_traced ? Timing::kOn : Timing::kOff;
+    queue.check(Allocator::instance().submit(queue, bind_and_enqueue, timing), "launch a kernel");
     call.has_written |= writes_argument;
     if (log) {
       const Ticket ticket = ++log->issued;

@@ -13,7 +13,7 @@ struct ProfilerHooks final : torch::profiler::impl::ProfilerStubs {
   void record(c10::DeviceIndex* index, Recorded* event, int64_t* host_nanoseconds) const override {
     if (index) *index = current_device;
     if (host_nanoseconds) *host_nanoseconds = c10::getTime();
-    *event = std::make_shared<Event>(current_queue(current_device).mark());
+    *event = std::make_shared<Event>(current_queue(current_device).mark(Timing::kOn));
   }
 
   float elapsed(const Recorded* start, const Recorded* end) const override {

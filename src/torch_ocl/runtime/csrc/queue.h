@@ -1,4 +1,4 @@
-// One in-order command queue: what a torch stream is on this device.
+// An in-order queue of work: what a torch stream is on this device.
 #pragma once
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/Storage.h>
@@ -9,49 +9,54 @@
 #include <mutex>
 #include <vector>
 
+#include "command_queues.h"
 #include "event.h"
 
 namespace ocl {
 
-class Queue {
+class Queue : public CommandQueues {
  public:
   Queue(cl::Handle context, cl::Handle device_id, c10::DeviceIndex device, c10::StreamId stream)
-      : device(device), stream(stream) {
-    int status = 0;
-    handle_ = cl::clCreateCommandQueue(context, device_id, cl::kProfilingEnabled, &status);
-    check(status, "create a queue");
+      : CommandQueues(context, device_id), device(device), stream(stream) {
+    check(open(traits[device].times_every_queue), "create a queue");
   }
 
   const c10::DeviceIndex device;
   const c10::StreamId stream;
 
-  cl::Handle handle() const { return handle_; }
+  // For other code, which may keep it.
+  cl::Handle native_handle() {
+    check(settle(), "create a queue");
+    return current();
+  }
 
   void check(int status, const char* action) const { cl::check(status, action, device); }
 
   // The event of a command that was just queued, and that may now be waited for.
   Event flushed(cl::Handle handle) {
     Event event(handle, device);
-    check(cl::clFlush(handle_), "submit work");
+    check(cl::clFlush(current()), "submit work");
     return event;
   }
 
-  Event mark() {
+  Event mark(Timing timing = Timing::kOff) {
     cl::Handle event = nullptr;
-    check(cl::clEnqueueMarkerWithWaitList(handle_, 0, nullptr, &event), "record an event");
+    const auto marker = [&](cl::Handle on) { return cl::clEnqueueMarkerWithWaitList(on, 0, nullptr, &event); };
+    check(submit(marker, timing), "record an event");
     return flushed(event);
   }
 
   void wait_on_device(const Event& event) {
     const cl::Handle awaited = event.handle();
-    check(cl::clEnqueueBarrierWithWaitList(handle_, 1, &awaited, nullptr), "order two streams");
+    const auto barrier = [&](cl::Handle on) { return cl::clEnqueueBarrierWithWaitList(on, 1, &awaited, nullptr); };
+    check(submit(barrier), "order two streams");
   }
 
   // Some drivers start nothing until a flush, and none bounds what a fast host can queue.
   void pace() {
     const auto count = ++launches_;
     if (count % kLaunchesPerFlush != 0) return;
-    if (count % kLaunchesPerWindow != 0) return check(cl::clFlush(handle_), "submit work");
+    if (count % kLaunchesPerWindow != 0) return check(cl::clFlush(current()), "submit work");
     Event newest = mark(), oldest;
     {
       std::lock_guard lock(mutex_);
@@ -84,7 +89,7 @@ class Queue {
     const Event marker = mark();
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
     while (!marker.done() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-    return marker.done();
+    return marker.query();
   }
 
  private:
@@ -102,7 +107,6 @@ class Queue {
     check(worst, "transfer a tensor");
   }
 
-  cl::Handle handle_;
   std::atomic<uint64_t> launches_ = 0;
   std::mutex mutex_;
   std::deque<Event> windows_;

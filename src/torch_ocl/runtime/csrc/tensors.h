@@ -27,9 +27,9 @@ inline const at::Tensor& fill_if_deterministic(const at::Tensor& tensor, size_t 
   if (start >= end) return tensor;
   const at::Tensor value = at::native::empty_cpu({1}, tensor.scalar_type());
   const Location location = Allocator::instance().locate(tensor.storage().data_ptr());
-  const Queue& queue = current_queue(tensor.device().index());
-  const int status = Allocator::instance().retry_if_out_of_memory(queue.device, [&] {
-    return cl::clEnqueueFillBuffer(queue.handle(), location.buffer(), value.const_data_ptr(), step,
+  Queue& queue = current_queue(tensor.device().index());
+  const int status = Allocator::instance().submit(queue, [&](cl::Handle handle) {
+    return cl::clEnqueueFillBuffer(handle, location.buffer(), value.const_data_ptr(), step,
                                    location.offset + start, end - start, 0, nullptr, nullptr);
   });
   queue.check(status, "fill a buffer");

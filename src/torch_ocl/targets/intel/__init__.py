@@ -25,7 +25,9 @@ class Intel(IntelDriver):
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:
         if not standard.is_gpu:  # its runtime for CPUs has much the same platform name
             return standard
-        return self.with_isa(standard, _graphics_version(*queries.integers(device, _IP_VERSION)))
+        return self.with_isa(
+            super().describe(device, standard), _graphics_version(*queries.integers(device, _IP_VERSION))
+        )
 
     def multiprocessor(self, isa: int) -> tuple[int, int]:
         """It counts execution units: of 8 lanes, or 16 from Xe2 on. An unknown version passes for the weakest."""

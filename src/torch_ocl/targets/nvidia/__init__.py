@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from torch_ocl.plan import Capabilities
 from torch_ocl.targets.matrix_unit import Digit, Fragment, MatrixUnit
 from torch_ocl.targets.nvidia import retargeting
-from torch_ocl.targets.target import Target
+from torch_ocl.targets.target import Target, Traits
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -55,6 +56,10 @@ class Nvidia(Target):
             matrix_units="wgmma" if isa == 90 else "mma" if isa >= 80 else "none",
             matrix_rate=640 if isa in _DATA_CENTRE_CHIPS else Capabilities.matrix_rate,
         )
+
+    def traits(self, device: Capabilities) -> Traits:
+        """Its callbacks can be milliseconds late, which is sooner than a sleep ends only on Windows."""
+        return Traits(calls_back=sys.platform == "win32", times_every_queue=True)
 
     def header(self, device: Capabilities) -> str:
         return "targets/nvidia/header.cl" if device.isa else super().header(device)
