@@ -1,17 +1,21 @@
-"""Makes the driver stall or fail on demand."""
+"""Makes the driver stall or fail on demand, or pass for another."""
 
 import ctypes
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
 
 import torch
 
-from torch_ocl.runtime import devices, system
+from torch_ocl import targets
+from torch_ocl.runtime import devices, drivers, system
 from torch_ocl.runtime.native import core
 
 ALLOCATION_FAILURE, OUT_OF_RESOURCES = -4, -5
 
 _POINTER, _UNSIGNED, _SIZE = ctypes.c_void_p, ctypes.c_uint, ctypes.c_size_t
+_FLAGS = ctypes.c_uint64
 _EVENTS = (_UNSIGNED, _POINTER, _POINTER)
 _PROTOTYPES = {
     "clEnqueueNDRangeKernel": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _POINTER, _UNSIGNED, *[_POINTER] * 3, *_EVENTS),
@@ -21,7 +25,39 @@ _PROTOTYPES = {
     "clGetEventInfo": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _UNSIGNED, _SIZE, _POINTER, _POINTER),
     "clEnqueueBarrierWithWaitList": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, *_EVENTS),
     "clReleaseMemObject": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER),
+    "clSetEventCallback": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, ctypes.c_int, _POINTER, _POINTER),
+    "clGetEventProfilingInfo": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _UNSIGNED, _SIZE, _POINTER, _POINTER),
+    "clCreateBuffer": ctypes.CFUNCTYPE(_POINTER, _POINTER, _FLAGS, _SIZE, _POINTER, _POINTER),
 }
+_replaced = {}
+_stand_ins = []  # the core never forgets a device
+
+
+class Reporting:
+    """The real device, but for some of its answers."""
+
+    def __init__(self, **answers):
+        vars(self).update(answers)
+
+    def __getattr__(self, name):
+        return getattr(devices.device(0).handle, name)
+
+
+@contextmanager
+def stand_in(traits=None, **hardware):
+    """The real device under a new index, as the current one, with this driver's traits and these capabilities."""
+    found = [device for device in devices.all_devices() if device not in _stand_ins]
+    real = found[0]
+    with mock.patch.object(drivers, "describe", lambda _: replace(real.hardware, **hardware)):
+        device = devices.Device(len(found) + len(_stand_ins), real.handle)
+    device.is_measured = False
+    _stand_ins.append(device)
+    target = targets.of(device.hardware)
+    with mock.patch.object(devices, "_devices", found + _stand_ins):
+        with mock.patch.object(target, "traits", lambda _: traits or targets.target.Traits()):
+            core.start(device.index)
+        with torch.ocl.device(device.index):
+            yield device
 
 
 @contextmanager
@@ -51,14 +87,19 @@ def stalled(stream=None):
 def intercepted(name, replacement):
     """The core calls `replacement(real, *arguments)` in place of an OpenCL function."""
     torch.ocl.synchronize()
-    loader = system.opencl_loader()
-    real = ctypes.cast(loader[name], _PROTOTYPES[name])
-    fake = _PROTOTYPES[name](lambda *arguments: replacement(real, *arguments))
-    core.bind_entry_points(lambda entry: ctypes.cast(fake if entry == name else loader[entry], _POINTER).value)
+    real = ctypes.cast(system.opencl_loader()[name], _PROTOTYPES[name])
+    _replaced[name] = _PROTOTYPES[name](lambda *arguments: replacement(real, *arguments))
+    _bind()
     try:
         yield
     finally:
-        devices._bind_entry_points()
+        del _replaced[name]
+        _bind()
+
+
+def _bind():
+    loader = system.opencl_loader()
+    core.bind_entry_points(lambda name: ctypes.cast(_replaced.get(name) or loader[name], _POINTER).value)
 
 
 def refusing(name, status, times):

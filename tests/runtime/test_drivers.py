@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from runtime.driver_control import Reporting
 from support import run_python
 
 from torch_ocl.runtime import devices, drivers, limits, pci, system
@@ -78,16 +79,6 @@ def test_a_real_driver_answers_a_raw_query():
     assert pci._query_integers(real, unknown, 4) is None
 
 
-class Reporting:
-    """The real device, but for some of its answers."""
-
-    def __init__(self, **answers):
-        vars(self).update(answers)
-
-    def __getattr__(self, name):
-        return getattr(devices.device(0).handle, name)
-
-
 @pytest.mark.parametrize(("reported", "assumed"), [(0, 1000), (3, 1000), (650, 650)])
 def test_a_missing_clock_rate_is_replaced(reported, assumed):
     assert drivers.describe(Reporting(max_clock_frequency=reported)).clock_mhz == assumed
@@ -106,6 +97,27 @@ def test_pci_addresses_from_vendor_extensions():
     assert pci.address(amd) is None
     amd.topology_amd = SimpleNamespace(bus=-125, device=0, function=0)
     assert pci.address(amd) == "0000:83:00.0"
+
+
+def test_openclon12_adds_only_the_gpus_that_no_other_driver_offers(found):
+    layer, amd, intel, qualcomm = driver("OpenCLOn12"), 0x1002, 0x8086, 0x4D4F4351
+    makers_own = [device("gfx1100", driver("AMD"), bus=3, vendor_id=amd), device("Adreno", driver("Q"), vendor_id=7)]
+    only_here = device("Intel(R) UHD Graphics", layer, vendor_id=intel)
+    npu = device("Intel(R) AI Boost", layer, vendor_id=intel, type=8)
+    repeats = [device("Radeon RX 7900 XTX", layer, vendor_id=amd), device("Adreno", layer, vendor_id=qualcomm)]
+    offered, shuffler = [*makers_own, only_here, npu, *repeats], random.Random(0)
+    for _ in range(20):
+        shuffler.shuffle(offered)
+        assert {card.int_ptr for card in found(*offered)} == {card.int_ptr for card in (*makers_own, only_here)}
+    assert "NPU" in drivers.why_unusable(npu) and found(*repeats) == repeats
+
+
+def test_openclon12_keeps_a_makers_second_card_and_serves_by_name(found, monkeypatch):
+    layer, own = driver("OpenCLOn12"), device("Arc A770", driver("Intel"), bus=3)
+    repeat, older = device("Arc A770", layer), device("HD Graphics 4600", layer)
+    assert found(repeat, older, own) == [own, older]
+    monkeypatch.setenv(drivers.VISIBLE, "openclon12")
+    assert found(repeat, older, own) == [repeat, older]
 
 
 def test_twins_without_a_bus_address_are_both_kept(found):

@@ -77,9 +77,9 @@ def test_ctrl_c_ends_a_wait(wait):
     assert tensor.item() == 1
 
 
-def use_device(results, inherited):
+def use_device(results, inherited, event):
     errors = []
-    for use in (lambda: torch.ones(1, device="ocl"), inherited.cpu, torch.ocl.synchronize):
+    for use in (lambda: torch.ones(1, device="ocl"), inherited.cpu, torch.ocl.synchronize, event.synchronize):
         try:
             use()
         except RuntimeError as error:
@@ -92,10 +92,12 @@ def use_device(results, inherited):
 def test_the_device_is_refused_after_a_fork():
     fork = multiprocessing.get_context("fork")
     results, tensor = fork.Queue(), torch.ones(1, device="ocl")
-    child = fork.Process(target=use_device, args=(results, tensor), daemon=True)
-    child.start()
+    with stalled():
+        event = torch.ocl.current_stream().record_event()
+        child = fork.Process(target=use_device, args=(results, tensor, event), daemon=True)
+        child.start()
     errors = results.get(timeout=60)
     child.join()
     assert child.exitcode == 0
-    assert len(errors) == 3 and all("forked process" in error and "'spawn'" in error for error in errors)
+    assert len(errors) == 4 and all("forked process" in error and "'spawn'" in error for error in errors)
     assert tensor.item() == 1
