@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from vendors import packages
 
@@ -198,8 +199,8 @@ class MaliMesa(Mesa):
         return Build(registers=registers, width=16, spills=spills, scratch=_number("Private bytes: ", listing))
 
 
-def _run(command: Sequence[str | Path], **options: object) -> str:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)  # type: ignore[call-overload]
+def _run(command: Sequence[str | Path], **options: Any) -> str:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
     return str(done.stdout)
 
 

@@ -14,7 +14,7 @@ INLINE index_t {{ x }}_element(const index_t row, const index_t column, const in
   {{ x }}_locate_columns(&column_place, {{ 0 if x.broadcast == "columns" else "min(column, x_columns - 1)" }},
                          AXIS(x, columns), 0);
   {% if x.coordinates %}
-  if (!{{ x }}_is_inside(row_place.at, column_place.at, bounds)) return 0;
+  if (!{{ x }}_is_inside(&row_place, &column_place, bounds)) return 0;
   {% endif %}
   return OFFSET(x, row_place, column_place);
 }

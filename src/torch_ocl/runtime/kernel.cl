@@ -1,13 +1,20 @@
 {# Declares a kernel from its launch's arguments, in the layout of parameters.py, and brings each into scope. #}
 {% macro kernel() %}
+typedef struct { index_t value; uint multiplier, shift; } divisor_argument_t;
+typedef struct { ulong seed, offset; } philox_argument_t;
+typedef struct { long code, ticket, checked; } failure_argument_t;
+#define COPY_DIVISOR(to, from) (to.value = from.value, to.multiplier = from.multiplier, to.shift = from.shift)
+
 typedef struct {
 {% for p in program.parameters %}
   {% if p.kind == "tensor" %}
   long {{ p }};
-  {% elif p.kind in ("index", "divisor", "philox", "failure") %}
-  {{ p.kind }}_t {{ p }};
+  {% elif p.kind == "index" %}
+  index_t {{ p }};
+  {% elif p.kind in ("divisor", "philox", "failure") %}
+  {{ p.kind }}_argument_t {{ p }};
   {% elif p.kind in ("indices", "divisors") %}
-  {{ "index_t" if p.kind == "indices" else "divisor_t" }} {{ p }}[{{ p.length or 1 }}];
+  {{ "index_t" if p.kind == "indices" else "divisor_argument_t" }} {{ p }}[{{ p.length or 1 }}];
   {% elif p.kind == "number" %}
   {{ p.dtype.value if p.dtype.value in ("float", "double") else "long" }} {{ p }};
   {% endif %}
@@ -34,7 +41,6 @@ void {{ program.name }}(
       (__global {{ p.qualifier }}{{ p }}_stored*)({{ p }}_buffer + arguments.{{ p }});
   {% elif p.kind == "index" %}
   const index_t {{ p }} = arguments.{{ p }};
-  {# Mesa keeps a struct or an array in scratch memory if it is copied or initialised whole. #}
   {% elif p.kind == "philox" %}
   philox_t {{ p }};
   {{ p }}.seed = arguments.{{ p }}.seed, {{ p }}.offset = arguments.{{ p }}.offset;
@@ -42,6 +48,7 @@ void {{ program.name }}(
   divisor_t {{ p }};
   COPY_DIVISOR({{ p }}, arguments.{{ p }});
   {% elif p.kind == "indices" %}
+  {# Mesa keeps an array in scratch memory if braces initialise it. #}
   index_t {{ p }}[{{ p.length or 1 }}];
   {% for i in range(p.length or 1) %}
   {{ p }}[{{ i }}] = arguments.{{ p }}[{{ i }}];

@@ -12,7 +12,7 @@ from torch_ocl.runtime.native import core
 
 # Leaves room to round an index up, or to add two, without overflow.
 NARROW_INDEX_LIMIT = 1 << 30
-_PRELUDE_TYPES = ("index", "divisor", "philox", "failure", "arguments")
+_PRELUDE_TYPES = ("index", "divisor", "philox", "arguments")
 
 
 @dataclass(frozen=True)

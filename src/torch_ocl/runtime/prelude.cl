@@ -6,9 +6,6 @@
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 {% endif %}
 typedef {{ "long" if program.is_wide else "int" }} index_t;
-typedef struct { index_t value; uint multiplier, shift; } divisor_t;
-typedef struct { ulong seed, offset; } philox_t;
-typedef struct { long code, ticket, checked; } failure_t;
 
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
@@ -36,14 +33,13 @@ INLINE void report_failure(__global long* flag, const long code, const long tick
 {% endif %}
 #define DIVIDE(n, divisor) QUOTIENT(n, (divisor).value, (divisor).multiplier, (divisor).shift)
 
-// Divides *n in place and returns the remainder. Mesa would pass a whole struct through scratch memory.
+// Divides *n in place and returns the remainder. Mesa may copy a whole struct through scratch memory.
 INLINE index_t divide_in_place(index_t* n, const index_t value, const uint multiplier, const uint shift) {
   const index_t whole = *n;
   *n = QUOTIENT(whole, value, multiplier, shift);
   return whole - *n * value;
 }
 #define DIVMOD(n, divisor) divide_in_place(&(n), (divisor).value, (divisor).multiplier, (divisor).shift)
-#define COPY_DIVISOR(to, from) (to.value = from.value, to.multiplier = from.multiplier, to.shift = from.shift)
 
 // VECTOR(float, 4) is float4, and VECTOR(float, 1) is float.
 #define VECTOR(type, n) JOIN(WIDEN_, n)(type)
@@ -86,6 +82,10 @@ INLINE index_t divide_in_place(index_t* n, const index_t value, const uint multi
 {% set coded = dtypes | select("in", ("float16", "bfloat16", "bool8")) | list %}
 {% include target_header %}
 {% include "runtime/codecs.cl" %}
+
+typedef struct { STRUCT_START index_t value; uint multiplier, shift; } divisor_t;
+typedef struct { STRUCT_START ulong seed, offset; } philox_t;
+
 {% for tensor in tensors %}
 #define {{ tensor }}_stored {{ tensor.dtype.stored }}
 #define {{ tensor }}_t {{ tensor.dtype.value }}

@@ -50,5 +50,6 @@ def _declaration(name: str, value: Any) -> str | None:
 
 def _literal(value: int | Divisor) -> str:
     if isinstance(value, Divisor):
-        return "{%d, %du, %du}" % (max(value.value, 1), *value.multiplier_and_shift)  # noqa: UP031
+        multiplier, shift = value.multiplier_and_shift
+        return f"{{.value = {max(value.value, 1)}, .multiplier = {multiplier}u, .shift = {shift}u}}"
     return str(int(value))

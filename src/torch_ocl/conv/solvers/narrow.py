@@ -20,7 +20,6 @@ from torch_ocl.tuning.solver import Config, Solver
 
 ITEMS = 256
 MOST_CHANNELS, MOST_TAPS = 16, 121
-MOST_SUMS = 100  # for each work-item, to stay in registers
 _INSTRUCTIONS = 96  # that a multiprocessor does in a cycle: less than its best, since few work-items are resident
 _READ = 8  # instructions that a guarded read is worth
 
@@ -39,19 +38,21 @@ class Narrow(Solver[Geometry]):
             return targets <= MOST_CHANNELS and _taps(problem) <= MOST_TAPS
         # Without workspace, a product in 16 bits cannot split its sum among work-groups.
         is_wanted = min(sources, targets) <= MOST_CHANNELS or problem.dtype.itemsize == 2
-        return is_wanted and _taps(problem) <= MOST_SUMS
+        return is_wanted and _taps(problem) <= _most_sums(p)
 
     def configs(self, p: Builder, problem: Geometry) -> list[Config]:
         if problem.direction == "backward_weights":
             (config,) = tile_configs(problem, [(4 if 1 < _taps(problem) <= 25 else 2, 1)])
             return [{**config, "split": split} for split in range(1 + (_splits(p, problem, config) > 1))]
         configs = tile_configs(problem, [(4, 1), (7, 1), (4, 2)])
-        roomy = [config for config in configs[1:] if WindowTile.of(problem, config).pixels * _blocks(problem)[1] <= 64]
+        roomy = [
+            config for config in configs[1:] if WindowTile.of(problem, config).pixels * _blocks(p, problem)[1] <= 64
+        ]
         return [configs[0], *roomy]
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         device, tile = p.device, WindowTile.of(problem, config)
-        source_block, target_block = _blocks(problem)
+        source_block, target_block = _blocks(p, problem)
         reads, products = source_block * tile.reads, source_block * target_block * tile.products
         if problem.direction == "backward_weights":
             tiles = ceil_div(tile.count, ITEMS * (_splits(p, problem, config) if config["split"] else 1))
@@ -68,7 +69,7 @@ class Narrow(Solver[Geometry]):
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         tile, weight = WindowTile.of(problem, config), operands.weight
-        (sources, targets), (source_block, target_block) = _channels(problem), _blocks(problem)
+        (sources, targets), (source_block, target_block) = _channels(problem), _blocks(p, problem)
         constants = tile.constants | {"width": 1, "target_block": target_block}
         arguments = tile.arguments(operands.input, operands.output) | {
             "tiles": tile.count,
@@ -110,13 +111,18 @@ def _taps(problem: Geometry) -> int:
     return math.prod(problem.weight[2:])
 
 
+def _most_sums(p: Builder) -> int:
+    """For each work-item, to stay in registers."""
+    return min(100, p.device.registers * 100 // 128)
+
+
 def _channels(problem: Geometry) -> tuple[int, int]:
     """Of the source and of the target, in one group."""
     inputs, filters = problem.weight[1], problem.weight[0] // problem.groups
     return (filters, inputs) if problem.direction == "backward_data" else (inputs, filters)
 
 
-def _blocks(problem: Geometry) -> tuple[int, int]:
+def _blocks(p: Builder, problem: Geometry) -> tuple[int, int]:
     """The channels of the source and of the target that a work-item has at once."""
     sources, targets = _channels(problem)
     if problem.direction != "backward_weights":
@@ -125,22 +131,22 @@ def _blocks(problem: Geometry) -> tuple[int, int]:
     def block(channels: int, room: int) -> int:
         return next(size for size in (8, 4, 2, 1) if size <= room and size < 2 * channels)
 
-    target_block = block(targets, MOST_SUMS // _taps(problem))
-    return block(sources, MOST_SUMS // _taps(problem) // target_block), target_block
+    target_block = block(targets, _most_sums(p) // _taps(problem))
+    return block(sources, _most_sums(p) // _taps(problem) // target_block), target_block
 
 
-def _channel_blocks(problem: Geometry) -> int:
-    sources, targets = (ceil_div(*pair) for pair in zip(_channels(problem), _blocks(problem), strict=True))
+def _channel_blocks(p: Builder, problem: Geometry) -> int:
+    sources, targets = (ceil_div(*pair) for pair in zip(_channels(problem), _blocks(p, problem), strict=True))
     return problem.groups * targets * (sources if problem.direction == "backward_weights" else 1)
 
 
 def _splits(p: Builder, problem: Geometry, config: Config) -> int:
     """Work-groups that may share each sum of the weight's gradient."""
     tiles = WindowTile.of(problem, config).count
-    return max(1, min(p.device.multiprocessors * 6 // _channel_blocks(problem), tiles // (4 * ITEMS)))
+    return max(1, min(p.device.multiprocessors * 6 // _channel_blocks(p, problem), tiles // (4 * ITEMS)))
 
 
 def _work_groups(p: Builder, problem: Geometry, config: Config) -> int:
     if problem.direction != "backward_weights":
-        return _channel_blocks(problem) * ceil_div(WindowTile.of(problem, config).count, ITEMS)
-    return _channel_blocks(problem) * (_splits(p, problem, config) if config["split"] else 1)
+        return _channel_blocks(p, problem) * ceil_div(WindowTile.of(problem, config).count, ITEMS)
+    return _channel_blocks(p, problem) * (_splits(p, problem, config) if config["split"] else 1)

@@ -21,7 +21,7 @@ INLINE void {{ x }}_advance(place_t* k, const index_t* strides, const index_t* s
   {% set last = x.columns | length - 1 %}
   k->offset += strides[{{ last }}];
   {% if x.columns[last] is not none %}
-  k->at[{{ x.columns[last] }}] += steps[{{ last }}];
+  k->at{{ x.columns[last] }} += steps[{{ last }}];
   {% endif %}
 }
 

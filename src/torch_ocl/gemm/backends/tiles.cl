@@ -1,21 +1,24 @@
-{# 16 x 16 work-items share a tile. Each keeps blocks of up to 4 x 4 sums, 64 rows and columns apart, so that its
+{# A square of work-items shares a tile. Each keeps blocks of up to 4 x 4 sums, a square's width apart, so that its
    reads of local memory are single vectors. The next step's operands wait in registers while this one is multiplied. #}
 {% include "gemm/backends/tiled.cl" %}
-{% set block = [4, TILE_M // 16, TILE_N // 16] | min %}
-#define ROWS (TILE_M / 16)
-#define COLUMNS (TILE_N / 16)
+{% set block = [4, TILE_M // SIDE, TILE_N // SIDE] | min %}
+{% set store_width = [block, OUT.width] | min %}
+#define SIDE {{ SIDE }}
+#define ITEMS (SIDE * SIDE)
+#define ROWS (TILE_M / SIDE)
+#define COLUMNS (TILE_N / SIDE)
 #define BLOCK {{ block }}
-#define STORE_WIDTH {{ [block, OUT.width] | min }}
-#define POSITION(item, i) ((i) / BLOCK * (16 * BLOCK) + (item) * BLOCK + (i) % BLOCK)
+#define STORE_WIDTH {{ store_width }}
+#define POSITION(item, i) ((i) / BLOCK * (SIDE * BLOCK) + (item) * BLOCK + (i) % BLOCK)
 #define SUMS_TYPE(n) VECTOR({{ T | c_type }}, n)
 typedef SUMS_TYPE(BLOCK) block_t;
 
 // A work-item loads one k of each step, for several rows.
-#define ACROSS(x) (256 / TILE_K * x##_WIDTH)
+#define ACROSS(x) (ITEMS / TILE_K * x##_WIDTH)
 #define LOADS(x) MAX(1, x##_TILE / ACROSS(x))
 #define OWN_ROW(x, i) \
-  ((x##_ALONG_ROWS ? item % (256 / TILE_K) * x##_WIDTH : item / (TILE_K / x##_WIDTH)) + (i) * ACROSS(x))
-#define OWN_K(x) (x##_ALONG_ROWS ? item / (256 / TILE_K) : item % (TILE_K / x##_WIDTH) * x##_WIDTH)
+  ((x##_ALONG_ROWS ? item % (ITEMS / TILE_K) * x##_WIDTH : item / (TILE_K / x##_WIDTH)) + (i) * ACROSS(x))
+#define OWN_K(x) (x##_ALONG_ROWS ? item / (ITEMS / TILE_K) : item % (TILE_K / x##_WIDTH) * x##_WIDTH)
 #define IS_LOADER(x) (ACROSS(x) <= x##_TILE || OWN_ROW(x, 0) < x##_TILE)
 
 #define FETCH(x, step) { \
@@ -40,10 +43,10 @@ typedef SUMS_TYPE(BLOCK) block_t;
   }
 
 {% call kernel() %}
-  const int item = get_local_id(0) % 256;  // which tells the compiler its range
+  const int item = get_local_id(0) % ITEMS;  // which tells the compiler its range
   // 32 neighbouring work-items cover 4 x 8 blocks, for the fewest distinct reads.
-  const int item_m = item / 64 * 4 + item / 8 % 4;
-  const int item_n = item / 32 % 2 * 8 + item % 8;
+  const int item_m = item / (4 * SIDE) * 4 + item / 8 % 4;
+  const int item_n = item / 32 % (SIDE / 8) * 8 + item % 8;
   FIND_TILE(first_tile + (index_t)get_group_id(0));
   {% for x in (A, B) %}
   __local T {{ x }}_tile[2][TILE_K][{{ x }}_TILE + 4] __attribute__((aligned(32)));  // padded against bank conflicts
@@ -91,13 +94,16 @@ typedef SUMS_TYPE(BLOCK) block_t;
       sums[i][j] = FINISH(sums[i][j], a_first + POSITION(item_m, i), b_first + POSITION(item_n, j));
     }
   }
-  UNROLL for (int i = 0; i < ROWS; i++) {
+  {# Mesa unrolls no loop that holds another of unknown length, as an atomic sum does. #}
+  {% for i in range(TILE_M // SIDE) %}
+  {
     place_t out_row;
-    LOCATE_ROW(out, out_row, a_first + POSITION(item_m, i));
-    UNROLL for (int j = 0; j < COLUMNS; j += STORE_WIDTH) {
-      SUMS_TYPE(STORE_WIDTH) value;
-      UNROLL for (int lane = 0; lane < STORE_WIDTH; lane++) LANE(T, value, lane) = sums[i][j + lane];
-      WRITE_OUT(STORE_WIDTH, out_row, b_first + POSITION(item_n, j), value);
-    }
+    LOCATE_ROW(out, out_row, a_first + POSITION(item_m, {{ i }}));
+    SUMS_TYPE(STORE_WIDTH) value;
+    {% for j in range(0, TILE_N // SIDE, store_width) %}
+    UNROLL for (int lane = 0; lane < STORE_WIDTH; lane++) LANE(T, value, lane) = sums[{{ i }}][{{ j }} + lane];
+    WRITE_OUT(STORE_WIDTH, out_row, b_first + POSITION(item_n, {{ j }}), value);
+    {% endfor %}
   }
+  {% endfor %}
 {% endcall %}

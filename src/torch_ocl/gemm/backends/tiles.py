@@ -1,18 +1,29 @@
 """The portable GPU backend: tiles in local memory, and ordinary multiply-adds."""
 
+from typing import Any, NamedTuple
+
 import torch
 
 from torch_ocl.gemm.backends.tiled import Tile, TiledBackend
-from torch_ocl.gemm.product import Extent
-from torch_ocl.plan import Builder
+from torch_ocl.gemm.product import Extent, Product
+from torch_ocl.plan import Builder, Capabilities
 
-# For each tile: its depth, the share of the multiply-add rate that it reaches, and how many are resident.
-_TILES = {
-    (128, 128): (8, 0.52, 2),
-    (128, 64): (16, 0.6, 2),
-    (64, 128): (16, 0.56, 2),
-    (64, 64): (16, 0.5, 4),
-    (32, 32): (32, 0.2, 4),
+
+class _Share(NamedTuple):
+    """What follows from the rows and columns of sums that a work-item keeps, in a group of 16 x 16."""
+
+    depth: int
+    efficiency: float  # the share of the multiply-add rate that it reaches
+    resident: int
+    registers: int
+
+
+_SHARES = {
+    (8, 8): _Share(8, 0.52, 2, 128),
+    (8, 4): _Share(16, 0.6, 2, 112),
+    (4, 8): _Share(16, 0.56, 2, 112),
+    (4, 4): _Share(16, 0.5, 4, 64),
+    (2, 2): _Share(32, 0.2, 4, 0),
 }
 _LANES = 128  # multiply-adds that a multiprocessor does in a cycle, at best
 
@@ -20,18 +31,33 @@ _LANES = 128  # multiply-adds that a multiprocessor does in a cycle, at best
 class Tiles(TiledBackend):
     name = "tiles"
     template = "gemm/backends/tiles.cl"
-    group_size = 256
     load_width = 4
     has_atomics = True
     longest_sum = 4096
 
+    def work_items(self, device: Capabilities) -> int:
+        return _side(device) ** 2
+
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
-        return p.device.is_gpu and p.device.work_group >= self.group_size
+        return p.device.is_gpu and p.device.work_group >= self.work_items(p.device)
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
-        return list(_TILES) if extent.dtype.is_floating_point and extent.dtype.itemsize <= 4 else [(64, 64)]
+        shares = [sums for sums, share in _SHARES.items() if share.registers <= p.device.registers]
+        if not extent.dtype.is_floating_point or extent.dtype.itemsize > 4:
+            shares = [(4, 4)]
+        return [(rows * _side(p.device), columns * _side(p.device)) for rows, columns in shares]
 
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile:
-        depth, efficiency, resident = _TILES[m, n]
-        depth = 8 if extent.dtype.itemsize == 8 else depth
-        return Tile(m, n, depth, m * n * depth / _LANES / efficiency, 2000 + m * n / 8, 700, resident)
+        """A smaller group takes a shallower step, so that each work-item loads as much."""
+        side = _side(p.device)
+        share = _SHARES[m // side, n // side]
+        depth = (8 if extent.dtype.itemsize == 8 else share.depth) * side // 16
+        resident = share.resident * 256 // side**2
+        return Tile(m, n, depth, m * n * depth / _LANES / share.efficiency, 2000 + m * n / 8, 700, resident)
+
+    def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
+        return {"SIDE": _side(p.device)}
+
+
+def _side(device: Capabilities) -> int:
+    return 16 if device.work_group >= 256 else 8

@@ -39,7 +39,7 @@ INLINE void {{ x }}_set_lane(places_t* places, const int lane, const place_t* on
   LANE(index_t, places->offset, lane) = one->offset;
   LANE(int, places->exists, lane) = -(int)one->exists;
   {% for c in x.coordinates %}
-  LANE(int, places->at[{{ c }}], lane) = one->at[{{ c }}];
+  LANE(int, places->at[{{ c }}], lane) = one->at{{ c }};
   {% endfor %}
   places->is_run &= one->offset == places->offset.s0 + lane;
   places->is_whole &= one->exists & places->is_run;
@@ -55,7 +55,7 @@ INLINE T8 {{ x }}_load_eight(__global const {{ x }}_stored* {{ x }}, const index
   {% endif %}
   int8 exists = eight->exists & -(int)one->exists;
   {% for c in x.coordinates %}
-  exists &= as_uint8(eight->at[{{ c }}] + (int)one->at[{{ c }}]) < (uint)bounds[{{ c }}];
+  exists &= as_uint8(eight->at[{{ c }}] + (int)one->at{{ c }}) < (uint)bounds[{{ c }}];
   {% endfor %}
   VECTOR({{ x }}_stored, 8) bits;
   if (eight->is_run & (first >= 0) & (first + 8 <= span)) {

@@ -1,8 +1,9 @@
 {# Finds elements of the matrices that matrix.py describes, for each of the kernel's LAYOUTS. #}
 // One axis's share of an element's address.
 typedef struct {
+  STRUCT_START
   index_t offset;
-  index_t at[3];  // the bounded coordinates
+  index_t at0, at1, at2;  // the bounded coordinates; Mesa would keep an array in scratch memory
   int exists;  // a bool would be kept as a byte
 } place_t;
 
@@ -14,7 +15,7 @@ typedef struct {
 #define LOCATE_MATRIX(x, index) const index_t x##_start = x##_offset + x##_batch_offset(index, AXIS(x, batch))
 #define LOCATE_ROW(x, place, index) x##_locate_rows(&(place), index, AXIS(x, rows), x##_origin)
 #define LOCATE_COLUMN(x, place, index) x##_locate_columns(&(place), index, AXIS(x, columns), 0)
-#define EXISTS(x, row, column) ((row).exists & (column).exists & x##_is_inside((row).at, (column).at, x##_bounds))
+#define EXISTS(x, row, column) ((row).exists & (column).exists & x##_is_inside(&(row), &(column), x##_bounds))
 #define OFFSET(x, row, column) (x##_start + (row).offset + (column).offset)
 
 {% for x in LAYOUTS %}
@@ -29,7 +30,7 @@ INLINE void {{ x }}_locate_{{ axis }}(place_t* place, index_t rest, AXIS_PARAMET
   place->exists = rest < axis;
   place->offset = 0;
   {% for coordinate in x.coordinates %}
-  place->at[{{ coordinate }}] = {% if axis == "rows" %}origin[{{ coordinate }}]{% else %}0{% endif %};
+  place->at{{ coordinate }} = {% if axis == "rows" %}origin[{{ coordinate }}]{% else %}0{% endif %};
   {% endfor %}
   index_t index;
   {% for coordinate in x[axis] | reverse %}
@@ -37,7 +38,7 @@ INLINE void {{ x }}_locate_{{ axis }}(place_t* place, index_t rest, AXIS_PARAMET
   index = {% if dim %}DIVMOD(rest, axis_sizes[{{ dim - 1 }}]){% else %}rest{% endif %};
   place->offset += index * axis_strides[{{ dim }}];
   {% if coordinate is not none %}
-  place->at[{{ coordinate }}] += index * axis_steps[{{ dim }}];
+  place->at{{ coordinate }} += index * axis_steps[{{ dim }}];
   {% endif %}
   {% endfor %}
 }
@@ -49,10 +50,10 @@ INLINE index_t {{ x }}_batch_offset(const index_t index, AXIS_PARAMETERS(x_batch
   return place.offset;
 }
 
-INLINE int {{ x }}_is_inside(const index_t* row_at, const index_t* column_at, const index_t* bounds) {
+INLINE int {{ x }}_is_inside(const place_t* row, const place_t* column, const index_t* bounds) {
   int is_inside = 1;
   {% for c in x.coordinates %}
-  is_inside &= (uint)(row_at[{{ c }}] + column_at[{{ c }}]) < (uint)bounds[{{ c }}];
+  is_inside &= (uint)(row->at{{ c }} + column->at{{ c }}) < (uint)bounds[{{ c }}];
   {% endfor %}
   return is_inside;
 }

@@ -51,7 +51,9 @@
     weight_sums[u] += incoming * normal;
     bias_sums[u] += incoming;
     {% endcall %}
-    state_t states[1] = { {(sum.x + sum.y) + (sum.z + sum.w), (dot.x + dot.y) + (dot.z + dot.w)} };
+    state_t states[1];
+    states[0].sum = (sum.x + sum.y) + (sum.z + sum.w);
+    states[0].dot = (dot.x + dot.y) + (dot.z + dot.w);
     {{ state.merge_lanes(1) }}
     BARRIER();
 

@@ -1,7 +1,7 @@
 {# Samplers that draw until they accept. Each attempt succeeds more often than not, so TRIES is never reached. #}
 #define TRIES 100
 
-typedef struct { philox_t philox; ulong subsequence; uint draws; } stream_t;
+typedef struct { STRUCT_START philox_t philox; ulong subsequence; uint draws; } stream_t;
 
 // The low halves come from the other end of the subsequences, which no element has.
 INLINE ulong4 next_words(stream_t* stream) {

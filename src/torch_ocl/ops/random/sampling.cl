@@ -52,7 +52,7 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
 {# Sets the outputs of one element, whose inputs are in vectors or still in memory. #}
 {% macro element(has_vectors) %}
     {% if draw == "stream" %}
-    stream_t stream = {philox, first, 0};
+    stream_t stream = {.philox = philox, .subsequence = first, .draws = 0};
     {% else %}
     const index_t element = first + lane;
     const {{ drawn_t }} {{ draw }} = drawn[lane];

@@ -7,7 +7,9 @@
 #define KERNEL_ATTRIBUTES
 {% endblock %}
 
-{% block lanes %}
+{% block registers %}
+// Begins a struct that functions take or return. Initialise such a struct by its fields' names.
+#define STRUCT_START
 // One element of a vector of `type`, or of a scalar.
 #define LANE(type, vector, lane) (((type*)&(vector))[lane])
 {% endblock %}
