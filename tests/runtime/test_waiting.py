@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -84,15 +85,18 @@ def poll(subject):
         lambda stream: stream.synchronize(),
         lambda stream: stream.record_event().synchronize(),
         lambda stream: poll(stream.record_event()),
+        poll,
     ],
-    ids=["stream", "event", "query"],
+    ids=["stream", "event", "event query", "stream query"],
 )
 def test_a_hang_that_the_driver_tells_only_to_a_waiter(wait):
     """As in Intel's driver, whose own thread waits for each event that has a callback."""
+    looks = Counter()
 
     def status(real, event, what, size, answer, written):
         error = real(event, what, size, answer, written)
-        if event in dict(held):
+        looks[event] += event in dict(held)
+        if looks[event] > 3:  # its thread takes a while
             ctypes.c_int.from_address(answer).value = HUNG
         return error
 

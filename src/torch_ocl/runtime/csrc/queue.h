@@ -89,11 +89,24 @@ class Queue : public CommandQueues {
     const Event marker = mark();
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
     while (!marker.done() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-    return marker.query();
+    if (marker.done()) return true;
+    watch_for_hang(marker);
+    return false;
   }
 
  private:
   static constexpr uint64_t kLaunchesPerFlush = 16, kLaunchesPerWindow = 256, kWindows = 4;
+
+  // A driver may take a while to tell that a marker will never pass, so the oldest one is kept from query to query.
+  void watch_for_hang(const Event& marker) {
+    std::unique_lock lock(mutex_);
+    Event oldest = std::exchange(unfinished_marker_, {});
+    lock.unlock();
+    if (oldest.done()) oldest = marker;
+    oldest.query();
+    lock.lock();
+    unfinished_marker_ = std::move(oldest);
+  }
 
   void release_finished() {
     std::vector<c10::Storage> finished;  // freed after the lock, since that can take the GIL
@@ -110,6 +123,7 @@ class Queue : public CommandQueues {
   std::atomic<uint64_t> launches_ = 0;
   std::mutex mutex_;
   std::deque<Event> windows_;
+  Event unfinished_marker_;
   std::deque<std::pair<Event, c10::Storage>> in_transfer_;
 };
 
