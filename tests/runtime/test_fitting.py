@@ -87,6 +87,14 @@ def test_an_op_takes_the_work_group_that_its_kernel_is_allowed(driver, allowed, 
     assert torch.equal(result.cpu(), -x) and groups == {used}
 
 
+def test_a_product_is_planned_again(driver):
+    driver(work_group=64)
+    a, b = torch.randn(70, 40), torch.randn(40, 90)
+    result, groups = work_groups(lambda: a.to("ocl") @ b.to("ocl"))
+    torch.testing.assert_close(result.cpu(), a @ b, rtol=1e-4, atol=1e-4)
+    assert max(groups) == 64
+
+
 @pytest.mark.parametrize("benchmark", [False, True], ids=["immediate", "find"])
 def test_a_convolution_is_planned_again(driver, benchmark, monkeypatch, tmp_path):
     monkeypatch.setenv("PYTORCH_OCL_DB_DIR", str(tmp_path))
@@ -123,10 +131,11 @@ def test_the_plan_that_spills_least_runs(driver, tiled, spills, kept):
     assert tiled() == kept
 
 
-def test_a_kernel_that_must_spill_runs_and_is_built_once(gpu, driver, tiled):
+@pytest.mark.parametrize("error", [Declined, IndexError])
+def test_a_kernel_that_must_spill_runs_and_is_built_once(gpu, driver, tiled, error):
     def only_large(p):
         if p.device.registers < 128:
-            raise Declined("too few registers")
+            raise error("too few registers")
         return 128
 
     driver(spills=lambda spec: 96)

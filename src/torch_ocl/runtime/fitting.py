@@ -38,8 +38,9 @@ def fit(planner: Callable[[Builder], Plan], device: Device, op: str) -> Fitted:
     try:
         with limited(registers=max(FEW_REGISTERS, p.device.registers // 2)):
             leaner = fit(planner, device, op)
-    except (Declined, BuildError) as error:
-        log.debug("%s keeps its first plan: %s", op, error)
+    except Exception as error:  # whatever the cause, the first plan works
+        report = log.debug if isinstance(error, Declined | BuildError) else log.warning
+        report("%s keeps a plan that spills: %r", op, error)
         return fitted
     return leaner if _spill(leaner, device) < _spill(fitted, device) else fitted
 
