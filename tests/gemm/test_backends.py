@@ -17,6 +17,7 @@ BACKENDS = {
     "vectors": {"kind": "cpu", "vector_width": 8},
     "vectors of 16": {"kind": "cpu", "vector_width": 16},
     "tiles": {"kind": "gpu"},
+    "tiles of 64 work-items": {"kind": "gpu", "work_group": 64},
     "thin": {},
     "thin for a GPU": {"kind": "gpu"},
     "mma": {},
@@ -25,7 +26,7 @@ BACKENDS = {
 
 
 # The emulator is slow to build, so tests/targets has the quick cases for it.
-SLOW = () if has_matrix_units("mma") else ("mma",)
+SLOW = ("tiles of 64 work-items",) + (() if has_matrix_units("mma") else ("mma",))
 
 
 @pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in BACKENDS])

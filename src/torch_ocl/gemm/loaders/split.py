@@ -54,7 +54,7 @@ def _split(p: Builder, tensor: View, planes: int) -> View:
         "step": step,
         "plane_stride": out.strides[0],
     }
-    if strides[-1] < step and chunks > 2 and p.device.is_gpu:
+    if strides[-1] < step and chunks > 2 and p.device.is_gpu and p.device.work_group >= 256:
         tiles_across = ceil_div(length, _TILE)
         kernel = Kernel("gemm/loaders/split_transposing.cl", planes=planes)
         p.launch(
