@@ -6,7 +6,7 @@ NEWEST := .venv-newest
 PYTEST = OMP_NUM_THREADS=1 $(or $1,$(VENV))/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
 
-.PHONY: demo test test-all test-modest-gpu test-newest-torch conformance lint
+.PHONY: demo test test-all test-modest-gpu test-newest-torch conformance vendors lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
@@ -16,7 +16,7 @@ test: $(READY)
 	$(PYTEST) -m "not slow"
 
 test-all: $(READY)
-	$(BIN)/pip install --quiet accelerate==1.16.0 lightning==2.6.6 diffusers==0.43.0 peft==0.22.0
+	$(BIN)/pip install --quiet accelerate==1.16.0 lightning==2.6.6 peft==0.22.0
 	$(PYTEST)
 
 # GPU-shaped kernels within the least that a GPU may offer, on whatever device is present.
@@ -31,6 +31,10 @@ test-newest-torch: $(NEWEST)/.ready
 
 conformance: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m conformance $(or $(ARGS),--docs docs/ops.md)
+
+# Builds real models' programs with AMD's, Intel's and Mesa's compilers. ARGS=--help lists the options.
+vendors: $(READY)
+	PYTHONPATH=tools $(BIN)/python -m vendors $(or $(ARGS),--docs)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -14,7 +14,6 @@ from typing import Any
 
 from vendors import packages
 
-OPTIONS = ("-cl-std=CL1.2", "-w")
 BUILDS = packages.FOLDER / "builds"
 _MATRIX_INSTRUCTION = re.compile(r"v_wmma|v_mfma|dpas")
 
@@ -34,6 +33,7 @@ class Build:
 class Compiler:
     packages: packages.Packages
     chip: str
+    options: tuple[str, ...] = ("-cl-std=CL1.2", "-w")
 
     @property
     def version(self) -> str:
@@ -53,7 +53,7 @@ class Compiler:
     def build(self, sources: Sequence[str]) -> list[Build]:
         """Outcomes are kept on disk, so only changed sources are built again."""
         BUILDS.mkdir(exist_ok=True)
-        identity = repr((self.version, self.chip, Path(__file__).read_text()))
+        identity = repr((self.version, self.chip, self.options, Path(__file__).read_text()))
         paths = {source: BUILDS / hashlib.sha256((identity + source).encode()).hexdigest() for source in sources}
         missing = [source for source, path in paths.items() if not path.exists()]
         for source, listing in zip(missing, self.listings(missing), strict=True):
@@ -73,7 +73,7 @@ class Clang(Compiler):
         root = self.packages.root
         target = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={self.chip}"]
         target.append(f"--rocm-device-lib-path={root}/lib/amdgcn/bitcode")
-        return _run([root / "bin/clang", "-x", "cl", *OPTIONS, "-O3", *target, "-S", "-o", "-", "-"], input=source)
+        return _run([root / "bin/clang", "-x", "cl", *self.options, "-O3", *target, "-S", "-o", "-", "-"], input=source)
 
     def read(self, listing: str) -> Build:
         if ".vgpr_count" not in listing:
@@ -108,7 +108,7 @@ class Ocloc(Compiler):
         with tempfile.TemporaryDirectory() as name:
             folder, device = Path(name), ["-device", self.chip]
             (folder / "kernel.cl").write_text(source)
-            arguments = ["-file", "kernel.cl", *device, "-options", " ".join(OPTIONS), "--format", "zebin"]
+            arguments = ["-file", "kernel.cl", *device, "-options", " ".join(self.options), "--format", "zebin"]
             listing = _run([*self._command, "compile", *arguments], cwd=folder)
             for binary in list(folder.glob("*.bin")):
                 listing += "".join(re.findall(r"\nkernels:\n[ -~\n]*", binary.read_text("latin-1")))
@@ -153,7 +153,7 @@ class Mesa(Compiler):
         root, (shim, variables) = self.packages.root, self.card
         headers = next(root.glob("usr/lib/llvm-*/lib/clang/*/include"))
         command = self.packages.command(root / "usr/bin/python3", preload=f"lib{shim}_noop_drm_shim.so")
-        command += [str(Path(__file__).with_name("mesa_process.py")), " ".join((*OPTIONS, f"-I{headers}"))]
+        command += [str(Path(__file__).with_name("mesa_process.py")), " ".join((*self.options, f"-I{headers}"))]
         variables |= {"OCL_ICD_VENDORS": "libRusticlOpenCL.so.1", "MESA_SHADER_CACHE_DISABLE": "1"}
         variables |= {"PYTHONHOME": str(root / "usr")}
         listings: list[str] = []

@@ -1,6 +1,5 @@
 """Records the programs that some code would run on the current device, and runs none of them."""
 
-import functools
 import multiprocessing
 import os
 import re
@@ -38,7 +37,6 @@ class Program:
     source: str
 
 
-@functools.cache
 def programs_for(profile: str) -> list[Program]:
     """Those of all the workloads. A process can plan for one profile only."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

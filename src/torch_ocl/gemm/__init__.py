@@ -25,7 +25,7 @@ def matmul(p: Builder, out: View, a: View, b: View, epilogue: Epilogue[View] | N
         operands = Operands(out.transpose(-1, -2), b, a, epilogue.map(lambda tensor: tensor.transpose(-1, -2)))
     problem = Problem.of(operands)
     if not any(solver.applies(p, problem) for solver in SOLVERS):
-        raise Declined("matmul needs 256 work-items in a group")
+        raise Declined("matmul needs 64 work-items in a group")
     # Statements make split sums meet in workspace, which the problem alone does not tell.
     solver, config = tuning.choose(p, problem, SOLVERS, operands if epilogue.statements else None)
     solver.plan(p, problem, config, operands)

@@ -45,13 +45,17 @@ class Built(NamedTuple):
     spilled_bytes: int
 
 
+def build_options(hardware: Capabilities) -> list[str]:
+    rounding = ["-cl-fp32-correctly-rounded-divide-sqrt"] * hardware.exact_divide
+    return ["-cl-std=CL1.2", "-w", *rounding, *targets.of(hardware).build_options(hardware)]
+
+
 class ProgramCache:
     def __init__(self, handle: cl.Device, hardware: Capabilities, context: Callable[[], cl.Context]) -> None:
         self.specs: dict[int, ProgramSpec] = {}  # by kernel handle, for profiles
         self._handle, self._hardware, self._context = handle, hardware, context
         self._target = targets.of(hardware)
-        self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * hardware.exact_divide
-        self._options += self._target.build_options(hardware)
+        self._options = build_options(hardware)
         self.reports_spills = hardware.is_gpu and self._target.reports_kernel_limits
         self._kernels: dict[ProgramSpec, Built] = {}  # never evicted: the core's plans hold their handles
         self._by_key: dict[str, Built] = {}  # most programs are the same under a lower limit
