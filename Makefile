@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 NEWEST := .venv-newest
+SUB_GROUPS := $(CURDIR)/.vendors/sub-groups
 PYTEST = OMP_NUM_THREADS=1 $(or $1,$(VENV))/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
 
-.PHONY: demo test test-all test-modest-gpu test-newest-torch conformance vendors lint
+.PHONY: demo test test-all test-modest-gpu test-sub-groups test-newest-torch conformance vendors lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
@@ -23,6 +24,11 @@ test-all: $(READY)
 test-modest-gpu: $(READY)
 	PYTORCH_OCL_LIMITS=$(MODEST_GPU) $(PYTEST) -m "not slow" tests/portability tests/gemm tests/models \
 		tests/ops/test_attention.py tests/ops/test_softmax.py tests/ops/test_pooling.py tests/ops/test_rearrange.py
+
+# Shuffles, float atomics, native half and XMX's header, on Intel's CPU runtime. It needs micromamba and x86-64.
+test-sub-groups: $(READY) $(SUB_GROUPS)/.ready
+	LD_LIBRARY_PATH=$(SUB_GROUPS)/lib OCL_ICD_VENDORS=$(SUB_GROUPS)/etc/OpenCL/vendors \
+		PYTORCH_OCL_VISIBLE_DEVICES="Intel(R) OpenCL" $(PYTEST) tests/targets/test_sub_groups.py
 
 # The quick tests again, with torchvision, and the libraries that we patch.
 test-newest-torch: $(NEWEST)/.ready
@@ -51,4 +57,9 @@ $(NEWEST)/.ready: requirements-dev.txt requirements-newest.txt pyproject.toml
 	$(PYTHON) -m venv $(NEWEST)
 	grep -v '^torch==' requirements-dev.txt > $(NEWEST)/requirements.txt
 	$(NEWEST)/bin/pip install --quiet --no-compile -r $(NEWEST)/requirements.txt -r requirements-newest.txt -e .
+	touch $@
+
+$(SUB_GROUPS)/.ready:
+	rm -rf $(SUB_GROUPS)
+	micromamba create -q -y -p $(SUB_GROUPS) -c conda-forge intel-opencl-rt=2026.2.0 tbb=2023.1.0
 	touch $@

@@ -1,61 +1,30 @@
-"""One record serves GEMM, convolution and attention. Other makers' layouts run here on the emulator only."""
+"""One record serves GEMM, convolution and attention. A unit that the device lacks runs on the emulator."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 from conv.test_solvers import check
 from gemm.test_backends import BOUNDS, error_of, operand
 from ops.test_attention import assert_accurate, awkward_bias, operands, plans
-from support import card, emulated_units, matrix_units
+from support import card, matrix_units
 
 from torch_ocl import conv, gemm, targets
 from torch_ocl.gemm import backends
 from torch_ocl.gemm.backends import self_test
 from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.runtime import devices, limits
-from torch_ocl.targets.matrix_unit import Digit, Fragment, MatrixUnit
+from torch_ocl.targets.matrix_unit import Digit, Fragment
+from torch_ocl.tuning import trials
 
 slow = pytest.mark.slow
 MMA = next(solver for solver in gemm.SOLVERS if solver.name == "mma")
 SMALLEST = {"tile_m": 64, "tile_n": 64, "split_k": 0}
 
 
-def rows(size, stride=1):
-    return Digit("row", size, stride)
-
-
-def columns(size, stride=1):
-    return Digit("column", size, stride)
-
-
-def uniform(lanes, run):
-    fragment = Fragment((rows(16), columns(lanes // 16, run)), (columns(run),))
-    return MatrixUnit("", lanes, 16, fragment, fragment, fragment)
-
-
-WHOLE_ROWS = Fragment((rows(16), Digit(None, 2)), (columns(16),))
-LAYOUTS = {
-    "gfx11": MatrixUnit("", 32, 16, WHOLE_ROWS, WHOLE_ROWS, Fragment((columns(16), rows(2)), (rows(8, 2),))),
-    "gfx12": uniform(32, 8),
-    "gfx90a": uniform(64, 4),
-    "xmx16": MatrixUnit(
-        *("", 16, 8),
-        a=Fragment((rows(16),), (columns(16),)),
-        b=Fragment((columns(16),), (rows(8),)),
-        c=Fragment((rows(16),), (columns(8),)),
-    ),
-    "xmx8": MatrixUnit(
-        *("", 8, 8),
-        a=Fragment((rows(8),), (columns(16), rows(2, 8))),
-        b=Fragment((columns(8, 2),), (columns(2), rows(8))),
-        c=Fragment((rows(8),), (columns(8), rows(2, 8))),
-    ),
-}
-
-
 def units(quick=(), but=()):
-    names = [name for name in ("mma", *LAYOUTS) if name not in but]
+    names = [name for name in targets.MATRIX_UNITS if name not in ("wgmma", *but)]
     return pytest.mark.parametrize(
         "unit", [pytest.param(name, marks=() if name in quick else slow) for name in names], indirect=True
     )
@@ -63,13 +32,12 @@ def units(quick=(), but=()):
 
 @pytest.fixture
 def unit(request, monkeypatch):
-    if request.param in LAYOUTS:
-        monkeypatch.setitem(targets.MATRIX_UNITS, request.param, LAYOUTS[request.param])
-    with emulated_units(request.param) if request.param in LAYOUTS else matrix_units(request.param):
+    monkeypatch.setattr(trials, "admit", lambda *_: True)  # a real unit is tested even where it is slow
+    with matrix_units(request.param):
         yield request.param
 
 
-@units(quick=("mma", "gfx11"))
+@units(quick=("mma", "wmma_gfx11"))
 def test_products(unit):
     """Three planes, one operand along k and one across, and edges in every direction."""
     a, b = operand(70, 75, True, torch.float32), operand(67, 75, False, torch.float32)
@@ -89,7 +57,7 @@ def test_convolution(unit):
     check(problem, {"split_gemm"}, slice(-1, None))
 
 
-@units(quick=("mma",), but=("gfx11", "xmx16", "xmx8"))
+@units(quick=("mma",), but=("wmma_gfx11", "xmx16", "xmx8"))
 def test_long_sums(unit):
     if devices.device().capabilities.work_group < backends.LONG_SUMS.group_size:
         pytest.skip("this device's work-groups are too small")
@@ -98,7 +66,7 @@ def test_long_sums(unit):
     check(problem, {"long_sums"}, slice(1))
 
 
-@units(but=("xmx8",))
+@units()
 def test_attention(unit):
     forward = plans(devices.device().capabilities, 70, 70, 32, torch.bfloat16)[0]
     assert dict(forward.launches[-1].kernel.constants)["tiling"].instruction == "mma"
@@ -106,9 +74,9 @@ def test_attention(unit):
     assert_accurate(*inputs, awkward_bias(1, 2, 70, 45, dtype=torch.bfloat16), dropout=0.25, is_causal=True)
 
 
-@pytest.mark.parametrize("name", [*targets.MATRIX_UNITS, *LAYOUTS])
+@pytest.mark.parametrize("name", targets.MATRIX_UNITS)
 def test_slots_and_lanes_reach_every_element(name):
-    unit = (targets.MATRIX_UNITS | LAYOUTS)[name]
+    unit = targets.MATRIX_UNITS[name]
 
     def apply(terms, number):
         return sum(number // term.divisor % term.size * term.stride for term in terms)
@@ -124,9 +92,9 @@ def test_slots_and_lanes_reach_every_element(name):
 
 
 def test_a_record_with_a_gap_is_refused():
-    gapped = Fragment((rows(16), columns(2, 4)), (columns(8),))
+    gapped = Fragment((Digit("row", 16), Digit("column", 2, 4)), (Digit("column", 8),))
     with pytest.raises(ValueError, match="fragment c"):
-        MatrixUnit("", 32, 16, WHOLE_ROWS, WHOLE_ROWS, gapped)
+        replace(targets.MATRIX_UNITS["wmma_gfx11"], c=gapped)
 
 
 @slow
@@ -139,7 +107,7 @@ def test_the_self_test_tells_a_right_unit_from_a_wrong_one(monkeypatch):
 
 def test_a_unit_that_fails_its_self_test_is_not_used(monkeypatch):
     monkeypatch.setattr(self_test, "find_fault", lambda backend, index: "its result was wrong")
-    monkeypatch.setattr(devices.device(), "_capabilities", card(90, name="a faulty card"))
+    monkeypatch.setattr(devices.device(), "_fixed", card(90, name="a faulty card"))
     with pytest.warns(UserWarning, match="failed its self-test"):
         assert backends.split_backend(devices.device().builder(), torch.bfloat16) is None
 
@@ -148,7 +116,7 @@ def test_a_masked_unit_is_not_tested_for_the_sake_of_stored_records(monkeypatch)
     """The ranker plans for the devices in the find-db. One may be this very card, without the mask."""
     tested, unmasked = [], card(90, name="a sound card")
     monkeypatch.setattr(self_test, "find_fault", lambda backend, index: tested.append(backend))
-    monkeypatch.setattr(devices.device(), "_capabilities", unmasked)
+    monkeypatch.setattr(devices.device(), "_fixed", unmasked)
     with limits.limited(matrix_units="none"):
         assert backends.WGMMA.applies(Builder(unmasked), torch.bfloat16) and not tested
     assert backends.WGMMA.applies(Builder(unmasked), torch.bfloat16) and tested == [backends.WGMMA]

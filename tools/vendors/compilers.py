@@ -117,6 +117,7 @@ class Ocloc(Compiler):
             return listing + "".join(path.read_text() for path in folder.glob("code/*.asm"))
 
     def read(self, listing: str) -> Build:
+        listing = listing.partition("Intel_Symbol_Table_Void_Program\n")[0]  # a kernel that an annotation brings
         width = _number("simd_size: +", listing)
         if not width:
             return _failure(listing)

@@ -27,7 +27,7 @@ class Tiling:
     @property
     def joins_gradients(self) -> bool:
         """Whether the registers hold the key's and the value's gradients together."""
-        return self.backend != "matrix" or self.head <= 128
+        return self.backend != "matrix" or self.head * self.block <= 64 * self.items
 
     def local_bytes(self, outer_tensors: int) -> int:
         if self.backend != "matrix":

@@ -9,7 +9,18 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from torch_ocl.plan import Builder, Capabilities
-from torch_ocl.runtime import drivers, environment, eviction, limits, native, rates, settings, system, torch_internals
+from torch_ocl.runtime import (
+    drivers,
+    environment,
+    eviction,
+    features,
+    limits,
+    native,
+    rates,
+    settings,
+    system,
+    torch_internals,
+)
 from torch_ocl.runtime.measurement import Rates, measure
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import ProgramCache
@@ -41,6 +52,7 @@ class Device:
             self._corrected = rates.corrected(self._fixed, Rates(self.profile.peak_flops, self.profile.peak_bandwidth))
         # A CPU has no watchdog, and its driver's cores and clock mean what they say.
         self.is_measured = self.hardware.is_gpu and not self.profile
+        self._has_proved_features = bool(self.profile)
         self._context: cl.Context | None = None
         self.memory_fraction = 1.0
         self.programs = ProgramCache(handle, self.hardware, lambda: self.context)
@@ -65,9 +77,17 @@ class Device:
 
     def builder(self) -> Builder:
         current = settings.current()
+        if not (self._has_proved_features or core.is_forked()):
+            self._prove_features()
         if self.is_measured and not (self._corrected or current.deterministic or core.is_forked()):
             self._correct_rates()
         return Builder(self.capabilities, current, device_index=self.index)
+
+    def _prove_features(self) -> None:
+        with _lock:
+            if not self._has_proved_features:
+                self._fixed = features.proved(self._fixed, self.programs, lambda: self.context)
+                self._has_proved_features = True
 
     def _correct_rates(self) -> None:
         with _lock:

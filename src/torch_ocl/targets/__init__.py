@@ -49,5 +49,5 @@ def matrix_unit(device: Capabilities) -> MatrixUnit | None:
 
 def offered_units(device: Capabilities) -> list[str]:
     """The values to which a limit may lower `matrix_units`."""
-    names = ["none", *of(device).matrix_units]
-    return names[: names.index(device.matrix_units) + 1] if device.matrix_units in names else ["none"]
+    unit = of(device).matrix_units.get(device.matrix_units)
+    return ["none", *unit.includes, device.matrix_units] if unit else ["none"]

@@ -22,7 +22,7 @@ class Arm(Target):
         return 1, 64
 
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:
-        return self.with_isa(standard, 0)
+        return self.with_isa(super().describe(device, standard), 0)
 
     def with_isa(self, device: Capabilities, isa: int) -> Capabilities:
         return replace(device, registers=MALI_REGISTERS)

@@ -92,6 +92,9 @@ class MatrixUnit:
     a: Fragment  # 16 x 16
     b: Fragment  # n x 16
     c: Fragment  # 16 x n
+    registers: int | None = None  # the most words of operands and sums in a lane with which kernels do not spill
+    copies_in_background: bool = False  # from global to local memory, without passing through registers
+    includes: tuple[str, ...] = ()  # the lesser units that a device with this one has too
 
     def __post_init__(self) -> None:
         for name, rows, columns in (("a", BLOCK, BLOCK), ("b", self.n, BLOCK), ("c", BLOCK, self.n)):
@@ -99,6 +102,12 @@ class MatrixUnit:
             lanes = math.prod(digit.size for digit in fragment.lane)
             if not (lanes == self.lanes and fragment.covers("row", rows) and fragment.covers("column", columns)):
                 raise ValueError(f"fragment {name} does not spread {rows} x {columns} over {self.lanes} lanes")
+
+    def holds(self, sums: int, a_blocks: int, b_blocks: int, others: int = 0) -> bool:
+        """Whether its lanes have the registers for these 16 x 16 blocks, and for `others` words each."""
+        across = BLOCK // self.n
+        words = sums * across * self.c.count + (a_blocks * self.a.count + b_blocks * across * self.b.count) // 2
+        return self.registers is None or words + others <= self.registers
 
 
 def _terms(digits: tuple[Digit, ...], axis: Axis) -> list[Term]:

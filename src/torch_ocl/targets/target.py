@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Capabilities
 from torch_ocl.targets.matrix_unit import MatrixUnit
+from torch_ocl.targets.portable import extensions
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -30,14 +31,15 @@ class Target:
     name = "portable"
     platform = ""  # a part of the name of the OpenCL platform that it serves
     isa_name = ""  # what PYTORCH_OCL_LIMITS calls its instruction set
-    matrix_units: Mapping[str, MatrixUnit] = MappingProxyType({})  # a device that has one has those before it too
+    matrix_units: Mapping[str, MatrixUnit] = MappingProxyType({})
+    needs_trials = True  # what goes beyond OpenCL 1.2 must prove itself on the user's device
     caches_programs = False  # the driver does, so neither our disk cache nor build processes would help
     reports_kernel_limits = True  # a built kernel's largest work-group and spills are to be believed
     spill_query = 0x11B4  # the clGetKernelWorkGroupInfo code for a kernel's spilled bytes: its private memory
 
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:
         """Corrects and completes what OpenCL's standard queries gave."""
-        return standard
+        return extensions.describe(device, standard)
 
     def with_isa(self, device: Capabilities, isa: int) -> Capabilities:
         """The device with the features of this version of the instruction set."""

@@ -4,7 +4,7 @@
    their scores and sums as a row of the unit's c fragments.
 
    Local memory has the outer blocks, then STAGES sets of inner tiles, then as many sets of statistics. A block or tile
-   is [plane][slab of 64 dims][row][8 chunks of 16 bytes], with chunk i of a row at i ^ (row % 8). #}
+   is [plane][slab of 64 dims][row][8 chunks of 16 bytes], with chunks placed by the unit's CHUNK_AT. #}
 {% macro definitions() %}
 {% set span = 64 if tiling.planes > 1 else tiling.head %}
 {% set wgmma_forms = [] if tiling.instruction != "wgmma" else [
@@ -22,8 +22,8 @@
 #define RUN {{ [4, matrix_unit.c.run] | min }}
 #define OUTER(r) (ITEM / LANES * 16 + LANE_AT(c, row) + SLOT_AT(c, row, r))
 #define FROM_FIRST(i) ((i) / SLOTS(c, column) * UNIT_N + SLOT_AT(c, column, (i) % SLOTS(c, column)))
-#define INNER(i) (LANE_AT(c, column) + FROM_FIRST(i))
-#define DIM(d) INNER(d)
+#define INNER(i) (first_inner + FROM_FIRST(i))
+#define DIM(d) (LANE_AT(c, column) + FROM_FIRST(d))
 #define IS_ROW_LEADER (LANE_AT(c, column) == 0)
 // Element i of the fragments, counted one fragment after another.
 #define FLAT(values, i) \
@@ -33,7 +33,6 @@
 #define ROW_BYTES 128
 #define BYTES(height) (PLANES * SLABS * (height) * ROW_BYTES)
 #define SLAB(height, plane, slab) (((plane) * SLABS + (slab)) * (height) * ROW_BYTES)
-#define CHUNK(row, chunk) ((row) * ROW_BYTES + (((chunk) ^ ((row) & 7)) << 4))
 
 // The products of planes that matter, smallest first: the units truncate as they accumulate.
 #define PASSES {{ passes | length }}
@@ -75,6 +74,7 @@ INLINE void accumulate(const unit_t unit, float sums[ROWS][DIMS], float scores[R
     multiply_pv(unit, partial, fragments, tile + SLAB(TILE, 0, slab), false);
     AWAIT(partial, SPAN_DIMS, 0);
     EACH(r, ROWS) EACH(d, SPAN_DIMS) sums[r][slab * SPAN_DIMS + d] += partial[r][d];
+    EACH(r, ROWS) EACH(d, SPAN_DIMS) COMPUTE_NOW(sums[r][slab * SPAN_DIMS + d]);
   }
   {% endif %}
 }
@@ -164,6 +164,7 @@ INLINE void combine(const unit_t unit, float values[ROWS], const bool takes_max)
 {% endmacro %}
 
 {% macro advance() %}
+    const int first_inner = UNHOISTED(LANE_AT(c, column));
     {% if tiling.stages == 1 %}
     BARRIER();
     {{ load_tiles(0, "head", "tile") }}

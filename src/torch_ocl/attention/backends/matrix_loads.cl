@@ -1,13 +1,15 @@
-{# Brings rows into matrix.cl's local memory. 16-bit planes are copied in the background. fp32 rows wait in registers
-   between start_load and finish_load, which splits them. A chunk that does not exist is never read. #}
+{# Brings rows into matrix.cl's local memory. 16-bit planes are copied in the background, where the unit can.
+   Otherwise rows wait in registers between start_load and finish_load, which splits fp32.
+   A chunk that does not exist is never read. #}
 #define ROWS_AT_ONCE (ITEMS / 8)
 #define CHUNKS(height) (((height) + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE * SLABS)
-#define ROW_OF(i) (ITEM / 8 + (i) / SLABS * ROWS_AT_ONCE)
-#define DIM_OF(i) ((i) % SLABS * 64 + ITEM % 8 * 8)
+#define ROW_OF(i) (item / 8 + (i) / SLABS * ROWS_AT_ONCE)
+#define DIM_OF(i) ((i) % SLABS * 64 + item % 8 * 8)
 #define EACH_CHUNK(i, height) EACH(i, CHUNKS(height)) if ((height) % ROWS_AT_ONCE == 0 || ROW_OF(i) < (height))
 #define PLACE_OF(i, height, plane) \
-  (CHUNK(ITEM / 8, ITEM % 8) + (SLAB(height, plane, (i) % SLABS) + (i) / SLABS * ROWS_AT_ONCE * ROW_BYTES))
-typedef float8 in_flight_t;
+  (CHUNK_AT(item / 8, item % 8) + (SLAB(height, plane, (i) % SLABS) + (i) / SLABS * ROWS_AT_ONCE * ROW_BYTES))
+{% set holds_planes = query.dtype.name != "float32" and not matrix_unit.copies_in_background %}
+typedef {{ "struct { uint planes[PLANES][4]; }" if holds_planes else "float8" }} in_flight_t;
 
 #define LARGEST_BFLOAT16 0x1.fep127f
 
@@ -30,11 +32,14 @@ INLINE bool needs_guards(const float8 values) {
 }
 
 INLINE void start_load(const shared_t target, const int height, in_flight_t* in_flight, const rows_t rows) {
+  const int item = UNHOISTED(ITEM);
   EACH_CHUNK(i, height) {
     const bool exists = ROW_OF(i) < rows.count && (rows.width == HEAD || DIM_OF(i) < rows.width);
     __global const query_stored* source = rows.first + (ROW_OF(i) * rows.stride + DIM_OF(i));
     {% if query.dtype.name == "float32" %}
     in_flight[i] = exists ? (float8)(READ(4, float, source), READ(4, float, source + 4)) : (float8)(0);
+    {% elif holds_planes %}
+    EACH(plane, PLANES) load_16_bytes(in_flight[i].planes[plane], source + plane * rows.plane_stride, exists);
     {% else %}
     EACH(plane, PLANES) {
       copy_16_bytes(local_address(target + PLACE_OF(i, height, plane)), source + plane * rows.plane_stride, exists);
@@ -44,6 +49,7 @@ INLINE void start_load(const shared_t target, const int height, in_flight_t* in_
 }
 
 INLINE void finish_load(const shared_t target, const int height, const in_flight_t* in_flight) {
+  const int item = ITEM;
   {% if query.dtype.name == "float32" %}
   EACH_CHUNK(i, height) {
     float8 values = in_flight[i];
@@ -63,6 +69,10 @@ INLINE void finish_load(const shared_t target, const int height, const in_flight
         *(__local uint4*)(target + PLACE_OF(i, height, plane)) = (uint4)(pairs[0], pairs[1], pairs[2], pairs[3]);
       }
     }
+  }
+  {% elif holds_planes %}
+  EACH_CHUNK(i, height) EACH(plane, PLANES) {
+    store_local_4(local_address(target + PLACE_OF(i, height, plane)), in_flight[i].planes[plane]);
   }
   {% endif %}
 }

@@ -25,6 +25,7 @@ INLINE void multiply(const unit_t unit, float scores[ROWS][COLUMNS], const share
       ADD_PRODUCT(scores, n, a, b);
     }
   }
+  EACH(r, ROWS) EACH(c, COLUMNS) COMPUTE_NOW(scores[r][c]);
 }
 
 INLINE void multiply_pv(const unit_t unit, float sums[ROWS][SPAN_DIMS], fragments_t a, const shared_t tile,
@@ -35,5 +36,6 @@ INLINE void multiply_pv(const unit_t unit, float sums[ROWS][SPAN_DIMS], fragment
     const local_t rows = local_address(tile) + (SLAB(TILE, RIGHT_PLANE(pass), n / 4) + k * 16 * ROW_BYTES);
     load_b(b, rows, ROW_BYTES, n % 4 * 2, true);
     ADD_PRODUCT(sums, n, a[LEFT_PLANE(pass)][k], b);
+    if (n % 2) EACH(i, 2) COMPUTE_NOW(sums[0][SHARE(16 * (n - i))]);
   }
 }

@@ -1,18 +1,23 @@
 """The solvers for matrix units. The constants of their cost model follow the fastest tilings on an H100."""
 
+import functools
 import itertools
 from abc import abstractmethod
 from dataclasses import replace
 
 import torch
 
+from torch_ocl import targets
 from torch_ocl.attention.solvers.base import BlockSolver
+from torch_ocl.attention.solvers.trial import speedup
 from torch_ocl.attention.tiling import Tiling, padded_head
 from torch_ocl.attention.tunable import Problem
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.backends import MMA, WGMMA
-from torch_ocl.gemm.backends.units import unit_of
+from torch_ocl.gemm.backends.units import trial_form, unit_of
 from torch_ocl.plan import Builder
+from torch_ocl.targets.matrix_unit import MatrixUnit
+from torch_ocl.tuning import trials
 from torch_ocl.tuning.solver import Config
 
 # Of a multiprocessor that has wgmma.
@@ -23,15 +28,17 @@ MOST_ITEMS = 512  # more at once would leave each too few registers
 
 class MatrixSolver(BlockSolver):
     instruction: str
-    blocks: tuple[int, ...]
-    tiles: tuple[int, ...]
+
+    @abstractmethod
+    def sizes(self, p: Builder) -> tuple[tuple[int, ...], ...]:
+        """The blocks, tiles and stages to choose from."""
 
     @abstractmethod
     def local_memory(self, p: Builder) -> int: ...
 
     def configs(self, p: Builder, problem: Problem) -> list[Config]:
         configs: list[Config] = []
-        for block, tile, stages in itertools.product(self.blocks, self.tiles, (1, 2)):
+        for block, tile, stages in itertools.product(*self.sizes(p)):
             config = {"block": block, "tile": tile, "stages": stages}
             tiling = self.tiling(p, problem, config)
             is_whole = tiling.items % 64 == 0 and tiling.items <= p.device.work_group  # loaders take eight rows at once
@@ -50,18 +57,38 @@ class MatrixSolver(BlockSolver):
             instruction=self.instruction,
             planes=precision.planes(p.settings, problem.dtype),
             stages=config["stages"],
-            is_split_before=head > 64,
+            is_split_before=head > 64 or not unit_of(p.device).copies_in_background,
         )
 
 
 class Mma(MatrixSolver):
     name, instruction = "attention_mma", "mma"
-    blocks, tiles = (32, 64), (16, 32, 64)
+
+    def sizes(self, p: Builder) -> tuple[tuple[int, ...], ...]:
+        """A second stage gains nothing where its loads must be waited for."""
+        if unit_of(p.device).copies_in_background:
+            return (32, 64), (16, 32, 64), (1, 2)
+        return (64, 128), (16, 32), (1,)
 
     def applies(self, p: Builder, problem: Problem) -> bool:
         # Most cards without wgmma multiply bf16 less than six times as fast as fp32, which three planes would need.
         gains = padded_head(problem, 64) <= 128 and precision.planes(p.settings, problem.dtype) < 3
-        return gains and not Wgmma().applies(p, problem) and MMA.applies(p, torch.bfloat16)
+        is_offered = gains and not Wgmma().applies(p, problem) and bool(targets.matrix_unit(p.device))
+        return is_offered and bool(self.configs(p, problem)) and self.is_proved(p, problem)
+
+    def configs(self, p: Builder, problem: Problem) -> list[Config]:
+        unit = unit_of(p.device)
+        return [
+            config for config in super().configs(p, problem) if _fits(unit, problem, self.tiling(p, problem, config))
+        ]
+
+    def is_proved(self, p: Builder, problem: Problem) -> bool:
+        if not MMA.applies(p, problem.dtype):
+            return False
+        head = padded_head(problem, 64)
+        subject = f"attention's {problem.role} with heads of {head} on {trial_form(p, problem.dtype)}"
+        trial = functools.partial(speedup, _OnTrial(), problem, head, p.settings)
+        return not trials.are_needed(p.device) or trials.admit(p, subject, trial)
 
     def local_memory(self, p: Builder) -> int:
         return p.device.local_memory
@@ -72,9 +99,16 @@ class Mma(MatrixSolver):
         return _multiply_adds(tiling) * slowdown / (1.4 * p.device.matrix_rate)
 
 
+class _OnTrial(Mma):
+    def is_proved(self, p: Builder, problem: Problem) -> bool:
+        return True
+
+
 class Wgmma(MatrixSolver):
     name, instruction = "attention_wgmma", "wgmma"
-    blocks, tiles = (64, 128), (32, 64)
+
+    def sizes(self, p: Builder) -> tuple[tuple[int, ...], ...]:
+        return (64, 128), (32, 64), (1, 2)
 
     def applies(self, p: Builder, problem: Problem) -> bool:
         sums_fit = padded_head(problem, 64) <= (128 if problem.dtype == torch.float32 else 256)
@@ -100,6 +134,17 @@ class Wgmma(MatrixSolver):
         starvation = max(1, wanted / (groups * tiling.block / 64))
         slowdown = _slowdown(ranked) + tiling.block / 400  # a barrier stops the whole block
         return _multiply_adds(tiling) * slowdown * starvation / (2 * p.device.matrix_rate)
+
+
+def _fits(unit: MatrixUnit, problem: Problem, tiling: Tiling) -> bool:
+    """Whether the registers hold the sums, with a tile while it is loaded and with its scores afterwards."""
+    results = 2 if problem.role == "key_gradient" and tiling.joins_gradients else 1
+    sums, across = results * tiling.head // 16, tiling.tile // 16
+    scores, partial_sums = across * (problem.outer_tensors + problem.has_bias), 4 * (tiling.planes > 1)
+    in_flight = tiling.planes * tiling.tile * tiling.head // tiling.items
+    rescaling = 24 * (problem.role == "forward")  # compilers copy some of the sums to do it
+    multiplying = unit.holds(sums + scores + partial_sums, tiling.planes * across, 1, rescaling)
+    return multiplying and unit.holds(sums, 0, 0, in_flight)
 
 
 def _multiply_adds(tiling: Tiling) -> int:

@@ -1,4 +1,4 @@
-{# A grid of matrix units shares a tile. All of them load, several steps ahead of the one that they multiply. #}
+{# A grid of matrix units shares a tile. All of them load, a step or more ahead of the one that they multiply. #}
 {% import "gemm/backends/store_sums.cl" as store_sums with context %}
 {% set units = local_size[0] // matrix_unit.lanes %}
 {% set units_down = 2 if units <= 8 else 4 %}
@@ -29,6 +29,7 @@
   EACH(i, ROWS / 16) EACH(j, SUMS) sums[i][j] = 0;
 
   uint filling = 0;
+  {% if matrix_unit.copies_in_background %}
   for (index_t step = first_step - (STAGES - 1); step < end_step; step++) {
     AWAIT_COPIES({{ STAGES - 2 }});
     BARRIER();
@@ -41,12 +42,28 @@
     if (step < first_step) continue;
 
     const local_t stage = ring + filling * STAGE_BYTES;  // the oldest
+  {% else %}
+  DECLARE_CHUNKS(a);
+  DECLARE_CHUNKS(b);
+  FETCH_TILE(a, first_step);
+  FETCH_TILE(b, first_step);
+  for (index_t step = first_step; step < end_step; step++, filling ^= 1) {
+    const local_t stage = ring + filling * STAGE_BYTES;
+    STORE_TILE(a, stage);
+    STORE_TILE(b, stage);
+    BARRIER();
+    FETCH_TILE(a, step + 1);
+    FETCH_TILE(b, step + 1);
+  {% endif %}
     EACH(block, TILE_K / 16) {
       uint b_words[PLANES][COLUMNS / UNIT_N * B_WORDS];
       EACH(plane, PLANES) EACH(j, COLUMNS / 16) {
         LOAD_BLOCK(b, b_words[plane] + j * (16 / UNIT_N * B_WORDS), plane, unit_column + j * 16, block * 16);
       }
-      EACH(i, ROWS / 16) {
+      {# Intel's older compilers leave this loop rolled, and the sums in memory, if it has several passes. #}
+      {% set is_spelled_out = PLANES > 1 and not matrix_unit.copies_in_background %}
+      {% for i in range(TILE_M // units_down // 16 if is_spelled_out else 1) %}
+      {{ "{ const int i = %d;" % i if is_spelled_out else "EACH(i, ROWS / 16) {" }}
         uint a_words[PLANES][A_WORDS];
         EACH(plane, PLANES) LOAD_BLOCK(a, a_words[plane], plane, unit_row + i * 16, block * 16);
         float partial[SUMS] = {0};  // the units truncate as they accumulate
@@ -58,6 +75,7 @@
         {% endfor %}
         if (PLANES > 1) EACH(j, SUMS) sums[i][j] += partial[j];
       }
+      {% endfor %}
     }
   }
 

@@ -42,3 +42,27 @@
       } \
     } \
   }
+{% if not matrix_unit.copies_in_background %}
+
+// LOAD_TILE in two halves. In between, the chunks are on their way to registers, and the units multiply.
+#define DECLARE_CHUNKS(x) uint x##_chunks[OWN_KS(x)][OWN_ROWS(x)][PLANES][4]
+
+#define FETCH_TILE(x, step) \
+  UNROLL for (int j = 0; j < OWN_KS(x); j++) { \
+    place_t k; \
+    LOCATE_COLUMN(x, k, (step) * TILE_K + OWN_K(x, j)); \
+    UNROLL for (int i = 0; i < OWN_ROWS(x); i++) { \
+      const bool exists = EXISTS(x, x##_places[i], k) & IS_LOADER(x) & (step) < end_step; \
+      const index_t at = exists ? OFFSET(x, x##_places[i], k) : 0; \
+      UNROLL for (int plane = 0; plane < PLANES; plane++) { \
+        load_16_bytes(x##_chunks[j][i][plane], x + plane * (long)x##_plane_stride + at, exists); \
+      } \
+    } \
+  }
+
+#define STORE_TILE(x, stage) \
+  if (IS_LOADER(x)) EACH(j, OWN_KS(x)) EACH(i, OWN_ROWS(x)) EACH(plane, PLANES) { \
+    const int from_first = i * (2 * WIDE(x) * TILE_K) + j * (128 * DEEP) + x##_PLANE(plane); \
+    store_local_4((stage) + BYTE_AT(x, OWN_ROW(x, 0), OWN_K(x, 0)) + from_first, x##_chunks[j][i][plane]); \
+  }
+{% endif %}

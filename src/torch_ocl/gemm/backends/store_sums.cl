@@ -5,7 +5,7 @@
 #define SPAN_SUMS (16 * SPAN / LANES)
 #define STAGING_ROW_BYTES (4 * (SPAN + 8))  // padded against bank conflicts
 #define STAGING_BYTES (8 * STAGING_ROW_BYTES)
-#define RUN {{ [2, matrix_unit.c.run] | min }}
+#define RUN {{ [4, matrix_unit.c.run] | min }}
 #define ACROSS MIN(LANES, SPAN / out_WIDTH)
 #define PARTS (SPAN / out_WIDTH / ACROSS)
 #define DOWN (LANES / ACROSS)

@@ -36,6 +36,18 @@
       if (EXISTS(b, b_row, k)) bits[part] = READ(b_WIDTH, b_stored, b + OFFSET(b, b_row, k));
     }
     UNROLL for (int part = 0; part < 4; part++) {
+      {% if uses_dots %}
+      place_t k;
+      LOCATE_COLUMN(a, k, start + part * (DEEP * OWN_K));
+      const uint4 pairs = as_uint4(bits[part]);
+      UNROLL for (int i = 0; i < ROWS; i++) {
+        uint4 factors = 0;
+        if (EXISTS(a, a_row[i], k)) factors = READ(4, uint, a + OFFSET(a, a_row[i], k));
+        {% for word in "xyzw" %}
+        sums[i][0] = add_packed_dot(factors.{{ word }}, pairs.{{ word }}, sums[i][0]);
+        {% endfor %}
+      }
+      {% else %}
       const VECTOR(float, b_WIDTH) values = DECODE(b_WIDTH, b)(bits[part]);
       UNROLL for (int lane = 0; lane < OWN_K; lane++) {
         place_t k;
@@ -45,6 +57,7 @@
           UNROLL for (int j = 0; j < OWN_N; j++) sums[i][j] += factor * LANE(float, values, lane + j);
         }
       }
+      {% endif %}
     }
   }
 

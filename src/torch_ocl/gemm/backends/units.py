@@ -1,5 +1,6 @@
 """What the back ends for matrix units share."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,11 +9,13 @@ from torch_ocl import targets
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.backends.self_test import passes_self_test
 from torch_ocl.gemm.backends.tiled import Tile, TiledBackend
+from torch_ocl.gemm.backends.trial import speedup
 from torch_ocl.gemm.loaders.matrix import Layout, Matrix
 from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.gemm.product import Product
 from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.targets.matrix_unit import MatrixUnit
+from torch_ocl.tuning import trials
 
 LOCAL_BYTES = 48 << 10
 
@@ -28,7 +31,13 @@ class UnitBackend(TiledBackend):
         if not (unit and device.is_gpu and self.runs_on(device, unit)):
             return False
         fits = device.work_group >= self.work_items(device) and device.local_memory >= LOCAL_BYTES
-        return fits and dtype.is_floating_point and dtype.itemsize <= 4 and passes_self_test(self, device)
+        return fits and dtype.is_floating_point and dtype.itemsize <= 4 and self._is_proved(p, dtype)
+
+    def _is_proved(self, p: Builder, dtype: torch.dtype) -> bool:
+        if not trials.are_needed(p.device):
+            return passes_self_test(self, p.device)
+        subject = f"the {self.name} back end on {trial_form(p, dtype)}"
+        return trials.admit(p, subject, functools.partial(speedup, self, dtype, precision.planes(p.settings, dtype)))
 
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
         assert operand.allows_vectors(CHUNK)
@@ -43,6 +52,12 @@ def unit_of(device: Capabilities) -> MatrixUnit:
     unit = targets.matrix_unit(device)
     assert unit
     return unit
+
+
+def trial_form(p: Builder, dtype: torch.dtype) -> str:
+    """Each dtype and each precision level has a trial of its own."""
+    level = f" at the level {precision.level(p.settings)}" if dtype == torch.float32 else ""
+    return f"{p.device.matrix_units} for {str(dtype).removeprefix('torch.')}{level}"
 
 
 def unit_dtype(dtype: torch.dtype) -> str:

@@ -1,6 +1,7 @@
 {# A reducer's state, and how the lanes of a GPU's work-group merge theirs. #}
 {% set group_size = local_size[0] %}
-{% set shuffles = device.shuffle_width == 32 and not is_columns and group_size >= 32 %}
+{% set warp = device.shuffle_width %}
+{% set shuffles = 0 < warp <= group_size and not is_columns %}
 
 {# Until the next use, statements compute on this many elements at once, with the quickest EXP for them. #}
 {% macro compute_on(count) %}
@@ -52,7 +53,7 @@ INLINE state{{ width }}_t merged{{ width }}(state{{ width }}_t a, const state{{ 
 
 {% macro declare_shuffles() %}
 {% if shuffles %}
-// The state of the warp's work-item `source`, counted modulo 32.
+// The state of the warp's work-item `source`, counted modulo {{ warp }}.
 INLINE state_t shuffled(state_t a, const int source) {
   {% for field in reducer.fields %}
   {% set dtype = field.dtype or compute %}
@@ -79,7 +80,7 @@ INLINE state_t merged_in_warp(state_t a, const int item, const int count) {
 
 {% macro declare_exchange(owned) %}
   {% if shuffles %}
-  __local state_t exchange[{{ group_size // 32 }}];
+  __local state_t exchange[{{ group_size // warp }}];
   {% else %}
   __local state_t exchange[{{ owned }}][{{ group_size }}];
   {% endif %}
@@ -88,12 +89,22 @@ INLINE state_t merged_in_warp(state_t a, const int item, const int count) {
 {# Gives every lane the merger of its slot's `states`. #}
 {% macro merge_lanes(owned) %}
   {% if shuffles %}
-  states[0] = merged_in_warp(states[0], item, min(lanes, 32));
-  if (lanes > 32) {
-    const int warps = lanes >> 5;
-    if ((item & 31) == 0) exchange[item >> 5] = states[0];
+  states[0] = merged_in_warp(states[0], item, min(lanes, {{ warp }}));
+  if (lanes > {{ warp }}) {
+    const int warps = lanes >> {{ warp.bit_length() - 1 }};
+    if ((item & {{ warp - 1 }}) == 0) exchange[item >> {{ warp.bit_length() - 1 }}] = states[0];
     BARRIER();
+    {% if group_size <= warp * warp %}
     states[0] = merged_in_warp(exchange[slot * warps + (item & (warps - 1))], item, warps);
+    {% else %}
+    // There may be more warps than one has lanes, so each lane first merges its share of them.
+    const int sharers = min(warps, {{ warp }}), own = item & (sharers - 1);
+    states[0] = exchange[slot * warps + own];
+    for (int other = own + sharers; other < warps; other += sharers) {
+      states[0] = merged(states[0], exchange[slot * warps + other]);
+    }
+    states[0] = merged_in_warp(states[0], item, sharers);
+    {% endif %}
   }
   {% else %}
   const int lane_shift = {{ "slot_bits" if is_columns else 0 }};

@@ -22,7 +22,7 @@ class Mesa(Target):
 
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:
         """It runs work-items in SIMD lanes even on a CPU, and the CPU's kernels give wrong sums there."""
-        return replace(standard, kind="gpu")
+        return super().describe(device, replace(standard, kind="gpu"))
 
     def header(self, device: Capabilities) -> str:
         return "targets/mesa/header.cl"

@@ -24,8 +24,10 @@ MMA = MatrixUnit(  # mma.sync.m16n8k16
     a=Fragment(_LANE, (_PAIR, Digit("row", 2, 8), Digit("column", 2, 8))),
     b=Fragment(_LANE, (_PAIR, Digit("column", 2, 8))),
     c=Fragment(_LANE, (_PAIR, Digit("row", 2, 8))),
+    copies_in_background=True,
 )
-WGMMA = replace(MMA, header="targets/nvidia/wgmma.cl")  # it keeps its sums as four warps of mma.sync would
+# It keeps its sums as four warps of mma.sync would.
+WGMMA = replace(MMA, header="targets/nvidia/wgmma.cl", includes=("mma",))
 _DATA_CENTRE_CHIPS = (80, 90, 100)  # they have two to four times the matrix units of the others
 
 
@@ -36,6 +38,7 @@ class Nvidia(Target):
     platform = "NVIDIA"
     isa_name = "ptx"
     matrix_units = {"mma": MMA, "wgmma": WGMMA}
+    needs_trials = False  # we have run and timed its features
     reports_kernel_limits = False  # it answers 256 whatever the kernel allows
 
     def describe(self, device: cl.Device, standard: Capabilities) -> Capabilities:

@@ -2,7 +2,8 @@
    capabilities promise:
 
      float_atomics   void add_float_atomically(__global float* target, float value)
-     shuffle_width   uint shuffle_word(uint word, int source), from the work-item `source`, modulo the width #}
+     shuffle_width   uint shuffle_word(uint word, int source), from the work-item `source`, modulo the width
+     packed_dots     float add_packed_dot(uint a, uint b, float sum), of two pairs of fp16 #}
 {% block attributes %}
 #define KERNEL_ATTRIBUTES
 {% endblock %}
@@ -59,4 +60,35 @@ INLINE float{{ w }} decode_{{ name }}_{{ n }}(const ushort{{ w }} bits) {
 {% endfor %}
 {% endfor %}
 
-{% block features %}{% endblock %}
+{# Drivers declare the extensions' functions only from OpenCL C 2.0 on, and we build as 1.2. #}
+{% block features %}
+{% if device.shuffle_width %}
+{% block shuffles %}
+uint __attribute__((overloadable, convergent)) sub_group_shuffle(uint word, uint source);
+uint __attribute__((overloadable)) get_sub_group_local_id(void);
+
+// The compiler may have made this kernel's sub-groups wider.
+INLINE uint shuffle_word(const uint word, const int source) {
+  const uint within = {{ device.shuffle_width - 1 }};
+  return sub_group_shuffle(word, (get_sub_group_local_id() & ~within) | (source & within));
+}
+{% endblock %}
+{% endif %}
+{% if device.float_atomics %}
+{% block atomics %}
+float __attribute__((overloadable)) __spirv_AtomicFAddEXT(__global float* target, int scope, int order, float value);
+
+INLINE void add_float_atomically(__global float* target, const float value) {
+  const int device_scope = 1, relaxed = 0;
+  __spirv_AtomicFAddEXT(target, device_scope, relaxed, value);
+}
+{% endblock %}
+{% endif %}
+{% if device.packed_dots and "float16" in coded %}
+{% block dots %}
+INLINE float add_packed_dot(const uint a, const uint b, const float sum) {
+  return sum + dot(decode_float16_2(as_ushort2(a)), decode_float16_2(as_ushort2(b)));
+}
+{% endblock %}
+{% endif %}
+{% endblock %}

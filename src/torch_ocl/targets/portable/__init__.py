@@ -1,0 +1,1 @@
+"""What serves any OpenCL driver."""

@@ -1,0 +1,47 @@
+"""Each unit's kernels get its instructions and do not spill, with the compilers that `make vendors` installs."""
+
+import pytest
+from targets.unit_programs import DEVICES, FORMS, attentions, convolutions, products
+from vendors import packages
+from vendors.compilers import Clang, Ocloc
+
+COMPILERS = {
+    "gfx1100": ("wmma_gfx11", Clang(packages.CLANG, "gfx1100"), "v_wmma_f32_16x16x16_bf16"),
+    "gfx1201": ("wmma_gfx12", Clang(packages.CLANG, "gfx1201"), "v_wmma_f32_16x16x16_bf16"),
+    "gfx90a": ("mfma", Clang(packages.CLANG, "gfx90a"), "v_mfma_f32_16x16x16bf16_1k"),
+    "dg2": ("xmx8", Ocloc(packages.OCLOC, "dg2"), "dpas.8x8"),
+    "dg2-new": ("xmx8", Ocloc(packages.NEW_OCLOC, "dg2"), "dpas.8x8"),
+    "bmg": ("xmx16", Ocloc(packages.NEW_OCLOC, "bmg", register_bytes=64), "dpas.8x8"),
+}
+
+
+@pytest.fixture(params=COMPILERS)
+def chip(request):
+    unit, compiler, instruction = COMPILERS[request.param]
+    if not compiler.packages.is_installed:
+        pytest.skip("this compiler is not installed")
+    return DEVICES[unit], compiler, instruction
+
+
+def test_a_product_has_the_instruction_and_wide_loads(chip):
+    device, compiler, instruction = chip
+    source = products(device, "bf16", [(True, True)])["gemm (True, True) bf16 128 128 0 0"]
+    if isinstance(compiler, Ocloc):
+        code = compiler.listing(source, with_code=True)
+        assert instruction in code and "d16" not in "".join(line for line in code.splitlines() if "load.slm" in line)
+    else:
+        code = compiler.listing(source)
+        assert instruction in code and "ds_load_u16" not in code and "ds_read_u16" not in code
+    assert not compiler.read(code).scratch
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("programs", [products, convolutions, attentions])
+def test_all_that_is_offered_fits_the_registers(chip, programs, form):
+    device, compiler, _ = chip
+    sources = programs(device, form)
+    assert sources or (programs, form) == (attentions, "highest")
+    builds = dict(zip(sources, compiler.build(list(sources.values())), strict=True))
+    faults = {name: build for name, build in builds.items() if build.error or build.spills or build.scratch}
+    assert not faults and all(build.has_matrix_instructions for build in builds.values())
