@@ -28,7 +28,7 @@ def test_a_product_has_the_instruction_and_wide_loads(chip):
     source = products(device, "bf16", [(True, True)])["gemm (True, True) bf16 128 128 0 0"]
     if isinstance(compiler, Ocloc):
         code = compiler.listing(source, with_code=True)
-        assert instruction in code and "d16" not in "".join(line for line in code.splitlines() if "load.slm" in line)
+        assert instruction in code and "load.slm.d32x64t" in code and "load.slm.d16" not in code
     else:
         code = compiler.listing(source)
         assert instruction in code and "ds_load_u16" not in code and "ds_read_u16" not in code

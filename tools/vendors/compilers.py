@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -104,17 +105,25 @@ class Ocloc(Compiler):
         return self.packages.command(next(self.packages.root.glob("usr/bin/ocloc*")))
 
     def listing(self, source: str, with_code: bool = False) -> str:
-        """The binary's own description. Disassembling takes a second run."""
+        """The binary's own description. Disassembling takes a second build, in the compiler's usual format."""
         with tempfile.TemporaryDirectory() as name:
             folder, device = Path(name), ["-device", self.chip]
             (folder / "kernel.cl").write_text(source)
-            arguments = ["-file", "kernel.cl", *device, "-options", " ".join(self.options), "--format", "zebin"]
-            listing = _run([*self._command, "compile", *arguments], cwd=folder)
+            command = [*self._command, "compile", "-file", "kernel.cl", *device, "-options", " ".join(self.options)]
+            listing = _run([*command, "--format", "zebin"], cwd=folder)
             for binary in list(folder.glob("*.bin")):
                 listing += "".join(re.findall(r"\nkernels:\n[ -~\n]*", binary.read_text("latin-1")))
                 if with_code:
+                    self._name_disassembler()
+                    _run(command, cwd=folder)
                     _run([*self._command, "disasm", "-file", binary, *device, "-dump", "code"], cwd=folder)
             return listing + "".join(path.read_text() for path in folder.glob("code/*.asm"))
+
+    def _name_disassembler(self) -> None:
+        """An older ocloc loads it by a name that only the development package has."""
+        library = max(self.packages.libraries.glob("libiga64.so.*"))
+        with suppress(FileExistsError):
+            library.with_name("libiga64.so").symlink_to(library.name)
 
     def read(self, listing: str) -> Build:
         listing = listing.partition("Intel_Symbol_Table_Void_Program\n")[0]  # a kernel that an annotation brings

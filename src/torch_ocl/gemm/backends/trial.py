@@ -31,8 +31,8 @@ def speedup(backend: Backend, dtype: torch.dtype, planes: int, index: int) -> fl
     a, b = a.to(dtype), b.to(dtype)
     exact = a.double() @ b.double().T
     for is_transposed in (False, True):
-        operands = ((operand.T.contiguous() if is_transposed else operand).to(device) for operand in (a, b))
-        errors = launcher.run(_planner(backend, planes, is_transposed), *operands).cpu().double() - exact
+        stored = ((operand.T.contiguous() if is_transposed else operand).to(device) for operand in (a, b))
+        errors = launcher.run(_planner(backend, planes, is_transposed), *stored).cpu().double() - exact
         # Row by row and column by column, so that a few wrong elements show.
         worst = float(torch.cat([errors.norm(dim=dim) / exact.norm(dim=dim) for dim in (0, 1)]).max())
         if not worst < _BOUNDS[dtype][planes - 1]:

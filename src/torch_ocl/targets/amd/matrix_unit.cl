@@ -40,13 +40,8 @@ INLINE void unit_multiply(const unit_t unit, float* c, const uint* a, const uint
   SCATTER({{ sums }}, float, c, sums);
 }
 
-// Sums of one row differ only in the bits of 16 and 32, which is all that `mask` may have.
 INLINE uint swap_words(const uint word, const int mask) {
-  {% if device.matrix_units == "mfma" %}
   return __builtin_amdgcn_ds_bpermute((UNIT_LANE ^ mask) << 2, word);
-  {% else %}
-  return __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xfedcba98, false, false);
-  {% endif %}
 }
 
 INLINE float swap_lanes(const unit_t unit, const float value, const int mask) {
