@@ -51,7 +51,9 @@ class Tiles(TiledBackend):
         """A smaller group takes a shallower step, so that each work-item loads as much."""
         side = _side(p.device)
         share = _SHARES[m // side, n // side]
-        depth = (8 if extent.dtype.itemsize == 8 else share.depth) * side // 16
+        # The next step's operands and their places wait in registers.
+        is_tight = extent.dtype.itemsize == 8 or (m != n and p.device.registers < Capabilities.registers)
+        depth = (8 if is_tight else share.depth) * side // 16
         resident = share.resident * 256 // side**2
         return Tile(m, n, depth, m * n * depth / _LANES / share.efficiency, 2000 + m * n / 8, 700, resident)
 
