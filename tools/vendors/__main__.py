@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 
 from torch_ocl.runtime.programs import build_options
-from torch_ocl.runtime.templates import render_trigonometry
+from torch_ocl.runtime.templates import render_built_ins
 from torch_ocl.targets.profiles import profiles
 from vendors import gpus, packages, report
 from vendors.compilers import Build, Compiler
@@ -12,12 +12,12 @@ from vendors.recording import FAMILIES, Program, programs_for
 
 
 def build(profile: str, compiler: Compiler, programs: list[Program]) -> list[Build]:
-    """As the runtime does: with its options, and with our trigonometry where the driver's does not link."""
+    """As the runtime does: with its options, and with our built-ins where the driver's do not link."""
     device = profiles()[profile].capabilities
     compiler = replace(compiler, options=tuple(build_options(device)))
     builds = compiler.build([program.source for program in programs])
     unlinked = [index for index, outcome in enumerate(builds) if "not fully linked" in outcome.error]
-    mended = compiler.build([render_trigonometry(device.fp64) + programs[index].source for index in unlinked])
+    mended = compiler.build([render_built_ins(device.fp64) + programs[index].source for index in unlinked])
     for index, outcome in zip(unlinked, mended, strict=True):
         builds[index] = outcome
     return builds

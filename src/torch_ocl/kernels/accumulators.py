@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from torch_ocl.kernels.reduction.reducers import Field, Reducer
+from torch_ocl.kernels.reduction.reducers import Field, Reducer, declare_other
 from torch_ocl.plan import Builder, View
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape
@@ -32,7 +32,7 @@ class Accumulator:
 
     @property
     def reducer(self) -> Reducer:
-        take = f"const T x0 = x; const state_t b = {{{', '.join(self.start)}}};" + self.merge
+        take = "const T x0 = x; " + declare_other(self.fields, self.start) + self.merge
         return Reducer(self.fields, take, self.merge, vectors=False)
 
     def empty_states(self, p: Builder, sizes: Shape, dtype: torch.dtype) -> list[View]:

@@ -19,14 +19,14 @@ from torch_ocl import targets
 from torch_ocl.plan import Capabilities
 from torch_ocl.runtime import builders, cache, eviction, system
 from torch_ocl.runtime.environment import log
-from torch_ocl.runtime.templates import ProgramSpec, render, render_trigonometry
+from torch_ocl.runtime.templates import ProgramSpec, render, render_built_ins
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
 _COLD_SECONDS = 10  # after a program was missing from the cache, during which more are expected to be
 _WORK_GROUP_SIZE = 0x11B0
-_TRIGONOMETRY = re.compile(r"\b(sin|cos|tan|sincos)\s*\(")
+_BUILT_INS = re.compile(r"\b(sin|cos|tan|sincos|fma)\s*\(")
 
 
 class BuildError(RuntimeError):
@@ -161,9 +161,9 @@ class ProgramCache:
 
     def _forms(self, source: str) -> list[str]:
         """The source, and what to build in its place if that fails."""
-        if not _TRIGONOMETRY.search(source):
+        if not _BUILT_INS.search(source):
             return [source]
-        return [source, render_trigonometry(self._hardware.fp64) + source]
+        return [source, render_built_ins(self._hardware.fp64) + source]
 
     def _compile(self, source: str) -> cl.Program:
         import pyopencl as cl

@@ -53,8 +53,8 @@ def render(spec: ProgramSpec) -> str:
 
 
 @functools.cache
-def render_trigonometry(fp64: bool) -> str:
-    return _environment().get_template("runtime/trigonometry.cl").render(fp64=fp64)
+def render_built_ins(fp64: bool) -> str:
+    return _environment().get_template("runtime/built_ins.cl").render(fp64=fp64)
 
 
 @functools.cache

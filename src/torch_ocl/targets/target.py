@@ -33,6 +33,7 @@ class Target:
     isa_name = ""  # what PYTORCH_OCL_LIMITS calls its instruction set
     matrix_units: Mapping[str, MatrixUnit] = MappingProxyType({})
     needs_trials = True  # what goes beyond OpenCL 1.2 must prove itself on the user's device
+    unused_fields = 0  # that its header's STRUCT_START declares
     caches_programs = False  # the driver does, so neither our disk cache nor build processes would help
     reports_kernel_limits = True  # a built kernel's largest work-group and spills are to be believed
     spill_query = 0x11B4  # the clGetKernelWorkGroupInfo code for a kernel's spilled bytes: its private memory

@@ -1,6 +1,7 @@
 """Ways to fold elements into a state, as C statements."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,12 @@ class Field:
     name: str
     identity: str
     dtype: torch.dtype | None = None  # None is T, the type computed in
+
+
+def declare_other(fields: Sequence[Field], values: Iterable[str]) -> str:
+    """Declares the state `b`. Its fields go by name, since a target may put one of its own first."""
+    named = ", ".join(f".{field.name} = {value}" for field, value in zip(fields, values, strict=True))
+    return f"const state_t b = {{{named}}};"
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ def located_extreme(dtype: torch.dtype, which: str, length: int) -> Reducer:
         a.index = wins ? b.index : a.index;"""
     index = Field("index", "INT_MAX", torch.int32) if length < 1 << 31 else Field("index", "LONG_MAX", torch.int64)
     fields = (Field("value", _worst(which, dtype)), index)
-    return Reducer(fields, "const state_t b = {x, position};" + merge, merge, vectors=False, is_positional=True)
+    return Reducer(fields, declare_other(fields, ("x", "position")) + merge, merge, vectors=False, is_positional=True)
 
 
 def exponentials(dtype: torch.dtype) -> Reducer:

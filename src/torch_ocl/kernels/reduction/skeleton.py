@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from torch_ocl.kernels.reduction.reducers import Reducer, sums
+from torch_ocl import targets
+from torch_ocl.kernels.reduction.reducers import Reducer, declare_other, sums
 from torch_ocl.kernels.reduction.space import (
     CPU_BLOCK,
     CPU_BLOCKS,
@@ -154,7 +155,7 @@ def _plan(p: Builder, stage: _Stage) -> None:
     _launch(p, replace(stage, results=firsts, report=report, updated=(), shared={}, sweep=None), vectors, schedule)
 
     shared = {name: p.empty(kept_sizes, stage.compute, order) for name in stage.shared if stage.sweep}
-    take = f"const state_t b = {{{', '.join(partials)}}}; a = merged(a, b);"
+    take = declare_other(fields, partials) + " a = merged(a, b);"
     results = {**stage.results, **{f"shared_{name}": tensor for name, tensor in shared.items()}}
     merging = replace(
         stage,
@@ -205,7 +206,8 @@ def _vectors(p: Builder, stage: _Stage, space: Space) -> Vectors:
     )
     if space.is_columns and stage.reducer:
         fields = stage.reducer.fields
-        state_bytes = len(fields) * max((field.dtype or stage.compute).itemsize for field in fields)
+        field_count = len(fields) + targets.of(p.device).unused_fields
+        state_bytes = field_count * max((field.dtype or stage.compute).itemsize for field in fields)
         widest = min(widest, min(p.device.local_memory, 32 << 10) // (state_bytes * p.device.group_size))
     vectors = gpu_vectors(space, streams, widest)
     loaded = [name for name in streams if stage.role(name) != "output" and not _is_cached(stage, space, name)]

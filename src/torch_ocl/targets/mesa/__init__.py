@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class Mesa(Target):
     name = "mesa"
     platform = "rusticl"
+    unused_fields = 1
 
     def multiprocessor(self, isa: int) -> tuple[int, int]:
         """As on AMD's GPUs, where it counts single compute units."""

@@ -19,3 +19,12 @@
   {{ super() }}
   {% endif %}
 {% endblock %}
+
+{# Mesa's unused field, so that tests notice a struct that is initialised by position. #}
+{% block registers %}
+{{ super() }}
+{% if device.is_gpu %}
+#undef STRUCT_START
+#define STRUCT_START int unused;
+{% endif %}
+{% endblock %}

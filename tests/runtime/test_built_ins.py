@@ -1,4 +1,4 @@
-"""Our own sin, cos, tan and sincos, on a driver whose own do not link."""
+"""Our own sin, cos, tan, sincos and fma, on a driver whose own do not link."""
 
 import math
 
@@ -9,7 +9,7 @@ import torch
 from runtime.driver_control import stand_in
 from support import on_device_only
 
-from torch_ocl.runtime import devices, programs
+from torch_ocl.runtime import devices, programs, templates
 
 UNLINKED = "".join(
     f"#undef {name}\n#define {name}(...) missing_{name}(__VA_ARGS__)\n" for name in ("sin", "cos", "tan", "sincos")
@@ -65,6 +65,29 @@ def test_they_are_accurate_for_any_argument(dtype, name):
     ulps = np.abs(actual - exact) / np.spacing(np.abs(exact).astype(dtype))
     assert (ulps.max(0) <= [4, 4, 5, 5]).all()  # what OpenCL allows the built-in ones
     assert (np.signbit(actual) == np.signbit(exact)).all()
+
+
+def test_fma_rounds_once():
+    chooser = np.random.default_rng(0)
+    a, b, c = np.ldexp(chooser.uniform(-1, 1, (3, 60000)), chooser.integers(-30, 30, (3, 60000))).astype(np.float32)
+    c[::3] = -a[::3] * b[::3]  # which leaves the product's rounding error
+    special = np.float32([0, -0.0, 1, -1, 1 + 2**-12, 2**-60, 3e38, -3e38, math.inf, -math.inf, math.nan])
+    x = np.concatenate([np.stack([a, b, c], 1), np.stack(np.meshgrid(*[special] * 3), -1).reshape(-1, 3)])
+    device = devices.device(0)
+
+    def run(program):
+        queue, result = cl.CommandQueue(device.context), np.empty_like(x)
+        buffer = cl.Buffer(device.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=x)
+        cl.Kernel(program, "ocl_test")(queue, (len(x),), None, buffer)
+        cl.enqueue_copy(queue, result, buffer)
+        return result[:, 0]
+
+    source = """__kernel void ocl_test(__global float* x) {
+      x += 3 * get_global_id(0);
+      x[0] = fma(x[0], x[1], x[2]);
+    }"""
+    own = run(device.programs._build(templates.render_built_ins(device.hardware.fp64) + source))
+    np.testing.assert_array_equal(own, run(cl.Program(device.context, source).build()))
 
 
 def test_ops_that_need_them_stay_on_the_device():

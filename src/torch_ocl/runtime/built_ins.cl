@@ -1,4 +1,4 @@
-{# sin, cos, tan and sincos, for a driver whose own fail to link. It goes before a whole program, prelude and all. #}
+{# sin, cos, tan, sincos and fma, for a driver whose own fail to link. It goes before a whole program, prelude and all. #}
 {% if fp64 %}
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 {% endif %}
@@ -34,6 +34,32 @@ static inline void own_reduce(const ulong digits, const int exponent, own_angle_
   angle->digits = mul_hi(high << zeros | low >> 1 >> (63 - zeros), 0xC90FDAA22168C235UL);  // pi / 2 * 2^63
   angle->exponent = -63 - zeros;
 }
+
+// A bit that is shifted out leaves the lowest one set, so that a later rounding still sees it.
+static inline long own_shifted(const long digits, const int count) {
+  const long kept = digits >> min(count, 62);
+  return kept | ((ulong)kept << min(count, 62) != (ulong)digits);
+}
+
+// Exact before its one rounding, though a result below the normal range is rounded twice.
+OWN_FUNCTION float own_fma(const float a, const float b, const float c) {
+  if (!isfinite(a) || !isfinite(b) || a == 0 || b == 0) return a * b + c;
+  if (!isfinite(c)) return c;
+  if (c == 0) return a * b;
+  int a_exponent, b_exponent, c_exponent;
+  const long product = (long)(frexp(a, &a_exponent) * 0x1p24f) * (long)(frexp(b, &b_exponent) * 0x1p37f);
+  const long addend = (long)(frexp(c, &c_exponent) * 0x1p61f);
+  const int exponent = max(a_exponent + b_exponent, c_exponent);
+  const long sum =
+      own_shifted(product, exponent - a_exponent - b_exponent) + own_shifted(addend, exponent - c_exponent);
+  return ldexp(convert_float_rte(sum), exponent - 61);
+}
+
+{% if fp64 %}
+OWN_FUNCTION double own_fma(const double a, const double b, const double c) {
+  return fma(a, b, c);  // a device with fp64 has the instruction
+}
+{% endif %}
 
 {% for type, word, digits, bias, terms, f in [("float", "uint", 23, 127, 5, "f")] +
                                              [("double", "ulong", 52, 1023, 9, "")] * fp64 %}
@@ -78,6 +104,9 @@ OWN_FUNCTION {{ vector }} own_sincos(const {{ vector }} x, {{ vector }}* cosine)
   *cosine = ({{ vector }})(low, high);
   return sine;
 }
+OWN_FUNCTION {{ vector }} own_fma(const {{ vector }} a, const {{ vector }} b, const {{ vector }} c) {
+  return ({{ vector }})(own_fma(a.lo, b.lo, c.lo), own_fma(a.hi, b.hi, c.hi));
+}
 {% for name in ("own_sin", "own_cos", "own_tan") %}
 OWN_FUNCTION {{ vector }} {{ name }}(const {{ vector }} x) {
   return ({{ vector }})({{ name }}(x.lo), {{ name }}(x.hi));
@@ -86,7 +115,7 @@ OWN_FUNCTION {{ vector }} {{ name }}(const {{ vector }} x) {
 {% endfor %}
 {% endfor %}
 
-{% for name in ("sin", "cos", "tan", "sincos") %}
+{% for name in ("sin", "cos", "tan", "sincos", "fma") %}
 #undef {{ name }}
 #define {{ name }} own_{{ name }}
 {% endfor %}
