@@ -16,9 +16,9 @@ XMX = f"{KHRONOS} cl_intel_subgroup_matrix_multiply_accumulate"
 
 @pytest.fixture
 def describe(monkeypatch):
-    def described(target, extensions, answers=(), name="a GPU", kind="gpu", **known):
+    def described(target, extensions, answers=(), name="a GPU", kind="gpu", vendor_id=0, **known):
         monkeypatch.setattr(queries, "integers", lambda device, code, kind=None: dict(answers).get(code, ()))
-        device = SimpleNamespace(extensions=extensions, max_work_group_size=1024, **known)
+        device = SimpleNamespace(extensions=extensions, max_work_group_size=1024, vendor_id=vendor_id, **known)
         return targets.TARGETS[target].describe(device, Capabilities(name=name, kind=kind, target=target))
 
     return described
@@ -94,3 +94,9 @@ def test_the_driver_answers_a_query_or_knows_nothing_of_it():
     handle, max_compute_units = devices.device().handle, 0x1002
     assert queries.integers(handle, max_compute_units) == (handle.max_compute_units,)
     assert queries.integers(handle, 0x7FFF) == ()
+
+
+@pytest.mark.parametrize("vendor_id, registers", [(0x1002, 128), (0x13B5, 64), (0x8086, 64)])
+def test_mesa_knows_whose_gpus_have_few_registers(describe, vendor_id, registers):
+    device = describe("mesa", "", vendor_id=vendor_id)
+    assert (device.target, device.registers) == ("mesa", registers)

@@ -16,7 +16,7 @@ def test_each_profile_has_its_drivers_target():
         "arc-a770",
         "arc-b580",
     ]
-    assert (found["rx580"], found["mali-g610"]) == ("mesa", "arm")
+    assert (found["rx580"], found["mali-g610"]) == ("mesa", "mesa")
     assert "apple-m1" in found
 
 

@@ -84,5 +84,5 @@ def test_a_measurement_shortens_the_launches_where_a_driver_overstates_its_units
     overstated = replace(profile.capabilities, units_in_multiprocessor=1, multiprocessor_lanes=128)
     measured = rates.corrected(overstated, Rates(profile.peak_flops, profile.peak_bandwidth))
     longest = functools.partial(longest_launches, key=PRODUCT.format("float32"), flops=PRODUCT_FLOPS)
-    assert max(longest(overstated, Settings(), peak_flops=profile.peak_flops).values()) > 2
+    assert max(longest(overstated, Settings(), peak_flops=profile.peak_flops).values()) > 2 * LONGEST_SECONDS
     assert max(longest(measured, Settings(), peak_flops=profile.peak_flops).values()) < LONGEST_SECONDS

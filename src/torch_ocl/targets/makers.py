@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pyopencl as cl
 
-AMD, INTEL, NVIDIA = 0x1002, 0x8086, 0x10DE
+AMD, ARM, INTEL, NVIDIA = 0x1002, 0x13B5, 0x8086, 0x10DE
 NAMES = {AMD: "AMD", INTEL: "Intel", NVIDIA: "NVIDIA"}
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 RENDER_NODES = Path("/dev/dri")

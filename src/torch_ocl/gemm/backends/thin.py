@@ -3,7 +3,6 @@
 import torch
 
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
-from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Kernel
 from torch_ocl.plan.layout import ceil_div, round_up
@@ -58,13 +57,9 @@ class Thin(Backend):
         # Of 256 work-items, this many lie along b's rows, and the rest share each row's k.
         across = 8 if b.width == 1 or not b.along_rows else 4
         columns = across * (b.width if b.along_rows else 1)
-        uses_dots = p.device.packed_dots and _has_pairs(product.a) and _has_pairs(product.b)
-        constants, arguments = product.for_kernel(product.a.layout("a", b.width if uses_dots else 1), b)
+        a = product.a.layout("a", 1 if product.a.along_rows or b.along_rows else b.width)
+        uses_dots = p.device.packed_dots and a.width > 1 and product.a.tensor.dtype == torch.float16
+        constants, arguments = product.for_kernel(a, b)
         kernel = Kernel("gemm/backends/thin_gpu.cl", ROWS=rows, ACROSS=across, uses_dots=uses_dots, **constants)
         tiles_m, tiles_n = ceil_div(extent.m, rows), ceil_div(extent.n, columns)
         p.launch(kernel, [extent.batch * tiles_m * tiles_n], [256], tiles_m=tiles_m, tiles_n=tiles_n, **arguments)
-
-
-def _has_pairs(operand: Matrix) -> bool:
-    """Whether it is fp16, and can be read eight neighbouring k at a time."""
-    return operand.tensor.dtype == torch.float16 and not operand.along_rows and operand.allows_vectors(8)

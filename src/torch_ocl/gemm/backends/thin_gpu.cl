@@ -36,16 +36,22 @@
       if (EXISTS(b, b_row, k)) bits[part] = READ(b_WIDTH, b_stored, b + OFFSET(b, b_row, k));
     }
     UNROLL for (int part = 0; part < 4; part++) {
-      {% if uses_dots %}
+      {% if A.width > 1 %}
       place_t k;
       LOCATE_COLUMN(a, k, start + part * (DEEP * OWN_K));
-      const uint4 pairs = as_uint4(bits[part]);
       UNROLL for (int i = 0; i < ROWS; i++) {
-        uint4 factors = 0;
-        if (EXISTS(a, a_row[i], k)) factors = READ(4, uint, a + OFFSET(a, a_row[i], k));
+        PACKED(a_WIDTH, a) packed = 0;
+        if (EXISTS(a, a_row[i], k)) packed = LOAD_PACKED(a_WIDTH, a, OFFSET(a, a_row[i], k));
+        {% if uses_dots %}
         {% for word in "xyzw" %}
-        sums[i][0] = add_packed_dot(factors.{{ word }}, pairs.{{ word }}, sums[i][0]);
+        sums[i][0] = add_packed_dot(packed.{{ word }}, as_uint4(bits[part]).{{ word }}, sums[i][0]);
         {% endfor %}
+        {% else %}
+        const VECTOR(float, a_WIDTH) factors = UNPACK(a_WIDTH, a)(packed), values = DECODE(b_WIDTH, b)(bits[part]);
+        UNROLL for (int lane = 0; lane < OWN_K; lane++) {
+          sums[i][0] += LANE(float, factors, lane) * LANE(float, values, lane);
+        }
+        {% endif %}
       }
       {% else %}
       const VECTOR(float, b_WIDTH) values = DECODE(b_WIDTH, b)(bits[part]);

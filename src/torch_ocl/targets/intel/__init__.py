@@ -46,8 +46,9 @@ class Intel(IntelDriver):
         return replace(
             device,
             isa=isa,
-            # A thread's 128 registers are shared by 16 work-items. Each has 32 bytes, or 64 from Xe2 on.
-            registers=128 if isa >= _XE2 else 64,
+            # A thread's 128 registers are shared by 16 work-items. Each has 32 bytes, or 64 from Xe2 on, where the
+            # compiler keeps some for itself.
+            registers=112 if isa >= _XE2 else 64,
             shuffle_width=16 if is_wide else 8 if isa else 0,
             float_atomics=isa >= _ARC,
             matrix_units="xmx16" if is_wide else "xmx8" if isa in _WITH_XMX8 else "none",
