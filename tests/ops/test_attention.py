@@ -3,6 +3,7 @@
 Programs are slow to build, so quick tests share a few of them: sizes vary freely, while head sizes and options do not.
 """
 
+import math
 import random
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,12 +16,15 @@ from support import assert_matches_cpu, card, matrix_units, moved, on_device_onl
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from torch_ocl.attention.dropout import kept_mask
+from torch_ocl.attention.solvers import plain
 from torch_ocl.dispatch.keys import Key, exclude
 from torch_ocl.ops.attention import fused
 from torch_ocl.plan import Builder, Capabilities, Declined, Settings
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import settings
 from torch_ocl.runtime.limits import limited
+from torch_ocl.runtime.native import core
+from torch_ocl.targets.profiles import profiles
 from torch_ocl.tuning import choice
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -31,9 +35,13 @@ slow = pytest.mark.slow
 @contextmanager
 def running_on(name):
     """By the estimates alone, since a find-db might prefer another back end."""
-    plain = {"vectors": "cpu", "tiles": "gpu"}
-    device = limited(kind=plain[name], matrix_units="none") if name in plain else matrix_units(name)
-    with device, mock.patch.object(choice, "_goes_by_estimates", return_value=True):
+    kinds = {"vectors": "cpu", "tiles": "gpu", "unrolled": "gpu"}
+    device = limited(kind=kinds[name], matrix_units="none") if name in kinds else matrix_units(name)
+    # Any device can run both forms of the tiles.
+    ample = {"tiles": math.inf, "unrolled": 0}.get(name, plain.AMPLE_REGISTERS)
+    form = mock.patch.object(plain, "AMPLE_REGISTERS", ample)
+    core.clear_routes()
+    with device, form, mock.patch.object(choice, "_goes_by_estimates", return_value=True):
         yield
 
 
@@ -92,7 +100,7 @@ def awkward_bias(*sizes, dtype=torch.float32):
     ("name", "backward"),
     [
         *(("vectors", True), ("tiles", False), ("wgmma", False)),
-        *(pytest.param(name, True, marks=slow) for name in ("tiles", "wgmma")),
+        *(pytest.param(name, True, marks=slow) for name in ("tiles", "unrolled", "wgmma")),
     ],
 )
 def test_every_option_at_once_on_random_lengths(name, backward):
@@ -110,6 +118,7 @@ def test_every_option_at_once_on_random_lengths(name, backward):
     [
         *(("vectors", 5, F32), ("vectors", 80, F16), ("vectors", 128, BF16), ("vectors", 512, F32)),
         *(("tiles", 64, F16), ("tiles", 80, BF16), ("tiles", 256, F32), ("tiles", 512, F32)),
+        *(("tiles", 40, F32), ("tiles", 128, F16), ("unrolled", 64, F16), ("unrolled", 80, F32)),
         *(("mma", 64, BF16), ("mma", 80, F16)),
         *(("wgmma", 64, BF16), ("wgmma", 80, F32), ("wgmma", 128, F16), ("wgmma", 256, BF16)),
     ],
@@ -146,14 +155,36 @@ def test_emulated_passes_are_real():
             assert 1e-3 < min(errors(*operands(1, 2, 2, queries, 30, 32))) < 8e-3
 
 
+@pytest.mark.parametrize(
+    ("limit", "size"),
+    [
+        ("work_group=64", 72),
+        *(pytest.param(f"work_group={items}", size, marks=slow) for items in (64, 128) for size in (24, 64, 200, 512)),
+        pytest.param("work_group=128", 128, marks=slow),
+        pytest.param("work_group=16", 64, marks=slow),
+        *(pytest.param("registers=64", size, marks=slow) for size in (32, 128)),
+    ],
+)
+def test_lesser_gpus(limit, size):
+    name, _, amount = limit.partition("=")
+    with running_on("tiles"), limited(**{name: int(amount)}):
+        inputs = *operands(1, 2, 1, 70, 83, size), awkward_bias(1, 2, 70, 83)
+        assert_accurate(*inputs, dropout=0.25, is_causal=True)
+        assert_accurate(*operands(1, 2, 2, 2, 300, size), backward=False)
+
+
 @slow
-def test_small_work_groups():
-    with limited(kind="gpu", matrix_units="none", work_group=128):
-        assert_accurate(*operands(1, 2, 2, 70, 70, 64), is_causal=True)
-    with limited(kind="gpu", matrix_units="none", work_group=16):
-        assert_accurate(*operands(1, 2, 2, 2, 300, 128), backward=False)
-    with pytest.raises(Declined, match="128 work-items"):
-        plans(Capabilities(work_group=64), 100, 100)
+def test_rows_beyond_the_last_query_add_nothing():
+    """They would overflow if they took the last query's logsumexp, but not its logits."""
+    query, key, value = operands(1, 2, 1, 9, 11, 32)
+    query[..., 0], key[..., 0] = 30, -30
+    with running_on("tiles"):
+        assert_accurate(query, key, value, tolerance=1e-3)
+
+
+def test_too_small_a_work_group_is_declined():
+    with pytest.raises(Declined, match="16 work-items"):
+        plans(Capabilities(work_group=8), 100, 100)
 
 
 @slow
@@ -337,7 +368,13 @@ def test_workspace_is_linear_and_decoding_is_one_launch(device):
     assert len(plans(device, 1, 500)[0].launches) == 1
 
 
-@pytest.mark.parametrize("device", DEVICES)
+LESSER_GPUS = [
+    *(replace(device, work_group=items) for device in (Capabilities(), card(75)) for items in (64, 128)),
+    *(replace(profile.capabilities, matrix_units="none") for profile in profiles().values()),
+]
+
+
+@pytest.mark.parametrize("device", DEVICES + LESSER_GPUS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_every_head_size_fits_the_device(device, dtype):
     for size in (8, 32, 40, 64, 96, 128, 200, 256, 512):

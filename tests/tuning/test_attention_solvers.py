@@ -19,9 +19,10 @@ from torch_ocl.attention.tunable import Problem, Role
 from torch_ocl.cli import main
 from torch_ocl.gemm.backends import units
 from torch_ocl.plan import Builder, Capabilities, Settings
-from torch_ocl.runtime import devices
+from torch_ocl.runtime import devices, limits
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.native import core
+from torch_ocl.targets.profiles import profiles
 from torch_ocl.tuning import archive, choice, modes, system_db, timer, user_db
 from torch_ocl.tuning.checker import TOLERANCES, Checker
 from torch_ocl.tuning.problem import parse
@@ -70,6 +71,30 @@ def test_estimates_pick_the_best_units_and_one_program_for_all_lengths(device, n
         assert picks[0][0].name == f"attention_{name}" and picks[0] == picks[1] == picks[2]
 
 
+def rows_by_role(device, size, has_bias=False):
+    """How many rows share each read of local memory, and whether the tilings are lean."""
+    p, chosen = Builder(replace(device, matrix_units="none")), []
+    for posed in (problem(role, size, has_bias=has_bias) for role in ROLES):
+        solver, config = tuning.choose(p, posed, SOLVERS)
+        chosen.append(solver.tiling(p, posed, config))
+    (is_lean,) = {tiling.is_lean for tiling in chosen}
+    return [tiling.block * tiling.members // tiling.items for tiling in chosen], is_lean
+
+
+@pytest.mark.parametrize("name", ["rx580", "uhd620", "iris-xe", "arc-a770", "arc-b580"])
+def test_lean_tiles_take_the_most_rows_that_do_not_spill(name):
+    device = profiles()[name].capabilities
+    assert rows_by_role(device, 64) == ([4, 4, 3], True)
+    assert rows_by_role(device, 64, has_bias=True) == ([4, 3, 3], True)
+    assert rows_by_role(device, 128) == rows_by_role(device, 128, has_bias=True) == ([3, 3, 2], True)
+    assert rows_by_role(limits.apply(device, [("registers", 64)]), 128) == ([1, 1, 1], True)
+
+
+def test_ample_registers_keep_unrolled_tiles_even_without_ptx():
+    assert rows_by_role(card(90), 64) == ([8, 8, 8], False)
+    assert rows_by_role(card(0), 64) == rows_by_role(card(0), 128) == ([4, 4, 4], False)
+
+
 def test_units_that_fail_their_self_test_are_not_offered(monkeypatch):
     monkeypatch.setattr(units, "passes_self_test", lambda *_: False)
     assert list(Task(Builder(card(90)), problem(), SOLVERS, None).solvers) == ["attention_tiles"]
@@ -84,7 +109,9 @@ def test_mma_serves_where_only_wgmma_fails_its_self_test(monkeypatch):
 def test_every_config_keeps_its_back_ends_limits():
     draw = random.Random(0)
     for _ in range(200):
-        device = draw.choice([card(90), card(86), Capabilities(), Capabilities(work_group=128)])
+        device = draw.choice(
+            [card(90), card(86), Capabilities(), Capabilities(work_group=128), Capabilities(work_group=64)]
+        )
         p = Builder(device, Settings(precision=draw.choice(["default", "high", "highest"])))
         size = draw.randint(1, draw.choice([128, 512]))
         posed = problem(draw.choice(ROLES), size, draw.choice([F32, F16]), has_bias=draw.random() < 0.5)

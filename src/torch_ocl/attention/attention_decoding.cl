@@ -4,11 +4,13 @@
    each of which adds up some of the values under a running peak of its own. The teams meet once, at the end. #}
 {% include "attention/decoding.cl" %}
 {% set run = 4 if device.is_gpu and query.dtype.name == "float32" else 8 %}
+{# More scorers each keep less of the query. #}
+{% set scorers = 16 if device.registers < 128 and head >= 128 else 8 %}
 #define ITEMS {{ local_size[0] }}
 #define TILE {{ [local_size[0], 64] | max }}
 #define RUN {{ run }}
 #define RUNS {{ head // run }}
-#define SCORERS {{ [8, head // run, local_size[0]] | min }}
+#define SCORERS {{ [scorers, head // run, local_size[0]] | min }}
 #define MEMBERS {{ [head // run, local_size[0]] | min }}
 #define TEAMS (ITEMS / MEMBERS)
 // The runs of a row that fall to one of `sharers` items.

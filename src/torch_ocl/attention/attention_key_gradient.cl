@@ -32,12 +32,16 @@
       {% endif %}
       scores[r][c] = kept;
     }
-    {% if grad_value %}
+    {# Slopes that wait for a product keep all their terms in registers, so a lean tiling spends them first. #}
+    {% if grad_value and not tiling.is_lean %}
     ACCUMULATE(value_sums, scores, grad_out);
     {% endif %}
     {% if grad_key %}
     ACCUMULATE(key_sums, slopes, query);
     AWAIT_SUMS(key_sums);
+    {% endif %}
+    {% if grad_value and tiling.is_lean %}
+    ACCUMULATE(value_sums, scores, grad_out);
     {% endif %}
     {% if grad_value %}
     AWAIT_SUMS(value_sums);

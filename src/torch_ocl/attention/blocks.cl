@@ -39,8 +39,9 @@ typedef struct {
 #define ROW_OFFSET(tensor, head, row) \
   (batch * tensor##_strides[0] + (head) * tensor##_strides[1] + (row) * tensor##_strides[2])
 #define WIDTH_OF(tensor) {{ "HEAD" if fills_head else "tensor##_width" }}
-#define ROWS_OF(tensor, head, row, length) ((rows_t){ \
-  tensor + ROW_OFFSET(tensor, head, row), tensor##_strides[2], tensor##_strides[3], (length) - (row), WIDTH_OF(tensor)})
+#define MAKE_ROWS(first, stride, plane_stride, count, width) ((rows_t){first, stride, plane_stride, count, width})
+#define ROWS_OF(tensor, head, row, length) MAKE_ROWS( \
+  tensor + ROW_OFFSET(tensor, head, row), tensor##_strides[2], tensor##_strides[3], (length) - (row), WIDTH_OF(tensor))
 #define OUTER_ROWS(tensor) ROWS_OF(tensor, outer_head, block, outer_length)
 #define INNER_ROWS(tensor, head, tile) \
   ROWS_OF(tensor, {{ "key_head" if queries_are_outer else "head" }}, tile, inner_length)

@@ -18,6 +18,7 @@ class Tiling:
     tile: int
     items: int = 1
     members: int = 0
+    is_lean: bool = False  # it spends a few instructions to save many registers
     instruction: str = ""
     planes: int = 0
     stages: int = 0

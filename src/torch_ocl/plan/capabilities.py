@@ -36,6 +36,7 @@ class Capabilities:
     shuffle_width: int = 0  # neighbouring work-items that can read each other's registers
     float_atomics: bool = False  # one instruction adds to a float in memory
     registers: int = 128  # 32-bit words that a work-item can keep without spilling
+    most_registers: int = 128  # that a work-item can have at a price: a narrower SIMD, or fewer waves
     large_groups: bool = False  # a kernel may take all of `work_group`, however many registers it would like
     matrix_units: str = "none"  # a name in targets.MATRIX_UNITS
     matrix_rate: int = 230  # multiply-adds that a multiprocessor's matrix units sustain in one of `cycles_per_second`

@@ -38,6 +38,8 @@ def _limited(device: Capabilities, name: str, value: Any) -> Capabilities:
         target = targets.of(device)
         lesser = target.with_isa(device, value) if name == target.isa_name and value < device.isa else device
         return _limited(lesser, "matrix_units", device.matrix_units)
+    if name == "registers":
+        device = replace(device, most_registers=min(value, device.most_registers))
     if name == "matrix_units":
         value = value if value in targets.offered_units(device) else device.matrix_units
     elif name == "kind":

@@ -25,4 +25,4 @@ class Arm(Target):
         return self.with_isa(super().describe(device, standard), 0)
 
     def with_isa(self, device: Capabilities, isa: int) -> Capabilities:
-        return replace(device, registers=MALI_REGISTERS)
+        return replace(device, registers=MALI_REGISTERS, most_registers=MALI_REGISTERS)

@@ -14,6 +14,10 @@ STACK_FLOATS = 80 * 512  # in a block and a tile, of which a CPU's work-item kee
 TILES_LOCAL_BYTES = 32 << 10  # with more, a multiprocessor would often hold only one group
 MOST_SUMS = 32  # of one result in a work-item; the key's gradient has two
 ROW_REGISTERS = 24  # what each of a work-item's rows takes at least
+SWIZZLED_TEAMS = 8  # the fewest that local memory's layout takes, unless the tiling is lean
+AMPLE_REGISTERS = 255  # with fewer, tilings are lean
+WIDE_TILE_REGISTERS = 128  # with fewer, a tile has only 32 rows
+LEAN_FIXED_REGISTERS = 56  # what a lean tiling takes beside its rows
 
 
 class Vectors(BlockSolver):
@@ -46,19 +50,26 @@ class Tiles(BlockSolver):
 
     def configs(self, p: Builder, problem: Problem) -> list[Config]:
         head, members = _head_and_members(problem)
-        most_rows = min(MOST_SUMS * members // head, p.device.registers // ROW_REGISTERS)
-        row_counts = [rows for rows in (8, 4, 2, 1) if rows <= most_rows][:2]
+        if _is_lean(p, members):
+            most_rows = (p.device.most_registers - LEAN_FIXED_REGISTERS) // _lean_row_registers(problem)
+            row_counts = [rows for rows in (4, 3, 2, 1) if rows <= max(most_rows, 1)]
+            fewest_items = max(members, min(p.device.group_size, 64))  # a whole wave
+        else:
+            most_rows = min(MOST_SUMS * members // head, p.device.registers // ROW_REGISTERS)
+            row_counts = [rows for rows in (8, 4, 2, 1) if rows <= most_rows]
+            fewest_items = SWIZZLED_TEAMS * members
         configs: list[Config] = [
             {"block": items // members * rows, "items": items}
-            for items, rows in itertools.product((p.device.group_size, p.device.group_size // 2), row_counts)
-            if items >= 8 * members  # the layout of local memory needs eight teams
+            for items, rows in itertools.product((p.device.group_size, p.device.group_size // 2), row_counts[:2])
+            if items >= fewest_items
         ]
         room = min(p.device.local_memory, TILES_LOCAL_BYTES)
         return [config for config in configs if self.tiling(p, problem, config).local_bytes(1) <= room]
 
     def tiling(self, p: Builder, problem: Problem, config: Config) -> Tiling:
         head, members = _head_and_members(problem)
-        return Tiling("tiles", head, config["block"], 4 * members, config["items"], members)
+        tile = 4 * members if p.device.most_registers >= WIDE_TILE_REGISTERS else 32
+        return Tiling("tiles", head, config["block"], tile, config["items"], members, _is_lean(p, members))
 
     def cycles(self, p: Builder, problem: Problem, tiling: Tiling) -> float:
         """More rows share each read of local memory, but leave fewer work-items to hide the softmax's waits.
@@ -72,3 +83,14 @@ class Tiles(BlockSolver):
 def _head_and_members(problem: Problem) -> tuple[int, int]:
     head = padded_head(problem, 32)
     return head, min(16, head // 4)
+
+
+def _is_lean(p: Builder, members: int) -> bool:
+    return p.device.most_registers < AMPLE_REGISTERS or p.device.group_size < SWIZZLED_TEAMS * members
+
+
+def _lean_row_registers(problem: Problem) -> int:
+    """Fitted to AMD's, Intel's and Mesa's compilers. The forward pass has room for biases where slopes would be."""
+    head, members = _head_and_members(problem)
+    sums = head // members * (2 if problem.role == "key_gradient" else 1)
+    return sums + (16 if problem.has_bias and problem.role != "forward" else 12)

@@ -122,7 +122,7 @@ def _solve(p: Builder, call: Attention, role: Role, tensors: Operands) -> None:
     except Declined as reason:
         if must_split(p.settings, call.dtype):
             raise Declined(f"{reason}; only matrix products emulate passes") from None
-        raise Declined(f"{reason}; on a GPU, fused attention needs 128 work-items and 32 KB of local memory") from None
+        raise Declined(f"{reason}; on a GPU, fused attention needs 16 work-items and 32 KB of local memory") from None
     solver.plan(p, problem, config, tensors)
 
 

@@ -55,6 +55,7 @@ class Nvidia(Target):
             shuffle_width=32 if isa else 0,
             float_atomics=bool(isa),
             registers=255 if isa else Capabilities.registers,
+            most_registers=255,
             large_groups=bool(isa),
             matrix_units="wgmma" if isa == 90 else "mma" if isa >= 80 else "none",
             matrix_rate=640 if isa in _DATA_CENTRE_CHIPS else Capabilities.matrix_rate,
