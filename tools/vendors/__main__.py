@@ -53,7 +53,8 @@ def main() -> int:
         print(f"{profile}: {len(programs)} programs", flush=True)
         for compiler in (compiler for name, compiler in pairs if name == profile):
             compiler.packages.install()
-            built = list(zip(programs, build(profile, compiler, programs), strict=True))
+            chosen = [program for program in programs if gpus.is_built(compiler, program.family)]
+            built = list(zip(chosen, build(profile, compiler, chosen), strict=True))
             rows = report.rows(profile, compiler.version, built)
             print(*rows, sep="\n", flush=True)
             lines += rows

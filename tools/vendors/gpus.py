@@ -22,11 +22,15 @@ MOVING: tuple[tuple[str, Compiler], ...] = (
 )
 
 
+def is_built(compiler: Compiler, family: str) -> bool:
+    """Mali's compiler is emulated and slow, and its fake card aborts on a table of constants, such as `log` has."""
+    return family in ("GEMM", "convolution") or not isinstance(compiler, MaliMesa)
+
+
 def fault(compiler: Compiler, family: str, build: Build) -> str | None:
     if build.error:
         return build.error
-    must_fit = family in ("GEMM", "convolution") if isinstance(compiler, MaliMesa) else family != "other"
-    if must_fit and (build.spills or build.scratch):
+    if family != "other" and (build.spills or build.scratch):
         return f"{build.spills} spills and {build.scratch} bytes of scratch"
     if isinstance(compiler, Ocloc) and family == "GEMM" and build.width < 16 and not build.has_matrix_instructions:
         return f"SIMD{build.width}"  # an Arc A770's matrix units take exactly 8 lanes
