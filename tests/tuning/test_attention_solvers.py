@@ -90,6 +90,10 @@ def test_lean_tiles_take_the_most_rows_that_do_not_spill(name):
     assert rows_by_role(limits.apply(device, [("registers", 64)]), 128) == ([1, 1, 1], True)
 
 
+def test_amds_newer_chips_have_registers_for_four_rows():
+    assert rows_by_role(profiles()["rx6700"].capabilities, 128, has_bias=True) == ([4, 4, 4], True)
+
+
 def test_ample_registers_keep_unrolled_tiles_even_without_ptx():
     assert rows_by_role(card(90), 64) == ([8, 8, 8], False)
     assert rows_by_role(card(0), 64) == rows_by_role(card(0), 128) == ([4, 4, 4], False)

@@ -44,6 +44,7 @@ class Amd(Target):
             shuffle_width=32 if isa >= _GFX10 else 64 if isa >= 0x800 else 0,
             float_atomics=units != "none",
             packed_dots=isa in _WITH_DOTS,
+            most_registers=192 if isa >= _GFX10 else 128,  # these leave five waves for each SIMD, or two before gfx10
             matrix_units=units,
             # Not measured. Their peaks are 512 on gfx11, and at least 1024 on the others.
             matrix_rate={"none": device.matrix_rate, "wmma_gfx11": 256}.get(units, 384),
