@@ -41,7 +41,7 @@ def device(name, platform, cpu=False, bus=None, **overrides):
 @pytest.fixture
 def found(monkeypatch):
     monkeypatch.delenv(drivers.VISIBLE, raising=False)
-    monkeypatch.setattr(pci, "_query_integers", lambda device, code, count: device.pci_address)
+    monkeypatch.setattr(pci, "queries", SimpleNamespace(integers=lambda device, code: device.pci_address))
 
     def find(*offered):
         monkeypatch.setattr(drivers, "survey", lambda: [(card.platform, [card]) for card in offered])
@@ -71,12 +71,6 @@ def test_each_piece_of_hardware_appears_once(found):
     for _ in range(20):
         shuffler.shuffle(offered)
         assert sorted(card.int_ptr for card in found(*offered)) == [card.int_ptr for card in (*twins, rocm, host)]
-
-
-def test_a_real_driver_answers_a_raw_query():
-    real, vendor_id, unknown = devices.device(0).handle, 0x1001, 0x7FFF
-    assert pci._query_integers(real, vendor_id, 1) == (real.vendor_id,)
-    assert pci._query_integers(real, unknown, 4) is None
 
 
 @pytest.mark.parametrize(("reported", "assumed"), [(0, 1000), (3, 1000), (650, 650)])

@@ -1,11 +1,16 @@
 """Each unit's kernels get its instructions and do not spill, with the compilers that `make vendors` installs."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from targets.unit_programs import DEVICES, FORMS, attentions, convolutions, products
 from vendors import packages
 from vendors.compilers import Clang, Ocloc
+
+from torch_ocl.runtime import features
+from torch_ocl.runtime.programs import build_options
+from torch_ocl.runtime.templates import render
 
 COMPILERS = {
     "gfx1100": ("wmma_gfx11", Clang(packages.CLANG, "gfx1100"), "v_wmma_f32_16x16x16_bf16"),
@@ -22,7 +27,12 @@ def chip(request):
     unit, compiler, instruction = COMPILERS[request.param]
     if not compiler.packages.is_installed:
         pytest.skip("this compiler is not installed")
-    return DEVICES[unit], compiler, instruction
+    device = DEVICES[unit]
+    return (
+        device,
+        replace(compiler, options=tuple(build_options(device))),
+        instruction,
+    )
 
 
 def test_a_product_has_the_instruction_and_wide_loads(chip):
@@ -35,6 +45,19 @@ def test_a_product_has_the_instruction_and_wide_loads(chip):
         code = compiler.listing(source)
         assert instruction in code and "ds_load_u16" not in code and "ds_read_u16" not in code
     assert not compiler.read(code).scratch
+
+
+def test_shuffles_atomics_and_dots_are_single_instructions(chip):
+    device, compiler, _ = chip
+    source = render(features.program(device))
+    if isinstance(compiler, Ocloc):
+        code, patterns = compiler.listing(source, with_code=True), [r"atomic_fadd|float.* add"]
+    else:
+        code, patterns = (
+            compiler.listing(source),
+            ["ds_bpermute_b32", "global_atomic_add_f32", "v_dot2(c|acc)?_f32_f16"],
+        )
+    assert all(re.search(pattern, code) for pattern in patterns) and not re.search("cmpswap|cas|cmpwr", code)
 
 
 @pytest.mark.slow

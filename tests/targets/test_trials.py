@@ -1,6 +1,7 @@
 """What we have not run on hardware serves only where it has proved itself."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from torch_ocl.attention.tunable import Problem
 from torch_ocl.gemm import backends
 from torch_ocl.gemm.backends import trial, units
 from torch_ocl.plan import Builder, Settings
-from torch_ocl.runtime import devices, features, outcomes, programs, settings, templates
+from torch_ocl.runtime import cache, devices, features, outcomes, programs, settings, templates
 from torch_ocl.runtime.limits import limited
 from torch_ocl.targets.profiles import profiles
 from torch_ocl.tuning.checker import WrongResult
@@ -78,8 +79,24 @@ def test_attention_needs_the_products_trial_and_its_own(verdicts):
 
 
 def test_a_trial_without_memory_is_tried_again(verdicts):
-    verdicts += [torch.OutOfMemoryError(), 2]
-    assert [serves(), serves()] == [False, True]
+    verdicts += [torch.OutOfMemoryError()] * 3 + [2]
+    assert [serves() for _ in range(4)] == [False, False, False, True]
+
+
+def test_a_trial_that_ends_its_process_is_not_tried_for_ever():
+    def crash():
+        raise SystemExit
+
+    for _ in range(2):
+        with pytest.raises(SystemExit), mock.patch.object(cache, "write", first_only(cache.write)):
+            outcomes.passes(RX7900, "a crash", crash)
+    assert not outcomes.passes(RX7900, "a crash", crash)
+
+
+def first_only(function):
+    """A process that has crashed writes no more."""
+    calls = iter([function])
+    return lambda *arguments: next(calls, lambda *_: None)(*arguments)
 
 
 def test_no_timing_decides_in_deterministic_mode(verdicts):

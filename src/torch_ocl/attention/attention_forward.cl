@@ -31,7 +31,12 @@
       }
       peak[r] = new_peak[r];
       total[r] = total[r] * decay + tile_total;
+      {# A peak seldom changes. Without the branch, Intel's compiler keeps the sums of matrix units twice. #}
+      {% if tiling.backend == "matrix" and matrix_unit.c.slots("row") == 1 %}
+      if (decay != 1.0f) EACH(d, DIMS / C_COUNT) SCALE_SUMS(sums[r] + d * C_COUNT, decay);
+      {% else %}
       EACH(d, DIMS) sums[r][d] *= decay;
+      {% endif %}
     }
     ACCUMULATE(sums, scores, value);
     AWAIT_SUMS(sums);

@@ -64,18 +64,28 @@ typedef struct {
 typedef VECTOR(uint, WIDTH) draw_t;
 
 // Each of the item's runs of dims that lies within `tensor`, and the `offset` of the run there.
-#define EACH_RUN(tensor, r, run) \
-  EACH(r, ROWS) EACH_LANE if (OUTER_ROW(r) < outer_length) EACH(run, DIMS / RUN) if (DIM(run * RUN) < WIDTH_OF(tensor))
+#define EACH_OWN_ROW(r) EACH(r, ROWS) EACH_LANE if (OUTER_ROW(r) < outer_length)
+#define EACH_RUN(tensor, r, run) EACH_OWN_ROW(r) EACH(run, DIMS / RUN) if (DIM(run * RUN) < WIDTH_OF(tensor))
 #define RUN_OFFSET(tensor, r, run) (ROW_OFFSET(tensor, outer_head, OUTER_ROW(r)) + DIM(run * RUN))
 #define IN_RUN(i) UNROLL for (int i = 0; i < RUN; i++)
 
+#define STORE_RUN(tensor, sums, r, run) { \
+    VECTOR(float, RUN) values; \
+    IN_RUN(i) LANE(float, values, i) = LANE(float, sums[r][(run) * RUN + i], lane); \
+    STOREN(RUN, tensor, RUN_OFFSET(tensor, r, (run)), values); \
+  }
+{% if tiling.backend == "matrix" and matrix_unit.lanes == 16 and tiling.head == 128 %}
+{# A lane has a whole row. Intel's older compilers would not unroll one loop over it, and so keep the sums in memory. #}
+#define STORE_HALF(tensor, sums, first) \
+  EACH_OWN_ROW(r) EACH(run, 64 / RUN) if (first + run * RUN < WIDTH_OF(tensor)) \
+    STORE_RUN(tensor, sums, r, first / RUN + run)
+#define STORE_RUNS(tensor, sums) STORE_HALF(tensor, sums, 0) STORE_HALF(tensor, sums, 64)
+{% else %}
+#define STORE_RUNS(tensor, sums) EACH_RUN(tensor, r, run) STORE_RUN(tensor, sums, r, run)
+{% endif %}
 #define STORE_ROWS(tensor, sums, factor) \
   EACH(r, ROWS) EACH(d, DIMS) sums[r][d] *= (factor); \
-  EACH_RUN(tensor, r, run) { \
-    VECTOR(float, RUN) values; \
-    IN_RUN(i) LANE(float, values, i) = LANE(float, sums[r][run * RUN + i], lane); \
-    STOREN(RUN, tensor, RUN_OFFSET(tensor, r, run), values); \
-  }
+  STORE_RUNS(tensor, sums)
 #define LOAD_OUTER_STATISTIC(type, values, name, head) \
   EACH(r, ROWS) EACH_LANE \
     LANE(type, values[r], lane) = name[STATISTIC_OFFSET(head, outer_length) + NEAREST_OUTER_ROW(r)]

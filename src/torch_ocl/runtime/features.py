@@ -40,6 +40,12 @@ def proved(device: Capabilities, programs: ProgramCache, context: Callable[[], c
     return with_only(kept)
 
 
+def program(device: Capabilities) -> ProgramSpec:
+    """UNIT_DTYPE brings fp16's conversions, though it has no such tensor."""
+    local = (device.group_size, 1, 1)
+    return ProgramSpec(Kernel("runtime/features.cl", UNIT_DTYPE="float16"), (), local, False, device)
+
+
 def _is_right(device: Capabilities, programs: ProgramCache, context: cl.Context) -> bool:
     halves = np.arange(_COUNT, dtype=np.uint16).view(np.float16)
     # Every other pair is subnormal, which some instructions take for zero. Their dots are exact.
@@ -73,12 +79,11 @@ def _run(device: Capabilities, programs: ProgramCache, context: cl.Context, *inp
     """On a queue and buffers of its own, so that the user's streams and statistics see nothing of it."""
     import pyopencl as cl
 
-    local = (device.group_size, 1, 1)
-    spec = ProgramSpec(Kernel("runtime/features.cl", UNIT_DTYPE="float16"), (), local, False, device)
+    spec = program(device)
     kernel, queue = cl.Kernel.from_int_ptr(programs.kernel_handle(spec)), cl.CommandQueue(context)
     out = np.zeros((5, _COUNT), np.uint32)
     buffers = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (*inputs, out)]
     kernel.set_args(*buffers)
-    cl.enqueue_nd_range_kernel(queue, kernel, (_COUNT, 1, 1), local)
+    cl.enqueue_nd_range_kernel(queue, kernel, (_COUNT, 1, 1), spec.local)
     cl.enqueue_copy(queue, out, buffers[-1])
     return out

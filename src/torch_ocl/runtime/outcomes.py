@@ -10,6 +10,9 @@ from torch_ocl.runtime.templates import PACKAGE
 
 _FOLDER = "programs"  # so that they are trimmed and cleared with the programs that they judge
 
+_PASSED, _FAILED, _BEGUN = b"passed", b"failed", b"."
+_MOST_ATTEMPTS = 2
+
 _known: dict[str, bool] = {}
 
 
@@ -17,12 +20,21 @@ def passes(device: Capabilities, subject: str, trial: Callable[[], bool]) -> boo
     """Runs the trial once for each device, driver and version of our kernels. One that raises has no outcome."""
     key = hashlib.sha256(repr((device.name, device.driver, subject, _kernels_digest())).encode()).hexdigest()
     if key not in _known:
-        stored = cache.read(_FOLDER, key)
-        if stored is None:
-            stored = b"passed" if trial() else b"failed"
-            cache.write(_FOLDER, key, stored)
-        _known[key] = stored == b"passed"
+        _known[key] = _outcome(key, trial) == _PASSED
     return _known[key]
+
+
+def _outcome(key: str, trial: Callable[[], bool]) -> bytes:
+    """Each attempt leaves a mark first, so that a trial which crashes the driver does not crash every process."""
+    stored = cache.read(_FOLDER, key) or b""
+    if stored in (_PASSED, _FAILED) or stored.count(_BEGUN) >= _MOST_ATTEMPTS:
+        return stored
+    cache.write(_FOLDER, key, stored + _BEGUN)
+    try:
+        stored = _PASSED if trial() else _FAILED
+    finally:
+        cache.write(_FOLDER, key, stored)
+    return stored
 
 
 @functools.cache

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import TYPE_CHECKING
 
-from torch_ocl.runtime import system
-from torch_ocl.targets import makers
+from torch_ocl.targets import makers, queries
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -26,14 +24,6 @@ def address(device: cl.Device) -> str | None:
 
 
 def _place(device: cl.Device) -> tuple[int, ...] | None:
-    if "cl_khr_pci_bus_info" in device.extensions and (place := _query_integers(device, _BUS_INFO, 4)):
+    if "cl_khr_pci_bus_info" in device.extensions and (place := queries.integers(device, _BUS_INFO)):
         return place
     return makers.bus_place(device)
-
-
-def _query_integers(device: cl.Device, code: int, count: int) -> tuple[int, ...] | None:
-    """Asks the driver for a property that PyOpenCL does not know."""
-    answer = (ctypes.c_uint32 * count)()
-    query = system.opencl_loader()["clGetDeviceInfo"]
-    failed = query(ctypes.c_void_p(device.int_ptr), code, ctypes.c_size_t(ctypes.sizeof(answer)), answer, None)
-    return None if failed else tuple(answer)

@@ -4,6 +4,10 @@
 #define AWAIT_TILES AWAIT_ALL_COPIES
 
 // Adds to the 16 columns of `values` from `16 * block` on.
+{% if matrix_unit.c.slots("row") == 1 %}
+#define ADD_PRODUCT(values, block, a, b) \
+  EACH(part, 16 / UNIT_N) unit_multiply(unit, values[0] + SHARE(16 * (block)) + part * C_COUNT, a, b + part * B_WORDS)
+{% else %}
 #define ADD_PRODUCT(values, block, a, b) \
   EACH(part, 16 / UNIT_N) { \
     const int first = (16 / UNIT_N * (block) + part) * C_COUNT; \
@@ -12,6 +16,7 @@
     unit_multiply(unit, c, a, b + part * B_WORDS); \
     EACH(i, C_COUNT) FLAT(values, first + i) = c[i]; \
   }
+{% endif %}
 
 INLINE void multiply(const unit_t unit, float scores[ROWS][COLUMNS], const shared_t outer, const shared_t tile) {
   EACH(r, ROWS) EACH(c, COLUMNS) scores[r][c] = 0;

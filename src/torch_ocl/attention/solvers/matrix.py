@@ -142,7 +142,7 @@ def _fits(unit: MatrixUnit, problem: Problem, tiling: Tiling) -> bool:
     sums, across = results * tiling.head // 16, tiling.tile // 16
     scores, partial_sums = across * (problem.outer_tensors + problem.has_bias), 4 * (tiling.planes > 1)
     in_flight = tiling.planes * tiling.tile * tiling.head // tiling.items
-    rescaling = 24 * (problem.role == "forward")  # compilers copy some of the sums to do it
+    rescaling = 16 * tiling.planes * (problem.role == "forward")  # compilers copy some of the sums to do it
     multiplying = unit.holds(sums + scores + partial_sums, tiling.planes * across, 1, rescaling)
     return multiplying and unit.holds(sums, 0, 0, in_flight)
 

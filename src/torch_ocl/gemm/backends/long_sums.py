@@ -13,6 +13,7 @@ from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.targets.matrix_unit import MatrixUnit
+from torch_ocl.tuning import trials
 
 
 class LongSums(UnitBackend):
@@ -21,9 +22,9 @@ class LongSums(UnitBackend):
     group_size = 512
 
     def runs_on(self, device: Capabilities, unit: MatrixUnit) -> bool:
-        """A lane must have the same k of both operands, and at most eight."""
+        """A lane must have the same k of both operands, and at most eight. Its tiles were fitted to measured units."""
         same_k = unit.a.lane_rank("column") == unit.b.lane_rank("column") and unit.a.run == unit.b.run > 1
-        return same_k and unit.a.slots("column") <= 8
+        return same_k and unit.a.slots("column") <= 8 and not trials.are_needed(device)
 
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
         return dtype.itemsize == 2 and super().applies(p, dtype)

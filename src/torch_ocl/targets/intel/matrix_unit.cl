@@ -3,6 +3,12 @@
 {% set width, operand = (8, "int8") if device.matrix_units == "xmx8" else (16, "short8") %}
 {% set product = "intel_sub_group_%s_matrix_mad_k16" % ("f16_f16" if UNIT_DTYPE == "float16" else "bf16_bf16") %}
 
+{% block sums %}
+// Sums that cross a loop as single floats are copied for each product, and take twice the registers.
+typedef float8 __attribute__((aligned(4), may_alias)) sums_t;
+#define SCALE_SUMS(c, factor) *(sums_t*)(c) *= (factor)
+{% endblock %}
+
 {# A block read fills a sub-group's registers from adjacent bytes, so eight lines lie interleaved in pieces of 16 k. #}
 {% block swizzle %}
 #define SWIZZLED(byte, line_bytes) \
@@ -74,8 +80,7 @@ typedef int unit_t;
 
 INLINE void unit_multiply(const unit_t unit, float* c, const uint* a, const uint* b) {
   const {{ operand }} left = as_{{ operand }}(GATHERED(B_WORDS, uint, b));
-  const int8 right = as_int8(GATHERED(8, uint, a));
-  SCATTER(8, float, c, {{ product }}(left, right, GATHERED(8, float, c)));
+  *(sums_t*)c = {{ product }}(left, as_int8(GATHERED(8, uint, a)), *(sums_t*)c);
 }
 
 // No two lanes share a row, so nothing needs swap_lanes.

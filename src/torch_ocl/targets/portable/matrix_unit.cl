@@ -33,6 +33,10 @@ INLINE uint {{ fragment }}_{{ axis }}_{{ mapping }}(const uint number) {
 #define FROM_LANE(fragment, axis, element) SLOT_AT(fragment, axis, SLOT_OF(fragment, axis, element))
 #define ELEMENT_AT(fragment, axis, element) (LANE_AT(fragment, axis) + FROM_LANE(fragment, axis, element))
 
+{% block sums %}
+#define SCALE_SUMS(c, factor) EACH(element, C_COUNT) (c)[element] *= (factor)
+{% endblock %}
+
 {% block hoisting %}
 // The value, hidden from a compiler that would keep all that follows from it in registers throughout a loop.
 #define UNHOISTED(value) (value)
