@@ -1,4 +1,5 @@
-{# sin, cos, tan, sincos and fma, for a driver whose own fail to link. It goes before a whole program, prelude and all. #}
+{# sin, cos, tan, sincos and fma, for a driver whose own fail to link.
+   It goes before a whole program, prelude and all. #}
 {% if fp64 %}
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 {% endif %}
