@@ -26,9 +26,11 @@ test-modest-gpu: $(READY)
 		tests/ops/test_attention.py tests/ops/test_softmax.py tests/ops/test_pooling.py tests/ops/test_rearrange.py
 
 # Shuffles, float atomics, native half and XMX's header, on Intel's CPU runtime. It needs micromamba and x86-64.
+# Then it looks for the instructions in machine code, with the compilers that `make vendors` has installed.
 test-sub-groups: $(READY) $(SUB_GROUPS)/.ready
 	LD_LIBRARY_PATH=$(SUB_GROUPS)/lib OCL_ICD_VENDORS=$(SUB_GROUPS)/etc/OpenCL/vendors \
 		PYTORCH_OCL_VISIBLE_DEVICES="Intel(R) OpenCL" $(PYTEST) tests/targets/test_sub_groups.py
+	$(PYTEST) -m "not slow" tests/targets/test_machine_code.py
 
 # The quick tests again, with torchvision, and the libraries that we patch.
 test-newest-torch: $(NEWEST)/.ready
