@@ -11,6 +11,7 @@ from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers import split_gemm
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
 from torch_ocl.runtime import launcher, settings
+from torch_ocl.runtime.limits import limited
 
 DIRECTIONS = ["backward_data", "backward_weights", "forward"]  # each writes input, weight and output in turn
 SOLVERS = {"plain": ImplicitGemm(), "split": split_gemm.SplitGemm()}
@@ -45,6 +46,13 @@ def test_grouped_strided_and_padded(name, channels_last):
         error < 1e-6
         for error in errors(SOLVERS[name], (3, 10, 11, 12), (18, 5, 3, 3), (2, 1), (1, 2), (1, 2), 2, channels_last)
     )
+
+
+@pytest.mark.parametrize("work_group", [256, pytest.param(64, marks=pytest.mark.slow)])
+def test_the_shallow_steps_of_a_gpu_with_few_registers(work_group):
+    with limited(kind="gpu", registers=64, work_group=work_group):
+        found = errors(SOLVERS["plain"], (8, 64, 20, 20), (64, 64, 3, 3), (1, 1), (1, 1), (1, 1), 1, True)
+        assert all(error < 1e-6 for error in found)
 
 
 @pytest.mark.usefixtures("kernel_kind")

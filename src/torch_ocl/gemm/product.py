@@ -23,6 +23,7 @@ class Extent:
     k: int
     dtype: torch.dtype  # of the result
     planes: int = 1
+    has_windows: bool = False  # an operand has bounded coordinates, which take registers
 
     @property
     def flops(self) -> int:
@@ -41,7 +42,10 @@ class Product:
     def extent(self) -> Extent:
         depth = min(extent(self.a.columns), extent(self.b.columns))  # either may be padded with zeros
         batch, m, n = (extent(dims) for dims in (self.out.batch, self.out.rows, self.out.columns))
-        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes)
+        has_windows = any(
+            dim.coordinate is not None for dim in (*self.a.rows, *self.a.columns, *self.b.rows, *self.b.columns)
+        )
+        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes, has_windows)
 
     @property
     def accumulator(self) -> torch.dtype:
