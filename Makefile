@@ -29,7 +29,8 @@ test-modest-gpu: $(READY)
 # Then it looks for the instructions in machine code, with the compilers that `make vendors` has installed.
 test-sub-groups: $(READY) $(SUB_GROUPS)/.ready
 	LD_LIBRARY_PATH=$(SUB_GROUPS)/lib OCL_ICD_VENDORS=$(SUB_GROUPS)/etc/OpenCL/vendors \
-		PYTORCH_OCL_VISIBLE_DEVICES="Intel(R) OpenCL" $(PYTEST) tests/targets/test_sub_groups.py
+		PYTORCH_OCL_VISIBLE_DEVICES="Intel(R) OpenCL" $(PYTEST) tests/targets/test_sub_groups.py \
+		"tests/ops/test_attention.py::test_every_option_at_once_on_random_lengths[tiles-True]"
 	$(PYTEST) -m "not slow" tests/targets/test_machine_code.py
 
 # The quick tests again, with torchvision, and the libraries that we patch.

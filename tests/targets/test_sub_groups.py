@@ -72,9 +72,9 @@ def xmx(request, monkeypatch, sources):
 
 
 @pytest.fixture
-def admitted(monkeypatch):
+def trial_passed(monkeypatch):
     """The stand-in is slower than the portable path."""
-    monkeypatch.setattr(trials, "admit", lambda *_: True)
+    monkeypatch.setattr(trials, "passes", lambda *_: True)
 
 
 def test_every_feature_passes_its_trial(width):
@@ -118,18 +118,18 @@ def test_native_half_conversions(sources):
     [(torch.bfloat16, True, 128), (torch.float16, False, 128), (torch.float32, False, 64)],
     ids=str,
 )
-def test_xmx_products(xmx, admitted, dtype, along_k, tile):
+def test_xmx_products(xmx, trial_passed, dtype, along_k, tile):
     a, b = operand(139, 75, along_k, dtype), operand(131, 75, along_k, dtype)
     config = {"tile_m": tile, "tile_n": tile, "split_k": 0}
     assert error_of(MMA, config, a, b, torch.randn(131).to(dtype)) < BOUNDS[dtype]
 
 
-def test_xmx_convolution(xmx, admitted):
+def test_xmx_convolution(xmx, trial_passed):
     problem = conv.Problem((2, 8, 7, 9), (20, 8, 3, 3), padding=1, dtype=torch.bfloat16, direction="backward_data")
     check(problem, {"split_gemm"}, slice(-1, None))
 
 
-def test_xmx_attention(xmx, admitted, monkeypatch):
+def test_xmx_attention(xmx, trial_passed, monkeypatch):
     monkeypatch.setenv(controls.ONLY_SOLVER, "attention_mma")
     monkeypatch.setattr(attention.Mma, "sizes", lambda *_: ((64,), (16,), (1,)))  # the quickest to build
     inputs = operands(1, 2, 1, 70, 45, 32, 24, dtype=torch.bfloat16)

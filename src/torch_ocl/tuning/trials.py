@@ -24,7 +24,7 @@ def are_needed(device: Capabilities) -> bool:
     return targets.of(device).needs_trials and not device.emulates_units
 
 
-def admit(p: Builder, subject: str, trial: Trial) -> bool:
+def passes(p: Builder, subject: str, trial: Trial) -> bool:
     """A device that is not here, such as a profile or one in the find-db, is taken to pass."""
     if p.settings.deterministic:  # no timing may decide its bits
         return False

@@ -88,7 +88,7 @@ class Mma(MatrixSolver):
         head = padded_head(problem, 64)
         subject = f"attention's {problem.role} with heads of {head} on {trial_form(p, problem.dtype)}"
         trial = functools.partial(speedup, _OnTrial(), problem, head, p.settings)
-        return not trials.are_needed(p.device) or trials.admit(p, subject, trial)
+        return not trials.are_needed(p.device) or trials.passes(p, subject, trial)
 
     def local_memory(self, p: Builder) -> int:
         return p.device.local_memory

@@ -37,7 +37,7 @@ class UnitBackend(TiledBackend):
         if not trials.are_needed(p.device):
             return passes_self_test(self, p.device)
         subject = f"the {self.name} back end on {trial_form(p, dtype)}"
-        return trials.admit(p, subject, functools.partial(speedup, self, dtype, precision.planes(p.settings, dtype)))
+        return trials.passes(p, subject, functools.partial(speedup, self, dtype, precision.planes(p.settings, dtype)))
 
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
         assert operand.allows_vectors(CHUNK)
