@@ -9,7 +9,8 @@ from runtime.driver_control import OUT_OF_RESOURCES, Reporting, commands_ending_
 
 from torch_ocl import targets
 from torch_ocl.runtime import devices, drivers
-from torch_ocl.runtime.programs import ProgramCache
+from torch_ocl.runtime.programs import ProgramCache, build_options
+from torch_ocl.targets import queries
 from torch_ocl.targets.intel.driver import UNRESTRICTED_SIZE, WIDE_ADDRESSES
 
 GIB, INVALID_BUFFER_SIZE = 1 << 30, -61
@@ -98,3 +99,13 @@ def test_large_buffers_come_with_their_build_option(platform, kind, is_unlocked)
     assert hardware.largest_buffer == (16 if is_unlocked else 4) * GIB
     assert bool(targets.of(hardware).traits(hardware).large_buffer_flags) == is_unlocked
     assert (WIDE_ADDRESSES in ProgramCache(real.handle, hardware, lambda: real.context)._options) == is_unlocked
+
+
+@pytest.mark.parametrize(
+    ("version", "is_unlocked"), [(0x0300_0000, False), (0x030D_C008, True)], ids=["Iris Xe", "Arc"]
+)
+def test_a_gpu_without_64_bit_integers_keeps_its_limit(version, is_unlocked, monkeypatch):
+    monkeypatch.setattr(queries, "integers", lambda device, code, kind=None: (version,) * (code == 0x4250))
+    hardware = described()
+    assert hardware.largest_buffer == (16 if is_unlocked else 4) * GIB
+    assert (WIDE_ADDRESSES in build_options(hardware)) == is_unlocked

@@ -23,7 +23,7 @@ class Extent:
     k: int
     dtype: torch.dtype  # of the result
     planes: int = 1
-    has_windows: bool = False  # an operand has bounded coordinates, which take registers
+    is_gathered: bool = False  # k spans several dimensions or an operand is bounded, so places take more registers
 
     @property
     def flops(self) -> int:
@@ -42,10 +42,8 @@ class Product:
     def extent(self) -> Extent:
         depth = min(extent(self.a.columns), extent(self.b.columns))  # either may be padded with zeros
         batch, m, n = (extent(dims) for dims in (self.out.batch, self.out.rows, self.out.columns))
-        has_windows = any(
-            dim.coordinate is not None for dim in (*self.a.rows, *self.a.columns, *self.b.rows, *self.b.columns)
-        )
-        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes, has_windows)
+        is_gathered = any(len(operand.columns) > 1 or operand.is_bounded for operand in (self.a, self.b))
+        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes, is_gathered)
 
     @property
     def accumulator(self) -> torch.dtype:

@@ -54,7 +54,7 @@ class Tiles(TiledBackend):
         # The next step's operands and their places wait in registers.
         is_tight = extent.dtype.itemsize == 8 or (m != n and p.device.registers < Capabilities.registers)
         depth = (8 if is_tight else share.depth) * side // 16
-        if extent.has_windows and p.device.most_registers <= 64:
+        if extent.is_gathered and p.device.most_registers <= 64:
             depth = max(depth // 4, self.load_width)
         resident = share.resident * 256 // side**2
         return Tile(m, n, depth, m * n * depth / _LANES / share.efficiency, 2000 + m * n / 8, 700, resident)

@@ -106,6 +106,10 @@ class Matrix:
         is_aligned = self.tensor.alignment % (width * self.tensor.dtype.itemsize) == 0
         return is_aligned and all(step % width == 0 for step in steps)
 
+    @property
+    def is_bounded(self) -> bool:
+        return any(dim.coordinate is not None for dim in (*self.rows, *self.columns))
+
     def layout(self, name: str, width: int) -> Layout:
         batch, rows, columns = (tuple(dim.coordinate for dim in dims) for dims in (self.batch, self.rows, self.columns))
         coordinates = tuple(sorted({moved for moved in (*rows, *columns) if moved is not None}))

@@ -31,7 +31,7 @@ class Intel(IntelDriver):
         if not standard.is_gpu:  # its runtime for CPUs has much the same platform name
             return standard
         isa = _graphics_version(*queries.integers(device, _IP_VERSION))
-        expected = self.with_isa(super().describe(device, standard), isa)
+        expected = self.with_isa(super().describe(device, replace(standard, isa=isa)), isa)
         # The call for the other width builds without complaint, and computes nothing.
         units = f"xmx{extensions.narrowest_sub_group(device)}"
         has_units = units in self.matrix_units and _XMX_EXTENSION in device.extensions.split()
