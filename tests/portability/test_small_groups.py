@@ -33,11 +33,11 @@ def test_no_family_falls_back(family):
     families.check(family)
 
 
-@pytest.mark.parametrize("dtype", [torch.int64, torch.float64], ids=str)
-def test_wide_products(dtype):
-    a, b = torch.randint(-9, 9, (2, 45, 45)).to(dtype)
-    with on_device_only():
-        assert (a.to("ocl") @ b.to("ocl")).cpu().equal(a @ b)
+def test_wide_products():
+    for dtype in (torch.int64, devices.device().capabilities.widest_float):
+        a, b = torch.randint(-9, 9, (2, 45, 45)).to(dtype)
+        with on_device_only():
+            assert (a.to("ocl") @ b.to("ocl")).cpu().equal(a @ b)
 
 
 def test_split_operands_that_lie_transposed():
