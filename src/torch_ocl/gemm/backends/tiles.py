@@ -7,6 +7,7 @@ import torch
 from torch_ocl.gemm.backends.tiled import Tile, TiledBackend
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.plan.capabilities import FITTED_LANES
 
 
 class _Share(NamedTuple):
@@ -25,7 +26,6 @@ _SHARES = {
     (4, 4): _Share(16, 0.5, 4, 64),
     (2, 2): _Share(32, 0.2, 4, 0),
 }
-_LANES = 128  # multiply-adds that a multiprocessor does in a cycle, at best
 
 
 class Tiles(TiledBackend):
@@ -57,7 +57,7 @@ class Tiles(TiledBackend):
         if extent.is_gathered and p.device.most_registers <= 64:
             depth = max(depth // 4, self.load_width)
         resident = share.resident * 256 // side**2
-        return Tile(m, n, depth, m * n * depth / _LANES / share.efficiency, 2000 + m * n / 8, 700, resident)
+        return Tile(m, n, depth, m * n * depth / FITTED_LANES / share.efficiency, 2000 + m * n / 8, 700, resident)
 
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
         return {"SIDE": _side(p.device)}
