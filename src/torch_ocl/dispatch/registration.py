@@ -50,6 +50,7 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     core.register_native_ops()
     core.register_autocast()
+    core.register_graph_class(device_module.Graph)
     core.register_routed_ops([name.removeprefix("aten::") for name in routed_ops()])
     for key, kind in _OTHER_LAYOUTS.items():
         _catch_alls.fallback(functools.partial(_refuse_layout, kind), key)

@@ -122,7 +122,7 @@ def _cuda_module() -> Iterator[Replacement]:
     public = {name: value for name, value in vars(device_module).items() if callable(value) and name[0] != "_"}
     values = public | cuda_names.CUDA_OVERRIDES
     values |= {name: except_for_pytorch(name) for name in ("is_available", "is_initialized", "device_count")}
-    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
+    for module in (torch.cuda, torch.cuda.graphs, torch.cuda.memory, torch.cuda.random):
         yield from ((module, name, value) for name, value in values.items() if hasattr(module, name))
     for name in ("mark", "range_push", "range_pop", "range_start", "range_end", "range"):
         yield from _changed(f"torch.cuda.nvtx:{name}", lambda _: lambda *_, **__: nullcontext())

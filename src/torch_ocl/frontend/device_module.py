@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from torch_ocl.frontend import memory, random
+from torch_ocl.frontend.graphed_callables import make_graphed_callables
+from torch_ocl.frontend.graphs import Graph, graph, graph_pool_handle, is_current_stream_capturing
 from torch_ocl.frontend.memory import (
     empty_cache,
     get_per_process_memory_fraction,

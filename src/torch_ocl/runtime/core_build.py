@@ -18,6 +18,8 @@ from torch_ocl.runtime import cache, eviction, system
 
 NAME = "torch_ocl_core"
 SOURCES = Path(__file__).parent / "csrc"
+# Some of PyTorch's classes have more fields in a debug build.
+_FLAGS = system.COMPILER_FLAGS + ([] if torch.version.debug else ["-DNDEBUG"])
 
 # In a process of its own, because cpp_extension also imports what it builds, from a folder that is about to go.
 _BUILD_SCRIPT = """
@@ -56,7 +58,7 @@ def fingerprint() -> str:
     # Two builds of PyTorch, such as pip's and conda's, can share a version but not their libraries' sizes.
     libraries = sorted((Path(torch.__file__).parent / "lib").glob("*torch_*"))
     pytorch = (torch.__version__, torch.version.git_version, [file.stat().st_size for file in libraries])
-    digest = hashlib.sha256(repr((pytorch, sysconfig.get_config_var("EXT_SUFFIX"), system.COMPILER_FLAGS)).encode())
+    digest = hashlib.sha256(repr((pytorch, sysconfig.get_config_var("EXT_SUFFIX"), _FLAGS)).encode())
     for source in sorted(SOURCES.iterdir()):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]
@@ -109,7 +111,7 @@ def _compile(folder: Path, log_file: Path) -> None:
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])  # for the venv's ninja
     command = [sys.executable, "-c", _BUILD_SCRIPT, NAME, str(SOURCES / "module.cpp"), str(folder)]
     built = subprocess.run(
-        command + system.COMPILER_FLAGS,
+        command + _FLAGS,
         env=os.environ | {"PATH": path, "CXX": compiler},
         capture_output=True,
         text=True,

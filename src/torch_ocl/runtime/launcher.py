@@ -10,6 +10,7 @@ from torch_ocl.plan import Builder, Plan, Settings
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import devices, settings
 from torch_ocl.runtime.fitting import fit
+from torch_ocl.runtime.native import core
 
 
 def run(planner: Callable[..., Any], *arguments: Any, generator: torch.Generator | None = None) -> Any:
@@ -41,4 +42,6 @@ def _compiled(planner: Callable[..., Any], specs: tuple[Any, ...], index: int, _
         returns_tuple = isinstance(result, tuple)
         return p.finish(*(result if returns_tuple else [result]))
 
-    return fit(plan, devices.device(index), getattr(planner, "__name__", "a kernel")).compiled, returns_tuple
+    name = getattr(planner, "__name__", "a kernel")
+    fitted = core.call_unrecorded(lambda: fit(plan, devices.device(index), name))  # planning may test and time
+    return fitted.compiled, returns_tuple

@@ -10,9 +10,17 @@ import torch.utils._device
 from torch._C import DispatchKey
 from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload, OpOverloadPacket
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-__all__ = ["DispatchKey", "OpOverload", "OpOverloadPacket", "tree_leaves", "tree_map_only"]
+__all__ = [
+    "DispatchKey",
+    "OpOverload",
+    "OpOverloadPacket",
+    "tree_flatten",
+    "tree_leaves",
+    "tree_map_only",
+    "tree_unflatten",
+]
 
 # The dispatcher. An op is named with its overload, as "aten::add.Tensor", unless the two are given apart.
 op_names = torch._C._dispatch_get_all_op_names
@@ -42,6 +50,10 @@ def op_tags(name: str, overload: str) -> list[Any]:
 
 def packet_name(packet: OpOverloadPacket) -> str:
     return packet._qualified_op_name
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return any((module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks))
 
 
 def storage_id(storage: torch.UntypedStorage) -> int:

@@ -15,6 +15,7 @@ from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.text import describe_tensors
 from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.runtime import settings, torch_internals
+from torch_ocl.runtime.native import core
 
 READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
 _RESULTS_KEPT_ON_HOST = {"aten::_pack_padded_sequence": 1}  # as on CUDA
@@ -50,6 +51,7 @@ def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False)
         if is_invalid:
             raise RuntimeError(f"{op.name}: {cause.reason}")
         raise NotImplementedError(f"{op.name} cannot run on ocl ({cause.reason}) and has no CPU kernel to fall back to")
+    core.refuse_recording(f"{op.name} needs the CPU ({cause.reason})")
     if not is_invalid:
         _announce(op, values, cause)
     with torch_internals.plain_ops():

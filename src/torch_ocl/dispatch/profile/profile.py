@@ -2,6 +2,8 @@
 
 import functools
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch_ocl.dispatch.call import Call
@@ -12,19 +14,26 @@ from torch_ocl.runtime.native import core
 
 
 def route(call: Call) -> Any:
-    import pyopencl as cl
-
-    op, own_event = call.op, functools.partial(cl.Event.from_int_ptr, retain=False)
+    op = call.op
 
     def run(values: list[Any]) -> Any:
-        with exclude(Key.PROFILE):
-            core.begin_trace()
-            start = time.perf_counter()
-            try:
-                return op.call(values)
-            finally:
-                traced = core.end_trace() or ()
-                launches = [(kernel_spec(kernel), own_event(event)) for kernel, event in traced]
-                profiles.record(op.name, values, start, launches)
+        with traced(op.name, values):
+            return op.call(values)
 
     return call.handled_by(run)
+
+
+@contextmanager
+def traced(name: str, values: list[Any]) -> Iterator[None]:
+    """Records the block's launches as one call."""
+    import pyopencl as cl
+
+    own_event = functools.partial(cl.Event.from_int_ptr, retain=False)
+    with exclude(Key.PROFILE):
+        core.begin_trace()
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            launches = [(kernel_spec(kernel), own_event(event)) for kernel, event in core.end_trace() or ()]
+            profiles.record(name, values, start, launches)

@@ -22,6 +22,7 @@ from torch_ocl.plan import Settings
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.environment import log
+from torch_ocl.runtime.native import core
 
 _DISTURBED_RUNS = 3
 _ATTENTION = "aten::_scaled_dot_product_"  # random only with dropout
@@ -42,6 +43,8 @@ def entry(op: Op) -> str | None:
 
 def _verify(op: Op, values: list[Any], state: Settings) -> Any:
     with exclude(Key.VERIFY):
+        if core.is_capturing():  # nothing is computed yet
+            return op.call(values)
         if any(argument.name == "dropout_p" and value for argument, value in zip(op.arguments, values, strict=True)):
             return op.call(values)
         with exclude(Key.PROFILE), torch_internals.plain_ops():

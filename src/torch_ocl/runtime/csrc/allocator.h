@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "block.h"
+#include "recorder.h"
 
 namespace ocl {
 
@@ -25,10 +25,36 @@ class Allocator final : public c10::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override { return allocate_on(current_device, bytes); }
 
   c10::DataPtr allocate_on(c10::DeviceIndex index, size_t bytes) {
-    Device& owner = device(index);
+    device(index);
     if (bytes == 0) return {nullptr, c10::Device(kOcl, index)};
-    Block* block = take_block(owner, index, bytes);
-    return {reinterpret_cast<void*>(block->address), block, &release, c10::Device(kOcl, index)};
+    return data_pointer(C10_UNLIKELY(Recorder::active) ? take_recorded(index, bytes) : take(index, bytes));
+  }
+
+  Hold take(c10::DeviceIndex index, size_t bytes, const std::shared_ptr<PrivatePool>& private_pool = nullptr) {
+    Device& owner = device(index);
+    Pool& pool = pools_[index];
+    const size_t size = bytes > owner.largest_buffer ? bytes : std::min(size_class(bytes), owner.largest_buffer);
+    for (const bool is_retry : {false, true}) {
+      if (is_retry) prepare_retry(index);
+      std::lock_guard lock(mutex_);
+      // A private pool cannot give unused sizes back, so it takes a looser fit.
+      Block* block = private_pool ? reuse(private_pool->free, index, size, 2 * size)
+                                  : reuse(pool.cached, current_stream[index], size, size + size / 8);
+      if (!block) block = create(pool, owner, index, size);
+      if (!block) continue;
+      if (private_pool) block->pool = private_pool;
+      block->requested = bytes;
+      block->allocation = ++allocations_;
+      block->holders.store(1, std::memory_order_relaxed);
+      count_use(pool, *block, +1);
+      return Hold(block);
+    }
+    raise_out_of_memory(index, "Tried to allocate " + c10::CachingAllocator::format_size(bytes));
+  }
+
+  static c10::DataPtr data_pointer(Hold held) {
+    Block* block = held.release();
+    return {reinterpret_cast<void*>(block->address), block, &release, c10::Device(kOcl, block->device)};
   }
 
   Location locate(const c10::DataPtr& pointer) {
@@ -45,10 +71,20 @@ class Allocator final : public c10::DeviceAllocator {
       source.begin_access(queue, false, target.taint);
       target.is_blank = false;
     }
-    const int status = instance().submit(queue, [&](cl::Handle handle) {
-      return cl::clEnqueueCopyBuffer(handle, source.buffer, target.buffer,
-                                     reinterpret_cast<uintptr_t>(from) - source.address,
-                                     reinterpret_cast<uintptr_t>(to) - target.address, bytes, 0, nullptr, nullptr);
+    instance().enqueue_copy(queue, {&source, reinterpret_cast<uintptr_t>(from) - source.address},
+                            {&target, reinterpret_cast<uintptr_t>(to) - target.address}, bytes);
+  }
+
+  void enqueue_copy(Queue& queue, const Location& from, const Location& to, size_t bytes) {
+    if (Recorder* recorder = Recorder::of(queue)) {
+      const Tape::Place source = recorder->use(from, false);
+      recorder->add(Tape::Copy{source, recorder->use(to, true), bytes});
+      if (recorder->is_input(source.slot)) recorder->refuse("it copies an argument's whole storage");
+      if (recorder->is_capture) return;
+    }
+    const int status = submit(queue, [&](cl::Handle handle) {
+      return cl::clEnqueueCopyBuffer(handle, from.buffer(), to.buffer(), from.offset, to.offset, bytes, 0, nullptr,
+                                     nullptr);
     });
     queue.check(status, "copy a buffer");
   }
@@ -124,6 +160,9 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
  private:
+  friend struct PoolLease;
+  friend struct Release;
+
   struct Pool {
     std::multimap<std::pair<c10::StreamId, size_t>, Block*> cached;
     c10::CachingDeviceAllocator::DeviceStats stats;
@@ -132,20 +171,14 @@ class Allocator final : public c10::DeviceAllocator {
     size_t reserved() const { return stats.reserved_bytes[0].current; }
   };
 
-  Block* take_block(Device& owner, c10::DeviceIndex index, size_t bytes) {
-    Pool& pool = pools_[index];
-    const size_t size = bytes > owner.largest_buffer ? bytes : std::min(size_class(bytes), owner.largest_buffer);
-    for (const bool is_retry : {false, true}) {
-      if (is_retry) prepare_retry(index);
-      std::lock_guard lock(mutex_);
-      Block* block = reuse(pool, current_stream[index], size);
-      if (!block) block = create(pool, owner, index, size);
-      if (!block) continue;
-      block->requested = bytes;
-      count_use(pool, *block, +1);
-      return block;
-    }
-    raise_out_of_memory(index, "Tried to allocate " + c10::CachingAllocator::format_size(bytes));
+  Hold take_recorded(c10::DeviceIndex index, size_t bytes) {
+    Recorder* recorder = Recorder::of(current_queue(index));
+    if (!recorder) return take(index, bytes);
+    Hold block = take(index, bytes, recorder->pool());
+    recorder->add_allocation(*block);
+    std::lock_guard lock(block_mutex);  // other graphs' replays still use a private block while it is free
+    block->taint = {};
+    return block;
   }
 
   void prepare_retry(c10::DeviceIndex index) {
@@ -167,11 +200,12 @@ class Allocator final : public c10::DeviceAllocator {
                              format_size(pool.stats.allocated_bytes[0].current), " is allocated.", hint));
   }
 
-  static Block* reuse(Pool& pool, c10::StreamId stream, size_t size) {
-    const auto best = pool.cached.lower_bound({stream, size});
-    if (best == pool.cached.end() || best->first > std::pair(stream, size + size / 8)) return nullptr;
+  template <typename Place>
+  static Block* reuse(std::multimap<std::pair<Place, size_t>, Block*>& free, Place place, size_t least, size_t most) {
+    const auto best = free.lower_bound({place, least});
+    if (best == free.end() || best->first > std::pair(place, most)) return nullptr;
     Block* block = best->second;
-    pool.cached.erase(best);
+    free.erase(best);
     return block;
   }
 
@@ -203,6 +237,8 @@ class Allocator final : public c10::DeviceAllocator {
   static void release(void* context) {
     if (forked) return;
     auto* block = static_cast<Block*>(context);
+    if (C10_UNLIKELY(block->holders > 1) && --block->holders > 0) return;
+    if (C10_UNLIKELY(block->pool)) return instance().release_private(block);
     if (block->other_streams.any()) order_after_other_streams(*block);
     block->upload = block->download = {};
     block->taint = {};
@@ -214,6 +250,20 @@ class Allocator final : public c10::DeviceAllocator {
     // Equal keys are taken from the front, so the block that was used last, and is likeliest in cache, goes first.
     const std::pair key(block->stream, block->size);
     pool.cached.emplace_hint(pool.cached.lower_bound(key), key, block);
+  }
+
+  void release_private(Block* block) {
+    std::lock_guard lock(mutex_);
+    count_use(pools_[block->device], *block, -1);
+    if (!block->pool->is_leased) return destroy(block);
+    block->pool->free.emplace(std::pair(block->device, block->size), block);
+  }
+
+  void end_lease(PrivatePool& pool) {
+    if (forked) return;
+    std::lock_guard lock(mutex_);
+    pool.is_leased = false;
+    for (auto& [key, block] : std::exchange(pool.free, {})) destroy(block);
   }
 
   // The block's next user is on its own stream, so that stream waits for the others that used it.
@@ -240,14 +290,17 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
   void free_cached(Pool& pool) {
-    for (auto& [key, block] : std::exchange(pool.cached, {})) {
-      cl::clReleaseMemObject(block->buffer);
-      by_address_.erase(block->address);
-      pool.stats.reserved_bytes[0].decrease(block->size);
-      pool.stats.segment[0].decrease(1);
-      pool.stats.num_device_free++;
-      delete block;
-    }
+    for (auto& [key, block] : std::exchange(pool.cached, {})) destroy(block);
+  }
+
+  void destroy(Block* block) {
+    auto& stats = pools_[block->device].stats;
+    cl::clReleaseMemObject(block->buffer);
+    by_address_.erase(block->address);
+    stats.reserved_bytes[0].decrease(block->size);
+    stats.segment[0].decrease(1);
+    stats.num_device_free++;
+    delete block;
   }
 
   static void count_use(Pool& pool, const Block& block, int sign) {
@@ -289,8 +342,13 @@ class Allocator final : public c10::DeviceAllocator {
   std::mutex mutex_;
   std::array<Pool, kMaxDevices> pools_;
   std::map<uintptr_t, Block*> by_address_;
+  uint64_t allocations_ = 0;
   uintptr_t next_address_ = uintptr_t{1} << 56;  // no host mapping is here, so a stray access faults
 };
+
+inline void Release::operator()(Block* block) const { Allocator::release(block); }
+
+inline PoolLease::~PoolLease() { Allocator::instance().end_lease(*pool); }
 
 inline void cl::raise_out_of_memory(c10::DeviceIndex device, const std::string& cause) {
   Allocator::instance().give_up(device, cause);

@@ -1,6 +1,7 @@
 // One OpenCL buffer of the allocator, and what its next user must wait for or be told.
 #pragma once
 #include <bitset>
+#include <map>
 
 #include "failures.h"
 
@@ -8,6 +9,23 @@ namespace ocl {
 
 // Guards the mutable fields of every block that is in use.
 inline std::mutex& block_mutex = *new std::mutex;
+
+struct Block;
+
+// The blocks that graphs were captured with. Only another capture may reuse them, since each replay writes to them.
+struct PrivatePool {
+  std::multimap<std::pair<c10::DeviceIndex, size_t>, Block*> free;
+  bool is_leased = true;
+};
+
+// Graphs share it. When it ends, the pool's blocks go back to the driver, each once it is free.
+struct PoolLease {
+  PoolLease() = default;
+  PoolLease(const PoolLease&) = delete;
+  ~PoolLease();
+
+  const std::shared_ptr<PrivatePool> pool = std::make_shared<PrivatePool>();
+};
 
 struct Block {
   using Streams = std::bitset<kMaxStreams>;
@@ -27,6 +45,9 @@ struct Block {
   Transfer upload, download;
   Taint taint;
   bool is_blank = true;  // the first write makes a result, and later ones change it in place
+  uint64_t allocation = 0;       // tells this use of the block from earlier ones
+  std::atomic<int> holders = 1;  // its storage, and tapes
+  std::shared_ptr<PrivatePool> pool;
 
   // Libraries start an upload on a side stream and use the tensor at once, which CUDA's timing mostly forgives.
   void begin_access(Queue& queue, bool writes, Taint& read) {
@@ -60,6 +81,17 @@ struct Block {
     record_stream(queue.stream);
   }
 };
+
+// Keeps a block from being freed.
+struct Release {
+  void operator()(Block* block) const;
+};
+using Hold = std::unique_ptr<Block, Release>;
+
+inline Hold hold(Block& block) {
+  block.holders++;
+  return Hold(&block);
+}
 
 struct Location {
   Block* block = nullptr;  // none for a tensor without elements

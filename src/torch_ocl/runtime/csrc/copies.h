@@ -21,7 +21,21 @@ inline at::Tensor new_mirror(const at::Tensor& on_device) {
   return host;
 }
 
-enum class Direction { kUpload, kDownload };
+// Gives whether the transfer is left to a graph's replays. Only one that the host does not wait for can be.
+inline bool is_captured(Direction direction, const Queue& queue, const at::Tensor& on_device, const at::Tensor& host,
+                        bool is_asynchronous) {
+  Recorder* recorder = Recorder::of(queue);
+  if (!recorder) return false;
+  const bool is_upload = direction == Direction::kUpload;
+  if (!is_asynchronous || !recorder->is_capture) {
+    recorder->refuse(is_upload ? "it copies a tensor from the CPU"
+                               : "it reads from the device, as .item(), .cpu() and sizes that depend on data do");
+    return false;
+  }
+  recorder->add(Tape::Transfer{direction, recorder->use(locate(on_device), is_upload), host.nbytes(),
+                               const_cast<void*>(host.const_data_ptr()), host.storage()});
+  return true;
+}
 
 inline void transfer(Direction direction, const at::Tensor& on_device, const at::Tensor& host, bool wait) {
   const bool is_upload = direction == Direction::kUpload;
@@ -43,17 +57,8 @@ inline void transfer(Direction direction, const at::Tensor& on_device, const at:
     failures.adopt(taint);
   }
 
-  cl::Handle event = nullptr;
-  const int status = Allocator::instance().submit(queue, [&](cl::Handle handle) {
-    const auto enqueue = [&](auto command, auto* data) {
-      return command(handle, block.buffer, false, location.offset, host.nbytes(), data, 0, nullptr, &event);
-    };
-    return is_upload ? enqueue(cl::clEnqueueWriteBuffer, host.const_data_ptr())
-                     : enqueue(cl::clEnqueueReadBuffer, host.mutable_data_ptr());
-  });
-  queue.check(status, "transfer a tensor");
-  const Event done = queue.flushed(event);
-  queue.keep_alive(done, host.storage());
+  void* data = is_upload ? const_cast<void*>(host.const_data_ptr()) : host.mutable_data_ptr();
+  const Event done = enqueue_transfer(queue, direction, location, host.nbytes(), data, host.storage());
   if (wait) {
     queue.finish(done);
     return taint.raise_failure();
@@ -76,6 +81,18 @@ inline void record_transfer(Block::Transfer Block::* transfer, const at::Tensor&
 
 inline bool is_pinned(const at::Tensor& host) { return PinnedAllocator::instance().owns(host.const_data_ptr()); }
 
+// A tape keeps a host scalar's value, as it does where an op takes one.
+inline void fill_with_scalar(Queue& queue, const at::Tensor& host, const at::Tensor& target) {
+  const Location location = locate(target);
+  {
+    std::lock_guard lock(block_mutex);
+    Taint taint;
+    location.block->begin_access(queue, true, taint);
+    location.block->end_write(taint);
+  }
+  enqueue_fill(queue, location, target.nbytes(), bytes_of(new_mirror(target.as_strided({}, {})).copy_(host)));
+}
+
 inline void upload(const at::Tensor& host, const at::Tensor& target, bool non_blocking) {
   if (!target.is_non_overlapping_and_dense()) {
     const at::Tensor dense = at::empty_like(target);
@@ -86,6 +103,9 @@ inline void upload(const at::Tensor& host, const at::Tensor& target, bool non_bl
   // The caller may change its memory once we return, so we wait or send a copy. A small copy is cheaper than a wait.
   constexpr size_t kSmall = 1 << 16;
   const bool may_read_later = non_blocking && is_pinned(host);
+  Queue& queue = current_queue(target.device().index());
+  if (Recorder::of(queue) && !may_read_later && host.dim() == 0) return fill_with_scalar(queue, host, target);
+  if (is_captured(Direction::kUpload, queue, target, host, may_read_later && is_mirror(host, target))) return;
   const bool is_small = target.nbytes() <= kSmall;
   const bool sends_copy = !is_mirror(host, target) || (is_small && !may_read_later);
   const at::Tensor source = sends_copy ? new_mirror(target).copy_(host) : host;
@@ -99,7 +119,9 @@ inline void download(const at::Tensor& source, const at::Tensor& host, bool non_
     if (non_blocking) record_transfer(&Block::download, source);
     return;
   }
-  if (is_mirror(host, source)) return transfer(Direction::kDownload, source, host, !(non_blocking && is_pinned(host)));
+  const bool is_direct = is_mirror(host, source), may_write_later = is_direct && non_blocking && is_pinned(host);
+  if (is_captured(Direction::kDownload, current_queue(source.device().index()), source, host, may_write_later)) return;
+  if (is_direct) return transfer(Direction::kDownload, source, host, !may_write_later);
   const at::Tensor mirror = new_mirror(source);
   download(source, mirror, false);
   host.copy_(mirror);

@@ -44,6 +44,9 @@ class FailureLog {
 
   cl::Handle flag() const { return flag_; }
 
+  // For the next launch, as RAISE in prelude.cl reads them.
+  std::array<Ticket, 2> next_ticket() const { return {issued + 1, checked}; }
+
   // Queues a copy of the flag, unless one is on its way, and gives its event. A later copy would wait for later work.
   Event request_reading(Ticket ticket) {
     Reading reading;
@@ -164,6 +167,12 @@ class Taint {
 
   void add(const Taint& other) {
     for (const Range& range : other.ranges_) add(range);
+  }
+
+  // Issues the ticket of the launch that was just queued.
+  void add_launch(std::shared_ptr<FailureLog> log) {
+    const Ticket ticket = ++log->issued;
+    add({std::move(log), ticket, ticket, true});
   }
 
   void drop_clean() { ranges_.erase(std::ranges::remove_if(ranges_, &Range::is_clean).begin(), ranges_.end()); }

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "device.h"
+#include "recorder.h"
 
 namespace ocl {
 
@@ -29,9 +29,9 @@ class Generator final : public c10::GeneratorImpl {
     return reserved;
   }
 
-  void set_current_seed(uint64_t seed) override { state_ = {seed, 0}; }
+  void set_current_seed(uint64_t seed) override { change({seed, 0}); }
   uint64_t current_seed() const override { return state_.seed; }
-  void set_offset(uint64_t offset) override { state_.offset = offset; }
+  void set_offset(uint64_t offset) override { change({state_.seed, offset}); }
   uint64_t get_offset() const override { return state_.offset; }
 
   uint64_t seed() override {
@@ -42,7 +42,9 @@ class Generator final : public c10::GeneratorImpl {
   void set_state(const c10::TensorImpl& state) override {
     at::detail::check_rng_state(state);
     TORCH_CHECK(state.numel() == sizeof state_, "RNG state is wrong size: ocl's is ", sizeof state_, " bytes");
-    std::memcpy(&state_, state.data(), sizeof state_);
+    State given;
+    std::memcpy(&given, state.data(), sizeof given);
+    change(given);
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
@@ -52,6 +54,11 @@ class Generator final : public c10::GeneratorImpl {
   }
 
  private:
+  void change(State state) {
+    if (Recorder::active) Recorder::active->note_new_state(this);
+    state_ = state;
+  }
+
   Generator* clone_impl() const override {
     auto* clone = new Generator(device().index());
     clone->state_ = state_;
@@ -64,6 +71,7 @@ class Generator final : public c10::GeneratorImpl {
 // One for every possible index, so that seeding starts no driver.
 inline const at::Generator& default_generator(c10::DeviceIndex index) {
   static const auto& generators = *[] {
+    const auto paused = Recorder::pause();
     auto* all = new std::vector<at::Generator>;
     for (c10::DeviceIndex device = 0; device < kMaxDevices; device++) {
       all->push_back(at::make_generator<Generator>(device));

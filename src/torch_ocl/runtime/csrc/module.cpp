@@ -2,6 +2,8 @@
 #include <pybind11/functional.h>
 #include <torch/csrc/Exceptions.h>
 
+#include "call_tapes.h"
+#include "graph.h"
 #include "registration.h"
 
 namespace ocl {
@@ -34,6 +36,7 @@ void synchronize_at_exit(int index) { synchronize(device(index).queues(), true);
 
 std::pair<uintptr_t, size_t> buffer_of(const at::Tensor& tensor) {
   const Location location = locate(tensor);
+  if (Recorder::active) Recorder::active->refuse("it hands a tensor's buffer to other code");
   return {reinterpret_cast<uintptr_t>(location.buffer()), location.offset};
 }
 
@@ -68,7 +71,6 @@ void bind_plans(py::module_& module) {
       .value("INTEGER", Result::Kind::kInteger);
   using Indices = std::vector<size_t>;
   using Integers = std::vector<int64_t>;
-  using Extent = std::array<size_t, 3>;
   py::class_<Binding>(module, "Binding").def(py::init<Memory, size_t, bool>());
   py::class_<Patch>(module, "Patch").def(py::init<Field, size_t, size_t>());
   py::class_<Launch>(module, "Launch")
@@ -114,6 +116,7 @@ void bind_routes(py::module_& module) {
   module.def("route_count", [] { return routes.size(); });
   module.def("current_scope", Scope::current);
   module.def("enter_scope", Scope::enter);
+  module.def("settings_number", [] { return settings_number.load(); });
   module.def("set_settings_number", [](int64_t number) { settings_number = number; });
 }
 
@@ -139,6 +142,59 @@ void bind_devices(py::module_& module) {
   module.def("queue_handle", OCL_GUARDED(queue_handle));
 }
 
+std::shared_ptr<Capture> begin_capture(std::shared_ptr<PoolLease> pool) { return std::make_shared<Capture>(pool); }
+
+std::shared_ptr<Graph> end_capture(Capture& capture) { return capture.end(); }
+
+void replay_graph(Graph& graph) { graph.replay(); }
+
+// Each step's kind, and a kernel's handle.
+std::vector<std::pair<std::string, uintptr_t>> list_steps(const Graph& graph) {
+  static constexpr std::array kNames{"kernel", "copy", "fill", "transfer"};
+  std::vector<std::pair<std::string, uintptr_t>> steps;
+  for (const Tape::Step& step : graph.tape().steps) {
+    const auto* kernel = std::get_if<Tape::Kernel>(&step.command);
+    steps.emplace_back(kNames[step.command.index()], kernel ? reinterpret_cast<uintptr_t>(kernel->handle) : 0);
+  }
+  return steps;
+}
+
+void refuse_recording(const std::string& cause) {
+  if (Recorder::active) Recorder::refuse_on(current_queue(current_device), cause);
+}
+
+py::object call_unrecorded(const py::function& function) {
+  const auto paused = Recorder::pause();
+  return function();
+}
+
+py::object replay_call(CallTapes& tapes, const py::list& arguments) { return tapes.replay(arguments); }
+
+bool is_call_due(CallTapes& tapes, const py::list& arguments) { return tapes.is_due(arguments); }
+
+void bind_tapes(py::module_& module) {
+  py::class_<PoolLease, std::shared_ptr<PoolLease>>(module, "PoolLease").def(py::init());
+  py::class_<Graph, std::shared_ptr<Graph>>(module, "Graph")
+      .def_property_readonly("device", [](const Graph& graph) { return static_cast<int>(graph.tape().device); })
+      .def("steps", list_steps)
+      .def("replay", OCL_GUARDED(replay_graph));
+  py::class_<Capture, std::shared_ptr<Capture>>(module, "Capture")
+      .def_property_readonly("refusal", &Capture::refusal)
+      .def("end", OCL_GUARDED(end_capture));
+  py::class_<CallTapes>(module, "CallTapes")
+      .def(py::init())
+      .def_readonly_static("MOST", &CallTapes::kMostTapes)
+      .def("__len__", &CallTapes::size)
+      .def("replay", OCL_GUARDED(replay_call))
+      .def("is_due", OCL_GUARDED(is_call_due))
+      .def("record", &CallTapes::record);
+  module.def("begin_capture", OCL_GUARDED(begin_capture));
+  module.def("is_capturing", [] { return Recorder::is_capturing(current_device, current_stream[current_device]); });
+  module.def("refuse_recording", OCL_GUARDED(refuse_recording));
+  module.def("call_unrecorded", call_unrecorded);
+  module.def("register_graph_class", register_graph_class);
+}
+
 void bind_registration(py::module_& module) {
   module.def("register_device", [](py::object count_devices, py::object start_device, py::object resolve,
                                    py::object is_thread_alive) {
@@ -159,5 +215,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   ocl::bind_plans(module);
   ocl::bind_routes(module);
   ocl::bind_devices(module);
+  ocl::bind_tapes(module);
   ocl::bind_registration(module);
 }

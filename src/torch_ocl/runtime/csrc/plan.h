@@ -35,7 +35,7 @@ struct Patch {
 
 struct Launch {
   cl::Handle kernel;
-  std::array<size_t, 3> global, local;
+  Extent global, local;
   std::vector<Binding> bindings;
   std::string arguments;
   std::vector<Patch> patches;
@@ -49,9 +49,6 @@ struct Result {
   std::vector<int64_t> sizes, strides;
   std::vector<Result> items;
 };
-
-// While set, this thread's launches are recorded as (kernel, event) for the profiler.
-inline thread_local std::optional<std::vector<std::pair<uintptr_t, uintptr_t>>> trace;
 
 struct Plan {
   std::vector<size_t> temporary_bytes;
@@ -128,32 +125,56 @@ struct Plan {
                           : memory == Memory::kTemporary ? Allocator::instance().locate(run.temporaries[index])
                                                          : Location{});
     }
+    if (Recorder* recorder = Recorder::of(queue)) {
+      record(launch, call, locations, *recorder);
+      if (recorder->is_capture) {
+        call.has_written |= writes_argument;
+        return;
+      }
+    }
     c10::SmallVector<char, 512> packed(launch.arguments.begin(), launch.arguments.end());
     for (const Patch& patch : launch.patches) apply(patch, call, locations, log.get(), &packed[patch.position]);
-
-    cl::Handle event = nullptr;
-    const bool is_traced = trace.has_value();
-    const auto bind_and_enqueue = [&](cl::Handle handle) {
-      std::lock_guard lock(device(call.device).launch_mutex);
-      unsigned position = 0;
-      for (; position < locations.size(); position++) {
-        const bool is_flag = launch.bindings[position].memory == Memory::kFailureFlag;
-        const cl::Handle buffer = is_flag ? log->flag() : locations[position].buffer();
-        queue.check(cl::clSetKernelArg(launch.kernel, position, sizeof buffer, &buffer), "bind a buffer");
-      }
-      queue.check(cl::clSetKernelArg(launch.kernel, position, packed.size(), packed.data()), "bind arguments");
-      return cl::clEnqueueNDRangeKernel(handle, launch.kernel, 3, nullptr, launch.global.data(), launch.local.data(), 0,
-                                        nullptr, is_traced ? &event : nullptr);
-    };
-    const Timing timing = is_traced ? Timing::kOn : Timing::kOff;
-    queue.check(Allocator::instance().submit(queue, bind_and_enqueue, timing), "launch a kernel");
-    call.has_written |= writes_argument;
-    if (log) {
-      const Ticket ticket = ++log->issued;
-      run.taint.add({std::move(log), ticket, ticket, true});
+    c10::SmallVector<cl::Handle, 8> buffers;
+    for (const Binding& binding : launch.bindings) {
+      buffers.push_back(binding.memory == Memory::kFailureFlag ? log->flag() : locations[buffers.size()].buffer());
     }
-    if (event) trace->emplace_back(reinterpret_cast<uintptr_t>(launch.kernel), reinterpret_cast<uintptr_t>(event));
+    enqueue_kernel(queue, launch.kernel, launch.global, launch.local, buffers, packed);
+    call.has_written |= writes_argument;
+    if (log) run.taint.add_launch(std::move(log));
     queue.pace();
+  }
+
+  C10_NOINLINE static void record(const Launch& launch, const Call& call, c10::ArrayRef<Location> locations,
+                                  Recorder& recorder) {
+    Tape::Kernel kernel{launch.kernel, launch.global, launch.local, launch.arguments};
+    for (const Patch& patch : launch.patches) {
+      if (patch.field == Field::kPhilox) {
+        recorder.note_draw(generator_of(call));
+        const bool is_given = call.generator && call.generator->defined();
+        kernel.draws.push_back(
+            {patch.position, is_given ? *call.generator : default_generator(call.device), patch.source});
+      } else if (patch.field == Field::kTicket) {
+        kernel.tickets.push_back(patch.position);
+      } else {
+        apply(patch, call, locations, nullptr, &kernel.arguments[patch.position]);
+      }
+    }
+    for (const Binding& binding : launch.bindings) {
+      Block* block = locations[kernel.buffers.size()].block;
+      kernel.buffers.push_back(binding.memory == Memory::kFailureFlag ? Tape::kFailureFlag
+                               : block                                ? recorder.use(*block, binding.is_written)
+                                                                      : Tape::kNoBuffer);
+    }
+    for (const auto& [field, position, source] : launch.patches) {
+      if (field != Field::kOffset || !locations[source].block) continue;
+      const Tape::Index slot = kernel.buffers[source];
+      if (recorder.is_input(slot)) kernel.offsets.push_back({position, slot});
+    }
+    recorder.add(std::move(kernel));
+  }
+
+  static Generator* generator_of(const Call& call) {
+    return at::get_generator_or_default<Generator>(call.generator, default_generator(call.device));
   }
 
   static void apply(const Patch& patch, const Call& call, c10::ArrayRef<Location> locations, const FailureLog* log,
@@ -177,12 +198,10 @@ struct Plan {
       }
       case Field::kBool:
         return write(int64_t{call.scalars[patch.source].toBool()});
-      case Field::kPhilox: {
-        auto* generator = at::get_generator_or_default<Generator>(call.generator, default_generator(call.device));
-        return write(generator->reserve(patch.source));
-      }
+      case Field::kPhilox:
+        return write(generator_of(call)->reserve(patch.source));
       case Field::kTicket:
-        return write(std::array<Ticket, 2>{log->issued + 1, log->checked});
+        return write(log->next_ticket());
     }
   }
 

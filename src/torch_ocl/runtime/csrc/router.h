@@ -88,7 +88,10 @@ class RouteCache {
     std::array<Generation, 2> dropped;
     std::lock_guard lock(mutex_);
     dropped = {std::exchange(young_, {}), std::exchange(old_, {})};
+    times_cleared_++;
   }
+
+  uint64_t times_cleared() const { return times_cleared_; }
 
   size_t size() {
     std::lock_guard lock(mutex_);
@@ -100,6 +103,7 @@ class RouteCache {
   using Generation = std::unordered_map<std::string, std::vector<std::shared_ptr<Route>>>;
   std::mutex mutex_;
   Generation young_, old_;
+  std::atomic<uint64_t> times_cleared_ = 0;
 };
 inline RouteCache& routes = *new RouteCache;
 
@@ -111,6 +115,7 @@ inline py::list to_python(c10::ArrayRef<Place> places) {
 
 inline std::shared_ptr<Route> resolve(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values,
                                       const Signature& signature, std::optional<size_t> workspace_limit = {}) {
+  const auto paused = Recorder::pause();  // planning may measure, test and time
   device(signature.call.device);
   py::gil_scoped_acquire gil;
   return python
@@ -124,6 +129,7 @@ inline std::shared_ptr<Route> resolve(const c10::FunctionSchema& schema, c10::Ar
 inline c10::SmallVector<c10::IValue, 3> replay(std::shared_ptr<Route> route, const c10::FunctionSchema& schema,
                                                c10::ArrayRef<c10::IValue> values, const Signature& signature) {
   for (bool is_replanned = false;; is_replanned = true) {
+    const size_t steps = Recorder::active ? Recorder::active->tape.steps.size() : 0;
     try {
       auto results = std::get<std::shared_ptr<Plan>>(route->action)->replay(signature.call);
       if (is_replanned) routes.add(signature.key, route);
@@ -131,6 +137,7 @@ inline c10::SmallVector<c10::IValue, 3> replay(std::shared_ptr<Route> route, con
     } catch (const c10::OutOfMemoryError&) {
       const size_t workspace = route->optional_workspace;
       if (workspace == 0 || signature.call.has_written) throw;
+      if (Recorder::active) Recorder::active->tape.steps.resize(steps);
       route = resolve(schema, values, signature, workspace / 2);
       if (route->optional_workspace >= workspace || !route->is_plan()) throw;
     }

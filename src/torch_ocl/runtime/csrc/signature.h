@@ -35,46 +35,12 @@ struct Place {
   int position;  // in the argument's list, or -1
 };
 
-struct Signature {
+// The bytes that a signature is looked up by. Its writer gives `key` a size to start from.
+class SignatureKey {
+ public:
   std::string key;
-  Call call;
-  c10::SmallVector<Place, 8> tensor_places, scalar_places;  // by slot
-  std::vector<std::tuple<size_t, size_t, Overlap>> overlaps;  // written slot, other slot
-  std::vector<size_t> written_in_lists;
 
-  Signature(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values) {
-    key.resize(256);
-    put(&schema);
-    if (!schema.name().starts_with("aten::")) put(ops_destroyed.load());
-    put_settings();
-    c10::SmallVector<size_t, 4> written;
-    for (size_t i = 0; i < values.size(); i++) {
-      const c10::Argument& argument = schema.arguments()[i];
-      const size_t slot = call.tensors.size();
-      place_.argument = static_cast<int>(i);
-      put_value(values[i], !values[i].isTensor() && is_scalar_type(*argument.type()));
-      const bool is_written = argument.alias_info() && argument.alias_info()->isWrite();
-      for (size_t added = slot; is_written && added < call.tensors.size(); added++) {
-        values[i].isTensor() ? written.push_back(added) : written_in_lists.push_back(added);
-      }
-    }
-    for (const size_t slot : written) put_overlaps(slot);
-    if (!written_in_lists.empty()) put_list_overlap();
-    if (requested_device_) call.device = *requested_device_;
-    put(call.device = or_current(call.device));
-    key.resize(length_);
-  }
-
- private:
-  // Scalar, Scalar[] and float are launch arguments. float[] holds scale factors, which decide shapes.
-  static bool is_scalar_type(const c10::Type& type) {
-    if (const auto* optional = type.castRaw<c10::OptionalType>()) return is_scalar_type(*optional->getElementType());
-    if (const auto* list = type.castRaw<c10::ListType>()) {
-      return list->getElementType()->kind() == c10::TypeKind::NumberType;
-    }
-    return type.kind() == c10::TypeKind::NumberType || type.kind() == c10::TypeKind::FloatType;
-  }
-
+ protected:
   // std::string::append is never inlined, and would take 4% of a small op's instructions.
   C10_ALWAYS_INLINE void put_bytes(const void* bytes, size_t count) {
     if (C10_UNLIKELY(length_ + count > key.size())) key.resize(2 * (length_ + count));
@@ -102,6 +68,51 @@ struct Signature {
     put(context.benchmarkCuDNN());
     put(context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL));
     put(context.float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL));
+  }
+
+  void finish() { key.resize(length_); }
+
+ private:
+  size_t length_ = 0;  // of the key so far
+};
+
+struct Signature : SignatureKey {
+  Call call;
+  c10::SmallVector<Place, 8> tensor_places, scalar_places;  // by slot
+  std::vector<std::tuple<size_t, size_t, Overlap>> overlaps;  // written slot, other slot
+  std::vector<size_t> written_in_lists;
+
+  Signature(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values) {
+    key.resize(256);
+    put(&schema);
+    if (!schema.name().starts_with("aten::")) put(ops_destroyed.load());
+    put_settings();
+    c10::SmallVector<size_t, 4> written;
+    for (size_t i = 0; i < values.size(); i++) {
+      const c10::Argument& argument = schema.arguments()[i];
+      const size_t slot = call.tensors.size();
+      place_.argument = static_cast<int>(i);
+      put_value(values[i], !values[i].isTensor() && is_scalar_type(*argument.type()));
+      const bool is_written = argument.alias_info() && argument.alias_info()->isWrite();
+      for (size_t added = slot; is_written && added < call.tensors.size(); added++) {
+        values[i].isTensor() ? written.push_back(added) : written_in_lists.push_back(added);
+      }
+    }
+    for (const size_t slot : written) put_overlaps(slot);
+    if (!written_in_lists.empty()) put_list_overlap();
+    if (requested_device_) call.device = *requested_device_;
+    put(call.device = or_current(call.device));
+    finish();
+  }
+
+ private:
+  // Scalar, Scalar[] and float are launch arguments. float[] holds scale factors, which decide shapes.
+  static bool is_scalar_type(const c10::Type& type) {
+    if (const auto* optional = type.castRaw<c10::OptionalType>()) return is_scalar_type(*optional->getElementType());
+    if (const auto* list = type.castRaw<c10::ListType>()) {
+      return list->getElementType()->kind() == c10::TypeKind::NumberType;
+    }
+    return type.kind() == c10::TypeKind::NumberType || type.kind() == c10::TypeKind::FloatType;
   }
 
   void put_value(const c10::IValue& value, bool is_scalar) {
@@ -213,7 +224,6 @@ struct Signature {
            a.strides() == b.strides();
   }
 
-  size_t length_ = 0;  // of the key so far
   std::optional<c10::DeviceIndex> requested_device_;
   Place place_{0, -1};  // of the value that is being read
 };

@@ -5,6 +5,7 @@
 #include <ATen/ops/empty_native.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "commands.h"
 #include "hooks.h"
 
 namespace ocl {
@@ -19,6 +20,11 @@ inline Location locate(const at::Tensor& tensor) {
   return location;
 }
 
+// Of a CPU tensor with one element.
+inline std::string_view bytes_of(const at::Tensor& scalar) {
+  return {static_cast<const char*>(scalar.const_data_ptr()), scalar.itemsize()};
+}
+
 // Deterministic mode gives new memory NaN, or the largest integer. The CPU's own empty() supplies that value.
 inline const at::Tensor& fill_if_deterministic(const at::Tensor& tensor, size_t old_bytes = 0) {
   const auto& context = at::globalContext();
@@ -26,13 +32,9 @@ inline const at::Tensor& fill_if_deterministic(const at::Tensor& tensor, size_t 
   const size_t step = tensor.itemsize(), start = old_bytes / step * step, end = tensor.storage().nbytes() / step * step;
   if (start >= end) return tensor;
   const at::Tensor value = at::native::empty_cpu({1}, tensor.scalar_type());
-  const Location location = Allocator::instance().locate(tensor.storage().data_ptr());
-  Queue& queue = current_queue(tensor.device().index());
-  const int status = Allocator::instance().submit(queue, [&](cl::Handle handle) {
-    return cl::clEnqueueFillBuffer(handle, location.buffer(), value.const_data_ptr(), step,
-                                   location.offset + start, end - start, 0, nullptr, nullptr);
-  });
-  queue.check(status, "fill a buffer");
+  Location location = Allocator::instance().locate(tensor.storage().data_ptr());
+  location.offset += start;
+  enqueue_fill(current_queue(tensor.device().index()), location, end - start, bytes_of(value));
   return tensor;
 }
 
