@@ -1,5 +1,6 @@
 """`replaying`, on hand-written functions in the style of Inductor's wrappers."""
 
+import gc
 import random
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -152,6 +153,7 @@ def test_a_replay_needs_no_more_memory_than_the_call():
         function(arguments)
         return torch.ocl.max_memory_allocated() - before, torch.ocl.memory_allocated() - before
 
+    gc.collect()
     replayed = replaying(call)
     assert [peak(replayed) for _ in range(4)] == [peak(call)] * 4 and len(replayed.tapes) == 1
 
@@ -188,11 +190,6 @@ def on_another_stream(x):
     return y
 
 
-@torch.library.custom_op("test_capture::unsafe", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
-def unsafe(x: torch.Tensor) -> torch.Tensor:
-    return x * 2
-
-
 @pytest.mark.parametrize(
     ("double", "cause"),
     [
@@ -201,7 +198,6 @@ def unsafe(x: torch.Tensor) -> torch.Tensor:
         (lambda x: x * torch.ones(2).sum(), "computes with CPU tensors"),
         (lambda x: x * 2 + 0 * torch.rand(()), "computes with CPU tensors"),
         (on_another_stream, "waits for the device"),
-        (unsafe, "cudagraph_unsafe"),
     ],
 )
 def test_what_cannot_be_replayed_runs_as_it_is_after_one_warning(double, cause):
@@ -227,6 +223,36 @@ def test_effects_on_the_host_are_not_lost(function, argument):
         for given in [argument() for _ in range(3)]:
             call(given)
     assert call.runs == 3
+
+
+def test_an_op_that_is_tagged_unsafe_runs_each_time():
+    factors = iter(range(4))
+
+    @torch.library.custom_op("test_capture::scale", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+    def scale(x: torch.Tensor) -> torch.Tensor:
+        return x * next(factors)
+
+    wrapper = {"torch": torch}
+    exec("def call(args): return (torch.ops.test_capture.scale.default(args.pop()),)", wrapper)
+    call = replaying(wrapper["call"])
+    with pytest.warns(UserWarning, match="test_capture.scale is tagged cudagraph_unsafe"):
+        assert [call([numbers()])[0][1].item() for _ in range(4)] == [0, 1, 2, 3]
+
+
+def test_a_replay_that_runs_out_of_memory_loses_none():
+    x = torch.ones(1 << 18, device="ocl")
+    call = Wrapped(lambda x: (x * 2 + x,)).recorded(x)
+    gc.collect()
+    torch.ocl.empty_cache()
+    before, total = torch.ocl.memory_allocated(), torch.ocl.mem_get_info()[1]
+    torch.ocl.set_per_process_memory_fraction((torch.ocl.memory_reserved() + 1.5 * x.nbytes) / total)
+    try:
+        with pytest.raises(torch.OutOfMemoryError):
+            call(x)
+    finally:
+        torch.ocl.set_per_process_memory_fraction(1)
+    assert torch.ocl.memory_allocated() == before and call.runs == 2
+    assert call(x)[0][0].item() == 3 and call.runs == 3
 
 
 def test_an_error_during_recording_leaves_no_tape():

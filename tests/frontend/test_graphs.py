@@ -132,6 +132,18 @@ def test_a_whole_training_step_replays(options):
     assert all(a.cpu().equal(b.cpu()) for a, b in zip(model.parameters(), twin.parameters(), strict=True))
 
 
+@pytest.mark.filterwarnings("ignore:The AccumulateGrad node")
+def test_backward_is_captured_after_a_warm_up_on_another_stream():
+    weight, side = numbers().requires_grad_(), torch.ocl.Stream()
+    side.wait_stream(torch.ocl.current_stream())
+    with torch.ocl.stream(side):
+        kept = (weight * weight).sum()  # its graph ties the gradient's node to this stream
+        kept.backward()
+    graph, _ = capture(lambda: (weight * 3).sum().backward())
+    graph.replay(), graph.replay()
+    assert weight.grad.tolist() == [6, 8, 10, 12]
+
+
 def forced_to_the_cpu(x):
     with fallback.force("aten::mul"):
         return x * x

@@ -1,5 +1,6 @@
 """`mode="reduce-overhead"`: records a compiled call's launches, and replays them on later calls' tensors."""
 
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +27,10 @@ def replaying(call: Call) -> Call:
             return results
         if not tapes.is_due(arguments) or _is_observed() or _aliases_constant(call, arguments):
             return call(arguments)
-        results, refusal = tapes.record(call, arguments)
+        if unsafe := _unsafe_op(call):
+            results, refusal = call(arguments), f"{unsafe} is tagged cudagraph_unsafe"
+        else:
+            results, refusal = tapes.record(call, arguments)
         if refusal:
             is_replayable = False
             warnings.warn(f'A compiled graph runs without the replay of "reduce-overhead": {refusal}.', stacklevel=1)
@@ -41,6 +45,18 @@ def _is_observed() -> bool:
     return bool(active_keys(settings.current()) & (Key.VERIFY | Key.PROFILE))
 
 
+def _unsafe_op(call: Call) -> str | None:
+    """Found by the names in the wrapper's code, since from torch 2.15 on Python ops may bypass the dispatcher."""
+    module = call.__globals__
+    subgraphs = [value for value in list(module.values()) if inspect.isfunction(value) and value.__globals__ is module]
+    names = {name for function in (call, *subgraphs) for name in function.__code__.co_names}
+    for namespace in (getattr(torch.ops, name) for name in names.intersection(torch.ops) - {"aten"}):
+        for packet in (getattr(namespace, name) for name in names.intersection(namespace)):
+            if any(torch.Tag.cudagraph_unsafe in getattr(packet, overload).tags for overload in packet.overloads()):
+                return str(packet)
+    return None
+
+
 def _aliases_constant(call: Call, arguments: list[Any]) -> bool:
     """A tape could not tell the two apart, and would take the next call's argument for the constant."""
 
@@ -48,5 +64,5 @@ def _aliases_constant(call: Call, arguments: list[Any]) -> bool:
         tensors = (value for value in values if isinstance(value, torch.Tensor) and value.layout == torch.strided)
         return {torch_internals.storage_id(tensor.untyped_storage()) for tensor in tensors}
 
-    constants = storages(list(getattr(call, "__globals__", {}).values()))
+    constants = storages(list(call.__globals__.values()))
     return bool(constants and constants & storages(arguments))

@@ -55,14 +55,11 @@ class CallWatcher {
     if (!Recorder::active || !name) return;
     auto& tensors = *static_cast<Tensors*>(context);
     tensors.add(call.outputs());
-    const bool is_host_op = tensors.on_host && !tensors.on_device;
-    if (!is_host_op && name->name.starts_with("aten::")) return;
+    if (!tensors.on_host || tensors.on_device) return;
     const auto op = c10::Dispatcher::singleton().findSchema(*name);
     if (!op) return;
-    if (op->hasTag(at::Tag::cudagraph_unsafe)) Recorder::active->refuse(name->name + " is tagged cudagraph_unsafe");
     const bool writes = op->schema().is_mutable() && !op->hasTag(at::Tag::inplace_view);
-    const bool computes = is_outermost && (!tensors.are_scalars || writes);
-    if (is_host_op && (computes || op->hasTag(at::Tag::nondeterministic_seeded))) {
+    if ((is_outermost && (!tensors.are_scalars || writes)) || op->hasTag(at::Tag::nondeterministic_seeded)) {
       Recorder::active->refuse(name->name + " computes with CPU tensors");
     }
   }
