@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torch_ocl.frontend import compiling
+from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
 
@@ -63,11 +64,29 @@ def pin_memory_until_cuda_starts(when_cuda_starts: Function) -> None:
 def divert_inductor(inductor: Function) -> Function:
     @functools.wraps(inductor)
     def compile_graph(self: Any, graph: torch.fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
-        if compiling.uses_device(graph):
-            return compiling.backend(graph, inputs)
+        if compiling.devices_of(graph):
+            return compiling.backend(graph, inputs, options=self.config | (options.get("config_patches") or {}))
         return inductor(self, graph, inputs, **options)
 
     return compile_graph
+
+
+def run_marked_ops_eagerly(must_fall_back: Function) -> Function:
+    @functools.wraps(must_fall_back)
+    def is_eager(node: torch.fx.Node, *arguments: Any, **keywords: Any) -> bool:
+        return node.meta.get("ocl_runs_eagerly", False) or must_fall_back(node, *arguments, **keywords)
+
+    return is_eager
+
+
+def predict_channels_last(choose_format: Function) -> Function:
+    def choose(input: torch.Tensor, weight: torch.Tensor, backend: Any) -> torch.memory_format:
+        if input.device.type != "ocl":
+            return choose_format(input, weight, backend)
+        formats = (torch_internals.suggest_memory_format(tensor) for tensor in (input, weight))
+        return next((found for found in formats if found != torch.contiguous_format), torch.contiguous_format)
+
+    return choose
 
 
 def register_compiler(register_backend: Function) -> None:

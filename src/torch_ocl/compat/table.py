@@ -48,8 +48,20 @@ PATCHES = (
     Patch(
         "torch:_TorchCompileInductorWrapper.__call__",
         "torch 2.11 to 2.16",
-        "Inductor has no code generator for ocl",
+        "a graph on ocl needs our own decompositions and settings, and Inductor's serve every device",
         pytorch.divert_inductor,
+    ),
+    Patch(
+        "torch._inductor.graph:fallback_node_due_to_unsupported_type",
+        "torch 2.11 to 2.16",
+        "Inductor's own mark for an eager op would enter it in the table of lowerings, for every device",
+        pytorch.run_marked_ops_eagerly,
+    ),
+    Patch(
+        "torch:_C._conv_determine_backend_memory_format",
+        "torch 2.11 to 2.16",
+        "tracing would take our convolutions' results for contiguous, and have each channels-last one copied",
+        pytorch.predict_channels_last,
     ),
     Patch(
         "torch._dynamo.backends.registry:register_backend",

@@ -36,13 +36,14 @@ def route(call: Call) -> Any:
     found = look_up(KERNELS, call.op)
     if not found:
         return None
-    if any(overlap == core.Overlap.IN_LIST for *_, overlap in call.overlaps):
+    form, implementation = found
+    takes_overlaps = isinstance(implementation, Planner) and implementation.takes_overlaps
+    if not takes_overlaps and any(overlap == core.Overlap.IN_LIST for *_, overlap in call.overlaps):
         call.declined = "a tensor that it updates shares memory with another"
         return None
     if any(isinstance(value, torch.device) and value.type != "ocl" for value in call.values):
         call.declined = "its result belongs on another device"
         return None
-    form, implementation = found
     if isinstance(implementation, Routine):
         if call.op.outs and call.overlaps and form.has_tag(torch.Tag.dynamic_output_shape):
             call.invalid = "an output overlaps another argument"

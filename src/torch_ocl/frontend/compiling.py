@@ -1,18 +1,49 @@
-"""`torch.compile` on ocl. Dynamo captures the graph, and its ops run one by one: nothing is fused yet."""
+"""`torch.compile` on ocl: the fusing back end, and the way out if PyTorch's private interfaces have changed."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.torch_internals import tree_leaves
 
-
-def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
-    """`backend="ocl"`. Inductor's options mean nothing here."""
-    return graph.forward
+_reported: set[str] = set()
 
 
-def uses_device(graph: torch.fx.GraphModule) -> bool:
+class UnfusedWarning(UserWarning):
+    """A compiled graph runs op by op."""
+
+
+def backend(
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """`backend="ocl"`, with Inductor's modes and options."""
+    from torch._dynamo.exc import RestartAnalysis
+
+    try:
+        from torch_ocl.compile import backend, inductor
+
+        chosen = {**(inductor.list_mode_options(mode) if mode else {}), **(options or {})}
+        return backend.compile_graph(graph, example_inputs, devices_of(graph), chosen)
+    except RestartAnalysis:
+        raise
+    except Exception as error:
+        log.debug("could not compile:\n%s", graph.code, exc_info=True)
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        if cause not in _reported:
+            _reported.add(cause)
+            advice = "Its results are the same. PYTORCH_OCL_LOG=debug shows more, for a bug report."
+            message = f"torch-ocl could not fuse a graph with torch {torch.__version__}, so it runs op by op ({cause})."
+            warnings.warn(f"{message} {advice}", UnfusedWarning, stacklevel=1)
+        return graph.forward
+
+
+def devices_of(graph: torch.fx.GraphModule) -> set[int]:
+    """The indices of the ocl devices that it uses."""
     values = tree_leaves([node.meta.get("example_value") for node in graph.graph.nodes])
-    return any(isinstance(value, torch.Tensor) and value.device.type == "ocl" for value in values)
+    return {value.device.index for value in values if isinstance(value, torch.Tensor) and value.device.type == "ocl"}

@@ -13,6 +13,7 @@ class Planner:
     host_scalars: bool = False
     casts_output: bool = False
     writes_expanded: bool = False
+    takes_overlaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,21 @@ on_registration: list[Callable[[], None]] = []  # whoever keeps routes must forg
 
 
 def planner(
-    *ops: str, host_scalars: bool = False, casts_output: bool = False, writes_expanded: bool = False
+    *ops: str,
+    host_scalars: bool = False,
+    casts_output: bool = False,
+    writes_expanded: bool = False,
+    takes_overlaps: bool = False,
 ) -> Callable[[Function], Function]:
     """Registers `function(builder, *specs, **keyword_specs)` for ops such as "add.Tensor" or "torchvision::nms".
 
     host_scalars: a 0-dim CPU tensor may arrive as a Scalar. Otherwise it is uploaded first.
     casts_output: the destination may have any dtype that the result can be safely cast to.
     writes_expanded: the destination may have elements that share memory.
+    takes_overlaps: the caller vouches for the written tensors in its lists, whose spans may overlap.
     """
-    return _registrar(KERNELS, ops, lambda function: Planner(function, host_scalars, casts_output, writes_expanded))
+    options = host_scalars, casts_output, writes_expanded, takes_overlaps
+    return _registrar(KERNELS, ops, lambda function: Planner(function, *options))
 
 
 def routine(*ops: str) -> Callable[[Function], Function]:

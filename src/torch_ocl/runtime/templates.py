@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import jinja2
 
 PACKAGE = Path(__file__).parent.parent
+_DEFINITIONS = re.compile(r"INLINE \w+ (\w+)\(|#define (\w+)|(?:typedef .*|\n}) (\w+);")
 _PRELUDE = (
     '{% include "runtime/prelude.cl" %}{% from "runtime/kernel.cl" import kernel, kernel_for_each with context %}'
 )
@@ -75,4 +77,12 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters["c_type"] = lambda dtype: c_type(dtype).value
+    environment.filters["c_name"] = lambda dtype: c_type(dtype).name
+    environment.filters["suffixed"] = _suffixed
     return environment
+
+
+def _suffixed(source: str, suffix: str) -> str:
+    """Renames the functions, macros and types that `source` defines, since C has no namespaces."""
+    names = {name for groups in _DEFINITIONS.findall(source) for name in groups}
+    return re.sub(r"\b[A-Za-z_]\w*", lambda word: word[0] + suffix * (word[0] in names), source)

@@ -10,6 +10,7 @@ import torch.utils._device
 from torch._C import DispatchKey
 from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload, OpOverloadPacket
+from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "OpOverload",
     "OpOverloadPacket",
     "tree_flatten",
+    "suggest_memory_format",
     "tree_leaves",
     "tree_map_only",
     "tree_unflatten",

@@ -17,7 +17,7 @@ from torch_ocl.dispatch.values import map_tensors, tensors_in
 from torch_ocl.runtime import settings, torch_internals
 from torch_ocl.runtime.native import core
 
-READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter")
+READ_WHOLE_STORAGES = ("aten::as_strided_copy", "aten::as_strided_scatter", "ocl::fused")
 _RESULTS_KEPT_ON_HOST = {"aten::_pack_padded_sequence": 1}  # as on CUDA
 _CPU = torch.device("cpu")
 

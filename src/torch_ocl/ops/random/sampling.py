@@ -13,6 +13,7 @@ from torch_ocl.plan.specs import MAX_ALIGNMENT
 
 Draw = Literal["uniform", "normal", "trial", "word", "stream"]
 
+COUNTERS = 4  # by which a launch moves the generator on
 STREAM_LENGTH = 128  # Philox blocks that a rejection sampler may use for one element
 
 
@@ -67,7 +68,7 @@ def sample(
         ceil_div(first.numel, width),
         writes=[f"{name}_data" for name in written],
         elements=first.numel,
-        philox=Philox(STREAM_LENGTH if draw == "stream" else 4),
+        philox=Philox(STREAM_LENGTH if draw == "stream" else COUNTERS),
         **{f"{name}_data": tensor for name, tensor in tensors.items()},
         **numbers,
         **arguments,

@@ -1,0 +1,1 @@
+"""`torch.compile` for ocl. Inductor decides what is fused, and `fused/` makes the kernels."""

@@ -1,0 +1,38 @@
+"""Every private name that we take from Dynamo and Inductor, so that a release which changes one is followed here."""
+
+from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
+from torch._functorch import config as functorch_config
+from torch._inductor import config, ir, list_mode_options
+from torch._inductor.codegen.common import BackendFeature, register_backend_for_device, register_device_op_overrides
+from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
+from torch._inductor.compile_fx import compile_fx
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.decomposition import decompositions
+from torch._inductor.lowering import broadcast_tensors, fallback_handler, lowerings
+from torch._inductor.scheduler import BaseScheduling
+from torch._inductor.virtualized import V, ops
+
+__all__ = [
+    "BackendFeature",
+    "BaseScheduling",
+    "CpuDeviceOpOverrides",
+    "CustomGraphPass",
+    "DeviceInterface",
+    "PythonWrapperCodegen",
+    "SubgraphPythonWrapperCodegen",
+    "V",
+    "broadcast_tensors",
+    "compile_fx",
+    "config",
+    "decompositions",
+    "fallback_handler",
+    "functorch_config",
+    "ir",
+    "list_mode_options",
+    "lowerings",
+    "ops",
+    "register_backend_for_device",
+    "register_device_op_overrides",
+    "register_interface_for_device",
+]

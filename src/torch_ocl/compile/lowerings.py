@@ -1,0 +1,75 @@
+"""Our own lowerings. A graph's node gets one as its target, so Inductor's tables stay as they are for other devices."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from torch_ocl.compile.fused.formulas import Call, Operand
+from torch_ocl.compile.fused.ops import philox_state
+from torch_ocl.compile.inductor import V, broadcast_tensors, fallback_handler, ir, lowerings, ops
+from torch_ocl.compile.tracing import TRIAL
+from torch_ocl.ops.random.sampling import COUNTERS, trial_threshold
+
+
+def lowering(function: Callable[..., Any]) -> Callable[..., Any]:
+    vars(function)["_inductor_lowering_function"] = True
+    return function
+
+
+@lowering
+def elementwise(call: str, dtype: torch.dtype, device: torch.device, *operands: Any) -> Any:
+    """A pointwise op with eager's formula. Its operands are tensors and symbolic numbers."""
+    tensors = iter(broadcast_tensors(*(operand for operand in operands if isinstance(operand, ir.IRNode))))
+    declared = [argument for argument in Call.from_text(call).arguments if isinstance(argument, Operand)]
+    loaders, sizes = [], []
+    for operand, (_, own_dtype) in zip(operands, declared, strict=True):
+        if isinstance(operand, ir.IRNode):
+            tensor = next(tensors)
+            loaders.append(tensor.make_loader())
+            sizes = tensor.get_size()
+        else:
+            loaders.append(lambda _, expr=sympy.sympify(operand), own=own_dtype: ops.index_expr(expr, own))
+
+    def element(index: Sequence[sympy.Expr]) -> Any:
+        return ops.inline_asm_elementwise(*(load(index) for load in loaders), asm=call, dtype=dtype)
+
+    return ir.Pointwise.create(device=device, dtype=dtype, inner_fn=element, ranges=sizes)
+
+
+@lowering
+def select_along(source: Any, dim: int, indices: Any) -> Any:
+    """`index_select` and `embedding`. Inductor's would take a negative index, which eager refuses."""
+    source.realize_hint()
+    sizes, rank = source.get_size(), len(indices.get_size())
+    load, load_index = source.make_loader(), indices.make_loader()
+
+    def element(index: Sequence[sympy.Expr]) -> Any:
+        chosen = ops.indirect_indexing(load_index(index[dim : dim + rank]), sizes[dim], wrap_neg=False)
+        return load([*index[:dim], chosen, *index[dim + rank :]])
+
+    ranges = [*sizes[:dim], *indices.get_size(), *sizes[dim + 1 :]]
+    return ir.Pointwise.create(device=source.get_device(), dtype=source.get_dtype(), inner_fn=element, ranges=ranges)
+
+
+@lowering
+def dropout(x: Any, chance: float, order: Sequence[int]) -> tuple[Any, Any]:
+    """It draws what eager would. `order` lists the result's dimensions from outermost to innermost in memory."""
+    device, dtype, sizes = x.get_device(), x.get_dtype(), x.get_size()
+    like = lowerings[torch.ops.aten.empty_strided.default]([0], [1], device=device, dtype=dtype)
+    load_state = fallback_handler(philox_state, add_to_fallback_set=False)(like, COUNTERS).make_loader()
+    text = f"{TRIAL}{trial_threshold(chance).source}"
+
+    def is_kept(index: Sequence[sympy.Expr]) -> Any:
+        place = sympy.S.Zero
+        for dim in order:
+            place = place * sizes[dim] + index[dim]
+        state = (load_state([sympy.Integer(word)]) for word in range(2))
+        element = ops.index_expr(V.graph.sizevars.simplify(place), torch.int64)
+        return ops.logical_not(ops.inline_asm_elementwise(*state, element, asm=text, dtype=torch.bool))
+
+    mask = ir.Pointwise.create(device=device, dtype=torch.bool, inner_fn=is_kept, ranges=sizes)
+    operands = Operand("tensor", dtype), Operand("tensor", torch.bool)
+    scaling = Call("aten::native_dropout_backward", (*operands, 1 / (1 - chance))).to_text()
+    return elementwise(scaling, dtype, device, x, mask), mask

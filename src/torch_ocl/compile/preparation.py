@@ -1,0 +1,134 @@
+"""The last pass over a graph: each op gets a lowering of ours, keeps Inductor's, or is marked to run eagerly."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from torch_ocl.compile import inductor, lowerings
+from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
+from torch_ocl.dispatch.schemas import aten_names
+from torch_ocl.plan import Declined
+from torch_ocl.plan.dtypes import c_type
+from torch_ocl.runtime.torch_internals import OpOverload, tree_leaves
+
+RUNS_EAGERLY = "ocl_runs_eagerly"  # a key of a node's meta, which compat/pytorch.py has Inductor read
+
+# Inductor's lowerings of these, and of views, use only what tracing.py knows.
+_LOWERED = aten_names(
+    "clone copy copy_ cat constant_pad_nd repeat slice_scatter select_scatter lift_fresh_copy _unsafe_view",
+    "full scalar_tensor empty empty_strided empty_like new_empty new_empty_strided",
+    "sum mean amax amin any var var_mean gather index _unsafe_index index_put _unsafe_index_put scatter",
+) | {f"prims::{name}" for name in ("convert_element_type", "iota", "fma", "rev", "sum", "var", "broadcast_in_dim")}
+_EAGER_OVERLOADS = aten_names("view.dtype _neg_view _conj scatter.reduce scatter.value_reduce")
+_NUMBERS = {torch.SymInt: torch.int64, int: torch.int64, torch.SymFloat: torch.float64, float: torch.float64}
+
+
+@dataclass
+class Preparation(inductor.CustomGraphPass):
+    fp64: bool
+    replays: bool
+    users_pass: Any = None
+
+    def uuid(self) -> Any:
+        """Inductor's caches must miss once anything here has changed."""
+        if self.users_pass is None:
+            return _source_digest(), self.fp64, self.replays
+        theirs = isinstance(self.users_pass, inductor.CustomGraphPass) and self.users_pass.uuid()
+        return (_source_digest(), self.fp64, self.replays, theirs) if theirs else None
+
+    def __call__(self, graph: torch.fx.Graph) -> None:
+        if self.users_pass:
+            self.users_pass(graph)
+        for node in graph.nodes:
+            if isinstance(node.target, OpOverload) and node.target.namespace in ("aten", "prims"):
+                self._prepare(node, node.target)
+
+    def _prepare(self, node: Node, op: OpOverload) -> None:
+        results, inputs = _tensors([node]), _tensors(node.all_input_nodes)
+        if not results:  # sizes and assertions
+            node.meta[RUNS_EAGERLY] = op.name().startswith("aten::_assert_async")
+        elif not (all(map(self._is_fusable, results)) and self._lower(node, op, results[0], inputs)):
+            node.meta[RUNS_EAGERLY] = True
+
+    def _is_fusable(self, tensor: torch.Tensor) -> bool:
+        try:
+            c_type(tensor.dtype)
+        except Declined:
+            return False
+        is_plain = tensor.layout == torch.strided and not tensor.is_neg() and not tensor.is_nested
+        return is_plain and tensor.device.type == "ocl" and (self.fp64 or tensor.dtype != torch.float64)
+
+    def _lower(self, node: Node, op: OpOverload, result: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
+        name, arguments = op.name(), _arguments(node, op)
+        others = [tensor for tensor in inputs if not self._is_fusable(tensor) or tensor.device != result.device]
+        is_empty = any(isinstance(size, int) and size == 0 for tensor in (result, *inputs) for size in tensor.shape)
+        if name in _EAGER_OVERLOADS or is_empty and not op.is_view and op._schema.name != "aten::cat":
+            return False
+        if is_pointwise(name) and all(tensor.is_cpu and tensor.ndim == 0 for tensor in others):
+            return self._lower_pointwise(node, name, arguments, result)
+        if others:
+            return False
+        if name == "aten::embedding":
+            return _retarget(node, lowerings.select_along, arguments[0], 0, arguments[1])
+        if name == "aten::index_select":
+            is_plain = result.ndim > 0 and inputs[-1].ndim == 1
+            return is_plain and _retarget(
+                node, lowerings.select_along, arguments[0], arguments[1] % result.ndim, arguments[2]
+            )
+        if name == "aten::native_dropout":
+            x, chance, train = arguments
+            if not isinstance(chance, float) or not 0 < chance < 1 or train is False or not result.is_floating_point():
+                return False
+            return _retarget(node, lowerings.dropout, x, chance, list(result.dim_order()))
+        if "index" in name or "scatter" in name:
+            accumulates = "put" in name and arguments[3]
+            has_masks = any(index.dtype in (torch.bool, torch.uint8) for index in _tensors(arguments[1:2]))
+            if accumulates or "index" in name and has_masks or torch.are_deterministic_algorithms_enabled():
+                return "put" not in name and not has_masks and not name.startswith("aten::scatter")
+        return (op.is_view or op._schema.name in _LOWERED) and op in inductor.lowerings
+
+    def _lower_pointwise(self, node: Node, name: str, arguments: list[Any], result: torch.Tensor) -> bool:
+        described = tuple(_describe(value.meta["val"]) if isinstance(value, Node) else value for value in arguments)
+        if not all(isinstance(value, Operand | int | float | str | None) for value in described):
+            return False
+        call = Call(name, described).to_text()
+        lifted = lift(call, self.fp64)
+        if not lifted or lifted.result != result.dtype:
+            return False
+        operands = (value for value in arguments if isinstance(value, Node))
+        return _retarget(node, lowerings.elementwise, call, result.dtype, result.device, *operands)
+
+
+def _describe(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return Operand("host" if value.is_cpu else "tensor" if value.ndim else "scalar", value.dtype)
+    return Operand("number", _NUMBERS[type(value)]) if type(value) in _NUMBERS else NotImplemented
+
+
+def _arguments(node: Node, op: OpOverload) -> list[Any]:
+    rest = op._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
+
+
+def _tensors(nodes: Any) -> list[torch.Tensor]:
+    values = tree_leaves([node.meta.get("val") for node in tree_leaves(nodes) if isinstance(node, Node)])
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def _retarget(node: Node, lowering: Callable[..., Any], *arguments: Any) -> bool:
+    node.target, node.args, node.kwargs = lowering, arguments, {}
+    return True
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Of this package, and of the ops whose planners decide what can be fused."""
+    package = Path(__file__).parent.parent
+    files = sorted(file for folder in ("compile", "ops") for file in (package / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
