@@ -48,8 +48,8 @@ def _is_observed() -> bool:
 def _unsafe_op(call: Call) -> str | None:
     """Found by the names in the wrapper's code, since from torch 2.15 on Python ops may bypass the dispatcher."""
     module = call.__globals__
-    subgraphs = [value for value in list(module.values()) if inspect.isfunction(value) and value.__globals__ is module]
-    names = {name for function in (call, *subgraphs) for name in function.__code__.co_names}
+    subgraphs = [each for each in list(module.values()) if inspect.isfunction(each) and each.__globals__ is module]
+    names = set(call.__code__.co_names).union(*(subgraph.__code__.co_names for subgraph in subgraphs))
     for namespace in (getattr(torch.ops, name) for name in names.intersection(torch.ops) - {"aten"}):
         for packet in (getattr(namespace, name) for name in names.intersection(namespace)):
             if any(torch.Tag.cudagraph_unsafe in getattr(packet, overload).tags for overload in packet.overloads()):
