@@ -19,7 +19,6 @@ struct CallSignature : SignatureKey {
     inputs.reserve(arguments.size());
     slots.reserve(arguments.size());
     put_settings();
-    put(routes.times_cleared());
     put(at::globalContext().deterministicFillUninitializedMemory());
     put(c10::GradMode::is_enabled());
     put(c10::InferenceMode::is_enabled());

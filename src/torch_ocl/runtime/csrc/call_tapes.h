@@ -13,6 +13,9 @@ class CallTapes {
 
   // None, with nothing changed, if no tape fits.
   py::object replay(const py::list& arguments) {
+    if (const uint64_t now = routes.times_cleared(); std::exchange(routes_cleared_, now) != now) {
+      std::exchange(tapes_, {});  // their ops may have other plans now
+    }
     if (must_see_ops()) return py::none();
     const CallSignature signature(arguments);
     const auto found = signature.refusal ? tapes_.end() : tapes_.find(signature.key);
@@ -73,7 +76,7 @@ class CallTapes {
 
   std::unordered_map<std::string, Entry> tapes_;
   std::unordered_set<size_t> met_;
-  uint64_t clock_ = 0;
+  uint64_t clock_ = 0, routes_cleared_ = 0;
 };
 
 }  // namespace ocl
