@@ -44,6 +44,7 @@ class Case:
     precision: str = "highest"  # ours. Below `highest`, CUDA uses TF32 unless `peer_is_strict`
     peer_is_strict: bool = False
     limits: dict[str, Any] = field(default_factory=dict)  # capabilities to mask on our side
+    replays: bool = False  # a CUDA graph's pool then counts as the peer's memory
 
 
 def random(*sizes: int, device: str, dtype: torch.dtype = torch.float32, exact: bool = False) -> torch.Tensor:
@@ -170,6 +171,9 @@ def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
         torch.get_device_module(device).reset_peak_memory_stats()
         workload.run()
         measurement["peak_bytes"] = torch.get_device_module(device).max_memory_allocated()
+    if device == "cuda" and case.replays:
+        torch.cuda.empty_cache()
+        measurement["peak_bytes"] = max(measurement["peak_bytes"], torch.cuda.memory_reserved())
     if profiles and device == "ocl":
         import torch_ocl
 

@@ -19,14 +19,15 @@ from harness import Case, Workload, main
 class Model:
     build: Callable[[], torch.nn.Module]
     batch: int
-    tokens: int = 0  # or 0 for a model of 224 x 224 pictures
+    tokens: int = 0  # or 0 for a model of pictures
     uses_sgd: bool = False
+    side: int = 224
 
     def inputs(self, device: str, dtype: torch.dtype, layout: torch.memory_format) -> tuple[torch.Tensor, torch.Tensor]:
         if self.tokens:
             ids = torch.randint(30000, (self.batch, self.tokens)).to(device)
             return ids, ids
-        pictures = torch.randn(self.batch, 3, 224, 224).to(device, dtype, memory_format=layout)
+        pictures = torch.randn(self.batch, 3, self.side, self.side).to(device, dtype, memory_format=layout)
         return pictures, torch.randint(1000, (self.batch,)).to(device)
 
     def loss(self, network: torch.nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -29,6 +29,7 @@ def parse(arguments):
     add("--jobs", type=positive, default=os.cpu_count(), help="worker processes")
     add("--dtypes", nargs="+", choices=results.DTYPES, default=results.DTYPES, help="in the order to run them")
     add("--match", type=re.compile, default="", help="only entries whose name has this regular expression")
+    add("--compiled", action="store_true", help="run op_db under torch.compile instead")
     add("--shard", type=shard, default=slice(None), metavar="I/N", help="only the I-th of N parts, from 1")
     add("--samples", type=positive, nargs="+", default=[None], help="cap for each entry; several caps make rounds")
     add("--time-limit", type=float, default=math.inf, metavar="SECONDS", help="stop then; --resume goes on")
@@ -48,7 +49,7 @@ def run(options):
 
     def choose(device, torch_version, cases):
         done = {result.case: result for result in earlier if (result.device, result.torch) == (device, torch_version)}
-        cases = [case for case in cases if options.match.search(case[1])]
+        cases = [case for case in cases if options.match.search(case[1]) and (case[0] == "compiled") == options.compiled]
         if not cases:
             sys.exit("no entry matches")
         rounds = [(case, cap) for cap in options.samples for case in cases[options.shard]]

@@ -7,11 +7,11 @@ from unittest import mock
 
 import torch
 
-from conformance import modules, operators, optimizers, trials
+from conformance import compiled, modules, operators, optimizers, trials
 from conformance.results import Result
 from torch_ocl import fallback
 
-SOURCES = {"op_db": operators, "module_db": modules, "optim_db": optimizers}
+SOURCES = {"op_db": operators, "module_db": modules, "optim_db": optimizers, "compiled": compiled}
 
 
 @functools.cache

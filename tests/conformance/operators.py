@@ -55,7 +55,7 @@ def _trial(info, sample, dtype, has_gaps):
     return Trial(lambda: "non-contiguous " * has_gaps + sample.summary(), outcome, info.name not in UNINITIALISED)
 
 
-def _arguments(info, sample, side):
+def arguments(info, sample, side):
     kept = HOST_ARGUMENTS.get(info.name)
     args = [argument if at == kept else side.move(argument) for at, argument in enumerate((sample.input, *sample.args))]
     return args, side.move(sample.kwargs) | ({"device": side.device} if info.is_factory_function else {})
@@ -63,7 +63,7 @@ def _arguments(info, sample, side):
 
 def _call_with_aliases(info, sample, side):
     """Some arguments are wrong because they share memory, which must survive the move."""
-    args, kwargs = _arguments(info, sample, side)
+    args, kwargs = arguments(info, sample, side)
     storages = {}
     with torch.no_grad():
         for given, copy in zip(tensors((sample.input, sample.args, sample.kwargs)), tensors((args, kwargs))):  # noqa: B905
@@ -74,17 +74,17 @@ def _call_with_aliases(info, sample, side):
 
 
 def _outcome(info, sample, dtype, has_gaps, side):
-    args, kwargs = _arguments(info, sample, side)
+    args, kwargs = arguments(info, sample, side)
     result = info(*args, **kwargs)
     inputs, outputs = tensors((args, kwargs)), tensors(result)
     found = {"result": result, "arguments": inputs}
     found["gradients"] = gradients(sample.output_process_fn_grad(result), inputs, dtype)
     with torch.no_grad():
         if info.inplace_variant and not sample.broadcasts_input and outputs[0].dtype == side.dtype(dtype):
-            fresh_args, fresh_kwargs = _arguments(info, sample, side)
+            fresh_args, fresh_kwargs = arguments(info, sample, side)
             found["in place"] = attempt(info.inplace_variant, *fresh_args, **fresh_kwargs)
         if info.supports_out and outputs:
-            fresh_args, fresh_kwargs = _arguments(info, sample, side)
+            fresh_args, fresh_kwargs = arguments(info, sample, side)
             outs = [_destination(output, has_gaps or info.name in NEED_SIZED_OUT) for output in outputs]
             out = outs[0] if isinstance(result, torch.Tensor) else outs
             returned = attempt(info, *fresh_args, **fresh_kwargs | {"out": out})
@@ -92,7 +92,7 @@ def _outcome(info, sample, dtype, has_gaps, side):
                 outs = outputs
             found["out"] = returned if isinstance(returned, str) else outs
         if info.name in BREAK_TIES_FREELY and not kwargs.get("stable"):
-            _forget_ties(info.name, found, args, kwargs)
+            forget_ties(info.name, found, args, kwargs)
     return found
 
 
@@ -102,7 +102,7 @@ def _destination(result, has_gaps):
     return torch.full((*result.shape, 2), 7).to(result.dtype).to(result.device)[..., 1]
 
 
-def _forget_ties(name, found, args, kwargs):
+def forget_ties(name, found, args, kwargs):
     """Replaces indices by the values that they point at, and a gradient by its values in order."""
     source, position = torch.atleast_1d(args[0].cpu()), BREAK_TIES_FREELY[name]
     dim = kwargs.get("dim", args[position] if len(args) > position else 0 if name == "msort" else -1)

@@ -48,9 +48,17 @@ def compile_graph(
     # The backward graph is compiled now, while a failure can still leave both unfused.
     with inductor.functorch_config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):
         compiled: Any = inductor.compile_fx(
-            graph, inputs, config_patches=patches, decompositions=decompositions.table()
+            graph, inputs, _compile_part, config_patches=patches, decompositions=decompositions.table()
         )
     return compiled
+
+
+def _compile_part(*arguments: Any, **keywords: Any) -> Any:
+    """No saved tensor is overwritten. Unless it is told so, AOTAutograd refuses `retain_graph=True`."""
+    context = inductor.TracingContext.try_get()
+    if context and context.fw_metadata:
+        context.fw_metadata.bw_donated_idxs = []
+    return inductor.compile_fx_inner(*arguments, **keywords)
 
 
 @functools.cache

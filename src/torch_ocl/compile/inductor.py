@@ -2,11 +2,12 @@
 
 from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
 from torch._functorch import config as functorch_config
+from torch._guards import TracingContext
 from torch._inductor import config, ir, list_mode_options
 from torch._inductor.codegen.common import BackendFeature, register_backend_for_device, register_device_op_overrides
 from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
-from torch._inductor.compile_fx import compile_fx
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.decomposition import decompositions
 from torch._inductor.lowering import broadcast_tensors, fallback_handler, lowerings
@@ -21,9 +22,11 @@ __all__ = [
     "DeviceInterface",
     "PythonWrapperCodegen",
     "SubgraphPythonWrapperCodegen",
+    "TracingContext",
     "V",
     "broadcast_tensors",
     "compile_fx",
+    "compile_fx_inner",
     "config",
     "decompositions",
     "fallback_handler",
