@@ -89,6 +89,10 @@ def predict_channels_last(choose_format: Function) -> Function:
     return choose
 
 
+def keep_generators_untraced(skip_module: Function) -> None:
+    skip_module("torch_ocl.frontend.random")
+
+
 def register_compiler(register_backend: Function) -> None:
     register_backend(compiling.backend, name="ocl")
 

@@ -64,6 +64,12 @@ PATCHES = (
         pytorch.predict_channels_last,
     ),
     Patch(
+        "torch._dynamo.trace_rules:add",
+        "torch 2.11 to 2.16",
+        "Dynamo skips `torch.cuda`'s seeding functions by their folder, and would fail inside ours",
+        pytorch.keep_generators_untraced,
+    ),
+    Patch(
         "torch._dynamo.backends.registry:register_backend",
         "torch 2.11 to 2.16",
         '`backend="ocl"` must be known without importing Dynamo, which takes seconds',

@@ -70,4 +70,5 @@ def _register() -> None:
     members = {name: staticmethod(getattr(module, name)) for name in (*names, "current_stream", "set_stream", "stream")}
     members["get_compute_capability"] = staticmethod(lambda device=None: 0)
     classes = {name: getattr(module, name) for name in ("device", "Event", "Stream")}
+    classes["Worker"] = type("Worker", (), members)
     inductor.register_interface_for_device("ocl", type("Interface", (inductor.DeviceInterface,), members | classes))
