@@ -62,3 +62,23 @@ def skip_hub_kernels(kernelize: Callable[..., Any]) -> Callable[..., Any]:
         return model if _is_ocl(device) else kernelize(model, *arguments, **options)
 
     return kernelize_elsewhere
+
+
+class _OnCuda:
+    """A model that only claims to be there."""
+
+    device = torch.device("cuda")
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
+def compile_decoding(should_compile: Callable[..., bool]) -> Callable[..., bool]:
+    @functools.wraps(should_compile)
+    def should_compile_as_on_cuda(model: Any, *arguments: Any, **options: Any) -> bool:
+        return should_compile(_OnCuda(model) if _is_ocl(model.device) else model, *arguments, **options)
+
+    return should_compile_as_on_cuda

@@ -101,6 +101,12 @@ PATCHES = (
         is_imported_by_name=True,
     ),
     Patch(
+        "transformers.generation.utils:GenerationMixin._valid_auto_compile_criteria",
+        "transformers 5.17 to 5.27",
+        "`generate` compiles its decoding step only on a closed list of devices",
+        hugging_face.compile_decoding,
+    ),
+    Patch(
         "kernels:kernelize",
         "kernels 0.19, under transformers 5.27",
         "transformers looks for downloadable kernels as it loads a model, and raises on a device that has none",

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from torch_ocl.compile import inductor, lowerings
+from torch_ocl.compile import inductor, lowerings, products
 from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
 from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.plan import Declined
@@ -48,6 +48,7 @@ class Preparation(inductor.CustomGraphPass):
         for node in graph.nodes:
             if isinstance(node.target, OpOverload) and node.target.namespace in ("aten", "prims"):
                 self._prepare(node, node.target)
+        products.rewrite(graph)
 
     def _prepare(self, node: Node, op: OpOverload) -> None:
         results, inputs = _tensors([node]), _tensors(node.all_input_nodes)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
+from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, channels_last_order, dense_strides
 from torch_ocl.plan.settings import Precision
@@ -135,7 +136,7 @@ class Geometry(SumOfProducts):
             for slot, role in enumerate(ROLES[self.direction])
         }
         left, right, result = tensors.values()
-        return Scratch(left, right, result, Operands(**tensors))
+        return Scratch(left, right, result, Operands(tensors["input"], tensors["weight"], tensors["output"]))
 
     def terms(self, index: Shape) -> tuple[Indices, Indices]:
         filters, channels = self.weight[0] // self.groups, self.weight[1]
@@ -164,17 +165,25 @@ class Operands:
     """None is empty, and each is dense in the geometry's layout, at any alignment.
 
     The direction says which one is written: output, input or weight. `bias` is added along a written output's or
-    input's channels.
+    input's channels. `finish` has statements for a written output, which only some solvers apply.
     """
 
     input: View
     weight: View
     output: View
     bias: View | None = None
+    finish: Epilogue[View] = Epilogue()
 
     def viewed_as(self, geometry: Geometry) -> "Operands":
         input, weight = self.input.view(geometry.input), self.weight.view(geometry.weight)
-        return Operands(input, weight, self.output.view(geometry.output), self.bias)
+        finish = self.finish.map(lambda tensor: tensor.view(geometry.output))
+        return Operands(input, weight, self.output.view(geometry.output), self.bias, finish)
+
+    def images(self, start: int, count: int) -> "Operands":
+        def narrowed(tensor: View) -> View:
+            return tensor.narrow(0, start, min(count, tensor.sizes[0] - start))
+
+        return replace(self, input=narrowed(self.input), output=narrowed(self.output), finish=self.finish.map(narrowed))
 
     def written(self, direction: Direction) -> View:
         return getattr(self, ROLES[direction][2])

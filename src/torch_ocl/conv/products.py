@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_ocl.conv.geometry import Geometry
 from torch_ocl.gemm.epilogue import Epilogue
@@ -68,14 +68,18 @@ class Grouped:
         return self.matrix(rows, columns, offset, tuple(origin), tuple(dim.size for dim in self.spatial))
 
 
-def products(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> list[Product]:
+def products(
+    geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None, finish: Epilogue[View]
+) -> list[Product]:
     """They write every element of the result, unless `leaves_gaps`."""
     if writes_patches(geometry):
         found = [_patches(geometry, x, w, y, bias)]
     elif geometry.direction == "backward_data":
         found = list(_backward_data(geometry, x, w, y, bias))
+    elif geometry.direction == "forward":
+        found = [_forward(geometry, x, w, y, bias, finish)]
     else:
-        found = [(_forward if geometry.direction == "forward" else _backward_weights)(geometry, x, w, y, bias)]
+        found = [_backward_weights(geometry, x, w, y)]
     return [product.transposed() if product.out.along_rows else product for product in found]
 
 
@@ -101,14 +105,21 @@ def _input_window(geometry: Geometry, x: Grouped, inside: bool) -> Matrix:
     return x.window(positions, taps, [-padding for padding in geometry.padding], inside)
 
 
-def _forward(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> Product:
+def _forward(
+    geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None, finish: Epilogue[View]
+) -> Product:
+    def by_pixel(operand: Grouped) -> Matrix:
+        return operand.matrix((operand.first, *operand.spatial), (operand.channels,))
+
     inside = x.has_channels_inside
     filters = w.matrix((w.first,), _depth(w.spatial, w.channels, inside))
-    out = y.matrix((y.first, *y.spatial), (y.channels,))
-    return Product(_input_window(geometry, x, inside), filters, out, _bias(bias, geometry, out))
+    out = by_pixel(y)
+    epilogue = finish.map(lambda tensor: by_pixel(Grouped.activations(tensor, geometry.groups)))
+    epilogue = replace(epilogue, addend=_bias(bias, geometry, out).addend)
+    return Product(_input_window(geometry, x, inside), filters, out, epilogue)
 
 
-def _backward_weights(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> Product:
+def _backward_weights(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped) -> Product:
     inside = x.has_channels_inside
     gradients = y.matrix((y.channels,), (y.first, *y.spatial))
     channels = Dim(x.channels.size, w.channels.stride, _CHANNEL_BOUND, 1)

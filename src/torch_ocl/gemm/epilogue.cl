@@ -1,5 +1,8 @@
 {# What epilogue.py describes. FINISH has no stores and no branches, so that its loads can all be in flight. #}
 {% from "kernels/atomic.cl" import atomic_sum with context %}
+{% if EPILOGUE.library %}
+{% with functions = EPILOGUE.library.functions %}{% include EPILOGUE.library.template %}{% endwith %}
+{% endif %}
 typedef {{ T | c_type }} T;
 
 // An element of a matrix that the epilogue reads. Past the edge, it gives one that is never stored.
@@ -23,7 +26,8 @@ INLINE index_t {{ x }}_element(const index_t row, const index_t column, const in
 #define LOCATE_RESULT(index) {% for x in EPILOGUE.reads %}LOCATE_MATRIX({{ x }}, index); {% endfor +%} \
   LOCATE_MATRIX(out, index)
 
-INLINE T finished(T y, const T alpha, const T term{% for name in EPILOGUE.inputs %}, const T {{ name }}{% endfor %}) {
+INLINE T finished(T y, const T alpha, const T term{{ ", T twin" if twin is defined }}
+                  {%- for name in EPILOGUE.inputs %}, const T {{ name }}{% endfor %}) {
   {% if alpha %}
   y *= alpha;
   {% endif %}
@@ -41,7 +45,7 @@ INLINE T finished(T y, const T alpha, const T term{% for name in EPILOGUE.inputs
 {% endif %}
 // A bias can be fetched once for many rows, and given as `term`.
 #define HAS_BIAS {{ (EPILOGUE.addend and EPILOGUE.addend.broadcast == "rows") | int }}
-#define FINISH_WITH(term, sum, row, column) finished(sum, {{ "alpha" if alpha else 1 }}, term \
+#define FINISH_WITH(term, sum, row, column) finished(sum, {{ "alpha" if alpha else 1 }}, term{{ ", twin_sum" if twin is defined }} \
   {% for x in EPILOGUE.inputs.values() %}, ELEMENT({{ x }}, row, column){% endfor %})
 #define FINISH(sum, row, column) FINISH_WITH(ADDEND(row, column), sum, row, column)
 

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from torch_ocl.gemm.loaders.matrix import Layout
 from torch_ocl.plan import Scalar
 
 Tensor = TypeVar("Tensor")
 Other = TypeVar("Other")
+
+
+class Library(NamedTuple):
+    """A template that defines what statements call, and the value of its variable `functions`."""
+
+    template: str
+    functions: Hashable
 
 
 @dataclass(frozen=True)
@@ -22,16 +29,17 @@ class Epilogue(Generic[Tensor]):
     beta: Scalar | None = None
     statements: str = ""  # OpenCL C, in the type of the sums
     inputs: tuple[tuple[str, Tensor], ...] = ()  # what the statements read, by name; none may overlap the result
+    library: Library | None = None
 
     def map(self, function: Callable[[Tensor], Other]) -> Epilogue[Other]:
         inputs = tuple((name, function(tensor)) for name, tensor in self.inputs)
         addend = None if self.addend is None else function(self.addend)
-        return Epilogue(addend, self.alpha, self.beta, self.statements, inputs)
+        return Epilogue(addend, self.alpha, self.beta, self.statements, inputs, self.library)
 
     def for_part(self, out: Tensor, is_first: bool, is_last: bool) -> Epilogue[Tensor]:
         """For one of several products that add up in `out`."""
         part = self if is_first else replace(self, addend=out, beta=None)
-        return part if is_last else replace(part, statements="", inputs=())
+        return part if is_last else replace(part, statements="", inputs=(), library=None)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class EpilogueLayout:
     addend: Layout | None
     named_inputs: tuple[tuple[str, Layout], ...]
     statements: str
+    library: Library | None
     is_atomic: bool
 
     @property

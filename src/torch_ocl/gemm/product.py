@@ -64,7 +64,7 @@ class Product:
         out = self.out.layout("out", 1 if self.out.along_rows else store_width)
         addend = epilogue.addend.broadcast_layout("addend") if epilogue.addend else None
         inputs = [
-            (name, matrix, matrix.broadcast_layout(f"input{index}"))
+            (name, matrix, matrix.broadcast_layout(f"input{index}", out.width))
             for index, (name, matrix) in enumerate(epilogue.inputs)
         ]
         pairs = [(self.a, a), (self.b, b), (self.out, out), (epilogue.addend, addend), *(row[1:] for row in inputs)]
@@ -79,7 +79,7 @@ class Product:
             "B": b,
             "OUT": out,
             "LAYOUTS": tuple(layout for _, layout in pairs if layout),
-            "EPILOGUE": EpilogueLayout(addend, named_inputs, epilogue.statements, is_atomic),
+            "EPILOGUE": EpilogueLayout(addend, named_inputs, epilogue.statements, epilogue.library, is_atomic),
             "T": self.accumulator,
         }
         return constants, arguments

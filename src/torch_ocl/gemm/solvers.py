@@ -33,7 +33,7 @@ class PlainSolver(Solver[Problem]):
         return self.backend.estimate(p, self._extent(p, problem), config)
 
     def plan(self, p: Builder, problem: Problem, config: Config, operands: Operands) -> None:
-        self.backend.multiply(p, _product(operands, Matrix.of(operands.a), Matrix.of(operands.b)), config)
+        self.backend.multiply(p, plain_product(operands), config)
 
     def _extent(self, p: Builder, problem: Problem) -> Extent:
         return Extent(problem.batch, problem.m, problem.n, problem.k, problem.dtype)
@@ -64,6 +64,10 @@ SOLVERS = (*map(PlainSolver, backends.PLAIN), *map(SplitSolver, backends.SPLIT))
 
 def _elements(problem: Problem) -> int:
     return problem.batch * (problem.m + problem.n) * problem.k
+
+
+def plain_product(operands: Operands) -> Product:
+    return _product(operands, Matrix.of(operands.a), Matrix.of(operands.b))
 
 
 def _product(operands: Operands, a: Matrix, b: Matrix) -> Product:

@@ -207,7 +207,7 @@ class Values:
                 return self._let(type, self._call(node.detail, 1, operands))
             case "nonnegative":
                 return self._let(type, f"{operands[0]} >= 0")
-        return self._let(type, _cast(operands[0], node.operands[0].dtype or torch.int64, node.dtype))
+        return self._let(type, cast_code(operands[0], node.operands[0].dtype or torch.int64, node.dtype))
 
     def _index(self, node: Node, step: int, lane: int) -> str:
         match node.kind:
@@ -257,7 +257,7 @@ def _rounded(code: str, dtype: torch.dtype | None, lanes: int) -> str:
     return f"decode_{c_type(dtype).name}_{lanes}(encode_{c_type(dtype).name}_{lanes}({code}))"
 
 
-def _cast(code: str, source: torch.dtype, target: torch.dtype) -> str:
+def cast_code(code: str, source: torch.dtype, target: torch.dtype) -> str:
     """As PyTorch casts: to bool by comparing, and from floats to narrow or unsigned integers through a wide one."""
     if target == torch.bool:
         return f"{code} != 0"

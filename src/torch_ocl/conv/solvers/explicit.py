@@ -1,7 +1,6 @@
 """What the solvers share that write out their operands as matrices, and multiply those with gemm.matmul."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 
@@ -32,9 +31,5 @@ def images_at_once(p: Builder, batch: int, bytes_for_each: int) -> int:
 
 def runs_of_images(operands: Operands, step: int) -> Iterator[tuple[bool, Operands]]:
     """Whether each run is the first, and its operands."""
-    batch = operands.input.sizes[0]
-    for start in range(0, batch, step):
-        input, output = (
-            tensor.narrow(0, start, min(step, batch - start)) for tensor in (operands.input, operands.output)
-        )
-        yield start == 0, replace(operands, input=input, output=output)
+    for start in range(0, operands.input.sizes[0], step):
+        yield start == 0, operands.images(start, step)

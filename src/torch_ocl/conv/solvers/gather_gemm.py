@@ -33,5 +33,5 @@ class GatherGemm(ImplicitGemm):
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         fill_gaps(p, problem, operands)
         planes = precision.planes(p.settings, problem.dtype)
-        for product in products.products(problem, *grouped(problem, operands), operands.bias):
+        for product in products.products(problem, *grouped(problem, operands), operands.bias, operands.finish):
             self._backend(p, problem).multiply(p, replace(product, planes=planes), config)

@@ -1,6 +1,7 @@
 """Writes every window out as a column, for one plain matrix product. A 1 x 1 filter needs no columns."""
 
 import math
+from dataclasses import replace
 
 from torch_ocl import gemm
 from torch_ocl.conv.geometry import Geometry, Operands
@@ -41,6 +42,7 @@ class Im2col(Solver[Geometry]):
         step, problem = _step(p, problem), problem.with_rank(3)
         groups, bias = problem.groups, operands.bias
         operands = operands.viewed_as(problem)
+        operands = operands if can_finish(problem, operands) else replace(operands, finish=Epilogue())
         weight = operands.weight.permute(problem.order).view(
             (groups, problem.weight[0] // groups, math.prod(problem.weight[1:]))
         )
@@ -50,9 +52,8 @@ class Im2col(Solver[Geometry]):
                 _move(p, problem, run.input, columns, None)
             windows, outputs = _matrices(p, problem, columns), _matrices(p, problem, _by_group(run.output, groups))
             if problem.direction == "forward":
-                gemm.matmul(
-                    p, outputs, weight, windows, Epilogue(bias and bias.view((groups, bias.numel // groups, 1)))
-                )
+                addend = bias and bias.view((groups, bias.numel // groups, 1))
+                gemm.matmul(p, outputs, weight, windows, replace(_finish(p, problem, run), addend=addend))
             elif problem.direction == "backward_weights":
                 gemm.matmul(p, weight, outputs, windows.transpose(-1, -2), Epilogue(None if is_first else weight))
             elif _is_pointwise(problem):
@@ -61,6 +62,17 @@ class Im2col(Solver[Geometry]):
             else:
                 gemm.matmul(p, windows, weight.transpose(-1, -2), outputs)
                 _move(p, problem, run.input, columns, bias)
+
+
+def can_finish(problem: Geometry, operands: Operands) -> bool:
+    """Whether all that the statements read can be seen as the output's matrices, with no copy."""
+    channels = (tensor.select(1, 0) for _, tensor in operands.finish.inputs)
+    rows = channels if problem.channels_last else (channel.select(0, 0) for channel in channels)
+    return all(row.try_view((row.numel,)) for row in rows)
+
+
+def _finish(p: Builder, problem: Geometry, operands: Operands) -> Epilogue[View]:
+    return operands.finish.map(lambda tensor: _matrices(p, problem, _by_group(tensor, problem.groups)))
 
 
 def _is_pointwise(problem: Geometry) -> bool:

@@ -37,7 +37,7 @@ class ImplicitGemm(Solver[Geometry]):
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         fill_gaps(p, problem, operands)
-        for product in products.products(problem, *grouped(problem, operands), operands.bias):
+        for product in products.products(problem, *grouped(problem, operands), operands.bias, operands.finish):
             self._backend(p, problem).multiply(p, product, config)
 
     def _backend(self, p: Builder, problem: Geometry) -> Backend:
@@ -65,13 +65,14 @@ def product_extents(problem: Geometry, padded: bool) -> tuple[Extent, ...]:
     """Those of the problem's products. With `padded`, of the products on split operands."""
     p = Builder()
     shapes = (problem.input, problem.weight, problem.output)
-    operands = Operands(*(p.empty(sizes, problem.dtype, problem.order) for sizes in shapes))
+    input, weight, output = (p.empty(sizes, problem.dtype, problem.order) for sizes in shapes)
+    operands = Operands(input, weight, output)
     views = list(grouped(problem, operands))
     for index in read_operands(problem) if padded else ():
         *outer, channels = views[index].tensor.sizes
         views[index] = replace(views[index], tensor=p.empty((*outer, round_up(channels, CHUNK)), problem.dtype))
     x, w, y = views
-    return tuple(product.extent for product in products.products(problem, x, w, y, None))
+    return tuple(product.extent for product in products.products(problem, x, w, y, None, operands.finish))
 
 
 def read_operands(problem: Geometry) -> tuple[int, int]:

@@ -67,11 +67,11 @@ class SplitGemm(ImplicitGemm):
         batch = problem.input[0]
         step = ceil_div(batch, ceil_div(_plane_bytes(p, problem), workspace_bound(p.device))) if is_lossless else batch
         for start in range(0, batch, step):
-            x, y = (tensor.narrow(0, start, min(step, batch - start)) for tensor in (operands.input, operands.output))
-            views = list(grouped(problem, Operands(x, operands.weight, y)))
+            run = operands.images(start, step)
+            views = list(grouped(problem, run))
             for index in read_operands(problem):
                 views[index] = Grouped(*split(p, views[index].tensor, planes))
-            for product in products.products(problem, views[0], views[1], views[2], operands.bias):
+            for product in products.products(problem, views[0], views[1], views[2], run.bias, run.finish):
                 part = product.part(not (adds_panels and start), True)
                 self._backend(p, problem).multiply(p, replace(part, planes=planes), config)
 

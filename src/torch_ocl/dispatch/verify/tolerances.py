@@ -11,7 +11,7 @@ from torch_ocl.plan import Settings
 
 _BY_DTYPE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _BY_PRECISION = {"highest": 0.0, "high": 2e-4, "default": 1.6e-2}
-_MULTIPLIES_MATRICES = re.compile(r"mm|mv$|conv|linear|attention|dist|lstm|gru|rnn")
+_MULTIPLIES_MATRICES = re.compile(r"mm|mv$|product|conv|linear|attention|dist|lstm|gru|rnn")
 _DEVIATIONS = 6
 
 

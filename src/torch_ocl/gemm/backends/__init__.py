@@ -14,7 +14,8 @@ from torch_ocl.gemm.backends.wgmma import WGMMA
 from torch_ocl.plan import Builder
 
 GENERAL: tuple[Backend, ...] = (Tiles(), Vectors())
-PLAIN = (*GENERAL, Thin())
+THIN = Thin()
+PLAIN = (*GENERAL, THIN)
 
 # These read split operands, and the first that applies is the best.
 MMA = Mma()

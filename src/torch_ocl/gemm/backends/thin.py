@@ -4,7 +4,7 @@ import torch
 
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
 from torch_ocl.gemm.product import Extent, Product
-from torch_ocl.plan import Builder, Kernel
+from torch_ocl.plan import Builder, Kernel, View
 from torch_ocl.plan.layout import ceil_div, round_up
 from torch_ocl.tuning.solver import Config
 
@@ -35,7 +35,7 @@ class Thin(Backend):
     def multiply(self, p: Builder, product: Product, config: Config) -> None:
         if product.extent.m > product.extent.n:
             product = product.transposed()
-        (self._multiply_on_gpu if p.device.is_gpu else self._multiply_on_cpu)(p, product)
+        (self.multiply_on_gpu if p.device.is_gpu else self._multiply_on_cpu)(p, product)
 
     def _multiply_on_cpu(self, p: Builder, product: Product) -> None:
         extent = product.extent
@@ -50,16 +50,19 @@ class Thin(Backend):
         tiles_n = ceil_div(extent.n, tile_n)
         p.launch(kernel, [extent.batch * tiles_n], [1], tile_n=tile_n, tiles_n=tiles_n, **arguments)
 
-    def _multiply_on_gpu(self, p: Builder, product: Product) -> None:
+    def multiply_on_gpu(self, p: Builder, product: Product, twin: View | None = None) -> None:
+        """`twin` is laid out as b is, and statements read its product under that name."""
         extent = product.extent
         b = product.b.layout("b", 4 if product.b.along_rows else 16 // product.b.tensor.dtype.itemsize)
         rows = 1 if extent.m == 1 else _ROWS
         # Of 256 work-items, this many lie along b's rows, and the rest share each row's k.
         across = 8 if b.width == 1 or not b.along_rows else 4
+        across = 4 if twin else across
         columns = across * (b.width if b.along_rows else 1)
         a = product.a.layout("a", 1 if product.a.along_rows or b.along_rows else b.width)
         uses_dots = p.device.packed_dots and a.width > 1 and product.a.tensor.dtype == torch.float16
         constants, arguments = product.for_kernel(a, b)
+        arguments |= {"twin": twin} if twin else {}
         kernel = Kernel("gemm/backends/thin_gpu.cl", ROWS=rows, ACROSS=across, uses_dots=uses_dots, **constants)
         tiles_m, tiles_n = ceil_div(extent.m, rows), ceil_div(extent.n, columns)
         p.launch(kernel, [extent.batch * tiles_m * tiles_n], [256], tiles_m=tiles_m, tiles_n=tiles_n, **arguments)

@@ -1,14 +1,15 @@
 {# A work-item streams through its rows of b once, in the order of their memory. Each axis has one dimension.
    Sums over k go in stretches of 256, which keeps their rounding errors small. #}
+{% from "kernels/batch.cl" import batchable_kernel with context %}
 {% include "gemm/loaders/matrix.cl" %}
 {% include "gemm/epilogue.cl" %}
 #define ROWS {{ ROWS }}
 #define A_AT(row, k) (a_start + min((index_t)(row), a_rows - 1) * a_rows_strides[0] + (k) * a_columns_strides[0])
 #define B_AT(row, k) (b_start + (b_first + (row)) * b_rows_strides[0] + (k) * b_columns_strides[0])
 
-{% call kernel() %}
-  const index_t matrix = get_group_id(0) / tiles_n;
-  const index_t b_first = get_group_id(0) % tiles_n * tile_n;
+{% call batchable_kernel() %}
+  const index_t matrix = group / tiles_n;
+  const index_t b_first = group % tiles_n * tile_n;
   const int columns = min(tile_n, b_rows - b_first);
   LOCATE_MATRIX(a, matrix);
   LOCATE_MATRIX(b, matrix);

@@ -1,22 +1,26 @@
-{# Work-items read b once, in the order of its memory, and then add their sums over k through local memory. #}
+{# Work-items read b once, in the order of its memory, and then add their sums over k through local memory.
+   With a twin, which is laid out as b is, the group's second half reads that. #}
+{% from "kernels/batch.cl" import batchable_kernel with context %}
 {% include "gemm/loaders/matrix.cl" %}
 {% include "gemm/epilogue.cl" %}
 #define ROWS {{ ROWS }}
 #define ACROSS {{ ACROSS }}
-#define DEEP (256 / ACROSS)
+#define SIDES {{ 2 if twin is defined else 1 }}
+#define DEEP (256 / SIDES / ACROSS)
 #define OWN_N (b_ALONG_ROWS ? b_WIDTH : 1)
 #define OWN_K (b_ALONG_ROWS ? 1 : b_WIDTH)
 #define COLUMNS (ACROSS * OWN_N)
 
-{% call kernel() %}
-  __local float partial[DEEP][ROWS * COLUMNS + 1];
-  const int item = get_local_id(0);
+{% call batchable_kernel("float", "SIDES * DEEP * (ROWS * COLUMNS + 1)") %}
+  __local float (*const partial)[ROWS * COLUMNS + 1] = (__local float (*)[ROWS * COLUMNS + 1])shared;
+  const int side = SIDES > 1 ? get_local_id(0) / (256 / SIDES) : 0;
+  const int item = get_local_id(0) - side * (256 / SIDES);
+  __global const b_stored* const wide = {{ "side ? twin : b" if twin is defined else "b" }};
   const int item_n = b_ALONG_ROWS ? item % ACROSS : item / DEEP;
   const int item_k = b_ALONG_ROWS ? item / ACROSS : item % DEEP;
-  const index_t tile = get_group_id(0);
-  const index_t a_first = tile % tiles_m * ROWS;
-  const index_t b_first = tile / tiles_m % tiles_n * COLUMNS;
-  const index_t matrix = tile / tiles_m / tiles_n;
+  const index_t a_first = group % tiles_m * ROWS;
+  const index_t b_first = group / tiles_m % tiles_n * COLUMNS;
+  const index_t matrix = group / tiles_m / tiles_n;
   LOCATE_MATRIX(a, matrix);
   LOCATE_MATRIX(b, matrix);
   place_t a_row[ROWS], b_row;
@@ -33,7 +37,7 @@
       place_t k;
       LOCATE_COLUMN(b, k, start + part * (DEEP * OWN_K));
       bits[part] = 0;
-      if (EXISTS(b, b_row, k)) bits[part] = READ(b_WIDTH, b_stored, b + OFFSET(b, b_row, k));
+      if (EXISTS(b, b_row, k)) bits[part] = READ(b_WIDTH, b_stored, wide + OFFSET(b, b_row, k));
     }
     UNROLL for (int part = 0; part < 4; part++) {
       {% if A.width > 1 %}
@@ -68,12 +72,16 @@
   }
 
   UNROLL for (int i = 0; i < ROWS; i++) {
-    UNROLL for (int j = 0; j < OWN_N; j++) partial[item_k][i * COLUMNS + item_n * OWN_N + j] = sums[i][j];
+    UNROLL for (int j = 0; j < OWN_N; j++) partial[side * DEEP + item_k][i * COLUMNS + item_n * OWN_N + j] = sums[i][j];
   }
   BARRIER();
-  if (item < ROWS * COLUMNS) {
+  if (side == 0 && item < ROWS * COLUMNS) {
     float sum = 0;
     for (int k = 0; k < DEEP; k++) sum += partial[k][item];
+    {% if twin is defined %}
+    float twin_sum = 0;
+    for (int k = 0; k < DEEP; k++) twin_sum += partial[DEEP + k][item];
+    {% endif %}
     const index_t row = a_first + item / COLUMNS;
     const index_t column = b_first + item % COLUMNS;
     FINISH_ONE(sum, matrix, row, column);

@@ -116,8 +116,9 @@ class Matrix:
         width = width if self.allows_vectors(width) else 1
         return Layout(name, batch, rows, columns, coordinates, self.along_rows, width)
 
-    def broadcast_layout(self, name: str) -> Layout:
-        layout = self.layout(name, 1)
+    def broadcast_layout(self, name: str, width: int = 1) -> Layout:
+        """Of what an epilogue reads. Only floats that lie along columns get the width."""
+        layout = self.layout(name, width if self.tensor.dtype.is_floating_point and not self.along_rows else 1)
         if not any(dim.stride for dim in self.rows):
             return replace(layout, broadcast="rows")
         return layout if any(dim.stride for dim in self.columns) else replace(layout, broadcast="columns")

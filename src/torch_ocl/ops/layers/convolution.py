@@ -1,5 +1,6 @@
 """Convolution and its gradients. conv/ has the solvers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from torch_ocl.conv.geometry import Direction, Geometry, Operands
 from torch_ocl.conv.planning import convolve
 from torch_ocl.conv.shapes import directed, forward_geometry
+from torch_ocl.gemm import Epilogue
 from torch_ocl.kernels.copy import contiguous, zeros
 from torch_ocl.kernels.reduction import sum_into
 from torch_ocl.plan import Builder, View, planner, require
@@ -17,17 +19,30 @@ _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
 
 @planner("convolution")
 def convolution(p: Builder, input: View, weight: View, bias: View | None, *options: Any) -> View:
+    return finished_convolution(p, lambda result: None, input, weight, bias, *options)[0]
+
+
+def finished_convolution(
+    p: Builder,
+    finish_for: Callable[[View], Epilogue[View] | None],
+    input: View,
+    weight: View,
+    bias: View | None,
+    *options: Any,
+) -> tuple[View, bool]:
+    """`finish_for(result)` may offer statements to the solver. Also returns whether they were applied."""
     geometry = _geometry(p, input, weight, *options)
     sizes = geometry.written_sizes
     require(bias is None or (bias.sizes, bias.dtype) == (sizes[1:2], input.dtype), "the bias does not match")
     if input.sizes[1] == 0:  # as on the CPU, no channels in gives no channels out
-        return p.empty((sizes[0], 0, *sizes[2:]), input.dtype)
+        return p.empty((sizes[0], 0, *sizes[2:]), input.dtype), False
     if 0 in sizes:
-        return p.empty(sizes, input.dtype)
+        return p.empty(sizes, input.dtype), False
     result = p.empty(sizes, input.dtype, geometry.order)
     input, weight = contiguous(p, input, geometry.order), contiguous(p, weight, geometry.order)
-    _compute(p, geometry, "forward", input, weight, result, bias and contiguous(p, bias))
-    return result
+    finish = finish_for(result) if geometry.direction == "forward" else None
+    has_hook = _compute(p, geometry, "forward", input, weight, result, bias and contiguous(p, bias), finish)
+    return result, has_hook and finish is not None
 
 
 @planner("convolution_backward")
@@ -66,11 +81,12 @@ def _compute(
     weight: View,
     output: View,
     bias: View | None = None,
-) -> None:
+    finish: Epilogue[View] | None = None,
+) -> bool:
     """The direction and tensors are named as the caller sees them, transposed or not."""
     if forward.direction == "backward_data":
         input, output = output, input
-    convolve(p, directed(forward, direction), Operands(input, weight, output, bias))
+    return convolve(p, directed(forward, direction), Operands(input, weight, output, bias, finish or Epilogue()))
 
 
 def _geometry(

@@ -1,5 +1,7 @@
 """Matrix and vector products."""
 
+from dataclasses import replace
+
 import torch
 
 from torch_ocl import gemm
@@ -21,7 +23,7 @@ def addmm(
     p: Builder, addend: View | None, a: View, b: View, *, beta: Scalar | None = None, alpha: Scalar | None = None
 ) -> View:
     require(a.ndim == b.ndim == 2, "expected two matrices")
-    return _multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta)
+    return multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta)
 
 
 @planner("_addmm_activation")
@@ -31,7 +33,8 @@ def addmm_activation(
     if use_gelu:  # its formula needs the pointwise ops' library
         return gelu(p, addmm(p, addend, a, b, beta=beta, alpha=alpha), approximate="none")
     require(a.ndim == b.ndim == 2, "expected two matrices")
-    return _multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta, "y = y < 0 ? 0 : y;")
+    relu: gemm.Epilogue[View] = gemm.Epilogue(statements="y = y < 0 ? 0 : y;")
+    return multiply(p, p.empty((a.sizes[0], b.sizes[1]), a.dtype), a, b, addend, alpha, beta, relu)
 
 
 @planner("bmm")
@@ -44,7 +47,7 @@ def baddbmm(
     p: Builder, addend: View | None, a: View, b: View, *, beta: Scalar | None = None, alpha: Scalar | None = None
 ) -> View:
     _require_batches(a, b)
-    return _multiply(p, p.empty((*a.sizes[:2], b.sizes[2]), a.dtype), a, b, addend, alpha, beta)
+    return multiply(p, p.empty((*a.sizes[:2], b.sizes[2]), a.dtype), a, b, addend, alpha, beta)
 
 
 @planner("addbmm")
@@ -73,7 +76,7 @@ def addmv(
     require(matrix.ndim == 2 and vector.ndim == 1, "expected a matrix and a vector")
     out = p.empty(matrix.sizes[:1], matrix.dtype)
     addend = addend and addend.expand(out.sizes)
-    _multiply(p, out.unsqueeze(0), vector.unsqueeze(0), matrix.transpose(0, 1), addend, alpha, beta)
+    multiply(p, out.unsqueeze(0), vector.unsqueeze(0), matrix.transpose(0, 1), addend, alpha, beta)
     return out
 
 
@@ -93,7 +96,7 @@ def _require_batches(a: View, b: View) -> None:
     require(a.sizes[2] == b.sizes[1], "the inner sizes differ")
 
 
-def _multiply(
+def multiply(
     p: Builder,
     out: View,
     a: View,
@@ -101,8 +104,10 @@ def _multiply(
     addend: View | None,
     alpha: Scalar | None,
     beta: Scalar | None,
-    statements: str = "",
+    finish: gemm.Epilogue[View] | None = None,
 ) -> View:
+    """`finish` gives statements. If they have inputs or a library, k and alpha must not be 0."""
+    finish = finish or gemm.Epilogue()
     require(a.sizes[-1] == b.sizes[-2], "the inner sizes differ")
     require(a.dtype == b.dtype == (addend or a).dtype != torch.bool, "the dtypes differ, or are bool")
     p.check_dtype(a.dtype)
@@ -110,9 +115,11 @@ def _multiply(
     if beta and beta.equals(0):  # the addend is not read, so its NaNs do not spread
         addend = beta = None
     if a.sizes[-1] and not (alpha and alpha.equals(0)):
-        return gemm.matmul(p, out, a, b, gemm.Epilogue(addend, _unless_one(alpha), _unless_one(beta), statements))
+        epilogue = replace(finish, addend=addend, alpha=_unless_one(alpha), beta=_unless_one(beta))
+        return gemm.matmul(p, out, a, b, epilogue)
     if addend and beta:
-        map_elements(p, f"y = beta * addend; {statements}", out.dtype, {"y": out}, {"addend": addend, "beta": beta})
+        code = f"y = beta * addend; {finish.statements}"
+        map_elements(p, code, out.dtype, {"y": out}, {"addend": addend, "beta": beta})
         return out
     return fill(p, out, 0)
 
