@@ -6,15 +6,16 @@ exactly independent, and around a cycle the correlation is negligible. It costs 
 order a kernel meets the weights, where running Philox for each would take longer than the products themselves.
 """
 
+from collections.abc import Sequence
+
 import torch
 
-from torch_ocl.attention.problem import Attention
 from torch_ocl.plan import Builder, Kernel, Philox, View
 
 
-def draw(p: Builder, problem: Attention) -> tuple[View, View]:
-    query_draws = p.empty((problem.batch, problem.heads, problem.queries), torch.int32)
-    key_draws = p.empty((problem.batch, problem.heads, problem.keys), torch.int32)
+def draw(p: Builder, rows: Sequence[int], keys: int) -> tuple[View, View]:
+    """`rows` are the batch, the heads and the queries."""
+    query_draws, key_draws = p.empty(rows, torch.int32), p.empty((*rows[:2], keys), torch.int32)
     p.launch_each(
         Kernel("attention/attention_draws.cl"),
         max(query_draws.numel, key_draws.numel),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch_ocl.compat import data_parallel, hugging_face, pytorch
+from torch_ocl.compat import attention, data_parallel, hugging_face, pytorch
 
 
 class Patch(NamedTuple):
@@ -68,6 +68,12 @@ PATCHES = (
         "torch 2.11 to 2.16",
         "Dynamo skips `torch.cuda`'s seeding functions by their folder, and would fail inside ours",
         pytorch.keep_generators_untraced,
+    ),
+    Patch(
+        "torch._subclasses.fake_impls:register_op_impl",
+        "torch 2.11 to 2.16",
+        "tracing would choose unfused attention, and the fused op's meta function describes another device's results",
+        attention.trace_as_eager,
     ),
     Patch(
         "torch._dynamo.backends.registry:register_backend",

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torch_ocl.compile import decompositions, inductor
+from torch_ocl.compile.joint import JointPass
 from torch_ocl.compile.preparation import Preparation
 from torch_ocl.compile.scheduling import Scheduling
 from torch_ocl.compile.wrapper import Wrapper
@@ -45,6 +46,7 @@ def compile_graph(
     )
     settings = {name: value for name, value in _SETTINGS.items() if name in chosen}
     patches = {**options, **settings, "post_grad_custom_post_pass": preparation}
+    patches["joint_custom_post_pass"] = JointPass(chosen["joint_custom_post_pass"])
     # The backward graph is compiled now, while a failure can still leave both unfused.
     with inductor.functorch_config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):
         compiled: Any = inductor.compile_fx(

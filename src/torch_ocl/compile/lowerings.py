@@ -54,11 +54,13 @@ def select_along(source: Any, dim: int, indices: Any) -> Any:
 
 
 @lowering
-def dropout(x: Any, chance: float, order: Sequence[int]) -> tuple[Any, Any]:
+def dropout(x: Any, chance: float, order: Sequence[int], state: Any = None) -> tuple[Any, Any]:
     """It draws what eager would. `order` lists the result's dimensions from outermost to innermost in memory."""
     device, dtype, sizes = x.get_device(), x.get_dtype(), x.get_size()
-    like = lowerings[torch.ops.aten.empty_strided.default]([0], [1], device=device, dtype=dtype)
-    load_state = fallback_handler(philox_state, add_to_fallback_set=False)(like, COUNTERS).make_loader()
+    if state is None:
+        like = lowerings[torch.ops.aten.empty_strided.default]([0], [1], device=device, dtype=dtype)
+        state = fallback_handler(philox_state, add_to_fallback_set=False)(like, COUNTERS)
+    load_state = state.make_loader()
     text = f"{TRIAL}{trial_threshold(chance).source}"
 
     def is_kept(index: Sequence[sympy.Expr]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from torch_ocl.compile import inductor, lowerings, products
+from torch_ocl.compile import attention, inductor, lowerings, products, redrawing
 from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
 from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.plan import Declined
@@ -45,6 +45,8 @@ class Preparation(inductor.CustomGraphPass):
     def __call__(self, graph: torch.fx.Graph) -> None:
         if self.users_pass:
             self.users_pass(graph)
+        attention.prepare(graph)
+        redrawing.lower(graph)
         for node in graph.nodes:
             if isinstance(node.target, OpOverload) and node.target.namespace in ("aten", "prims"):
                 self._prepare(node, node.target)
@@ -131,5 +133,5 @@ def _retarget(node: Node, lowering: Callable[..., Any], *arguments: Any) -> bool
 def _source_digest() -> str:
     """Of this package, and of the ops whose planners decide what can be fused."""
     package = Path(__file__).parent.parent
-    files = sorted(file for folder in ("compile", "ops") for file in (package / folder).rglob("*.py"))
+    files = sorted(file for folder in ("attention", "compile", "ops") for file in (package / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

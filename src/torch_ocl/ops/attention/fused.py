@@ -35,10 +35,31 @@ def forward(
     problem = describe(query, key, value, bias, dropout_p, is_causal)
     if return_debug_mask:
         raise Declined("fused attention keeps no weights to return")
+    draws = dropout.draw(p, query.sizes[:3], problem.keys) if dropout_p.value else (None, None)
+    results = attend(p, query, key, value, bias, *draws, dropout_p, is_causal, scale)
+    return *results, None, problem.queries, problem.keys, *draws, None
+
+
+def attend(
+    p: Builder,
+    query: View,
+    key: View,
+    value: View,
+    bias: View | None,
+    query_draws: View | None,
+    key_draws: View | None,
+    dropout_p: Scalar,
+    is_causal: bool,
+    scale: Scalar | None,
+) -> tuple[View, View, View | None]:
+    """The forward pass, given its draws."""
+    problem = describe(query, key, value, bias, dropout_p, is_causal)
     out = operands.writable(p, query, problem.value_size)
     logsumexp = p.empty(query.sizes[:3], torch.float32)
     remainder = p.empty_like(logsumexp) if bias else None
-    query_draws, key_draws = dropout.draw(p, problem) if dropout_p.value else (None, None)
+    if dropout_p.value:
+        query_draws = contiguous(p, _checked(query_draws, query.sizes[:3], torch.int32))
+        key_draws = contiguous(p, _checked(key_draws, (*query.sizes[:2], problem.keys), torch.int32))
 
     inputs = {"query": query, "key": key, "value": value}
     inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
@@ -50,8 +71,7 @@ def forward(
     else:
         others = {"query_draws": query_draws, "key_draws": key_draws} | _numbers(problem, scale, dropout_p)
         _solve(p, problem, "forward", Operands(inputs, {"bias": bias, "out": out}, others | statistics))
-    out = operands.trimmed(p, out, problem.value_size)
-    return out, logsumexp, remainder, None, problem.queries, problem.keys, query_draws, key_draws, None
+    return operands.trimmed(p, out, problem.value_size), logsumexp, remainder
 
 
 @planner("_scaled_dot_product_fused_attention_overrideable_backward")

@@ -1,6 +1,7 @@
 """fused.py's two ops in plain ops, with the whole matrix of weights. PyTorch has no CPU kernel for either."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -23,17 +24,41 @@ def forward(
     *,
     scale: float | None,
 ) -> tuple[Any, ...]:
+    draws: list[Any] = [None, None]
+    if dropout_p:
+        draws = list(draw(query, query.shape[:3], key.shape[2]))
+    weights, *statistics = _weigh(query, key, bias, draws, dropout_p, is_causal, scale)
+    out = (weights @ _for_each_head(value, query)).to(query.dtype)
+    debug = weights.to(query.dtype) if return_debug_mask else None
+    return out, *statistics, None, query.shape[2], key.shape[2], *draws, debug
+
+
+def draw(like: Tensor, rows: Sequence[int], keys: int) -> tuple[Tensor, ...]:
+    sizes = tuple(rows), (*rows[:2], keys)
+    return tuple(torch.randint(-(2**31), 2**31, shape, device=like.device).int() | 1 for shape in sizes)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *rest: Any) -> tuple[Any, ...]:
+    """The forward pass, given its draws."""
+    weights, *statistics = _weigh(query, key, bias, rest[:2], *rest[2:])
+    return (weights @ _for_each_head(value, query)).to(query.dtype), *statistics
+
+
+def _weigh(
+    query: Tensor,
+    key: Tensor,
+    bias: Tensor | None,
+    draws: Sequence[Any],
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
     weights, peak, log_total = _softmax(query, key, bias, is_causal, scale)
     logsumexp = peak + log_total
     remainder = None if bias is None else (peak - logsumexp + log_total) / math.log(2)
-    draws: list[Any] = [None, None]
     if dropout_p:
-        sizes = [(*query.shape[:2], tensor.shape[2]) for tensor in (query, key)]
-        draws = [torch.randint(-(2**31), 2**31, shape, device=query.device).int() | 1 for shape in sizes]
         weights = weights * kept_mask(draws[0], draws[1], dropout_p) * kept_scale(dropout_p)
-    out = (weights @ _for_each_head(value, query)).to(query.dtype)
-    debug = weights.to(query.dtype) if return_debug_mask else None
-    return out, logsumexp, remainder, None, query.shape[2], key.shape[2], *draws, debug
+    return weights, logsumexp, remainder
 
 
 @decomposition("_scaled_dot_product_fused_attention_overrideable_backward")
