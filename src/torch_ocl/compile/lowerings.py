@@ -1,5 +1,6 @@
 """Our own lowerings. A graph's node gets one as its target, so Inductor's tables stay as they are for other devices."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,15 @@ from torch_ocl.ops.random.sampling import COUNTERS, trial_threshold
 def lowering(function: Callable[..., Any]) -> Callable[..., Any]:
     vars(function)["_inductor_lowering_function"] = True
     return function
+
+
+def keep_example(node: torch.fx.Node) -> None:
+    """From torch 2.16 on, a node that has become a lowering must say what its fake result is."""
+    function: Any = node.target
+    if hasattr(function, "_inductor_lowering_function"):
+        example = node.meta.get("val")
+        node.target = functools.wraps(function)(lambda *arguments, **keywords: function(*arguments, **keywords))
+        vars(node.target)["_inductor_lowering_output_metadata_fn"] = lambda *_, **__: example
 
 
 @lowering

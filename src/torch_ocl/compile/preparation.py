@@ -51,6 +51,8 @@ class Preparation(inductor.CustomGraphPass):
             if isinstance(node.target, OpOverload) and node.target.namespace in ("aten", "prims"):
                 self._prepare(node, node.target)
         products.rewrite(graph)
+        for node in graph.nodes:
+            lowerings.keep_example(node)
 
     def _prepare(self, node: Node, op: OpOverload) -> None:
         results, inputs = _tensors([node]), _tensors(node.all_input_nodes)
