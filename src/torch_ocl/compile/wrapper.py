@@ -23,7 +23,8 @@ class _Changes(PythonWrapperCodegen):
         layout = result.get_output_spec()
         if not isinstance(kernel, ir.FallbackKernel) or not isinstance(layout, ir.Layout):
             return
-        if layout.device.type == "ocl" and not kernel.alias_names and not kernel.mutation_names:
+        is_new = not (kernel.alias_names or kernel.get_mutation_names() or kernel.mutation_outputs)
+        if layout.device.type == "ocl" and is_new:
             name, (sizes, strides) = result.get_name(), map(self.codegen_shape_tuple, (layout.size, layout.stride))
             self.writeline(f"{name} = conform({name}, {sizes}, {strides}, {layout.dtype})")
 
