@@ -7,14 +7,18 @@ SUB_GROUPS := $(CURDIR)/.vendors/sub-groups
 PYTEST = OMP_NUM_THREADS=1 $(or $1,$(VENV))/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
 
-.PHONY: demo test test-all test-modest-gpu test-sub-groups test-newest-torch conformance vendors lint
+.PHONY: demo test test-compile test-all test-modest-gpu test-sub-groups test-newest-torch conformance vendors lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
 
 test: $(READY)
 	$(BIN)/python -c "import torch_ocl"
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" --ignore tests/compile
+
+# Apart from the rest, since each test waits for the compiler.
+test-compile: $(READY)
+	$(PYTEST) -m "not slow" tests/compile
 
 test-all: $(READY)
 	$(BIN)/pip install --quiet accelerate==1.16.0 lightning==2.6.6 peft==0.22.0

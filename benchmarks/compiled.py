@@ -129,7 +129,9 @@ def generation(device: str, exact: bool) -> Workload:
     options |= {"attention_mask": torch.ones_like(prompt), "cache_implementation": None if exact else "static"}
     run = functools.partial(network.generate, prompt, **options)
     warmed(run, device, exact)
-    return Workload(run, lambda: run(sequence_bias=[[[1], 1e4]], output_logits=True, return_dict_in_generate=True).logits[1])
+    return Workload(
+        run, lambda: run(sequence_bias=[[[1], 1e4]], output_logits=True, return_dict_in_generate=True).logits[1]
+    )
 
 
 def cases(compiler: Compiler = replayed) -> Iterator[Case]:

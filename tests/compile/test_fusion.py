@@ -47,26 +47,62 @@ def channels(count):
 
 # Each with its arguments, and the most fused calls that forward and backward may take together.
 CASES = {
-    "chain": (lambda x, a, b: torch.tanh(x * a + b).relu() * 2 - x, lambda: [randn(4, 5, 24), randn(24), randn(5, 1)], 1),
+    "chain": (
+        lambda x, a, b: torch.tanh(x * a + b).relu() * 2 - x,
+        lambda: [randn(4, 5, 24), randn(24), randn(5, 1)],
+        1,
+    ),
     "ragged": (lambda x, y: (x * y).exp().half(), lambda: [randn(7, 1003), randn(7, 1)], 1),
     "misaligned": (lambda x, y: x + y[1:-7], lambda: [randn(4097)[1:], randn(4104)], 1),
     "transposed": (lambda x, y: y + x.T, lambda: [randn(72, 200).to(BF16), randn(200, 72).to(BF16)], 1),
-    "integers": (lambda x, y: ((x * 3 - y) & 7 > 2) | (x == y), lambda: [randint(99, (9, 16)).byte(), randint(9, (16,))], 1),
-    "rotary": (rotary_block, lambda: [trained(2, 5, 32), trained(32), randn(5, 32), randn(5, 32), trained(2, 5, 32)], 4),
+    "integers": (
+        lambda x, y: ((x * 3 - y) & 7 > 2) | (x == y),
+        lambda: [randint(99, (9, 16)).byte(), randint(9, (16,))],
+        1,
+    ),
+    "rotary": (
+        rotary_block,
+        lambda: [trained(2, 5, 32), trained(32), randn(5, 32), randn(5, 32), trained(2, 5, 32)],
+        4,
+    ),
     "cat": (lambda x, y: torch.cat([x.sin(), y.sum(-1), x[:, :3]], 1), lambda: [trained(6, 5), trained(6, 9, 40)], 5),
     "pad": (lambda x: F.pad(x * 2, (3, -1, 1, 2), value=5).flip(1), lambda: [trained(3, 9, 14)], 2),
-    "gather": (lambda x, at: x.exp().gather(1, at) + x[at[0] - 4, :5].T.sum(), lambda: [randn(8, 8), randint(8, (8, 5))], 2),
+    "gather": (
+        lambda x, at: x.exp().gather(1, at) + x[at[0] - 4, :5].T.sum(),
+        lambda: [randn(8, 8), randint(8, (8, 5))],
+        2,
+    ),
     "embedding": (lambda w, at: F.embedding(at, w).to(BF16) * 2, lambda: [randn(40, 64), randint(40, (3, 5))], 1),
-    "layer norm": (lambda x, w, b: F.gelu(F.layer_norm(x, [100], w, b)), lambda: [trained(300, 100), *channels(100)[:2]], 3),
+    "layer norm": (
+        lambda x, w, b: F.gelu(F.layer_norm(x, [100], w, b)),
+        lambda: [trained(300, 100), *channels(100)[:2]],
+        3,
+    ),
     "softmax": (lambda x: (x / 3).softmax(-1), lambda: [trained(33, 256, dtype=BF16)], 2),
     "softmax of columns": (lambda x: x.softmax(1), lambda: [trained(3, 50, 24)], 4),
     "split softmax": (lambda x: x.softmax(-1) * 1e5, lambda: [trained(1, 300_001)], 2),
     "cross-entropy": (F.cross_entropy, lambda: [trained(6, 1003), torch.tensor([5, -100, 0, 1002, 7, 7])], 3),
     "batch norm": (batch_norm, lambda: [trained(6, 5, 7, 7), *channels(5)], 4),
-    "split batch norm": (lambda x, *rest: batch_norm(x.permute(0, 3, 1, 2), *rest), lambda: [trained(16, 30, 30, 16), *channels(16)], 4),
-    "group norm": (lambda x, w, b: F.silu(F.group_norm(x, 4, w, b)), lambda: [randn(2, 6, 6, 40).permute(0, 3, 1, 2), randn(40), randn(40)], 2),
-    "extremes": (lambda x: (x.amax(1), (x * 9).long().amin(1), (x > 2).any(1), (x > 0).sum(1)), lambda: [randn(9, 77)], 1),
-    "ties in 16 bits": (lambda x, y: (x * y).amax(1), lambda: [trained(64, 40, dtype=BF16), trained(40, dtype=BF16)], 4),
+    "split batch norm": (
+        lambda x, *rest: batch_norm(x.permute(0, 3, 1, 2), *rest),
+        lambda: [trained(16, 30, 30, 16), *channels(16)],
+        4,
+    ),
+    "group norm": (
+        lambda x, w, b: F.silu(F.group_norm(x, 4, w, b)),
+        lambda: [randn(2, 6, 6, 40).permute(0, 3, 1, 2), randn(40), randn(40)],
+        2,
+    ),
+    "extremes": (
+        lambda x: (x.amax(1), (x * 9).long().amin(1), (x > 2).any(1), (x > 0).sum(1)),
+        lambda: [randn(9, 77)],
+        1,
+    ),
+    "ties in 16 bits": (
+        lambda x, y: (x * y).amax(1),
+        lambda: [trained(64, 40, dtype=BF16), trained(40, dtype=BF16)],
+        4,
+    ),
     "dropout": (lambda x, y: F.dropout(x, 0.3) + F.dropout(y, 0.6).T, lambda: [trained(40, 64), trained(64, 40)], 5),
     "ragged dropout": (lambda x: F.dropout(x, 0.5).sum(1), lambda: [randn(9, 37)], 1),
     "cache": (update_cache, lambda: [randn(4, 9, 16), torch.tensor([7, 2]), randn(4, 2, 16)], 1),
@@ -162,7 +198,11 @@ def test_a_bad_index_raises(name):
 def test_other_ops_run_eagerly_between_fused_kernels():
     def function(x, at):
         total = torch.zeros_like(x).index_add(0, at, x.sin())
-        return (total + 1).cumsum(1).sort(1).values * 2, (at + 3) // (at + 1), torch.view_as_complex(x.view(4, 4, 2)).imag * 2
+        return (
+            (total + 1).cumsum(1).sort(1).values * 2,
+            (at + 3) // (at + 1),
+            torch.view_as_complex(x.view(4, 4, 2)).imag * 2,
+        )
 
     launches = assert_matches_eager(function, trained(4, 8), torch.tensor([0, 2, 2, 1]))
     assert launches["ocl::fused"] and launches["aten::cumsum"]

@@ -36,7 +36,7 @@ def bounded(x):
 def instruction(draw, values):
     """A function of the values so far, which gives one more."""
     first, second = draw.randrange(len(values)), draw.randrange(len(values))
-    x, y = values[first], values[second]
+    x = values[first]
     dim, dtype, viewed = draw.randrange(x.ndim), draw.choice(DTYPES), view(draw, x)
     dims = draw.sample(range(x.ndim), draw.randint(1, x.ndim))
     padding, shape = [draw.randrange(9) for _ in range(2)], viewed(x).shape

@@ -49,7 +49,9 @@ def run(options):
 
     def choose(device, torch_version, cases):
         done = {result.case: result for result in earlier if (result.device, result.torch) == (device, torch_version)}
-        cases = [case for case in cases if options.match.search(case[1]) and (case[0] == "compiled") == options.compiled]
+        cases = [
+            case for case in cases if options.match.search(case[1]) and (case[0] == "compiled") == options.compiled
+        ]
         if not cases:
             sys.exit("no entry matches")
         rounds = [(case, cap) for cap in options.samples for case in cases[options.shard]]

@@ -1,8 +1,5 @@
 """PyTorch's own tools, on the device."""
 
-import copy
-import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -51,46 +48,6 @@ def test_safetensors(tmp_path):
     save_model(model, tmp_path / "model.safetensors")
     load_model(blank, tmp_path / "model.safetensors")
     assert blank.weight.is_ocl and blank.weight.tolist() == model.weight.tolist()
-
-
-@pytest.fixture
-def dynamo():
-    yield
-    torch.compiler.reset()
-
-
-@pytest.mark.parametrize("options", [{}, {"backend": "ocl"}, {"mode": "reduce-overhead"}], ids=str)
-def test_compile_forward_and_backward(dynamo, options):
-    exact = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
-    model = copy.deepcopy(exact).to("ocl")
-    compiled = torch.compile(model, fullgraph=True, **options)
-    for batch in (3, 5):
-        x = torch.randn(batch, 4)
-        cubes(exact(x)).backward()
-        with on_device_only():
-            result = compiled(x.to("ocl"))
-            cubes(result).backward()
-        torch.testing.assert_close(result.cpu(), exact(x))
-        torch.testing.assert_close(model[0].weight.grad.cpu(), exact[0].weight.grad)
-
-
-def test_a_graph_break_does_not_trace_the_planners(dynamo):
-    from torch._dynamo.utils import counters
-
-    from torch_ocl.runtime.native import core
-
-    x = torch.tensor([0.0, 2, 0, 3]).to("ocl")
-    core.clear_routes()
-    counters.clear()
-    assert torch.compile(lambda x: x.nonzero())(x).tolist() == [[1], [3]]
-    assert counters["frames"]["total"] == 1
-
-
-def test_cpu_graphs_still_go_to_inductor(dynamo, monkeypatch):
-    inductor = SimpleNamespace(compile_fx=lambda graph, *_, **__: lambda x: (x - 1,))
-    monkeypatch.setitem(sys.modules, "torch._inductor.compile_fx", inductor)
-    inductor.get_patched_config_dict = lambda **_: {}
-    assert torch.compile(lambda x: x + 1)(torch.ones(1)).item() == 0
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning")

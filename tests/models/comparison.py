@@ -24,13 +24,18 @@ def without_dropout(model):
     return model
 
 
+def prepared(forward):
+    """As the device runs it. conftest.py also has each test run with `torch.compile` here."""
+    return forward
+
+
 def step(model, forward, inputs, device, dtype=torch.float32):
     """`forward(model, *inputs)` gives outputs. A scalar is a loss, and any other gets a fixed random gradient."""
     model = copy.deepcopy(model).to(device, dtype)
     inputs = tree_map_only(torch.Tensor, lambda x: x.to(device, dtype if x.is_floating_point() else x.dtype), inputs)
     generator = torch.Generator().manual_seed(0)
     with on_device_only():
-        outputs = tensors(forward(model, *inputs))
+        outputs = tensors((prepared(forward) if device == "ocl" else forward)(model, *inputs))
         seeds = [
             torch.randn(output.shape, generator=generator) if output.ndim else torch.ones(()) for output in outputs
         ]
@@ -60,6 +65,8 @@ def assert_trains_as_on_cpu(model, forward, *inputs):
 
 def generated(model, device, **options):
     model = copy.deepcopy(model).to(device).eval()
+    if device == "ocl":
+        model.forward = prepared(model.forward)
     with on_device_only():
         return model.generate(**tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), options)).tolist()
 

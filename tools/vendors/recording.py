@@ -20,6 +20,7 @@ from torch_ocl.runtime.templates import ProgramSpec, render
 
 # The first whose pattern is found in "template op".
 FAMILIES = {
+    "fused": r"^compile/fused/",
     "pointwise": r"^kernels/(pointwise|batch|transpose)",
     "convolution": r"^conv/|^gemm/.* .*convolution",
     "GEMM": r"^gemm/",

@@ -61,10 +61,39 @@ def layers() -> None:
     layer(pictures.requires_grad_()).backward(pictures.detach())
 
 
+def compiled() -> None:
+    """What lies between the products of those models, fused, with its gradients."""
+
+    def transformer(x: Any, residual: Any, weight: Any, cos: Any) -> Any:
+        residual = residual + F.dropout(x, 0.1)
+        normal = F.layer_norm(residual, weight.shape, weight, weight).to(x.dtype)
+        first, second = x.unflatten(1, (-1, 64)).chunk(2, -1)
+        rotated = torch.cat([-second, first], -1) * cos
+        return residual, normal, rotated, F.rms_norm(x, weight.shape) * F.silu(x), F.gelu(x, approximate="tanh").T.contiguous()
+
+    def pictures(x: Any, residual: Any, weight: Any) -> Any:
+        normal = F.batch_norm(x, None, None, weight, weight, training=True)
+        return (normal + residual).relu(), F.silu(F.group_norm(residual.float(), 32, weight, weight))
+
+    def trained(*sizes: int, dtype: torch.dtype = torch.half, **options: Any) -> torch.Tensor:
+        return torch.empty(sizes, dtype=dtype, device="ocl", requires_grad=True, **options)
+
+    def step(function: Callable[..., Any], *inputs: torch.Tensor) -> None:
+        outputs = torch.compile(function, dynamic=False, options={"joint_graph_constant_folding": False})(*inputs)
+        torch.autograd.backward(outputs, [output.detach() for output in outputs])
+
+    weight = trained(768, dtype=torch.float)
+    step(transformer, trained(2048, 768), trained(2048, 768, dtype=torch.float), weight, trained(2048, 1, 64).detach())
+    for layout in (torch.contiguous_format, torch.channels_last):
+        step(pictures, *(trained(32, 768, 14, 14, memory_format=layout) for _ in range(2)), weight)
+    labels = torch.empty(2048, dtype=torch.long, device="ocl")
+    step(lambda logits, labels: [F.cross_entropy(logits.float(), labels)], trained(2048, 50257), labels)
+
+
 def _on_device(make: Callable[[], Any]) -> Any:
     with torch.device("meta"):
         model = make()
     return model.to_empty(device="ocl")
 
 
-WORKLOADS = (resnet_50, gpt_2, unet, llama, layers)
+WORKLOADS = (resnet_50, gpt_2, unet, llama, layers, compiled)

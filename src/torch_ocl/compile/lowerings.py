@@ -40,12 +40,16 @@ def elementwise(call: str, dtype: torch.dtype, device: torch.device, *operands: 
             loaders.append(tensor.make_loader())
             sizes = tensor.get_size()
         else:
-            loaders.append(lambda _, expr=sympy.sympify(operand), own=own_dtype: ops.index_expr(expr, own))
+            loaders.append(functools.partial(_number, sympy.sympify(operand), own_dtype))
 
     def element(index: Sequence[sympy.Expr]) -> Any:
         return ops.inline_asm_elementwise(*(load(index) for load in loaders), asm=call, dtype=dtype)
 
     return ir.Pointwise.create(device=device, dtype=dtype, inner_fn=element, ranges=sizes)
+
+
+def _number(value: sympy.Expr, dtype: torch.dtype, _index: Sequence[sympy.Expr]) -> Any:
+    return ops.index_expr(value, dtype)
 
 
 @lowering

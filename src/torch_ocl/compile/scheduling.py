@@ -36,7 +36,8 @@ class Scheduling(BaseScheduling):
 
     def codegen_node(self, node: Any) -> None:
         local = self._local_buffers([node], node.get_operation_names())
-        tracer = Tracer(*node.group[1], local)
+        rows, length = node.group[1]
+        tracer = Tracer(rows, length, local)
         for member in node.get_nodes():
             tracer.trace(member)
         program = to_text(tracer.finish())

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import sympy
 import torch
@@ -60,7 +60,7 @@ class Tracer:
         self._is_per_row = not node.is_reduction() and node.group[1][0] == rows
         if not node.is_reduction() and not self._is_per_row:
             row = self._emit("sum", self._emit("product", row, self._index(length)), position)
-        with V.set_ops_handler(self):
+        with V.set_ops_handler(cast(Any, self)):
             node._body(self._unflatten(row, outer), self._unflatten(position, inner))
 
     def finish(self) -> list[Instruction]:
@@ -205,7 +205,7 @@ class Tracer:
         dtype, memory = V.graph.get_dtype(name), _memory(name)
         if memory in self._stored:  # Inductor joins a reader to a writer only where their indices agree
             return self.to_dtype(self._stored[memory], dtype)
-        buffer = V.graph.get_buffer(name)
+        buffer: Any = V.graph.get_buffer(name)
         if buffer.get_device().type == "cpu":
             if buffer.get_size():
                 memory = f"reinterpret_tensor({memory}, (), (), {V.graph.wrapper_code.codegen_python_sizevar(index)})"

@@ -30,7 +30,7 @@ def plan(p: Builder, graph: Graph, sinks: Sequence[Node], reduced: Sequence[int]
 
 
 def _plan_in_parts(p: Builder, graph: Graph, sinks: Sequence[Node], reduced: Sequence[int], loops: Loops) -> None:
-    """Each split stores its states. A second launch merges them and does the rows' own work. The rest is planned anew."""
+    """Each split stores its states. A second launch merges them, and does the rows' own work. The rest follows."""
 
     def is_known_early(node: Node) -> bool:
         return node.stage <= 1 and not node.dims & loops.looped_dims

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torch_ocl.compile.fused.dataflow import Fold, Graph, MustSplit, Node
-from torch_ocl.compile.fused.formulas import Call, lift
+from torch_ocl.compile.fused.formulas import Call, Operand, lift
 from torch_ocl.compile.fused.program import Instruction
 from torch_ocl.kernels.reduction import reducers
 from torch_ocl.kernels.reduction.moments import MOMENTS
@@ -148,7 +148,7 @@ class _Reader:
         lifted = lift(text)
         if not lifted:
             raise Declined(f"{text} has no formula")
-        declared = [value.dtype for value in Call.from_text(text).arguments if isinstance(value, tuple)]
+        declared = [value.dtype for value in Call.from_text(text).arguments if isinstance(value, Operand)]
         compute, arguments = lifted.function.compute, []
         for operand, constant, rounding in lifted.sources:
             value = self.constant(constant, rounding or compute) if operand is None else operands[operand]

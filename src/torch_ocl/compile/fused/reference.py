@@ -105,15 +105,16 @@ def _call(call: Call, dtype: torch.dtype, given: Sequence[Tensor]) -> Tensor:
 
 def _reduce(kind: str, x: Tensor) -> dict[str, Tensor]:
     if kind != "moments":
-        return {kind: {"sum": x.sum, "largest": x.amax, "smallest": x.amin}[kind](1, keepdim=True)}
+        return {kind: getattr(x, {"largest": "amax", "smallest": "amin"}.get(kind, kind))(1, keepdim=True)}
     mean = x.double().mean(1, keepdim=True)
     return {"mean": mean, "squares": (x - mean).square().sum(1, keepdim=True), "count": _matrix(x.shape[1])}
 
 
 def _trials(seed: int, offset: int, elements: Tensor, threshold: int) -> Tensor:
     """As philox.cl and trials.cl draw them."""
-    element = elements.numpy().astype(np.uint64)
-    low, half = np.uint64(0xFFFFFFFF), np.uint64(32)
+    element: Any = elements.numpy().astype(np.uint64)
+    low: Any = np.uint64(0xFFFFFFFF)
+    half = np.uint64(32)
 
     def word(draw: int) -> Any:
         counter, keys = np.uint64((offset + draw) % 2**64), np.array([seed, seed >> 32]) & 0xFFFFFFFF

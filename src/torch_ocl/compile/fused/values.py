@@ -197,8 +197,8 @@ class Values:
             piece = self._piece(node)
             return self._let(type, self._unpacked(node, step, lane) + (f".s{lane % piece}" if piece > 1 else ""))
         if node.kind == "trial":
-            draws, index = self.name(node.operands[0], step, lane), self.lanes[node.operands[1]]
-            if self.width >= DRAWS and min(index.consecutive, index.alignment) >= DRAWS:
+            draws, element = self.name(node.operands[0], step, lane), self.lanes[node.operands[1]]
+            if min(self.width, element.consecutive, element.alignment) >= DRAWS:
                 return self._let(type, f"{draws}.s{lane % DRAWS}")
             return self._let(type, f"trial_of({draws}, {self.name(node.operands[1], step, lane)})")
         operands = [self.name(operand, step, lane) for operand in node.operands]
