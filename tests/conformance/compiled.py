@@ -31,6 +31,7 @@ def _outcome(info, sample, dtype, side):
         torch.compiler.reset()
         compiling._reported.clear()
         warnings.simplefilter("error", compiling.UnfusedWarning)
+        warnings.filterwarnings("ignore", ".*DynamicOutputShapeException")  # no back end can trace such a gradient
         function = torch.compile(function)
     result, inputs = function(), tensors((args, kwargs))
     found = {"result": result, "arguments": inputs}

@@ -26,6 +26,12 @@ _TAKEN_APART = aten_names(
 _FOR_EACH = "add sub mul div neg abs sqrt rsqrt reciprocal sign pow lerp addcmul addcdiv maximum minimum copy"
 
 
+class _Table(dict[Any, Callable[..., Any]]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Inductor pickles it into a cache key, and some entries refuse. The key already covers this file."""
+        return _Table, ()
+
+
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
     ops.load()
@@ -39,7 +45,7 @@ def table() -> dict[Any, Callable[..., Any]]:
             for op in overloads
             if not op._schema.is_mutable and not (has_scalar_tensor and op._overloadname == "Tensor")
         }
-    return chosen
+    return _Table(chosen)
 
 
 def _is_taken_apart(op: Any) -> bool:

@@ -20,12 +20,19 @@ def lowering(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def keep_example(node: torch.fx.Node) -> None:
-    """From torch 2.16 on, a node that has become a lowering must say what its fake result is."""
+    """Has a node that has become a lowering give its fake result, which Inductor asks for in two ways."""
     function: Any = node.target
-    if hasattr(function, "_inductor_lowering_function"):
-        example = node.meta.get("val")
-        node.target = functools.wraps(function)(lambda *arguments, **keywords: function(*arguments, **keywords))
-        vars(node.target)["_inductor_lowering_output_metadata_fn"] = lambda *_, **__: example
+    if not hasattr(function, "_inductor_lowering_function"):
+        return
+    example = node.meta.get("val")
+
+    @functools.wraps(function)
+    def target(*arguments: Any, **keywords: Any) -> Any:
+        is_fake_run = any(isinstance(value, torch.Tensor) for value in arguments)  # of a subgraph
+        return example if is_fake_run else function(*arguments, **keywords)
+
+    vars(target)["_inductor_lowering_output_metadata_fn"] = lambda *_, **__: example  # from torch 2.16 on
+    node.target = target
 
 
 @lowering

@@ -36,6 +36,12 @@ class Call(NamedTuple):
 
         return json.dumps([self.op, *map(plain, self.arguments)], separators=(",", ":")).replace('"', "'")
 
+    def run(self, *operands: Any) -> torch.Tensor:
+        op, given = find_op(self.op), iter(operands)
+        positional, keywords = op.bind([next(given) if isinstance(x, Operand) else x for x in self.arguments], op)
+        packet = getattr(torch.ops.aten, op.base_name.removeprefix("aten::"))
+        return getattr(packet, op.schema.overload_name or "default")(*positional, **keywords)
+
     @staticmethod
     def from_text(text: str) -> Call:
         op, *values = json.loads(text.replace("'", '"'))

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from torch_ocl.compile.fused.formulas import Call, Operand
 from torch_ocl.compile.fused.program import from_text
-from torch_ocl.dispatch.schemas import find_op
 from torch_ocl.plan.dtypes import compute_dtype
 
 
@@ -97,10 +96,7 @@ def _call(call: Call, dtype: torch.dtype, given: Sequence[Tensor]) -> Tensor:
             return value
         return value.item() if rank == "number" else value.reshape(())
 
-    op = find_op(call.op)
-    positional, keywords = op.bind([operand(*x) if isinstance(x, Operand) else x for x in call.arguments], op)
-    packet = getattr(torch.ops.aten, op.base_name.removeprefix("aten::"))
-    return torch.atleast_2d(getattr(packet, op.schema.overload_name or "default")(*positional, **keywords))
+    return torch.atleast_2d(call.run(*(operand(*x) for x in call.arguments if isinstance(x, Operand))))
 
 
 def _reduce(kind: str, x: Tensor) -> dict[str, Tensor]:
