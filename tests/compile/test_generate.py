@@ -16,6 +16,7 @@ pytestmark = [
     pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning"),
 ]
 NEW_TOKENS = 8
+ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +46,7 @@ def generate(model, prompt, **options):
     lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
     prompt = prompt.to(model.device)
     mask = (prompt != 0).long()
-    return model.generate(prompt, attention_mask=mask, do_sample=False, pad_token_id=0, **lengths, **options).cpu()
+    return model.generate(prompt, attention_mask=mask, do_sample=False, pad_token_id=0, **lengths | options).cpu()
 
 
 def test_static_decoding_replays_with_few_launches(replays):
@@ -59,19 +60,27 @@ def test_static_decoding_replays_with_few_launches(replays):
         assert torch.equal(generate(model, prompt, cache_implementation="static"), expected)
         assert len(replays) == NEW_TOKENS - 1
 
+        # The loop learns of the end a step late, and must give nothing beyond it.
+        end = expected[0, 7].item()
+        early = generate(model, prompt, cache_implementation="static", eos_token_id=end, min_new_tokens=None)
+        assert torch.equal(early, expected[:, : 6 + expected[0, 5:].tolist().index(end)])
+
         steps, step = [], model._compiled_call
 
         def profiled(**inputs):
             with torch_ocl.profile() as profile:
                 outputs = step(**inputs)
-            steps.append(Counter(call.op for call in profile.calls for _ in call.kernels))
+            steps.append(profile.calls)
             return outputs
 
         model._compiled_call = profiled
         assert torch.equal(generate(model, prompt, cache_implementation="static"), expected)
-    launches = steps[-1]
-    print(launches)
-    assert (launches["ocl::joined_products"], launches["ocl::finished_product"]) == (2, 2)
+    launches = Counter(call.op for call in steps[-1] for _ in call.kernels)
+    # In each layer: two norms, rotation with the cache's update, and five others. Then the last norm and the head,
+    # and at most five for positions, the mask and the caches' lengths.
+    assert (launches["ocl::joined_products"], launches["ocl::finished_product"], launches[ATTENTION]) == (2, 2, 2)
+    assert launches.total() <= 2 * 8 + 2 + 5
+    assert all(f"[1, 2, {5 + NEW_TOKENS - 1}, 32]" in call.shapes for call in steps[-1] if call.op == ATTENTION)
 
 
 def test_other_caches_and_disable_compile_stay_eager():

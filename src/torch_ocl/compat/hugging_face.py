@@ -82,3 +82,21 @@ def compile_decoding(should_compile: Callable[..., bool]) -> Callable[..., bool]
         return should_compile(_OnCuda(model) if _is_ocl(model.device) else model, *arguments, **options)
 
     return should_compile_as_on_cuda
+
+
+def defer_stopping(check: Any) -> None:
+    """Only with a static cache that is dropped afterwards, so that a step too many needs no undoing."""
+    is_supported, start = check.is_supported, check.__init__
+
+    def is_supported_on_ocl(device: Any, cache: Any, cache_is_returned: bool, *more: Any, **options: Any) -> bool:
+        is_static = type(cache).__name__ == "StaticCache" and not cache_is_returned
+        as_if = torch.device("mps") if _is_ocl(device) and is_static else device  # where every version defers
+        return is_supported(as_if, cache, cache_is_returned, *more, **options)
+
+    def start_pinned(self: Any, input_ids: torch.Tensor, *more: Any, **options: Any) -> None:
+        start(self, input_ids, *more, **options)
+        if _is_ocl(input_ids.device):
+            slots = (tuple(x.pin_memory() if torch.is_tensor(x) else x for x in slot) for slot in self.slots)
+            self.slots = type(self.slots)(slots)
+
+    check.is_supported, check.__init__ = staticmethod(is_supported_on_ocl), start_pinned

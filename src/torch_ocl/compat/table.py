@@ -113,6 +113,12 @@ PATCHES = (
         hugging_face.compile_decoding,
     ),
     Patch(
+        "transformers.generation.utils:DeferredStopCheck",
+        "transformers 5.17 to 5.27",
+        "except on a closed list of devices, `generate` waits for each token before it enqueues the next step",
+        hugging_face.defer_stopping,
+    ),
+    Patch(
         "kernels:kernelize",
         "kernels 0.19, under transformers 5.27",
         "transformers looks for downloadable kernels as it loads a model, and raises on a device that has none",

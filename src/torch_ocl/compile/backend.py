@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torch_ocl.compile import decompositions, inductor
+from torch_ocl.compile.combining import Combining
 from torch_ocl.compile.joint import JointPass
 from torch_ocl.compile.preparation import Preparation
 from torch_ocl.compile.scheduling import Scheduling
@@ -46,6 +47,7 @@ def compile_graph(
     )
     settings = {name: value for name, value in _SETTINGS.items() if name in chosen}
     patches = {**options, **settings, "post_grad_custom_post_pass": preparation}
+    patches["_post_fusion_custom_pass"] = chosen["_post_fusion_custom_pass"] or Combining()
     patches["joint_custom_post_pass"] = JointPass(chosen["joint_custom_post_pass"])
     # The backward graph is compiled now, while a failure can still leave both unfused.
     with inductor.functorch_config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):

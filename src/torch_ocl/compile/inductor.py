@@ -1,9 +1,11 @@
 """Every private name that we take from Dynamo and Inductor, so that a release which changes one is followed here."""
 
+from typing import Any
+
 from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
 from torch._functorch import config as functorch_config
 from torch._guards import TracingContext
-from torch._inductor import config, ir, list_mode_options
+from torch._inductor import config, custom_graph_pass, ir, list_mode_options
 from torch._inductor.codegen.common import BackendFeature, register_backend_for_device, register_device_op_overrides
 from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
@@ -14,11 +16,14 @@ from torch._inductor.lowering import broadcast_tensors, fallback_handler, loweri
 from torch._inductor.scheduler import BaseScheduling
 from torch._inductor.virtualized import V, ops
 
+CustomSchedulerPass: Any = getattr(custom_graph_pass, "CustomSchedulerPass", object)  # torch 2.11 takes any callable
+
 __all__ = [
     "BackendFeature",
     "BaseScheduling",
     "CpuDeviceOpOverrides",
     "CustomGraphPass",
+    "CustomSchedulerPass",
     "DeviceInterface",
     "PythonWrapperCodegen",
     "SubgraphPythonWrapperCodegen",

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from torch_ocl.compile import attention, inductor, lowerings, products, redrawing
+from torch_ocl.compile import attention, grouped_queries, inductor, lowerings, products, redrawing
 from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
 from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.plan import Declined
@@ -45,6 +45,7 @@ class Preparation(inductor.CustomGraphPass):
     def __call__(self, graph: torch.fx.Graph) -> None:
         if self.users_pass:
             self.users_pass(graph)
+        grouped_queries.undo_repeats(graph)
         attention.prepare(graph)
         redrawing.lower(graph)
         for node in graph.nodes:

@@ -58,7 +58,9 @@ class Tracer:
         row, position = self._emit("row"), self._emit("position")
         self._mask = None
         self._is_per_row = not node.is_reduction() and node.group[1][0] == rows
-        if not node.is_reduction() and not self._is_per_row:
+        if length == 1 and not node.is_reduction() and not self._is_per_row:  # a shorter loop, from combining.py
+            self._mask = self.lt(*(self.index_expr(x, torch.int64) for x in (self._symbol(row), node.group[1][0])))
+        elif not node.is_reduction() and not self._is_per_row:
             row = self._emit("sum", self._emit("product", row, self._index(length)), position)
         with V.set_ops_handler(cast(Any, self)):
             node._body(self._unflatten(row, outer), self._unflatten(position, inner))

@@ -81,7 +81,7 @@ def is_opaque(node: Node) -> bool:
         return is_opaque(source(node))
     if isinstance(node.target, OpOverload):
         return node.target.namespace not in ("aten", "prims") or bool(node.meta.get(RUNS_EAGERLY))
-    return not hasattr(node.target, "_inductor_lowering_function")
+    return node.target not in (lowerings.elementwise, lowerings.select_along, lowerings.dropout)
 
 
 def readers(node: Node) -> Iterator[Node]:
