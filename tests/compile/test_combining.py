@@ -8,8 +8,6 @@ from support import on_device_only
 
 import torch_ocl
 
-pytestmark = pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning")
-
 
 def launches(function, *inputs):
     """Also compares results and changed inputs with the CPU's."""

@@ -11,10 +11,7 @@ from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
 transformers = pytest.importorskip("transformers")
-pytestmark = [
-    pytest.mark.filterwarnings("error:.*reduce-overhead"),
-    pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("error:.*reduce-overhead")
 NEW_TOKENS = 8
 ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 

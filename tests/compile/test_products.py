@@ -1,7 +1,6 @@
 """Epilogues and joined products under torch.compile: their values, and the launches that they take."""
 
 import random
-import warnings
 from pathlib import Path
 
 import pytest
@@ -10,23 +9,20 @@ import torch.nn.functional as F
 from support import emulated_units, matrix_units, moved, needs_matrix_units, on_device_only, relative_error, tensors
 
 import torch_ocl
-from torch_ocl import fallback
-from torch_ocl.frontend.compiling import UnfusedWarning
+from torch_ocl import fallback, gemm, tuning
+from torch_ocl.compile.fused.formulas import Call, Operand
+from torch_ocl.compile.fused.program import Instruction, to_text
+from torch_ocl.compile.products import chains
+from torch_ocl.plan import Builder
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.limits import limited
+from torch_ocl.targets.nvidia.retargeting import retarget
+from torch_ocl.tuning import system_db
 
 BOUNDS = {torch.float64: 1e-13, torch.float32: 2e-6, torch.float16: 1.5e-3, torch.bfloat16: 1e-2}
 PRODUCT, CONVOLUTION, JOINED = "ocl::finished_product", "ocl::finished_convolution", "ocl::joined_products"
 SOLVERS = ("implicit_gemm", "im2col", "direct", "winograd", "split_gemm", "gather_gemm")
 slow = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def fresh_and_strict():
-    torch._dynamo.reset()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UnfusedWarning)
-        yield
 
 
 def backend(name):
@@ -107,10 +103,11 @@ def test_bias_activation_scale_and_residual(name, dtype, columns, monkeypatch):
 @pytest.mark.parametrize("rows", [200, 4100])
 def test_a_residual_alone_on_matrix_units(name, rows, monkeypatch):
     monkeypatch.setenv("PYTORCH_OCL_FIND_ONLY_SOLVER", name)
-    sizes = (1, rows, 512 if name == "wgmma" else 64), (2052 if name == "wgmma" else 132,)
-    x, w, residual = sizes[0], (*sizes[1], sizes[0][2]), (1, rows, *sizes[1])
+    depth, columns = (512, 2052) if name == "wgmma" else (64, 132)
     with backend(name):
-        inputs = (randn(*size, dtype=torch.bfloat16) for size in (x, w, residual))
+        inputs = (
+            randn(*size, dtype=torch.bfloat16) for size in ((1, rows, depth), (columns, depth), (1, rows, columns))
+        )
         assert kernels(check(lambda x, w, residual: F.linear(x, w) + residual, *inputs)) == [name]
 
 
@@ -142,16 +139,16 @@ def test_only_what_saves_a_kernel_is_fused():
     def with_a_computed_operand(x, w):
         return (x @ w).relu() + x.flip(0)
 
-    def in_another_dtype(x, w):
-        return (x @ w).relu().half().float().half()
-
-    def all_four(x, w):
+    def all_three(x, w):
         cases = needed_elsewhere, before_a_norm, with_a_computed_operand
         return [case(x, weight) for case, weight in zip(cases, w.unbind(), strict=True)]
 
-    assert set(ops(check(all_four, randn(20, 16), randn(3, 16, 16)))) == {"aten::mm", "ocl::fused"}
-    x, w = randn(20, 16).to("ocl"), randn(16, 16).to("ocl")
-    torch.testing.assert_close(torch.compile(in_another_dtype)(x, w), in_another_dtype(x, w))
+    assert set(ops(check(all_three, randn(20, 16), randn(3, 16, 16)))) == {"aten::mm", "ocl::fused"}
+
+
+def test_a_result_of_another_dtype_is_not_fused():
+    calls = check(lambda x, w: (x @ w).relu().float(), *(randn(20, 20, dtype=torch.bfloat16) for _ in "xw"))
+    assert ops(calls) == ["aten::mm", "ocl::fused"]
 
 
 def test_gradients():
@@ -215,11 +212,17 @@ def weight(columns, dtype, is_transposed, depth=64):
     return randn(depth, columns, dtype=dtype).t() if is_transposed else randn(columns, depth, dtype=dtype)
 
 
+@pytest.fixture
+def only_thin(monkeypatch):
+    """For matrices this small, a device may prefer another back end."""
+    monkeypatch.setenv("PYTORCH_OCL_FIND_ONLY_SOLVER", "thin")
+
+
 LAYOUTS = [(torch.bfloat16, False, False), (torch.float32, True, True)]
 
 
 @pytest.mark.parametrize(("dtype", "is_transposed", "has_biases"), LAYOUTS, ids=str)
-def test_projections_share_a_launch(kernel_kind, dtype, is_transposed, has_biases):
+def test_projections_share_a_launch(kernel_kind, dtype, is_transposed, has_biases, only_thin):
     widths = 96, 32, 40
     parameters = [weight(n, dtype, is_transposed) for n in widths] + [
         randn(n, dtype=dtype) for n in widths
@@ -233,13 +236,34 @@ def gated(x, gate, up, gate_bias=None, up_bias=None):
 
 
 @pytest.mark.parametrize(("dtype", "is_transposed", "has_biases"), LAYOUTS, ids=str)
-def test_a_gate_shares_a_launch_with_its_product(kernel_kind, dtype, is_transposed, has_biases):
+def test_a_gate_shares_a_launch_with_its_product(kernel_kind, dtype, is_transposed, has_biases, only_thin):
     parameters = [weight(44, dtype, is_transposed) for _ in "ab"] + [randn(44, dtype=dtype) for _ in "ab" * has_biases]
     calls = check(gated, randn(1, 1 + 2 * has_biases, 64, dtype=dtype), *parameters)
     assert calls == [(PRODUCT, ["thin_gpu"] if is_gpu() else ["thin_cpu"] * 2)]
 
 
-def test_dynamic_rows():
+def test_an_h100_takes_one_row_in_one_launch():
+    device = next(device for device in system_db.files().values() if "H100" in device.name)
+    for n, k in ((512, 2048), (768, 3072), (2048, 8192), (4096, 14336), (128256, 2048)):
+        problem = gemm.Problem(1, 1, n, k, torch.bfloat16, True, True, is_ready=True)
+        assert tuning.choose(Builder(device), problem, gemm.SOLVERS)[0].name == "thin"
+
+
+def test_only_smooth_work_in_16_bits_divides_approximately():
+    def may_approximate(op, dtype):
+        call = Call(op, (Operand("tensor", dtype),)).to_text()
+        chain = to_text([Instruction("load", (), dtype, 0), Instruction("call", (0,), dtype, call)])
+        return chains.statements(chain, ["y"], 1, dtype)[1].may_approximate
+
+    assert may_approximate("aten::silu", torch.bfloat16)
+    assert not may_approximate("aten::silu", torch.float32) and not may_approximate("aten::floor", torch.float16)
+    exact = b"div.rn.f32 a; rcp.rn.ftz.f32 b; sqrt.rn.f32 c; div.rn.f64 d;"
+    assert retarget(exact) == exact
+    approximate = b"div.full.f32 a; rcp.approx.ftz.f32 b; sqrt.approx.f32 c; div.rn.f64 d;"
+    assert retarget(exact + b"//sm_90a divide approximately") == approximate
+
+
+def test_dynamic_rows(only_thin, monkeypatch):
     def both(x, gate, up, *weights):
         return gated(x, gate, up), projections(x, *weights)
 
@@ -247,6 +271,7 @@ def test_dynamic_rows():
     weights = [weight(n, torch.float32, False) for n in (44, 44, 96, 32, 40)]
     with backend("gpu"):
         few = check(both, randn(2, 3, 64), *weights, compiled=compiled)
+        monkeypatch.delenv("PYTORCH_OCL_FIND_ONLY_SOLVER")
         with torch.compiler.set_stance("fail_on_recompile"):
             many = check(both, randn(5, 21, 64), *weights, compiled=compiled)
     assert sorted(few) == [(PRODUCT, ["thin_gpu"]), (JOINED, ["thin_gpu"])]

@@ -18,6 +18,7 @@ class Library(NamedTuple):
 
     template: str
     functions: Hashable
+    may_approximate: bool = False  # two units in the last place of a division or square root do not matter
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ def _gains(p: Builder, products: Sequence[Operands]) -> bool:
     whole = replace(problems[0], n=sum(problem.n for problem in problems))
     if not (whole.k and all(operands.out.numel for operands in products) and _THIN_SOLVER.applies(p, whole)):
         return False
-    choices = [(problem, *tuning.choose(p, problem, SOLVERS)) for problem in problems]
-    apart = sum(solver.estimate(p, problem, config) for problem, solver, config in choices)
-    return all(solver is _THIN_SOLVER for _, solver, _ in choices) or _THIN_SOLVER.estimate(p, whole, {}) < apart
+    return _is_best(p, whole) or all(_is_best(p, problem) for problem in problems)
+
+
+def _is_best(p: Builder, problem: Problem) -> bool:
+    return tuning.choose(p, problem, SOLVERS)[0] is _THIN_SOLVER

@@ -55,7 +55,12 @@ class Problem(SumOfProducts):
     @property
     def features(self) -> list[float]:
         batch, m, n, k, size = map(math.log2, (self.batch, self.m, self.n, self.k, self.dtype.itemsize))
-        return [0.7 * batch, m, n, k, 4 * size, self.a_along_k, self.b_along_k, 2 * self.is_ready]
+        layouts = [self.a_along_k, self.b_along_k, 2 * self.is_ready]
+        return [0.7 * batch, m, n, k, 4 * size, *layouts, 20 * self.is_by_vector]  # thin has another program for those
+
+    @property
+    def is_by_vector(self) -> bool:
+        return min(self.m, self.n) == 1
 
     @property
     def depth(self) -> int:

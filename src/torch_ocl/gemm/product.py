@@ -24,6 +24,7 @@ class Extent:
     dtype: torch.dtype  # of the result
     planes: int = 1
     is_gathered: bool = False  # k spans several dimensions or an operand is bounded, so places take more registers
+    is_along_k: bool = False  # the larger operand is known to lie so
 
     @property
     def flops(self) -> int:

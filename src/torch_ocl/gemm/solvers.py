@@ -1,6 +1,7 @@
 """Matmul's solvers: each back end, with what it needs done to the operands."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -30,13 +31,18 @@ class PlainSolver(Solver[Problem]):
         return self.backend.configs(p, self._extent(p, problem))
 
     def estimate(self, p: Builder, problem: Problem, config: Config) -> float:
-        return self.backend.estimate(p, self._extent(p, problem), config)
+        seconds = self.backend.estimate(p, self._extent(p, problem), config)
+        if p.device.is_gpu and problem.is_by_vector and self.backend is not backends.THIN:
+            # The tiles' estimates take operands to come from the cache, but here each element is read once.
+            return math.hypot(seconds, memory_seconds(p.device, _elements(problem) * problem.dtype.itemsize))
+        return seconds
 
     def plan(self, p: Builder, problem: Problem, config: Config, operands: Operands) -> None:
         self.backend.multiply(p, plain_product(operands), config)
 
     def _extent(self, p: Builder, problem: Problem) -> Extent:
-        return Extent(problem.batch, problem.m, problem.n, problem.k, problem.dtype)
+        is_along_k = problem.b_along_k if problem.m <= problem.n else problem.a_along_k
+        return Extent(problem.batch, problem.m, problem.n, problem.k, problem.dtype, is_along_k=is_along_k)
 
 
 class SplitSolver(PlainSolver):

@@ -5,6 +5,7 @@ product first, and its last value is the result.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,9 @@ from torch_ocl.plan.dtypes import c_type, compute_dtype
 from torch_ocl.plan.layout import Shape, dense_strides
 from torch_ocl.plan.specs import Memory
 
+# Ops whose result a tiny error can change by a whole step.
+_JUMPS = re.compile(r"floor|ceil|trunc|round|frac|remainder|fmod|sign|sgn|heaviside")
+
 
 def statements(chain: str, names: Sequence[str], sums: int, dtype: torch.dtype) -> tuple[str, Library]:
     """`names` are the variables that hold its tensors. The first `sums` of them have not been rounded to `dtype`."""
@@ -40,7 +44,9 @@ def statements(chain: str, names: Sequence[str], sums: int, dtype: torch.dtype) 
             value = _expression(node, [variables.get(operand, "") for operand in node.operands], names, functions)
             variables[node] = f"v{len(variables)}"
             code.append(f"const {c_type(node.dtype).value} {variables[node]} = {value};")
-    library = Library("compile/fused/formulas.cl", tuple((name, function, 1) for function, name in functions.items()))
+    is_smooth = not any(line.kind == "call" and _JUMPS.search(line.detail) for line in lines)
+    scalar_functions = tuple((name, function, 1) for function, name in functions.items())
+    library = Library("compile/fused/formulas.cl", scalar_functions, is_smooth and dtype.itemsize == 2)
     return "\n  ".join([*code, f"y = {variables[store.operands[1]]};"]), library
 
 

@@ -29,7 +29,8 @@ class Thin(Backend):
             return LAUNCH_SECONDS + reading
         groups = repeats * ceil_div(wide, 8)
         rounds = ceil_div(groups, 8 * p.device.multiprocessors)
-        latency = rounds * (1e-6 + extent.k * 2.5e-9)
+        step = 2048 // extent.dtype.itemsize if extent.is_along_k else 256  # of k, whose loads are in flight at once
+        latency = rounds * (1e-6 + extent.k / step * 0.64e-6)
         return LAUNCH_SECONDS + max(latency, reading * (1 if thin == 1 else 1.5))
 
     def multiply(self, p: Builder, product: Product, config: Config) -> None:

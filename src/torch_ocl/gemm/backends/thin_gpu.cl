@@ -10,6 +10,22 @@
 #define OWN_N (b_ALONG_ROWS ? b_WIDTH : 1)
 #define OWN_K (b_ALONG_ROWS ? 1 : b_WIDTH)
 #define COLUMNS (ACROSS * OWN_N)
+#define STEP (DEEP * OWN_K)
+#define PARTS {{ 4 if ROWS * A.width <= 8 or device.registers > 128 else 2 }}  // loads of b that a work-item has in flight
+{% set fetches_a = B.along_rows or A.width == B.width %}
+
+{# Past an edge, a load repeats the last one and its products are dropped. The loop so needs no branches. #}
+{% macro fetch(first) %}
+      {
+        place_t k;
+        LOCATE_COLUMN(b, k, min({{ first }}, b_columns - OWN_K));
+        bits[part] = READ(1, PACKED(b_WIDTH, b), wide + OFFSET(b, b_row, k));
+        {% if fetches_a %}
+        LOCATE_COLUMN(a, k, min({{ first }}, b_columns - OWN_K));
+        UNROLL for (int i = 0; i < ROWS; i++) a_bits[part][i] = LOAD_PACKED(a_WIDTH, a, OFFSET(a, a_row[i], k));
+        {% endif %}
+      }
+{% endmacro %}
 
 {% call batchable_kernel("float", "SIDES * DEEP * (ROWS * COLUMNS + 1)") %}
   __local float (*const partial)[ROWS * COLUMNS + 1] = (__local float (*)[ROWS * COLUMNS + 1])shared;
@@ -24,50 +40,51 @@
   LOCATE_MATRIX(a, matrix);
   LOCATE_MATRIX(b, matrix);
   place_t a_row[ROWS], b_row;
-  LOCATE_ROW(b, b_row, b_first + item_n * OWN_N);
+  LOCATE_ROW(b, b_row, min(b_first + item_n * OWN_N, b_rows - OWN_N));
   float sums[ROWS][OWN_N];
   UNROLL for (int i = 0; i < ROWS; i++) {
-    LOCATE_ROW(a, a_row[i], a_first + i);
+    LOCATE_ROW(a, a_row[i], min(a_first + i, a_rows - 1));
     UNROLL for (int j = 0; j < OWN_N; j++) sums[i][j] = 0;
   }
 
-  for (index_t start = item_k * OWN_K; start < b_columns; start += 4 * (DEEP * OWN_K)) {
-    VECTOR(b_stored, b_WIDTH) bits[4];
-    UNROLL for (int part = 0; part < 4; part++) {
-      place_t k;
-      LOCATE_COLUMN(b, k, start + part * (DEEP * OWN_K));
-      bits[part] = 0;
-      if (EXISTS(b, b_row, k)) bits[part] = READ(b_WIDTH, b_stored, wide + OFFSET(b, b_row, k));
-    }
-    UNROLL for (int part = 0; part < 4; part++) {
-      {% if A.width > 1 %}
-      place_t k;
-      LOCATE_COLUMN(a, k, start + part * (DEEP * OWN_K));
+  // Each round uses what the round before has fetched. Otherwise compilers move each load down to its use, as
+  // they also do if the first fetch has no condition.
+  PACKED(b_WIDTH, b) bits[PARTS];
+  PACKED(a_WIDTH, a) a_bits[PARTS][ROWS];
+  UNROLL for (int part = 0; part < PARTS; part++) {
+    bits[part] = 0;
+    UNROLL for (int i = 0; i < ROWS; i++) a_bits[part][i] = 0;
+    if (part * STEP < b_columns) {{ fetch("item_k * OWN_K + part * STEP") }}
+  }
+  for (index_t start = item_k * OWN_K; start < b_columns; start += PARTS * STEP) {
+    UNROLL for (int part = 0; part < PARTS; part++) {
+      const index_t first = start + part * STEP;
+      const VECTOR(float, b_WIDTH) values = UNPACK(b_WIDTH, b)(bits[part]);
       UNROLL for (int i = 0; i < ROWS; i++) {
-        PACKED(a_WIDTH, a) packed = 0;
-        if (EXISTS(a, a_row[i], k)) packed = LOAD_PACKED(a_WIDTH, a, OFFSET(a, a_row[i], k));
+        float more[OWN_N];
+        UNROLL for (int j = 0; j < OWN_N; j++) more[j] = sums[i][j];
         {% if uses_dots %}
         {% for word in "xyzw" %}
-        sums[i][0] = add_packed_dot(packed.{{ word }}, as_uint4(bits[part]).{{ word }}, sums[i][0]);
+        more[0] = add_packed_dot(a_bits[part][i].{{ word }}, bits[part].{{ word }}, more[0]);
         {% endfor %}
         {% else %}
-        const VECTOR(float, a_WIDTH) factors = UNPACK(a_WIDTH, a)(packed), values = DECODE(b_WIDTH, b)(bits[part]);
+        {% if fetches_a %}
+        const VECTOR(float, a_WIDTH) factors = UNPACK(a_WIDTH, a)(a_bits[part][i]);
+        {% endif %}
         UNROLL for (int lane = 0; lane < OWN_K; lane++) {
-          sums[i][0] += LANE(float, factors, lane) * LANE(float, values, lane);
+          {% if fetches_a %}
+          const float factor = LANE(float, factors, lane);
+          {% else %}
+          place_t k;
+          LOCATE_COLUMN(a, k, min(first, b_columns - OWN_K) + lane);
+          const float factor = LOAD(a, OFFSET(a, a_row[i], k));
+          {% endif %}
+          UNROLL for (int j = 0; j < OWN_N; j++) more[j] += factor * LANE(float, values, lane + j);
         }
         {% endif %}
+        UNROLL for (int j = 0; j < OWN_N; j++) sums[i][j] = first < b_columns ? more[j] : sums[i][j];
       }
-      {% else %}
-      const VECTOR(float, b_WIDTH) values = DECODE(b_WIDTH, b)(bits[part]);
-      UNROLL for (int lane = 0; lane < OWN_K; lane++) {
-        place_t k;
-        LOCATE_COLUMN(a, k, start + part * (DEEP * OWN_K) + lane);
-        UNROLL for (int i = 0; i < ROWS; i++) {
-          const float factor = EXISTS(a, a_row[i], k) ? LOAD(a, OFFSET(a, a_row[i], k)) : 0.0f;
-          UNROLL for (int j = 0; j < OWN_N; j++) sums[i][j] += factor * LANE(float, values, lane + j);
-        }
-      }
-      {% endif %}
+      {{ fetch("first + PARTS * STEP") }}
     }
   }
 

@@ -38,6 +38,9 @@
   {% if trades_registers %}
   LIMIT_REGISTERS(128);
   {% endif %}
+  {% if EPILOGUE.library and EPILOGUE.library.may_approximate %}
+  DIVIDE_APPROXIMATELY();  // an exact division branches, so a warp would finish its elements one by one
+  {% endif %}
   const local_t ring = local_address(memory);
   const local_t full = local_address(barriers), empty = full + 8 * STAGES, turns = empty + 8 * STAGES;
   const uint item = get_local_id(0);

@@ -9,6 +9,8 @@ import re
 HIDDEN = "//sm_90a "
 _GROW = re.compile(r"//sm_90a grow (\w+) to (\d+)")
 _LIMIT = re.compile(r"//sm_90a limit registers to (\d+)")
+_APPROXIMATE = "//sm_90a divide approximately"
+_WITHIN_TWO_ULP = {"div": "div.full", "rcp": "rcp.approx", "sqrt": "sqrt.approx"}
 
 
 def retarget(binary: bytes) -> bytes:
@@ -19,4 +21,7 @@ def retarget(binary: bytes) -> bytes:
             raise ValueError(f"the PTX declares the local array {array!r} {grown} times")
     if limit := _LIMIT.search(ptx):
         ptx = re.sub(r"(\.entry [^{]*)\{", rf"\1.maxnreg {limit[1]}\n{{", _LIMIT.sub("", ptx), count=1)
+    if _APPROXIMATE in ptx:
+        exact = r"\b(div|rcp|sqrt)\.rn(?=(\.ftz)?\.f32)"
+        ptx = re.sub(exact, lambda found: _WITHIN_TWO_ULP[found[1]], ptx.replace(_APPROXIMATE, ""))
     return re.sub(r"\.target sm_90\b", ".target sm_90a", _GROW.sub("", ptx).replace(HIDDEN, "")).encode()

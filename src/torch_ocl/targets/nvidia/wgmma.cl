@@ -18,6 +18,7 @@
   __local uchar* const memory = (__local uchar*)(((ulong)arena + 1023) & ~1023ul)
 
 #define LIMIT_REGISTERS(count) HOPPER("limit registers to " #count)
+#define DIVIDE_APPROXIMATELY() HOPPER("divide approximately")  // and take square roots, in the whole kernel
 #define GIVE_UP_REGISTERS(count) HOPPER("setmaxnreg.dec.sync.aligned.u32 " #count ";")
 #define TAKE_REGISTERS(count) HOPPER("setmaxnreg.inc.sync.aligned.u32 " #count ";")
 
