@@ -175,7 +175,7 @@ def residual_block(x, w, mean, variance, scale, shift, shortcut):
 
 def convolution_cases():
     half, full, last, first = torch.bfloat16, torch.float32, torch.channels_last, torch.contiguous_format
-    yield "cpu", "implicit_gemm", full, first, 3
+    yield pytest.param("cpu", "implicit_gemm", full, first, 3, marks=slow)
     yield "gpu", "implicit_gemm", full, first, 3
     yield "gpu", "im2col", half, last, 1
     yield "gpu", "direct", full, first, 3
@@ -201,6 +201,25 @@ def test_convolution_batch_norm_and_shortcut(name, solver, dtype, layout, taps, 
         has_hook = is_gpu() and solver not in ("direct", "winograd")
     assert ops(calls) == [CONVOLUTION]
     assert sum(kernel.startswith("fused") for kernel in kernels(calls)) == (not has_hook)
+
+
+@slow
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_grouped_strided_and_transposed_convolutions_of_dynamic_sizes(layout):
+    def three(x, grouped, pointwise, bias, by_image):
+        return (
+            F.silu(F.conv2d(x, grouped, bias, padding=1, groups=2) + by_image),
+            (F.conv2d(x, pointwise, stride=2) * bias.exp().reshape(1, -1, 1, 1)).relu(),
+            F.conv_transpose2d(x, pointwise, stride=2).tanh(),
+        )
+
+    compiled = torch.compile(three, fullgraph=True, dynamic=True)
+    weights = randn(16, 8, 3, 3) / 8, randn(16, 16, 1, 1) / 4, randn(16)
+    for batch, side in ((3, 7), (2, 10)):
+        x = randn(batch, 16, side, side + 2).contiguous(memory_format=layout)
+        with backend("gpu"):
+            calls = check(three, x, *weights, randn(batch, 16, 1, 1), compiled=compiled)
+        assert ops(calls) == [CONVOLUTION] * 3
 
 
 def projections(x, *parameters):
@@ -286,7 +305,7 @@ def test_a_weight_that_needs_an_earlier_product_stays_apart():
     assert ops(check(chained, randn(1, 64), randn(64, 64))).count("aten::mm") == 2
 
 
-def test_verify_checks_them(kernel_kind):
+def test_verify_checks_them():
     def all_three(x, gate, up, image, filters):
         return gated(x, gate, up), projections(x, gate, up, gate), F.conv2d(image, filters).relu()
 
@@ -314,7 +333,7 @@ STEPS = (
 )
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=slow) for seed in range(2, 16))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=slow) for seed in range(1, 16))])
 def test_random_chains(seed):
     choose = random.Random(seed)
     shape = choose.randint(1, 3), choose.choice((1, 5, 33)), choose.choice((1, 7, 40))

@@ -23,8 +23,7 @@ def convolve(p: Builder, geometry: Geometry, operands: Operands) -> bool:
         log.debug("replay with: %s", command_line(geometry, geometry.level(p.settings)))
     prebuild_gradients(p, geometry, controls.finds_in_models(p.settings))
     operands = operands.viewed_as(geometry)
-    solver, config = tuning.choose(p, geometry, SOLVERS, operands)
-    choice.plan_with(p, geometry, solver, config, operands)
+    solver = tuning.solve(p, geometry, SOLVERS, operands)
     has_hook = isinstance(solver, ImplicitGemm) or isinstance(solver, Im2col) and can_finish(geometry, operands)
     return has_hook and geometry.direction == "forward"
 

@@ -51,9 +51,11 @@ def choose(
     return task.resolve(chosen.candidate)
 
 
-def solve(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any) -> None:
+def solve(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any) -> Solver[Problem]:
     """Chooses a solver and adds its launches."""
-    plan_with(p, problem, *choose(p, problem, solvers, operands), operands)
+    solver, config = choose(p, problem, solvers, operands)
+    plan_with(p, problem, solver, config, operands)
+    return solver
 
 
 def prebuild_choice(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], will_find: bool) -> None:

@@ -84,8 +84,9 @@ def _following(head: Node) -> list[Node] | None:
 
 
 def _layout(node: Node) -> tuple[Any, ...]:
-    tensor = value(node)
-    return tensor.dtype, texts(stride for dim, stride in enumerate(tensor.stride()) if dim in _long_dims(node))
+    """Symbolic strides count by their examples, since equal ones are spelled in many ways. Only speed depends on it."""
+    strides: list[Any] = [value(node).stride(dim) for dim in _long_dims(node)]
+    return value(node).dtype, [stride.node.hint if isinstance(stride, torch.SymInt) else stride for stride in strides]
 
 
 def _is_step(node: Node, head: Node) -> bool:
