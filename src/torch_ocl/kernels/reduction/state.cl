@@ -24,7 +24,7 @@
 {% macro declare_state(width="") %}
 {% set type = (compute | c_type) ~ width %}
 typedef struct {
-  STRUCT_START
+  {{ "WIDE_" if compute.itemsize == 8 }}STRUCT_START
   {% for field in reducer.fields %}
   {{ field.dtype | c_type if field.dtype else type }} {{ field.name }};
   {% endfor %}

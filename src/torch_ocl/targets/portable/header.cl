@@ -11,6 +11,7 @@
 {% block registers %}
 // Begins a struct that functions take or return. Initialise such a struct by its fields' names.
 #define STRUCT_START
+#define WIDE_STRUCT_START  // where its fields have 8 bytes
 // One element of a vector of `type`, or of a scalar.
 #define LANE(type, vector, lane) (((type*)&(vector))[lane])
 {% endblock %}
