@@ -8,8 +8,10 @@ from support import on_device_only, relative_error
 from torch import randint, randn
 
 import torch_ocl
-from torch_ocl.runtime import devices
+from torch_ocl.compile.fused import planning
+from torch_ocl.runtime import devices, parameters
 from torch_ocl.runtime.limits import limited
+from torch_ocl.runtime.native import core
 
 BF16 = torch.bfloat16
 
@@ -124,6 +126,20 @@ def test_it_fuses(name):
         assert_matches_eager(function, *arguments, compiled=compiled)
 
 
+@pytest.mark.parametrize("name", ["layer norm", "split batch norm", "dropout"])
+def test_the_least_gpu_with_wide_indices_and_a_watchdog(name, monkeypatch):
+    function, arguments, _ = CASES[name]
+    with limited(kind="gpu", work_group=64, local_memory=16 << 10, argument_bytes=1024, fp64=False):
+        monkeypatch.setattr(parameters, "NARROW_INDEX_LIMIT", 64)
+        monkeypatch.setattr(planning, "LONGEST_LAUNCH_SECONDS", 1e-6)
+        core.clear_routes()
+        with torch_ocl.profile() as profile:
+            assert_matches_eager(function, *arguments())
+    core.clear_routes()
+    fused = [call.kernels for call in profile.calls if call.op == "ocl::fused"]
+    assert any(len(runs) > 1 and runs[0].program == runs[1].program and runs[0].program.is_wide for runs in fused)
+
+
 def test_new_shapes_share_a_graph_and_a_program(kernel_kind):
     def function(x, weight):
         return F.layer_norm(x / x.shape[0], x.shape[1:], weight).sin() * x.var(1, keepdim=True)
@@ -185,6 +201,7 @@ BAD_INDICES = {
     "gather": lambda x, at: x.gather(0, at[None] + 10**9) + 1,
     "a range": lambda x, at: x[torch.arange(0, 10**9, 10**8, device=x.device)] + 1,
     "destination": lambda x, at: x.index_copy(0, at * 10**8, x[:2]),
+    "negative destination": lambda x, at: x.index_copy(0, at - 8, x[:2]),
     "class": lambda x, at: F.cross_entropy(x[:2], at),
 }
 

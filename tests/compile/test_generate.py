@@ -104,3 +104,15 @@ def test_padded_batches_of_changing_sizes(kernel_kind, replays):
         with on_device_only():
             assert torch.equal(generate(model, prompt, cache_implementation="static"), tokens)
         assert replays
+
+
+def test_a_model_with_a_mask_can_be_captured():
+    config = transformers.GPT2Config(n_layer=1, n_embd=16, n_head=2, vocab_size=11, use_cache=False)
+    model, tokens = transformers.GPT2Model(config).eval().to("ocl"), torch.randint(11, (2, 5)).to("ocl")
+    graph, mask = torch.ocl.Graph(), torch.ones_like(tokens)
+    with torch.no_grad():
+        with torch.ocl.graph(graph):
+            captured = model(tokens, attention_mask=mask).last_hidden_state
+        mask[:, 1] = 0
+        graph.replay()
+        torch.testing.assert_close(captured.cpu(), model(tokens, attention_mask=mask).last_hidden_state.cpu())

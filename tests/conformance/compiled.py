@@ -12,6 +12,9 @@ from torch_ocl.frontend import compiling
 
 entries, supports = operators.entries, operators.supports
 
+# Compiled, they return their statistics in float32, as on CUDA. The CPU rounds them to the input's 16 bits.
+KEEP_WIDE_STATISTICS = {"native_layer_norm", "native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"}
+
 
 def trials(info, dtype, cap):
     has_gradient = info.supports_autograd and dtype.is_floating_point and dtype in info.supported_backward_dtypes("cpu")
@@ -34,6 +37,8 @@ def _outcome(info, sample, dtype, side):
         warnings.filterwarnings("ignore", ".*DynamicOutputShapeException")  # no back end can trace such a gradient
         function = torch.compile(function)
     result, inputs = function(), tensors((args, kwargs))
+    if info.name in KEEP_WIDE_STATISTICS:
+        result = [tensor.to(side.dtype(dtype)) for tensor in result]
     found = {"result": result, "arguments": inputs}
     found["gradients"] = gradients(sample.output_process_fn_grad(result), inputs, dtype)
     if info.name in operators.BREAK_TIES_FREELY and not kwargs.get("stable"):

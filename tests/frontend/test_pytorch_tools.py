@@ -1,6 +1,5 @@
 """PyTorch's own tools, on the device."""
 
-
 import pytest
 import torch
 from support import on_device_only

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from compile.comparing import assert_matches_eager
 from conv.test_solvers import check
 from gemm.test_backends import BOUNDS, error_of, operand
 from ops.test_attention import assert_accurate, operands
@@ -46,7 +47,7 @@ def sources(monkeypatch, tmp_path):
             names["VALUES(n)"] = f"decode_{call[2]}float16_##n"
             source += "".join(f"#undef {name.split('(')[0]}\n#define {name} {text}\n" for name, text in names.items())
             source += STAND_IN
-        elif width > NARROWEST and "shuffled(" in source or "features" in spec.name:
+        elif width > NARROWEST and re.search(r"shuffled\w*\(", source) or "features" in spec.name:
             source = source.replace("__kernel", f"__kernel __attribute__((intel_reqd_sub_group_size({width})))")
         rendered.append(source)
         return source
@@ -144,3 +145,11 @@ def test_the_stand_in_proves_right_but_too_slow_to_serve(xmx, monkeypatch, caplo
     with caplog.at_level("INFO", "torch_ocl"):
         assert not MMA.backend.applies(devices.device().builder(), torch.float16)
     assert "times the speed" in caplog.text and not recwarn
+
+
+def test_fused_reductions(width, sources):
+    def function(x, y):
+        return F.layer_norm(x, x.shape[1:]).softmax(1), (x > 0).sum(1), (y * y).amax(1), y.var(0)
+
+    assert_matches_eager(function, torch.randn(9, 1000), torch.randn(70, 24), dynamic=False)
+    assert any("ocl_fused_gpu" in source and "merged_in_warp" in source for source in sources)

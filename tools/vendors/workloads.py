@@ -69,7 +69,13 @@ def compiled() -> None:
         normal = F.layer_norm(residual, weight.shape, weight, weight).to(x.dtype)
         first, second = x.unflatten(1, (-1, 64)).chunk(2, -1)
         rotated = torch.cat([-second, first], -1) * cos
-        return residual, normal, rotated, F.rms_norm(x, weight.shape) * F.silu(x), F.gelu(x, approximate="tanh").T.contiguous()
+        return (
+            residual,
+            normal,
+            rotated,
+            F.rms_norm(x, weight.shape) * F.silu(x),
+            F.gelu(x, approximate="tanh").T.contiguous(),
+        )
 
     def pictures(x: Any, residual: Any, weight: Any) -> Any:
         normal = F.batch_norm(x, None, None, weight, weight, training=True)

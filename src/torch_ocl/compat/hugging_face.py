@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import torch
 
+from torch_ocl.frontend.graphs import is_current_stream_capturing
+
 
 def _is_ocl(device: Any) -> bool:
     return str(device).partition(":")[0] == "ocl"
@@ -100,3 +102,11 @@ def defer_stopping(check: Any) -> None:
             self.slots = type(self.slots)(slots)
 
     check.is_supported, check.__init__ = staticmethod(is_supported_on_ocl), start_pinned
+
+
+def notice_captures(is_capturing: Callable[[], bool]) -> Callable[[], bool]:
+    @functools.wraps(is_capturing)
+    def is_any_capturing() -> bool:
+        return is_capturing() or not torch.compiler.is_compiling() and is_current_stream_capturing()
+
+    return is_any_capturing

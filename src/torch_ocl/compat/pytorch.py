@@ -64,7 +64,7 @@ def pin_memory_until_cuda_starts(when_cuda_starts: Function) -> None:
 def divert_inductor(inductor: Function) -> Function:
     @functools.wraps(inductor)
     def compile_graph(self: Any, graph: torch.fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
-        if compiling.devices_of(graph):
+        if compiling.devices_of(graph, inputs):
             return compiling.backend(graph, inputs, options=self.config | (options.get("config_patches") or {}))
         return inductor(self, graph, inputs, **options)
 

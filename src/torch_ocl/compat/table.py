@@ -119,6 +119,13 @@ PATCHES = (
         hugging_face.defer_stopping,
     ),
     Patch(
+        "transformers.utils.import_utils:is_cuda_stream_capturing",
+        "transformers 5.17 to 5.27",
+        "it reads masks on the host to simplify them, unless it knows that a graph is being captured",
+        hugging_face.notice_captures,
+        is_imported_by_name=True,
+    ),
+    Patch(
         "kernels:kernelize",
         "kernels 0.19, under transformers 5.27",
         "transformers looks for downloadable kernels as it loads a model, and raises on a device that has none",

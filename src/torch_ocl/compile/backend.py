@@ -71,7 +71,9 @@ def _register() -> None:
     inductor.register_device_op_overrides("ocl", inductor.CpuDeviceOpOverrides())
     module = torch.get_device_module("ocl")
     names = ("current_device", "set_device", "device_count", "is_available", "synchronize", "get_device_properties")
-    members: dict[str, Any] = {name: staticmethod(getattr(module, name)) for name in (*names, "current_stream", "set_stream", "stream")}
+    members: dict[str, Any] = {
+        name: staticmethod(getattr(module, name)) for name in (*names, "current_stream", "set_stream", "stream")
+    }
     members["get_compute_capability"] = staticmethod(lambda device=None: 0)
     classes = {name: getattr(module, name) for name in ("device", "Event", "Stream")}
     classes["Worker"] = type("Worker", (), members)

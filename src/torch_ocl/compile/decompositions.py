@@ -12,6 +12,8 @@ from torch_ocl.dispatch.schemas import aten_names, find_op
 from torch_ocl.plan.table import COMPOUNDS, KERNELS
 from torch_ocl.runtime.torch_internals import OpOverload
 
+aten = torch.ops.aten
+
 _TAKEN_APART = aten_names(
     "native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward",
     "_fused_rms_norm _fused_rms_norm_backward native_batch_norm native_batch_norm_backward batch_norm_backward",
@@ -36,8 +38,9 @@ class _Table(dict[Any, Callable[..., Any]]):
 def table() -> dict[Any, Callable[..., Any]]:
     ops.load()
     chosen = {op: function for op, function in inductor.decompositions.items() if _is_taken_apart(op)}
+    chosen[aten.index_copy.default] = functools.partial(_index_copy, chosen[aten.index_copy.default])
     for name in _FOR_EACH.split():
-        packet = getattr(torch.ops.aten, f"_foreach_{name}")
+        packet = getattr(aten, f"_foreach_{name}")
         overloads = (getattr(packet, overload) for overload in packet.overloads())
         has_scalar_tensor = name.startswith("addc")  # whose items must be read on the host
         chosen |= {
@@ -58,6 +61,11 @@ def _is_taken_apart(op: Any) -> bool:
     return own.base_name in _TAKEN_APART or not any(name in KERNELS or name in COMPOUNDS for name in names)
 
 
+def _index_copy(decomposition: Callable[..., Any], x: torch.Tensor, dim: int, index: torch.Tensor, source: Any) -> Any:
+    """As `index_put` it would take a negative index, which eager refuses."""
+    return decomposition(x, dim, index.masked_fill(index < 0, torch.iinfo(index.dtype).max), source)
+
+
 def _for_each(name: str, *arguments: Any, **keywords: Any) -> list[torch.Tensor]:
     count = len(next(argument for argument in arguments if isinstance(argument, list | tuple)))
     results = []
@@ -68,5 +76,5 @@ def _for_each(name: str, *arguments: Any, **keywords: Any) -> list[torch.Tensor]
         elif name in ("maximum", "minimum"):
             results.append((torch.clamp_min if name == "maximum" else torch.clamp_max)(*items))
         else:
-            results.append((torch.ops.aten.copy if name == "copy" else getattr(torch, name))(*items, **keywords))
+            results.append((aten.copy if name == "copy" else getattr(torch, name))(*items, **keywords))
     return results

@@ -19,6 +19,9 @@ from torch_ocl.runtime.torch_internals import OpOverload, tree_leaves
 
 RUNS_EAGERLY = "ocl_runs_eagerly"  # a key of a node's meta, which compat/pytorch.py has Inductor read
 
+_INDEXING = aten_names("index _unsafe_index index_put _unsafe_index_put")
+_SCATTERS = aten_names("index_put _unsafe_index_put scatter")
+_MASKS = (torch.bool, torch.uint8)
 # Inductor's lowerings of these, and of views, use only what tracing.py knows.
 _LOWERED = aten_names(
     "clone copy copy_ cat constant_pad_nd repeat slice_scatter select_scatter lift_fresh_copy _unsafe_view",
@@ -83,20 +86,20 @@ class Preparation(inductor.CustomGraphPass):
         if name == "aten::embedding":
             return _retarget(node, lowerings.select_along, arguments[0], 0, arguments[1])
         if name == "aten::index_select":
-            is_plain = result.ndim > 0 and inputs[-1].ndim == 1
-            return is_plain and _retarget(
-                node, lowerings.select_along, arguments[0], arguments[1] % result.ndim, arguments[2]
-            )
+            source, dim, indices = arguments
+            is_plain = result.ndim > 0 and indices.meta["val"].ndim == 1
+            return is_plain and _retarget(node, lowerings.select_along, source, dim % result.ndim, indices)
         if name == "aten::native_dropout":
             x, chance, train = arguments
             if not isinstance(chance, float) or not 0 < chance < 1 or train is False or not result.is_floating_point():
                 return False
             return _retarget(node, lowerings.dropout, x, chance, list(result.dim_order()))
-        if "index" in name or "scatter" in name:
-            accumulates = "put" in name and arguments[3]
-            has_masks = any(index.dtype in (torch.bool, torch.uint8) for index in _tensors(arguments[1:2]))
-            if accumulates or "index" in name and has_masks or torch.are_deterministic_algorithms_enabled():
-                return "put" not in name and not has_masks and not name.startswith("aten::scatter")
+        if op._schema.name in _INDEXING and any(index.dtype in _MASKS for index in _tensors(arguments[1])):
+            return False
+        if op._schema.name in _SCATTERS:
+            accumulates = op._schema.name in _INDEXING and arguments[3]
+            if accumulates or torch.are_deterministic_algorithms_enabled():  # it would need atomics, or a sort
+                return False
         return (op.is_view or op._schema.name in _LOWERED) and op in inductor.lowerings
 
     def _lower_pointwise(self, node: Node, name: str, arguments: list[Any], result: torch.Tensor) -> bool:

@@ -29,7 +29,7 @@ def backend(
         from torch_ocl.compile import backend, inductor
 
         chosen = {**(inductor.list_mode_options(mode) if mode else {}), **(options or {})}
-        return backend.compile_graph(graph, example_inputs, devices_of(graph), chosen)
+        return backend.compile_graph(graph, example_inputs, devices_of(graph, example_inputs), chosen)
     except RestartAnalysis:
         raise
     except Exception as error:
@@ -43,7 +43,7 @@ def backend(
         return graph.forward
 
 
-def devices_of(graph: torch.fx.GraphModule) -> set[int]:
+def devices_of(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> set[int]:
     """The indices of the ocl devices that it uses."""
-    values = tree_leaves([node.meta.get("example_value") for node in graph.graph.nodes])
+    values = tree_leaves([*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)])
     return {value.device.index for value in values if isinstance(value, torch.Tensor) and value.device.type == "ocl"}

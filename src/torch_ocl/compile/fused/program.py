@@ -36,13 +36,12 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def to_text(program: list[Instruction]) -> str:
-    rows = [[kind, operands, dtype and dtype_name(dtype), *rest] for kind, operands, dtype, *rest in program]
-    for row in rows:  # the text is hashed on every call
-        while row[-1] is None or row[-1] is False:
-            if len(row) == 4 and row[-1] is False:  # a constant
-                break
-            row.pop()
-    return json.dumps(rows, separators=(",", ":"))
+    """It leaves out defaults, since the text is hashed on every call."""
+    lines = []
+    for kind, operands, dtype, detail, is_per_row in program:
+        count = 5 if is_per_row else 4 if detail is not None else 3 if dtype else 2
+        lines.append([kind, operands, dtype and dtype_name(dtype), detail, is_per_row][:count])
+    return json.dumps(lines, separators=(",", ":"))
 
 
 def from_text(text: str) -> list[Instruction]:

@@ -16,7 +16,7 @@ from torch_ocl.compile.fused.dataflow import Node, needed
 from torch_ocl.compile.fused.formulas import Function
 from torch_ocl.compile.fused.lanes import DRAWS, analyse
 from torch_ocl.compile.fused.schedule import Loops
-from torch_ocl.plan import Capabilities, Divisor, Failure, Number
+from torch_ocl.plan import Capabilities, Declined, Divisor, Failure, Number
 from torch_ocl.plan.dtypes import c_type, compute_dtype
 
 ALL = -1  # in place of a lane: the whole vector, on a CPU
@@ -41,6 +41,8 @@ class Values:
         tensors = {node.detail for node in nodes if node.kind in ("load", "store")}
         needs = sum(node.kind in ("number", "quotient") for node in nodes)
         self._spare_arguments = (device.argument_bytes - _FIXED_ARGUMENT_BYTES) // 8 - 2 * (len(tensors) + needs)
+        if self._spare_arguments < 0:
+            raise Declined("its arguments are more than this device takes")
 
     @contextmanager
     def scope(self) -> Iterator[None]:
