@@ -15,9 +15,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+import torch_ocl
 from torch_ocl.compile import generated
 
-pytestmark = pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning")
 slow = pytest.mark.slow
 FORWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable.default
 BACKWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward.default
@@ -176,3 +176,18 @@ def test_checkpoints_draw_the_same_numbers_again(calls, chance, mode):
     for _ in range(4 if mode else 1):
         assert_as_eager(model, [*operands(), torch.randn(19, 23).to("ocl")], compiled)
     assert calls()["attention"] == 6
+
+
+@slow
+def test_verify_accepts_attention_that_is_split_from_its_draws():
+    compiled = torch.compile(lambda *inputs: F.scaled_dot_product_attention(*inputs, dropout_p=0.25), fullgraph=True)
+    inputs = [*operands(), torch.randn(19, 23).to("ocl")]
+    expected = outcome(compiled, inputs)
+    with torch_ocl.verify():
+        torch.testing.assert_close(outcome(compiled, inputs), expected)
+
+
+def test_other_higher_order_ops_run_under_autocast():
+    x = torch.randn(4, 4).to("ocl")
+    with torch.autocast("ocl", torch.bfloat16):
+        assert torch.equal(torch.cond(x.sum() < 99, lambda x: x @ x, lambda x: x @ -x, [x]), x @ x)

@@ -3,6 +3,10 @@
    For each TILE of keys, SCORERS neighbouring items first share each key's dot product. Then the items form teams,
    each of which adds up some of the values under a running peak of its own. The teams meet once, at the end. #}
 {% include "attention/decoding.cl" %}
+{% import "attention/flex.cl" as flexing with context %}
+{% if flex is defined %}
+{{ flexing.decoding_definitions() }}
+{% endif %}
 {% set run = 4 if device.is_gpu and query.dtype.name == "float32" else 8 %}
 {# More scorers each keep less of the query. #}
 {% set scorers = 16 if device.registers < 128 and head >= 128 else 8 %}
@@ -38,7 +42,12 @@ INLINE float sum_of(const run_t run) {
   EACH_RUN(i, dim, MEMBERS, value_width) sums[i] = 0;
   float peak = -INFINITY, total = 0;
 
+  {% if flex is defined %}
+  {{ flexing.declare_failures() }}
+  for (index_t tile = FIRST_LISTED(start); tile < end; tile = FIRST_LISTED(tile + TILE)) {
+  {% else %}
   for (index_t tile = start; tile < end; tile += TILE) {
+  {% endif %}
     const int count = MIN(end - tile, TILE);
     _Pragma("unroll 4") for (int k = item / SCORERS; k < count; k += ITEMS / SCORERS) {
       run_t sum = 0;
@@ -50,6 +59,9 @@ INLINE float sum_of(const run_t run) {
       float score = 0;
       UNROLL for (int scorer = 0; scorer < SCORERS; scorer++) score += products[k][scorer];
       logits[k] = score * scale{{ " + LOAD(bias, ROW(bias, head, row) + tile + k)" if bias }};
+      {% if flex is defined %}
+      {{ flexing.decode() }}
+      {% endif %}
     }
     BARRIER();
     float new_peak = peak;
@@ -59,6 +71,9 @@ INLINE float sum_of(const run_t run) {
     total *= decay;
     EACH_RUN(i, dim, MEMBERS, value_width) sums[i] *= decay;
     _Pragma("unroll 4") for (int k = team; k < count; k += TEAMS) {
+      {% if flex is defined %}
+      if (logits[k] == -INFINITY) continue;  // a cache may hold anything in a block that is not listed
+      {% endif %}
       const float weight = WEIGHT(logits[k], peak);
       total += weight;
       const index_t value_row = ROW(value, key_head, tile + k);
@@ -66,6 +81,9 @@ INLINE float sum_of(const run_t run) {
     }
   }
 
+  {% if flex is defined %}
+  {{ flexing.raise_failures() }}
+  {% endif %}
   EACH_RUN(i, dim, MEMBERS, value_width) team_sums[team][dim / RUN] = sums[i];
   if (item % MEMBERS == 0) {
     team_peaks[team] = peak;

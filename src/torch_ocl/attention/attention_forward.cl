@@ -52,6 +52,11 @@
     logarithm[r] = base + log_total;
     lost[r] = (base - logarithm[r] + log_total) * M_LOG2E_F;
   }
+  {% if flex is defined %}
+  EACH(r, ROWS) logarithm[r] = total[r] == 0 ? (real)(-INFINITY) : logarithm[r] * M_LOG2E_F;
+  EACH(r, ROWS) peak[r] *= LOGIT_UNIT * M_LOG2E_F;
+  STORE_OUTER_STATISTIC(peaks, peak);
+  {% endif %}
   STORE_ROWS(out, sums, factor[r]);
   STORE_OUTER_STATISTIC(logsumexp, logarithm);
   {% if remainder %}

@@ -32,6 +32,9 @@
       {% endif %}
       scores[r][c] = kept;
     }
+    {% if flex is defined and flex.gradient and grad_key %}
+    {{ shared.differentiate("slopes") }}
+    {% endif %}
     {# Slopes that wait for a product keep all their terms in registers, so a lean tiling spends them first. #}
     {% if grad_value and not tiling.is_lean %}
     ACCUMULATE(value_sums, scores, grad_out);

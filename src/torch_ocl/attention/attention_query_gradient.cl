@@ -22,6 +22,11 @@
     LANE(float, mean[r], lane) += run_sum;
   }
   ROW_SUM(mean);
+  {% if grad_logsumexp is defined %}
+  real pull[ROWS];
+  LOAD_OUTER_STATISTIC(float, pull, grad_logsumexp, outer_head);
+  EACH(r, ROWS) mean[r] -= pull[r] * M_LOG2E_F;
+  {% endif %}
   STORE_OUTER_STATISTIC(expected, mean);
 
   real sums[ROWS][DIMS];
@@ -34,6 +39,9 @@
     EACH_SCORE(r, c) scores[r][c] = WEIGHT(scores[r][c], base[r], lost[r]);
     AWAIT_SCORES(slopes, 0);
     EACH_SCORE(r, c) scores[r][c] *= UNLESS_DROPPED(slopes[r][c], r, c) * kept_scale - mean[r];
+    {% if flex is defined and flex.gradient %}
+    {{ shared.differentiate("scores") }}
+    {% endif %}
     {% if grad_bias %}
     EACH_SCORE(r, c) EACH_LANE {
       if (OUTER_ROW(r) < queries && tile + INNER(c) < keys) {

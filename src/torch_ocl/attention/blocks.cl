@@ -21,7 +21,8 @@
      STATISTIC(name, c)               an inner row's number in one of `statistics`
 
    The importing template sets `queries_are_outer`, and names its `outer` and `inner` tensors and its `statistics`:
-   tensors with one number for each row. #}
+   tensors with one number for each row. flex.cl has what `flex` adds. #}
+{% import "attention/flex.cl" as flexing with context %}
 {% import "attention/backends/%s.cl" % tiling.backend as backend with context %}
 
 {% macro definitions() %}
@@ -112,6 +113,9 @@ typedef VECTOR(uint, WIDTH) draw_t;
 {% else %}
 #define UNLESS_DROPPED(x, r, c) (x)
 {% endif %}
+{% if flex is defined %}
+{{ flexing.block_definitions() }}
+{% endif %}
 {% endmacro %}
 
 {# Groups run section by section, so that a few heads share the cache, and in each the longest blocks come first. #}
@@ -127,12 +131,19 @@ typedef VECTOR(uint, WIDTH) draw_t;
   const index_t block = (blocks.value - 1 - rank) * BLOCK;
   const index_t key_head = DIVIDE(outer_head, sharing);
   const index_t first_head = outer_head;
+  {% if visits is not defined %}
   const index_t first_tile = 0, end_tile = {{ "MIN(keys, MIN(queries, block + BLOCK))" if is_causal else "keys" }};
+  {% endif %}
   {% else %}
   const index_t outer_length = keys, inner_length = queries;
   const index_t block = rank * BLOCK;
+  {% if visits is not defined %}
   const index_t first_tile = {{ "MIN(block, queries - 1) / TILE * TILE" if is_causal else "0" }}, end_tile = queries;
+  {% endif %}
   const index_t first_head = outer_head * sharing.value;
+  {% endif %}
+  {% if flex is defined %}
+  {{ flexing.start() }}
   {% endif %}
   {{ backend.start() }}
   {% if query_draws %}
@@ -147,6 +158,9 @@ typedef VECTOR(uint, WIDTH) draw_t;
   index_t head = first_head, tile = first_tile;
   bool is_last;
   do {
+    {% if visits is defined %}
+    {{ flexing.find_next() }}
+    {% else %}
     const bool ends_head = tile + TILE >= end_tile;
     {% if queries_are_outer %}
     const index_t next_head = head, next_tile = tile + TILE;
@@ -154,6 +168,7 @@ typedef VECTOR(uint, WIDTH) draw_t;
     {% else %}
     const index_t next_head = head + ends_head, next_tile = ends_head ? first_tile : tile + TILE;
     is_last = next_head == first_head + sharing.value;
+    {% endif %}
     {% endif %}
     {{ backend.advance() }}
     {{ caller() }}
@@ -163,6 +178,19 @@ typedef VECTOR(uint, WIDTH) draw_t;
     head = next_head;
     tile = next_tile;
   } while (!is_last);
+  {% if flex is defined %}
+  {{ flexing.raise_failures() }}
+  {% endif %}
+{% endmacro %}
+
+{# Takes the logits' gradients back through flex's score_mod. A masked score has none, whatever the formula says. #}
+{% macro differentiate(gradients) %}
+    EACH_SCORE(r, c) {
+      const real score = unmodified[r][c], gradient = {{ gradients }}[r][c];
+      real result;
+      {{ flex.gradient }}
+      {{ gradients }}[r][c] = gradient == 0 ? (real)(0) : result;
+    }
 {% endmacro %}
 
 {# Waits for `scores`, and turns them into logits, counted in LOGIT_UNIT. #}
@@ -174,6 +202,9 @@ typedef VECTOR(uint, WIDTH) draw_t;
     AWAIT_SCORES(scores, {{ pending }});
     {% if not defers_scale %}
     EACH_SCORE(r, c) scores[r][c] = scores[r][c] * scale{{ " + biases[r][c]" if bias }};
+    {% endif %}
+    {% if flex is defined %}
+    {{ flexing.modify_and_mask() }}
     {% endif %}
     {% if queries_are_outer %}
     if (tile + TILE > keys) {

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from torch_ocl.attention.dropout import kept_scale
+from torch_ocl.attention.flex import Flex
 from torch_ocl.attention.tiling import Tiling
 from torch_ocl.attention.tunable import Problem
 from torch_ocl.gemm import precision
@@ -15,18 +16,27 @@ from torch_ocl.plan.layout import ceil_div, round_up
 
 SECTION_BYTES = 12 << 20  # of inner rows in use at once, to stay in a GPU's cache
 _WRITES = {
-    "forward": ("out", "logsumexp", "remainder"),
+    "forward": ("out", "logsumexp", "remainder", "peaks"),
     "query_gradient": ("grad_query", "grad_bias", "expected"),
     "key_gradient": ("grad_key", "grad_value"),
 }
 
 
-def launch_blocks(p: Builder, problem: Problem, tiling: Tiling, scale: float, dropout: float, **arguments: Any) -> None:
+def launch_blocks(
+    p: Builder,
+    problem: Problem,
+    tiling: Tiling,
+    scale: float,
+    dropout: float,
+    flex: Flex | None = None,
+    **arguments: Any,
+) -> None:
     role, sharing = problem.role, problem.heads // problem.key_heads
     if role == "key_gradient":
         outer_heads, outer, inner = problem.key_heads, problem.keys, problem.queries * sharing
     else:
         outer_heads, outer, inner = problem.heads, problem.queries, problem.keys
+    constants, flexing = flex.for_blocks(p, role, tiling, problem.queries, problem.keys) if flex else ({}, {})
     kernel = Kernel(
         f"attention/attention_{role}.cl",
         tiling=tiling,
@@ -35,12 +45,13 @@ def launch_blocks(p: Builder, problem: Problem, tiling: Tiling, scale: float, dr
         is_causal=problem.is_causal,
         fills_head=round_up(min(problem.head_size, problem.value_size), 8) == tiling.head,
         defers_scale=_defers_scale(problem, tiling, scale),
+        **constants,
     )
     blocks, all_heads = ceil_div(outer, tiling.block), problem.batch * outer_heads
     head_bytes = 2 * inner * tiling.head * (2 * tiling.planes or problem.dtype.itemsize)
     most = SECTION_BYTES // head_bytes if p.device.is_gpu else 1
     section = next(count for count in range(min(max(most, 1), all_heads), 0, -1) if all_heads % count == 0)
-    arguments |= {
+    arguments |= flexing | {
         "section": Divisor(section),
         "blocks": Divisor(blocks),
         "outer_heads": Divisor(outer_heads),

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.runtime.torch_internals import DispatchKey, OpOverload
+from torch_ocl.runtime.torch_internals import AUTOCAST_KEY, DispatchKey, OpOverload
 
 Function = Callable[..., Any]
 
@@ -28,6 +28,34 @@ def trace_as_eager(register_fake: Function) -> None:
     # Only tracing reads this table. The choice depends on `requires_grad`, which fake tensors lose below autograd.
     choice = _aten._fused_sdp_choice.default
     choice.py_impl(DispatchKey.AutogradPrivateUse1)(functools.partial(_fake, choice))
+
+
+def autocast_flex(flex_attention: Any) -> None:
+    def cast_and_call(*arguments: Any, **keywords: Any) -> Any:
+        dtype = torch.get_autocast_dtype("ocl")
+        cast = [x.to(dtype) if x.device.type == "ocl" and x.dtype != torch.float64 else x for x in arguments[:3]]
+        with torch.autocast("ocl", enabled=False):
+            return flex_attention(*cast, *arguments[3:], **keywords)
+
+    if AUTOCAST_KEY not in flex_attention.py_kernels:
+        flex_attention.py_impl(AUTOCAST_KEY)(cast_and_call)
+
+
+# Dynamo traces these two.
+def allow_flex(validate: Function) -> Function:
+    def validate_others(query: torch.Tensor, *rest: torch.Tensor) -> None:
+        if query.device.type != "ocl":
+            validate(query, *rest)
+
+    return validate_others
+
+
+def ignore_flex_backend(complete_options: Function) -> Function:
+    def complete(query: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
+        options = complete_options(query, *arguments, **keywords)
+        return {**options, "BACKEND": "AUTO"} if query.device.type == "ocl" else options
+
+    return complete
 
 
 def _fake(op: OpOverload, first: torch.Tensor, /, *arguments: Any, **keywords: Any) -> Any:

@@ -93,6 +93,14 @@ def keep_generators_untraced(skip_module: Function) -> None:
     skip_module("torch_ocl.frontend.random")
 
 
+def pass_autocast_through(keys_of_later_ops: list[Any]) -> None:
+    key = torch_internals.AUTOCAST_KEY
+    keys_of_later_ops.append(key)
+    for op in torch_internals.higher_order_ops.values():
+        if key not in op.py_kernels:
+            op.fallthrough(key)
+
+
 def register_compiler(register_backend: Function) -> None:
     register_backend(compiling.backend, name="ocl")
 

@@ -76,6 +76,30 @@ PATCHES = (
         attention.trace_as_eager,
     ),
     Patch(
+        "torch._ops:_HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS",
+        "torch 2.11 to 2.16",
+        "`cond`, compiled checkpoints and other higher-order ops raise under any autocast that they do not list",
+        pytorch.pass_autocast_through,
+    ),
+    Patch(
+        "torch._higher_order_ops.flex_attention:flex_attention",
+        "torch 2.11 to 2.13",
+        "it follows only CUDA's and the CPU's autocast",
+        attention.autocast_flex,
+    ),
+    Patch(
+        "torch.nn.attention.flex_attention:_validate_device",
+        "torch 2.11 to 2.13",
+        "it has a closed list of devices",
+        attention.allow_flex,
+    ),
+    Patch(
+        "torch.nn.attention.flex_attention:_apply_kernel_options",
+        "torch 2.13 to 2.16",
+        "asking for one of CUDA's back ends would change the unit in which the logsumexp is read",
+        attention.ignore_flex_backend,
+    ),
+    Patch(
         "torch._dynamo.backends.registry:register_backend",
         "torch 2.11 to 2.16",
         '`backend="ocl"` must be known without importing Dynamo, which takes seconds',

@@ -7,6 +7,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from torch_ocl.compile import redrawing  # noqa: F401 - it defines ocl::attention
+from torch_ocl.compile.flex import ops as flex
 from torch_ocl.compile.inductor import fallback_handler, ir
 from torch_ocl.compile.lowerings import lowering
 from torch_ocl.runtime.torch_internals import OpOverload
@@ -16,6 +17,8 @@ _MASKS = {
     torch.ops.aten._scaled_dot_product_fused_attention_overrideable.default: 3,
     torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward.default: 4,
     torch.ops.ocl.attention.default: 3,
+    flex.forward_op: 3,
+    flex.backward_op: 4,
 }
 
 
@@ -26,7 +29,7 @@ def prepare(graph: Graph) -> None:
         if node.args[0].meta["val"].device.type != "ocl":
             continue
         if len(node.args) > place and node.args[place] is not None:
-            node.update_arg(place, _first_equal(node.args[place], known, depth=8))
+            node.update_arg(place, _first_equal(node.args[place], known, depth=10))
         keep_layouts(node, place)
     for node in reversed(graph.nodes):
         if node in known and not node.users:
@@ -36,7 +39,8 @@ def prepare(graph: Graph) -> None:
 def keep_layouts(node: Node, count: int) -> None:
     """Has its first operands computed in eager's layout. The results follow it, so undoing a transpose stays free."""
     orders = [_stride_order(operand.meta["val"]) for operand in node.args[:count]]  # type: ignore[union-attr]
-    node.target, node.args = _call_with_layouts, (node.target, orders, *node.args)
+    arguments: Any = node.target, orders, *node.args
+    node.target, node.args = _call_with_layouts, arguments
 
 
 @lowering

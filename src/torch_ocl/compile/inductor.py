@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
 from torch._functorch import config as functorch_config
 from torch._guards import TracingContext
@@ -15,6 +16,7 @@ from torch._inductor.decomposition import decompositions
 from torch._inductor.lowering import broadcast_tensors, fallback_handler, lowerings
 from torch._inductor.scheduler import BaseScheduling
 from torch._inductor.virtualized import V, ops
+from torch.utils._python_dispatch import _disable_current_modes as without_tracing
 
 CustomSchedulerPass: Any = getattr(custom_graph_pass, "CustomSchedulerPass", object)  # torch 2.11 takes any callable
 
@@ -34,6 +36,7 @@ __all__ = [
     "compile_fx_inner",
     "config",
     "decompositions",
+    "enable_python_dispatcher",
     "fallback_handler",
     "functorch_config",
     "ir",
@@ -43,4 +46,5 @@ __all__ = [
     "register_backend_for_device",
     "register_device_op_overrides",
     "register_interface_for_device",
+    "without_tracing",
 ]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from torch_ocl.compile import inductor, redrawing
+from torch_ocl.compile.flex import rewriting
 from torch_ocl.runtime.torch_internals import is_fused_attention_enabled, tree_leaves
 
 
@@ -24,6 +25,7 @@ class JointPass(inductor.CustomGraphPass):
         # Tracing has used the answer, but the question's tag says that it draws random numbers.
         for node in list(graph.find_nodes(op="call_function", target=torch.ops.aten._fused_sdp_choice.default)):
             graph.erase_node(node)
+        rewriting.rewrite(graph)
         redrawing.split(graph)
 
     def _theirs(self) -> list[Any]:

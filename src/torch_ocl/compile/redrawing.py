@@ -88,10 +88,10 @@ def _split_attention(node: Node) -> bool:
         both = _call(node, torch.ops.ocl.attention_draws.default, _nothing(node), rows, keys)
         draws = [_call(node, operator.getitem, both, position) for position in range(2)]
         _save(both)
-    others = [None, rows[2], keys, *draws, None]
-    for item in [user for user in node.users if user.args[1] not in range(3)]:
+    others: dict[Any, Any] = dict(enumerate([None, rows[2], keys, *draws, None], start=3))
+    for item in [user for user in node.users if user.args[1] in others]:
         for user in list(item.users):
-            user.replace_input_with(item, others[item.args[1] - 3])  # type: ignore[operator]
+            user.replace_input_with(item, others[item.args[1]])
         node.graph.erase_node(item)
     node.args = query, key, value, bias, *draws, chance, is_causal, node.kwargs.get("scale")
     node.target, node.kwargs, node.meta["val"] = torch.ops.ocl.attention.default, {}, node.meta["val"][:3]

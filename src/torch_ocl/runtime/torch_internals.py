@@ -33,6 +33,7 @@ parse_dispatch_key = torch._C._dispatch_key_parse
 schema = torch._C._get_schema
 overload_schemas = torch._C._jit_get_schemas_for_operator
 all_schemas = torch._C._jit_get_all_schemas
+higher_order_ops = torch._ops._higher_order_ops
 
 register_device_module = torch._register_device_module
 cache_device_constructors = torch.utils._device._device_constructors
@@ -43,6 +44,7 @@ fp32_precision = torch._C._get_fp32_precision_getter
 set_conj = torch._C._set_conj
 set_neg = torch._C._set_neg
 
+AUTOCAST_KEY = parse_dispatch_key("AutocastPrivateUse1")
 _CPU_AUTOCAST = torch.DispatchKeySet(DispatchKey.AutocastCPU)
 
 

@@ -12,7 +12,7 @@ import torch
 from torch_ocl import ops
 from torch_ocl.compile.fused.program import dtype_name
 from torch_ocl.dispatch.schemas import find_op
-from torch_ocl.ops.pointwise.formula import MATH
+from torch_ocl.ops.pointwise.formula import MATH, ZERO_CHECK
 from torch_ocl.plan import Builder, Capabilities, Declined, Invalid, Number, Scalar, View
 from torch_ocl.plan.specs import Guard, Memory
 from torch_ocl.plan.table import KERNELS, Planner
@@ -70,6 +70,7 @@ class Lifted(NamedTuple):
     function: Function
     sources: tuple[Source, ...]
     result: torch.dtype
+    divides: bool = False  # the caller must raise where the second parameter is zero
 
 
 def is_pointwise(op: str) -> bool:
@@ -78,9 +79,10 @@ def is_pointwise(op: str) -> bool:
     return isinstance(entry, Planner) and entry.host_scalars
 
 
-def lift(call: str, fp64: bool = True) -> Lifted | None:
-    """None unless the eager op is one plain pointwise launch that cannot fail."""
-    return _lift(call, fp64, torch.get_default_dtype())
+def lift(call: str, fp64: bool = True, may_divide: bool = False) -> Lifted | None:
+    """None unless the eager op is one plain pointwise launch that cannot fail, or only by dividing integers."""
+    lifted = _lift(call, fp64, torch.get_default_dtype())
+    return lifted if lifted and (may_divide or not lifted.divides) else None
 
 
 @functools.lru_cache(4096)
@@ -110,7 +112,8 @@ def _lift(text: str, fp64: bool, _default_dtype: torch.dtype) -> Lifted | None:
     if not all(slot in operands or _fits(call.arguments[slot], dtype) for slot, dtype in p.range_checks):
         return None
     kernel, arguments = dict[str, Any](p.launches[0].kernel.constants), p.launches[0].arguments
-    if kernel.get("includes") != (MATH,) or "RAISE" in kernel["code"]:
+    code = kernel.get("code", "").removeprefix(ZERO_CHECK)
+    if kernel.get("includes") != (MATH,) or "RAISE" in code:
         return None
     inputs = [access for access in kernel["accesses"] if access.is_input]
     if len(kernel["accesses"]) != len(inputs) + 1 or arguments.get("out_data") != result:
@@ -127,8 +130,8 @@ def _lift(text: str, fp64: bool, _default_dtype: torch.dtype) -> Lifted | None:
             return Source(operands.index(slot), 0, rounding)
         return Source(None, call.arguments[slot], rounding)
 
-    function = Function(kernel["code"], tuple(access.name for access in inputs), kernel["compute"], kernel["lanes"] > 1)
-    return Lifted(function, tuple(map(source, inputs)), result.dtype)
+    function = Function(code, tuple(access.name for access in inputs), kernel["compute"], kernel["lanes"] > 1)
+    return Lifted(function, tuple(map(source, inputs)), result.dtype, code != kernel["code"])
 
 
 def _fits(value: float, dtype: torch.dtype) -> bool:

@@ -13,7 +13,7 @@ _FIRST_RESULT_ONLY = aten_names(
     "_embedding_bag _embedding_bag_forward_only _ctc_loss log_sigmoid_forward",
     "multilabel_margin_loss_forward _batch_norm_no_update _native_batch_norm_legit_no_training",
     "_scaled_dot_product_fused_attention_overrideable",
-)
+) | {"ocl::attention"}
 # Among equal values any index may be chosen, so the values that the indices point at are compared.
 _BREAK_TIES_FREELY = aten_names("topk sort kthvalue median nanmedian mode")
 # A result exists only when its flag is set.

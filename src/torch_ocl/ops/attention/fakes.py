@@ -68,15 +68,18 @@ def backward(
 
 
 def rows_like(like: Tensor, width: int) -> Tensor:
-    """As `operands.writable` lays it out."""
+    sizes, strides, step = (*like.shape[:3], width), [1] * 4, 1
+    for dim in reversed(result_order(like)):
+        strides[dim], step = step, step * sizes[dim]
+    return torch.empty_strided(sizes, strides, dtype=like.dtype, device=like.device)
+
+
+def result_order(like: Tensor) -> list[int]:
+    """From the outermost dimension to the innermost, as `operands.writable` lays them out."""
     sizes, strides = like.shape, like.stride()
-    order = [0, 1, 2]
-    if not any(size > 1 and stride == 0 for size, stride in zip(sizes, strides, strict=True)):
-        order.sort(key=lambda dim: (-strides[dim], bool(sizes[dim] == 1)))
-    dense, step = [1] * 4, width
-    for dim in reversed(order):
-        dense[dim], step = step, step * sizes[dim]
-    return torch.empty_strided((*sizes[:3], width), dense, dtype=like.dtype, device=like.device)
+    if any(size > 1 and stride == 0 for size, stride in zip(sizes, strides, strict=True)):
+        return [0, 1, 2, 3]
+    return [*sorted(range(3), key=lambda dim: (-strides[dim], bool(sizes[dim] == 1))), 3]
 
 
 def _empty(like: Tensor, sizes: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:

@@ -36,7 +36,7 @@ def forward(
     if return_debug_mask:
         raise Declined("fused attention keeps no weights to return")
     draws = dropout.draw(p, query.sizes[:3], problem.keys) if dropout_p.value else (None, None)
-    results = attend(p, query, key, value, bias, *draws, dropout_p, is_causal, scale)
+    results = attend(p, query, key, value, bias, draws[0], draws[1], dropout_p, is_causal, scale)
     return *results, None, problem.queries, problem.keys, *draws, None
 
 
@@ -58,8 +58,8 @@ def attend(
     logsumexp = p.empty(query.sizes[:3], torch.float32)
     remainder = p.empty_like(logsumexp) if bias else None
     if dropout_p.value:
-        query_draws = contiguous(p, _checked(query_draws, query.sizes[:3], torch.int32))
-        key_draws = contiguous(p, _checked(key_draws, (*query.sizes[:2], problem.keys), torch.int32))
+        query_draws = contiguous(p, checked(query_draws, query.sizes[:3], torch.int32))
+        key_draws = contiguous(p, checked(key_draws, (*query.sizes[:2], problem.keys), torch.int32))
 
     inputs = {"query": query, "key": key, "value": value}
     inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
@@ -70,7 +70,7 @@ def attend(
         decoding.launch(p, problem, _scale(problem, scale), read, results)
     else:
         others = {"query_draws": query_draws, "key_draws": key_draws} | _numbers(problem, scale, dropout_p)
-        _solve(p, problem, "forward", Operands(inputs, {"bias": bias, "out": out}, others | statistics))
+        solve(p, problem, "forward", Operands(inputs, {"bias": bias, "out": out}, others | statistics))
     return operands.trimmed(p, out, problem.value_size), logsumexp, remainder
 
 
@@ -99,18 +99,18 @@ def backward(
     problem = describe(query, key, value, bias, dropout_p, is_causal)
     rows = query.sizes[:3]
     grad_out, out = (
-        operands.readable(p, _checked(tensor, (*rows, problem.value_size), query.dtype)) for tensor in (grad_out, out)
+        operands.readable(p, checked(tensor, (*rows, problem.value_size), query.dtype)) for tensor in (grad_out, out)
     )
     statistics = {
-        "logsumexp": contiguous(p, _checked(logsumexp, rows, torch.float32)),
-        "remainder": contiguous(p, _checked(remainder, rows, torch.float32)) if remainder else None,
+        "logsumexp": contiguous(p, checked(logsumexp, rows, torch.float32)),
+        "remainder": contiguous(p, checked(remainder, rows, torch.float32)) if remainder else None,
         "expected": p.empty(rows, torch.float32),
         "query_draws": None,
         "key_draws": None,
     }
     if dropout_p.value:
-        statistics["query_draws"] = contiguous(p, _checked(query_draws, rows, torch.int32))
-        statistics["key_draws"] = contiguous(p, _checked(key_draws, (*rows[:2], problem.keys), torch.int32))
+        statistics["query_draws"] = contiguous(p, checked(query_draws, rows, torch.int32))
+        statistics["key_draws"] = contiguous(p, checked(key_draws, (*rows[:2], problem.keys), torch.int32))
 
     inputs = {"query": query, "key": key, "value": value, "grad_out": grad_out}
     inputs = {name: operands.readable(p, tensor) for name, tensor in inputs.items()}
@@ -122,10 +122,10 @@ def backward(
     if grad_bias and is_causal:
         fill(p, grad_bias, 0)
     unsplit = {"bias": bias, "grad_query": grad_query, "grad_bias": grad_bias, "out": out, "whole_grad_out": grad_out}
-    _solve(p, problem, "query_gradient", Operands(inputs, unsplit, others))
+    solve(p, problem, "query_gradient", Operands(inputs, unsplit, others))
     if wanted[1] or wanted[2]:
         unsplit = {"bias": bias, "grad_key": grad_key, "grad_value": grad_value}
-        _solve(p, problem, "key_gradient", Operands(inputs, unsplit, others))
+        solve(p, problem, "key_gradient", Operands(inputs, unsplit, others))
     gradients = (
         operands.trimmed(p, gradient, of.sizes[3]) if is_wanted else None
         for gradient, of, is_wanted in zip(
@@ -135,7 +135,7 @@ def backward(
     return *gradients, grad_bias
 
 
-def _solve(p: Builder, call: Attention, role: Role, tensors: Operands) -> None:
+def solve(p: Builder, call: Attention, role: Role, tensors: Operands) -> None:
     problem = Problem(**vars(call), role=role)
     try:
         solver, config = tuning.choose(p, problem, SOLVERS)
@@ -154,7 +154,7 @@ def _numbers(problem: Attention, scale: Scalar | None, dropout_p: Scalar) -> dic
     return {"scale": _scale(problem, scale), "dropout": float(dropout_p.value)}
 
 
-def _checked(tensor: View | None, sizes: tuple[int, ...], dtype: torch.dtype) -> View:
+def checked(tensor: View | None, sizes: tuple[int, ...], dtype: torch.dtype) -> View:
     if tensor is None or (tensor.sizes, tensor.dtype) != (sizes, dtype):
         raise ValueError(f"Attention's backward expected a {dtype} tensor of size {list(sizes)}, as its forward gives")
     return tensor

@@ -28,7 +28,7 @@ def forward(
     if dropout_p:
         draws = list(draw(query, query.shape[:3], key.shape[2]))
     weights, *statistics = _weigh(query, key, bias, draws, dropout_p, is_causal, scale)
-    out = (weights @ _for_each_head(value, query)).to(query.dtype)
+    out = (weights @ for_each_head(value, query)).to(query.dtype)
     debug = weights.to(query.dtype) if return_debug_mask else None
     return out, *statistics, None, query.shape[2], key.shape[2], *draws, debug
 
@@ -41,7 +41,7 @@ def draw(like: Tensor, rows: Sequence[int], keys: int) -> tuple[Tensor, ...]:
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *rest: Any) -> tuple[Any, ...]:
     """The forward pass, given its draws."""
     weights, *statistics = _weigh(query, key, bias, rest[:2], *rest[2:])
-    return (weights @ _for_each_head(value, query)).to(query.dtype), *statistics
+    return (weights @ for_each_head(value, query)).to(query.dtype), *statistics
 
 
 def _weigh(
@@ -76,17 +76,14 @@ def backward(
     weights = _softmax(query, key, bias, is_causal, scale)[0]
     kept = weights * kept_mask(query_draws, key_draws, dropout_p) * kept_scale(dropout_p) if dropout_p else weights
     grad_out = grad_out.to(weights.dtype)
-    slopes = kept * (grad_out @ _for_each_head(value, query).mT)
+    slopes = kept * (grad_out @ for_each_head(value, query).mT)
     grad_logits = slopes - weights * slopes.sum(-1, keepdim=True)
     grad_scores = grad_logits * _scale(query, scale)
 
-    def over_shared_heads(gradient: Tensor) -> Tensor:
-        return gradient.unflatten(1, (key.shape[1], -1)).sum(2).to(key.dtype)
-
     return (
-        (grad_scores @ _for_each_head(key, query)).to(query.dtype) if wanted[0] else None,
-        over_shared_heads(grad_scores.mT @ query.to(weights.dtype)) if wanted[1] else None,
-        over_shared_heads(kept.mT @ grad_out) if wanted[2] else None,
+        (grad_scores @ for_each_head(key, query)).to(query.dtype) if wanted[0] else None,
+        over_shared_heads(grad_scores.mT @ query.to(weights.dtype), key) if wanted[1] else None,
+        over_shared_heads(kept.mT @ grad_out, value) if wanted[2] else None,
         grad_logits.to(bias.dtype) if bias is not None and wanted[3] else None,
     )
 
@@ -95,7 +92,7 @@ def _softmax(
     query: Tensor, key: Tensor, bias: Tensor | None, is_causal: bool, scale: float | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights, and each row's peak and log of its total. All are zeros for a fully masked row."""
-    logits = query.to(compute_dtype(query.dtype)) @ _for_each_head(key, query).mT * _scale(query, scale)
+    logits = query.to(compute_dtype(query.dtype)) @ for_each_head(key, query).mT * _scale(query, scale)
     if bias is not None:
         logits = logits + bias
     if is_causal:
@@ -107,8 +104,12 @@ def _softmax(
     return powers / total, peak.squeeze(-1), total.log().squeeze(-1)
 
 
-def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
+def for_each_head(shared: Tensor, query: Tensor) -> Tensor:
     return shared.to(compute_dtype(shared.dtype)).repeat_interleave(query.shape[1] // shared.shape[1], 1)
+
+
+def over_shared_heads(gradient: Tensor, shared: Tensor) -> Tensor:
+    return gradient.unflatten(1, (shared.shape[1], -1)).sum(2).to(shared.dtype)
 
 
 def _scale(query: Tensor, scale: float | None) -> float:

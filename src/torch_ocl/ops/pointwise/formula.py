@@ -13,6 +13,7 @@ from torch_ocl.plan import Builder, Failure, Scalar, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 MATH = "ops/pointwise/math.cl"
+ZERO_CHECK = "if (b == 0) RAISE(by_zero); "
 
 
 class Takes(enum.Flag):
@@ -82,7 +83,7 @@ class Formula:
         may_fail = self.divides and not dtype.is_floating_point
         map_elements(
             p,
-            "if (b == 0) RAISE(by_zero); " * may_fail + self._statements(dtype),
+            ZERO_CHECK * may_fail + self._statements(dtype),
             dtype,
             {"out": out},
             inputs,

@@ -1,0 +1,1 @@
+"""flex_attention: its functions become a program, which attention's kernels run."""
