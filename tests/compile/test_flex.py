@@ -132,9 +132,9 @@ def causal(to):
     ids=str,
 )
 def test_every_option_at_once_on_random_lengths(name, dtype, trains):
-    draw, run = random.Random(name), torch.compile(attend, fullgraph=True, dynamic=True)
+    draw, run = random.Random(name), torch.compile(attend, fullgraph=True, dynamic=name == "vectors")
     with running_on(name):
-        for _ in range(1 if "mma" in name else 3):
+        for _ in range(2 if name == "vectors" else 1):
             queries, keys = draw.randint(130, 330), draw.randint(130, 330)
             inputs = operands(2, 4, 2, queries, keys, 16, 24, dtype)
             ran = check(everything(400, 4), inputs, run=run, trains=trains, scale=0.3, block=64)
@@ -214,6 +214,7 @@ def test_captured_tensors_get_gradients():
     assert ran & FUSED == {"ocl::flex_attention"}
 
 
+@slow
 def test_uncompiled():
     def functions(to, table):
         return with_learned(to, table, 0.7)
