@@ -250,6 +250,17 @@ def test_a_second_backward_pass():
     assert first.equal(second) and first.abs().sum() > 0
 
 
+def test_a_saved_tensor_may_have_any_name():
+    def function(x):
+        unread = torch.empty_strided((3, 8), (8, 1), device=x.device)
+        return torch.where(x.abs() >= 0, x.sin(), x * unread)
+
+    x = trained(3, 8).detach().to("ocl").requires_grad_()
+    result = torch.compile(function)(x)
+    assert torch.autograd.grad(result.sum(), x)[0].shape == x.shape
+    torch.testing.assert_close(result.cpu(), x.cpu().sin())
+
+
 def test_the_last_device():
     device = torch.device("ocl", len(devices.all_devices()) - 1)
     result = torch.compile(lambda x: x.sin() + torch.ones(3, device=device))(torch.zeros(3, device=device))

@@ -21,7 +21,7 @@ _TAKEN_APART = aten_names(
     "_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional",
     "_softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax",
     "nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward mse_loss mse_loss_backward",
-    "_to_copy arange fill full zero stack cat flip tril triu all index_copy slice_backward select_backward",
+    "_to_copy arange fill full zero zeros ones zeros_like ones_like stack cat flip tril triu all index_copy slice_backward select_backward",
     "pixel_shuffle pixel_unshuffle channel_shuffle",
 )
 # Eager runs these on each item in turn, and so do we.

@@ -49,7 +49,7 @@ class Scheduling(BaseScheduling):
         lists = ", ".join(f"[{', '.join(items)}]" for items in (tracer.inputs, tracer.outputs, sizes, numbers))
         origins = sorted({origin.name for member in node.get_nodes() for origin in member.node.origins})
         wrapper.writeline(f"# {', '.join(origins)}")
-        wrapper.writeline(f"fused({program!r}, {lists})")
+        wrapper.writeline(f"_ocl_fused({program!r}, {lists})")
         self.free_buffers_in_scheduler()
 
     def flush(self) -> None:

@@ -8,7 +8,7 @@ from torch_ocl.compile.inductor import PythonWrapperCodegen, SubgraphPythonWrapp
 class _Changes(PythonWrapperCodegen):
     def make_allocation(self, name: str, device: Any, *arguments: Any, **keywords: Any) -> str:
         line = super().make_allocation(name, device, *arguments, **keywords)
-        return line.replace("device='ocl'", f"device='{device}'")
+        return line.replace("device='ocl'", f"device='{device}'").replace("= empty_strided(", "= torch.empty_strided(")
 
     def generate_fallback_kernel(self, node: Any) -> None:
         super().generate_fallback_kernel(node)
@@ -26,7 +26,7 @@ class _Changes(PythonWrapperCodegen):
         is_new = not (kernel.alias_names or kernel.get_mutation_names() or kernel.mutation_outputs)
         if layout.device.type == "ocl" and is_new:
             name, (sizes, strides) = result.get_name(), map(self.codegen_shape_tuple, (layout.size, layout.stride))
-            self.writeline(f"{name} = conform({name}, {sizes}, {strides}, {layout.dtype})")
+            self.writeline(f"{name} = _ocl_conform({name}, {sizes}, {strides}, {layout.dtype})")
 
 
 class _SubgraphWrapper(_Changes, SubgraphPythonWrapperCodegen):
@@ -40,7 +40,8 @@ class Wrapper(_Changes):
 
     def write_header(self) -> None:
         super().write_header()
-        self.header.writeline("from torch_ocl.compile.generated import conform, fused")
+        # A backward graph names its inputs after the ops that made them, which would hide plainer names.
+        self.header.writeline("from torch_ocl.compile.generated import conform as _ocl_conform, fused as _ocl_fused")
 
     def generate_end(self, result: Any) -> None:
         super().generate_end(result)
