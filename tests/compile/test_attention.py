@@ -34,7 +34,7 @@ def calls(monkeypatch):
         return result
 
     def count():
-        ops = re.findall(r"^ +(?:\w+ = torch\.ops\.\w+\.(\w+)|(fused)\()", "\n".join(sources), re.MULTILINE)
+        ops = re.findall(r"^ +(?:\w+ = torch\.ops\.\w+\.(\w+)|_ocl_(fused)\()", "\n".join(sources), re.MULTILINE)
         return Counter("attention" if "attention" in op and "draws" not in op else op for op in map("".join, ops))
 
     monkeypatch.setattr(generated, "conform", conform_freely)
