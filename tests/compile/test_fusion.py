@@ -131,7 +131,7 @@ def test_the_least_gpu_with_wide_indices_and_a_watchdog(name, monkeypatch):
     function, arguments, _ = CASES[name]
     with limited(kind="gpu", work_group=64, local_memory=16 << 10, argument_bytes=1024, fp64=False):
         monkeypatch.setattr(parameters, "NARROW_INDEX_LIMIT", 64)
-        monkeypatch.setattr(planning, "LONGEST_LAUNCH_SECONDS", 1e-6)
+        monkeypatch.setattr(planning, "LONGEST_LAUNCH_SECONDS", 1e-9)
         core.clear_routes()
         with torch_ocl.profile() as profile:
             assert_matches_eager(function, *arguments())

@@ -1,4 +1,7 @@
-"""PyTorch's private names stay in runtime/torch_internals.py. The patches name their targets in strings."""
+"""PyTorch's private names stay in runtime/torch_internals.py. The patches name their targets in strings.
+
+Inductor takes seconds to import, so its names are apart, in compile/inductor.py.
+"""
 
 import ast
 from pathlib import Path
@@ -44,11 +47,11 @@ def test_the_search_finds_private_names_and_not_ops(source, found):
     assert list(private_names(source)) == found
 
 
-def test_only_one_module_uses_private_names():
+def test_no_other_module_uses_private_names():
     found = {
         (file.relative_to(PACKAGE).as_posix(), name)
         for file in PACKAGE.rglob("*.py")
-        if file != PACKAGE / "runtime/torch_internals.py"
+        if file not in (PACKAGE / "runtime/torch_internals.py", PACKAGE / "compile/inductor.py")
         for name in private_names(file.read_text(encoding="utf-8"))
     }
     assert not found

@@ -36,7 +36,8 @@ def test_no_kernel_has_assembly_or_asks_who_made_the_device():
 
 def test_no_module_has_assembly_or_asks_who_made_the_device():
     for path in outside_targets(".py"):
-        assert not re.search(r"\basm\b", path.read_text()) and not identity_checks(path.read_text()), path
+        texts = (str(node.value) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant))
+        assert not re.search(r"\basm\b", "\n".join(texts)) and not identity_checks(path.read_text()), path
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,8 @@ INLINE index_t first_listed(__global const uchar* states, const index_t stride, 
   while (key < end && states[column * stride] == SKIPPED) key = ++column * step;
   return key;
 }
-#define FIRST_LISTED(key) first_listed(STATES_OF(row), states_strides[3], key_step.value, key, DIVIDE(key, key_step), end)
+#define FIRST_LISTED(key) \
+  first_listed(STATES_OF(row), states_strides[3], key_step.value, key, DIVIDE(key, key_step), end)
 {% else %}
 #define FIRST_LISTED(key) (key)
 {% endif %}

@@ -10,7 +10,7 @@ from torch_ocl import ops
 from torch_ocl.compile import inductor
 from torch_ocl.dispatch.schemas import aten_names, find_op
 from torch_ocl.plan.table import COMPOUNDS, KERNELS
-from torch_ocl.runtime.torch_internals import OpOverload
+from torch_ocl.runtime.torch_internals import OpOverload, schema_of
 
 aten = torch.ops.aten
 
@@ -21,8 +21,8 @@ _TAKEN_APART = aten_names(
     "_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional",
     "_softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax",
     "nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward mse_loss mse_loss_backward",
-    "_to_copy arange fill full zero zeros ones zeros_like ones_like stack cat flip tril triu all index_copy slice_backward select_backward",
-    "pixel_shuffle pixel_unshuffle channel_shuffle",
+    "_to_copy arange fill full zero zeros ones zeros_like ones_like stack cat flip tril triu all index_copy",
+    "slice_backward select_backward pixel_shuffle pixel_unshuffle channel_shuffle",
 )
 # Eager runs these on each item in turn, and so do we.
 _FOR_EACH = "add sub mul div neg abs sqrt rsqrt reciprocal sign pow lerp addcmul addcdiv maximum minimum copy"
@@ -46,7 +46,7 @@ def table() -> dict[Any, Callable[..., Any]]:
         chosen |= {
             op: functools.partial(_for_each, name)
             for op in overloads
-            if not op._schema.is_mutable and not (has_scalar_tensor and op._overloadname == "Tensor")
+            if not schema_of(op).is_mutable and not (has_scalar_tensor and op is packet.Tensor)
         }
     return _Table(chosen)
 

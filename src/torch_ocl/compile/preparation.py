@@ -12,12 +12,11 @@ from torch.fx import Node
 
 from torch_ocl.compile import attention, grouped_queries, inductor, lowerings, products, redrawing
 from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
+from torch_ocl.compile.products.nodes import RUNS_EAGERLY
 from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.plan import Declined
 from torch_ocl.plan.dtypes import c_type
-from torch_ocl.runtime.torch_internals import OpOverload, tree_leaves
-
-RUNS_EAGERLY = "ocl_runs_eagerly"  # a key of a node's meta, which compat/pytorch.py has Inductor read
+from torch_ocl.runtime.torch_internals import OpOverload, schema_of, tree_leaves
 
 _INDEXING = aten_names("index _unsafe_index index_put _unsafe_index_put")
 _SCATTERS = aten_names("index_put _unsafe_index_put scatter")
@@ -77,7 +76,7 @@ class Preparation(inductor.CustomGraphPass):
         name, arguments = op.name(), _arguments(node, op)
         others = [tensor for tensor in inputs if not self._is_fusable(tensor) or tensor.device != result.device]
         is_empty = any(isinstance(size, int) and size == 0 for tensor in (result, *inputs) for size in tensor.shape)
-        if name in _EAGER_OVERLOADS or is_empty and not op.is_view and op._schema.name != "aten::cat":
+        if name in _EAGER_OVERLOADS or is_empty and not op.is_view and schema_of(op).name != "aten::cat":
             return False
         if is_pointwise(name) and all(tensor.is_cpu and tensor.ndim == 0 for tensor in others):
             return self._lower_pointwise(node, name, arguments, result)
@@ -94,13 +93,13 @@ class Preparation(inductor.CustomGraphPass):
             if not isinstance(chance, float) or not 0 < chance < 1 or train is False or not result.is_floating_point():
                 return False
             return _retarget(node, lowerings.dropout, x, chance, list(result.dim_order()))
-        if op._schema.name in _INDEXING and any(index.dtype in _MASKS for index in _tensors(arguments[1])):
+        if schema_of(op).name in _INDEXING and any(index.dtype in _MASKS for index in _tensors(arguments[1])):
             return False
-        if op._schema.name in _SCATTERS:
-            accumulates = op._schema.name in _INDEXING and arguments[3]
+        if schema_of(op).name in _SCATTERS:
+            accumulates = schema_of(op).name in _INDEXING and arguments[3]
             if accumulates or torch.are_deterministic_algorithms_enabled():  # it would need atomics, or a sort
                 return False
-        return (op.is_view or op._schema.name in _LOWERED) and op in inductor.lowerings
+        return (op.is_view or schema_of(op).name in _LOWERED) and op in inductor.lowerings
 
     def _lower_pointwise(self, node: Node, name: str, arguments: list[Any], result: torch.Tensor) -> bool:
         described = tuple(_describe(value.meta["val"]) if isinstance(value, Node) else value for value in arguments)
@@ -121,7 +120,7 @@ def _describe(value: Any) -> Any:
 
 
 def _arguments(node: Node, op: OpOverload) -> list[Any]:
-    rest = op._schema.arguments[len(node.args) :]
+    rest = schema_of(op).arguments[len(node.args) :]
     return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
 
 

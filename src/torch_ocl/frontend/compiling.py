@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_ocl.runtime.environment import log
-from torch_ocl.runtime.torch_internals import tree_leaves
+from torch_ocl.runtime.torch_internals import is_restart_of_dynamo, tree_leaves
 
 _reported: set[str] = set()
 
@@ -23,16 +23,14 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """`backend="ocl"`, with Inductor's modes and options."""
-    from torch._dynamo.exc import RestartAnalysis
-
     try:
         from torch_ocl.compile import backend, inductor
 
         chosen = {**(inductor.list_mode_options(mode) if mode else {}), **(options or {})}
         return backend.compile_graph(graph, example_inputs, devices_of(graph, example_inputs), chosen)
-    except RestartAnalysis:
-        raise
     except Exception as error:
+        if is_restart_of_dynamo(error):
+            raise
         log.debug("could not compile:\n%s", graph.code, exc_info=True)
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         if cause not in _reported:

@@ -45,7 +45,8 @@ INLINE T finished(T y, const T alpha, const T term{{ ", T twin" if twin is defin
 {% endif %}
 // A bias can be fetched once for many rows, and given as `term`.
 #define HAS_BIAS {{ (EPILOGUE.addend and EPILOGUE.addend.broadcast == "rows") | int }}
-#define FINISH_WITH(term, sum, row, column) finished(sum, {{ "alpha" if alpha else 1 }}, term{{ ", twin_sum" if twin is defined }} \
+#define FINISH_WITH(term, sum, row, column) \
+  finished(sum, {{ "alpha" if alpha else 1 }}, term{{ ", twin_sum" if twin is defined }} \
   {% for x in EPILOGUE.inputs.values() %}, ELEMENT({{ x }}, row, column){% endfor %})
 #define FINISH(sum, row, column) FINISH_WITH(ADDEND(row, column), sum, row, column)
 

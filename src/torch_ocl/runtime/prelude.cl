@@ -78,7 +78,8 @@ INLINE index_t divide_in_place(index_t* n, const index_t value, const uint multi
 #define STORE(tensor, i, value) (tensor[i] = ENCODE(1, tensor)(value))
 
 {% set tensors = program.parameters | selectattr("kind", "eq", "tensor") | list %}
-{% set dtypes = tensors | map(attribute="dtype.name") | list + [UNIT_DTYPE | default(none)] + CODECS | default(()) | list %}
+{% set dtypes = tensors | map(attribute="dtype.name") | list %}
+{% set dtypes = dtypes + [UNIT_DTYPE | default(none)] + CODECS | default(()) | list %}
 {% set coded = dtypes | select("in", ("float16", "bfloat16", "bool8")) | list %}
 {% include target_header %}
 {% include "runtime/codecs.cl" %}

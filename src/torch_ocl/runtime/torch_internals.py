@@ -52,6 +52,10 @@ def op_tags(name: str, overload: str) -> list[Any]:
     return torch._C._get_operation_overload(name, overload)[2]
 
 
+def schema_of(op: OpOverload) -> torch.FunctionSchema:
+    return op._schema
+
+
 def packet_name(packet: OpOverloadPacket) -> str:
     return packet._qualified_op_name
 
@@ -84,6 +88,12 @@ def is_fused_attention_enabled() -> bool:
         or torch._C._get_mem_efficient_sdp_enabled()
         or torch._C._get_cudnn_sdp_enabled()
     )
+
+
+def is_restart_of_dynamo(error: Exception) -> bool:
+    from torch._dynamo.exc import RestartAnalysis
+
+    return isinstance(error, RestartAnalysis)
 
 
 def hide_from_dynamo(code: CodeType) -> None:

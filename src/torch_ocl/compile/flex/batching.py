@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter
 
-from torch_ocl.runtime.torch_internals import OpOverload, tree_leaves
+from torch_ocl.runtime.torch_internals import OpOverload, schema_of, tree_leaves
 
 # vmap has no rules for these.
 _IN_ATEN: dict[str, Callable[..., Tensor]] = {
@@ -25,7 +25,7 @@ class _InAten(Interpreter):
 
 def _run(graph: GraphModule, *arguments: Any) -> Any:
     """The ops end up in a graph that must change no tensor."""
-    changes = any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in graph.graph.nodes)
+    changes = any(isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable for node in graph.graph.nodes)
     return (torch.func.functionalize(_InAten(graph).run) if changes else _InAten(graph).run)(*arguments)
 
 

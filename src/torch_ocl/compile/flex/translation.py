@@ -24,7 +24,7 @@ from torch_ocl.compile.inductor import without_tracing
 from torch_ocl.dispatch.schemas import aten_names, find_op
 from torch_ocl.plan import Declined
 from torch_ocl.plan.dtypes import c_type, compute_dtype
-from torch_ocl.runtime.torch_internals import OpOverload, tree_leaves
+from torch_ocl.runtime.torch_internals import OpOverload, schema_of, tree_leaves
 
 INDICES = ("batch", "head", "query", "key")
 MOST_CAPTURED = 12  # every device has room for their arguments
@@ -105,7 +105,7 @@ class Translation:
             if is_ours:
                 raise Declined(f"{op} is no op")
             return op(*arguments, **keywords)
-        name, example = op._schema.name, node.meta.get("val")
+        name, example = schema_of(op).name, node.meta.get("val")
         if torch.Tag.nondeterministic_seeded in op.tags:
             raise Declined(f"{name} draws random numbers")
         short = name.removeprefix("aten::")
@@ -113,7 +113,7 @@ class Translation:
         if is_scalar and (short in _FILLED_FROM or short in _FILLED_WITH):
             number = arguments[_FILLED_FROM[short]] if short in _FILLED_FROM else _FILLED_WITH[short]
             return self._cast(self._value(number, example.dtype), compute_dtype(example.dtype))  # type: ignore[union-attr]
-        if not is_ours and not op._schema.is_mutable:
+        if not is_ours and not schema_of(op).is_mutable:
             return op(*arguments, **keywords)
         if short in ("index", "_unsafe_index"):
             return self._index(*arguments)
@@ -129,9 +129,9 @@ class Translation:
             return self._cast(self._value(arguments[0]), dtype)
         if name == "prims::fma":
             return self._call("aten::add.Tensor", [self._call("aten::mul.Tensor", arguments[:2]), arguments[2], 1])
-        rest = op._schema.arguments[len(arguments) :]
+        rest = schema_of(op).arguments[len(arguments) :]
         arguments = [*arguments, *(keywords.get(argument.name, argument.default_value) for argument in rest)]
-        if not op._schema.is_mutable:
+        if not schema_of(op).is_mutable:
             return self._call(op.name(), arguments)
         functional, changed = find_op(op.name()).functional, node.all_input_nodes[0]
         if not functional or any(getattr(each.target, "is_view", False) for each in (changed, *changed.users)):

@@ -76,10 +76,13 @@ INLINE state_t across_lanes(state{{ width }}_t a) {
       {% endif %}
       {% for name, fold, is_wide in pass.states %}
       {% if is_wide %}
-      {{ name }}_wide = merged{{ width }}_{{ fold }}({{ name }}_wide, closed{{ width }}_{{ fold }}({{ name }}_run_wide));
+      {{ name }}_wide =
+        merged{{ width }}_{{ fold }}({{ name }}_wide, closed{{ width }}_{{ fold }}({{ name }}_run_wide));
       {% endif %}
       {% if pass.tail or not is_wide %}
-      UNROLL for (int k = 0; k < {{ owned }}; k++) {{ name }}[k] = merged_{{ fold }}({{ name }}[k], closed_{{ fold }}({{ name }}_run[k]));
+      UNROLL for (int k = 0; k < {{ owned }}; k++) {
+        {{ name }}[k] = merged_{{ fold }}({{ name }}[k], closed_{{ fold }}({{ name }}_run[k]));
+      }
       {% endif %}
       {% endfor %}
     }

@@ -27,13 +27,15 @@ INLINE void join_lanes(state_t* states, __local ulong* memory, const int lane_bi
 {% macro locate_batch() %}
   {% for step in range(batch) %}
   const bool is_live_{{ step }} = base + ({{ step }} << lane_bits) < end;
-  {{ shared.locate("min(base + (%d << lane_bits), steps - 1) * %d" % (step, width // owned), "looped", looped_axes, "_%d" % step) }}
+  const index_t place_{{ step }} = min(base + ({{ step }} << lane_bits), steps - 1) * {{ width // owned }};
+  {{ shared.locate("place_%d" % step, "looped", looped_axes, "_%d" % step) }}
   {% endfor %}
 {% endmacro %}
 
 {% call kernel() %}
   {% if folds %}
-  __local ulong exchange[{{ (state_bytes * (group_size // device.shuffle_width if shuffles else owned * group_size) + 7) // 8 }}];
+  {% set exchanged = group_size // device.shuffle_width if shuffles else owned * group_size %}
+  __local ulong exchange[{{ (state_bytes * exchanged + 7) // 8 }}];
   {% endif %}
   const int item = get_local_id(0);
   const int slot_bits = {{ group_size.bit_length() - 1 }} - lane_bits;

@@ -8,10 +8,10 @@ import torch
 from torch.fx import Node
 
 from torch_ocl.compile import lowerings
-from torch_ocl.runtime.torch_internals import OpOverload
+from torch_ocl.runtime.torch_internals import OpOverload, schema_of
 
 aten = torch.ops.aten
-RUNS_EAGERLY = "ocl_runs_eagerly"  # as preparation.py marks them
+RUNS_EAGERLY = "ocl_runs_eagerly"  # a key of a node's meta, which compat/pytorch.py has Inductor read
 CAST = torch.ops.prims.convert_element_type.default
 RESHAPES = (aten.reshape.default, aten.view.default, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims)
 FEW_ROWS = 16  # the most that the thin back end takes
@@ -101,7 +101,7 @@ def has_writes_between(first: Node, last: Node) -> bool:
     """No read may move past an op that changes a tensor."""
     while first is not last:
         first = first.next
-        if isinstance(first.target, OpOverload) and first.target._schema.is_mutable:
+        if isinstance(first.target, OpOverload) and schema_of(first.target).is_mutable:
             return True
     return False
 

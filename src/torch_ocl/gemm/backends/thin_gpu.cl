@@ -11,7 +11,7 @@
 #define OWN_K (b_ALONG_ROWS ? 1 : b_WIDTH)
 #define COLUMNS (ACROSS * OWN_N)
 #define STEP (DEEP * OWN_K)
-#define PARTS {{ 4 if ROWS * A.width <= 8 or device.registers > 128 else 2 }}  // loads of b that a work-item has in flight
+#define PARTS {{ 4 if ROWS * A.width <= 8 or device.registers > 128 else 2 }}  // a work-item's loads of b in flight
 {% set fetches_a = B.along_rows or A.width == B.width %}
 
 {# Past an edge, a load repeats the last one and its products are dropped. The loop so needs no branches. #}
@@ -29,7 +29,7 @@
 
 {% call batchable_kernel("float", "SIDES * DEEP * (ROWS * COLUMNS + 1)") %}
   __local float (*const partial)[ROWS * COLUMNS + 1] = (__local float (*)[ROWS * COLUMNS + 1])shared;
-  const int side = SIDES > 1 ? get_local_id(0) / (256 / SIDES) : 0;
+  const int side = SIDES > 1 ? (int)get_local_id(0) / (256 / SIDES) : 0;
   const int item = get_local_id(0) - side * (256 / SIDES);
   __global const b_stored* const wide = {{ "side ? twin : b" if twin is defined else "b" }};
   const int item_n = b_ALONG_ROWS ? item % ACROSS : item / DEEP;
