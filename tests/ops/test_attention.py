@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from support import assert_matches_cpu, card, matrix_units, moved, on_device_only, relative_error
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import torch_ocl
 from torch_ocl.attention.dropout import kept_mask
 from torch_ocl.attention.solvers import plain
 from torch_ocl.dispatch.keys import Key, exclude
@@ -66,12 +67,13 @@ def attend(*inputs, **options):
     return F.scaled_dot_product_attention(*inputs, **options, enable_gqa=True)
 
 
-def errors(*inputs, dropout=0.0, is_causal=False, scale=None, backward=True):
-    """Of the result and of each input's gradient."""
+def errors(*inputs, mask=None, dropout=0.0, is_causal=False, scale=None, backward=True):
+    """Of the result and of each input's gradient. A `mask` is a bias that gets none."""
     ours = [moved(tensor, "ocl").requires_grad_() for tensor in inputs]
     exact = [tensor.double().requires_grad_() for tensor in inputs]
     with on_device_only():
-        out = attend(*ours, dropout_p=dropout, is_causal=is_causal, scale=scale)
+        masks = [] if mask is None else [moved(mask, "ocl")]
+        out = attend(*ours, *masks, dropout_p=dropout, is_causal=is_causal, scale=scale)
         node, kept = out.grad_fn, 1
         assert "Overrideable" in node.name()
         if dropout:
@@ -79,7 +81,7 @@ def errors(*inputs, dropout=0.0, is_causal=False, scale=None, backward=True):
             kept /= 1 - dropout
         grad_out = torch.randn(out.shape).to(out.dtype)
         actual = [out, *(torch.autograd.grad(out, ours, grad_out.to("ocl")) if backward else ())]
-    reference = formula(*exact, is_causal=is_causal, scale=scale, kept=kept)
+    reference = formula(*exact, *(mask.double() for _ in masks), is_causal=is_causal, scale=scale, kept=kept)
     expected = [reference, *torch.autograd.grad(reference, exact, grad_out.double())]
     return [relative_error(*pair) for pair in zip(actual, expected[: len(actual)], strict=True)]
 
@@ -226,6 +228,38 @@ def test_scales(scale):
 def test_odd_and_unaligned_rows_are_copied():
     query, key, value = operands(1, 2, 2, 9, 11, 31)
     assert_accurate(query[..., 1:], key[..., :30], value.mT.contiguous().mT, torch.randn(1, 2, 9, 11))
+
+
+def blocky_mask(draw, batch, queries, keys):
+    """Stretches that are hidden, left alone, lowered or noisy, with borders anywhere."""
+    mask = torch.zeros(batch, 1, queries, keys)
+    for value in (torch.finfo(BF16).min, None, -torch.inf, -torch.inf):
+        rows, columns = (slice(*sorted(draw.randint(0, 2 * size) for _ in range(2))) for size in (queries, keys))
+        part = mask[draw.randrange(batch), 0, rows, columns]
+        part.copy_(torch.randn(part.shape) if value is None else torch.tensor(value))
+    mask[0, 0, :128, 64:] = mask[-1, 0, 128:] = -torch.inf  # whole blocks, and whole rows of them
+    return mask
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("vectors", F32), *(pytest.param(*case, marks=slow) for case in (("tiles", F32), ("mma", BF16), ("wgmma", BF16)))],
+    ids=str,
+)
+def test_the_blocks_that_a_mask_hides_are_skipped(name, dtype, monkeypatch):
+    monkeypatch.setattr(fused, "WORTH_A_TABLE", 0)
+    draw = random.Random(name)
+    with running_on(name), torch_ocl.profile() as profile:
+        for queries, rows, keys in (270, 270, 200), (150, 1, 264), (40, 40, 131):
+            mask = blocky_mask(draw, 2, rows, keys).to(dtype)
+            assert_accurate(*operands(2, 4, 2, queries, keys, 32, dtype=dtype), mask=mask, dropout=0.25)
+        query, key, value = operands(1, 4, 2, 70, 264, 32, dtype=dtype)
+        value[:, :, 256:] = torch.nan
+        seen = attend(*(moved(x, "ocl") for x in (query, key, value, torch.arange(264)[None] < 100)), is_causal=False)
+    core.clear_routes()
+    assert seen.isfinite().all()
+    launches = {row.name: row.launches for row in profile.by_kernel()}
+    assert launches["attention/attention_mask_states.cl"] == 7
 
 
 def test_nan_reaches_only_the_rows_that_see_it():

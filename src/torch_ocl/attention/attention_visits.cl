@@ -1,5 +1,6 @@
 {# Lists the tiles that each block of outer rows must visit. A work-item takes one list. #}
-{% include "attention/visits.cl" %}
+{% import "attention/visits.cl" as visiting %}
+{{ visiting.constants() }}
 
 {% call kernel_for_each("list") %}
   index_t batch = list;

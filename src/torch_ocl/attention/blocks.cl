@@ -21,8 +21,9 @@
      STATISTIC(name, c)               an inner row's number in one of `statistics`
 
    The importing template sets `queries_are_outer`, and names its `outer` and `inner` tensors and its `statistics`:
-   tensors with one number for each row. flex.cl has what `flex` adds. #}
+   tensors with one number for each row. flex.cl has what `flex` adds, and with `visits` only listed tiles are taken. #}
 {% import "attention/flex.cl" as flexing with context %}
+{% import "attention/visits.cl" as visiting with context %}
 {% import "attention/backends/%s.cl" % tiling.backend as backend with context %}
 
 {% macro definitions() %}
@@ -115,6 +116,8 @@ typedef VECTOR(uint, WIDTH) draw_t;
 {% endif %}
 {% if flex is defined %}
 {{ flexing.block_definitions() }}
+{% elif visits is defined %}
+{{ visiting.constants() }}
 {% endif %}
 {% endmacro %}
 
@@ -143,7 +146,10 @@ typedef VECTOR(uint, WIDTH) draw_t;
   const index_t first_head = outer_head * sharing.value;
   {% endif %}
   {% if flex is defined %}
-  {{ flexing.start() }}
+  {{ flexing.declare_failures() }}
+  {% endif %}
+  {% if visits is defined %}
+  {{ visiting.start() }}
   {% endif %}
   {{ backend.start() }}
   {% if query_draws %}
@@ -159,7 +165,7 @@ typedef VECTOR(uint, WIDTH) draw_t;
   bool is_last;
   do {
     {% if visits is defined %}
-    {{ flexing.find_next() }}
+    {{ visiting.find_next() }}
     {% else %}
     const bool ends_head = tile + TILE >= end_tile;
     {% if queries_are_outer %}
@@ -195,12 +201,19 @@ typedef VECTOR(uint, WIDTH) draw_t;
 
 {# Waits for `scores`, and turns them into logits, counted in LOGIT_UNIT. #}
 {% macro await_logits(pending) %}
-    {% if bias %}
+    {% if bias and visits is not defined %}
     real biases[ROWS][COLUMNS];
     LOAD_BIASES(biases);
     {% endif %}
     AWAIT_SCORES(scores, {{ pending }});
-    {% if not defers_scale %}
+    {% if bias and visits is defined %}
+    EACH_SCORE(r, c) scores[r][c] *= scale;
+    if (VISIT_STATE(visit) != FULL) {
+      real biases[ROWS][COLUMNS];
+      LOAD_BIASES(biases);
+      EACH_SCORE(r, c) scores[r][c] += biases[r][c];
+    }
+    {% elif not defers_scale %}
     EACH_SCORE(r, c) scores[r][c] = scores[r][c] * scale{{ " + biases[r][c]" if bias }};
     {% endif %}
     {% if flex is defined %}

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from torch_ocl.attention.block_table import BlockTable
 from torch_ocl.attention.dropout import kept_scale
 from torch_ocl.attention.flex import Flex
 from torch_ocl.attention.tiling import Tiling
@@ -29,6 +30,7 @@ def launch_blocks(
     scale: float,
     dropout: float,
     flex: Flex | None = None,
+    table: BlockTable | None = None,
     **arguments: Any,
 ) -> None:
     role, sharing = problem.role, problem.heads // problem.key_heads
@@ -37,6 +39,8 @@ def launch_blocks(
     else:
         outer_heads, outer, inner = problem.heads, problem.queries, problem.keys
     constants, flexing = flex.for_blocks(p, role, tiling, problem.queries, problem.keys) if flex else ({}, {})
+    if table:
+        arguments |= table.visits(p, role, tiling, problem.queries, problem.keys)
     kernel = Kernel(
         f"attention/attention_{role}.cl",
         tiling=tiling,

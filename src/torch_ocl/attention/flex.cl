@@ -1,9 +1,8 @@
 {# flex_attention's parts of the kernels. flex.py describes the statements in `flex`. #}
+{% import "attention/visits.cl" as visiting %}
 {% macro definitions() %}
 {% include flex.header %}
-{% include "attention/visits.cl" %}
-// Batches and heads take a smaller table's entries in turn.
-#define WRAPPED(n, divisor) ((n) - DIVIDE(n, divisor) * (divisor).value)
+{{ visiting.constants() }}
 #define STATES_OF(row) (states + WRAPPED(batch, state_batches) * states_strides[0] + \
   WRAPPED(head, state_heads) * states_strides[1] + DIVIDE(row, query_step) * states_strides[2])
 #define STATE(row, column) STATES_OF(row)[DIVIDE(column, key_step) * states_strides[3]]
@@ -35,39 +34,12 @@
 {% else %}
 #define EACH_UNROLLED_LANE EACH_LANE
 {% endif %}
-#define VISITS_OF(head) \
-  (((WRAPPED(batch, state_batches) * state_heads.value + WRAPPED(head, state_heads)) * blocks.value + block / BLOCK) * tiles)
 {% if peaks is not defined %}
 // The backward pass gets the logsumexp in powers of two, and as minus infinity where a row is fully masked.
 #undef WEIGHT
 #define WEIGHT(logit, base, remainder) \
   power_of_two((logit) * (LOGIT_UNIT * M_LOG2E_F) - LARGER((real)(base), (real)(-FLT_MAX)))
 {% endif %}
-{% endmacro %}
-
-{% macro start() %}
-  {{ declare_failures() }}
-  {% if visits is defined %}
-  index_t place = VISITS_OF(first_head);
-  int next_visit = visits[place];
-  const index_t first_tile = VISIT_TILE(next_visit);
-  {% endif %}
-{% endmacro %}
-
-{% macro find_next() %}
-    const int visit = next_visit;
-    const bool ends_head = visit & LAST_VISIT;
-    {% if queries_are_outer %}
-    const index_t next_head = head;
-    is_last = ends_head;
-    place += !is_last;
-    {% else %}
-    const index_t next_head = head + ends_head;
-    is_last = next_head == first_head + sharing.value;
-    place = ends_head ? VISITS_OF(next_head) : place + 1;
-    {% endif %}
-    next_visit = visits[place];
-    const index_t next_tile = VISIT_TILE(next_visit);
 {% endmacro %}
 
 {% macro modify_and_mask() %}

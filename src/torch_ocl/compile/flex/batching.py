@@ -25,7 +25,9 @@ class _InAten(Interpreter):
 
 def _run(graph: GraphModule, *arguments: Any) -> Any:
     """The ops end up in a graph that must change no tensor."""
-    changes = any(isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable for node in graph.graph.nodes)
+    changes = any(
+        isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable for node in graph.graph.nodes
+    )
     return (torch.func.functionalize(_InAten(graph).run) if changes else _InAten(graph).run)(*arguments)
 
 

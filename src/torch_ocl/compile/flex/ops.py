@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_ocl.attention import decoding, operands
+from torch_ocl.attention.block_table import BlockTable
 from torch_ocl.attention.flex import Flex
 from torch_ocl.attention.problem import Attention, describe
 from torch_ocl.attention.tunable import Operands
@@ -96,7 +97,11 @@ def _describe(
     # A score_mod takes registers as a bias does, so its tiles are chosen alike.
     problem = replace(problem, has_bias=any(line.kind == "result" and line.detail != "mask" for line in program))
     printing = functools.partial(print_program, program, captured, numbers, sizes)
-    return problem, float(scale.value), Flex(printing, states, *map(min, steps, (1 << 29, 1 << 29)))
+    return (
+        problem,
+        float(scale.value),
+        Flex(printing, states and BlockTable(states, *map(min, steps, (1 << 29, 1 << 29)))),
+    )
 
 
 def _readable(p: Builder, **tensors: View) -> dict[str, View]:

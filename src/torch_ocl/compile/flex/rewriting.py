@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule
 
-from torch_ocl.attention.flex import FULL, PARTIAL
+from torch_ocl.attention.block_table import FULL, PARTIAL
 from torch_ocl.attention.problem import obstacle
 from torch_ocl.compile.flex import batching, ops, unfused
 from torch_ocl.compile.flex.inlining import inline

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_ocl.attention.flex import FULL, PARTIAL
+from torch_ocl.attention.block_table import FULL, PARTIAL
 from torch_ocl.ops.attention.unfused import for_each_head, over_shared_heads
 from torch_ocl.plan.dtypes import compute_dtype
 

@@ -5,18 +5,23 @@ keys' dropout draws. With a bias, `cum_seq_q` carries what rounding took from th
 row's total where a mask adds the lowest float to every score.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from torch_ocl import tuning
 from torch_ocl.attention import decoding, dropout, operands
+from torch_ocl.attention.block_table import MASK_STEP, BlockTable
 from torch_ocl.attention.problem import Attention, describe
 from torch_ocl.attention.solvers import SOLVERS
 from torch_ocl.attention.tunable import Operands, Problem, Role
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS
 from torch_ocl.gemm.precision import must_split
 from torch_ocl.kernels.copy import contiguous, fill
 from torch_ocl.plan import Builder, Declined, Scalar, View, planner
+
+WORTH_A_TABLE = 12 * LAUNCH_SECONDS  # it takes two launches to find the blocks that a mask hides
 
 
 @planner("_scaled_dot_product_fused_attention_overrideable")
@@ -143,7 +148,16 @@ def solve(p: Builder, call: Attention, role: Role, tensors: Operands) -> None:
         if must_split(p.settings, call.dtype):
             raise Declined(f"{reason}; only matrix products emulate passes") from None
         raise Declined(f"{reason}; on a GPU, fused attention needs 16 work-items and 32 KB of local memory") from None
+    mask = tensors.unsplit.get("bias")
+    if mask and _may_skip(call, mask, tensors) and solver.estimate(p, problem, config) > WORTH_A_TABLE:
+        tensors = replace(tensors, others={**tensors.others, "table": BlockTable.of_mask(p, mask)})
     solver.plan(p, problem, config, tensors)
+
+
+def _may_skip(call: Attention, mask: View, tensors: Operands) -> bool:
+    """A bias for each head seldom hides anything, and is too large to read once more."""
+    is_shared = call.heads >= 4 and mask.strides[1] == 0
+    return is_shared and call.keys > 2 * MASK_STEP and not call.is_causal and not tensors.unsplit.get("grad_bias")
 
 
 def _scale(problem: Attention, scale: Scalar | None) -> float:
