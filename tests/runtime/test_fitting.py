@@ -95,13 +95,13 @@ def test_a_product_is_planned_again(driver):
     assert max(groups) == 64
 
 
-@pytest.mark.parametrize("benchmark", [False, True], ids=["immediate", "find"])
-def test_a_convolution_is_planned_again(driver, benchmark, monkeypatch, tmp_path):
+@pytest.mark.parametrize("finds", [False, True], ids=["immediate", "find"])
+def test_a_convolution_is_planned_again(driver, finds, monkeypatch, tmp_path):
     monkeypatch.setenv("PYTORCH_OCL_DB_DIR", str(tmp_path))
     monkeypatch.setenv("PYTORCH_OCL_FIND_ONLY_SOLVER", "direct,depthwise")
     driver(work_group=32)
     x, weight = torch.randn(1, 4, 9, 9), torch.randn(4, 1, 3, 3)
-    with settings.scoped(benchmark=benchmark):
+    with settings.scoped(benchmark=finds):
         result, groups = work_groups(lambda: torch.conv2d(x.to("ocl"), weight.to("ocl"), groups=4))
     torch.testing.assert_close(result.cpu(), torch.conv2d(x, weight, groups=4))
     assert max(groups) == 32

@@ -8,8 +8,7 @@ from torch.fx.node import map_arg
 
 from torch_ocl.compile import redrawing  # noqa: F401 - it defines ocl::attention
 from torch_ocl.compile.flex import ops as flex
-from torch_ocl.compile.inductor import fallback_handler, ir
-from torch_ocl.compile.lowerings import lowering
+from torch_ocl.compile.layouts import ask_for
 from torch_ocl.runtime.torch_internals import OpOverload
 
 # Each op, and the place of its mask. The tensors with rows come before it.
@@ -38,19 +37,8 @@ def prepare(graph: Graph) -> None:
 
 def keep_layouts(node: Node, count: int) -> None:
     """Has its first operands computed in eager's layout. The results follow it, so undoing a transpose stays free."""
-    orders = [_stride_order(operand.meta["val"]) for operand in node.args[:count]]  # type: ignore[union-attr]
-    arguments: Any = node.target, orders, *node.args
-    node.target, node.args = _call_with_layouts, arguments
-
-
-@lowering
-def _call_with_layouts(op: OpOverload, orders: list[list[int]], *arguments: Any, **keywords: Any) -> Any:
-    for operand, order in zip(arguments, orders, strict=False):
-        if isinstance(operand.data, ir.StorageBox):
-            operand.realize()
-            if isinstance(operand.get_layout(), ir.FlexibleLayout):
-                operand.data.data.freeze_layout_with_stride_order(order)
-    return fallback_handler(op, add_to_fallback_set=False)(*arguments, **keywords)
+    operands: Any = node.args[:count]
+    ask_for(node, {place: _stride_order(operand.meta["val"]) for place, operand in enumerate(operands)})
 
 
 def _stride_order(tensor: torch.Tensor) -> list[int]:

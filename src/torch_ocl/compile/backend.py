@@ -40,8 +40,12 @@ def compile_graph(
     """`indices` are those of the devices that it uses, and `options` are Inductor's."""
     _register()
     chosen = inductor.config.get_config_copy() | dict(options)
+    capabilities = [devices.device(index).capabilities for index in indices]
+    has_matrix_units = all(device.matrix_units != "none" for device in capabilities)
     preparation = Preparation(
-        fp64=all(devices.device(index).capabilities.fp64 for index in indices),
+        fp64=all(device.fp64 for device in capabilities),
+        pads=has_matrix_units and chosen["shape_padding"],
+        changes_layouts=has_matrix_units and chosen["layout_optimization"],
         replays=bool(chosen["triton.cudagraphs"]),
         users_pass=chosen["post_grad_custom_post_pass"],
     )

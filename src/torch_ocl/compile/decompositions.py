@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ocl import ops
 from torch_ocl.compile import inductor
 from torch_ocl.dispatch.schemas import aten_names, find_op
 from torch_ocl.plan.table import COMPOUNDS, KERNELS
+from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime.torch_internals import OpOverload, schema_of
 
 aten = torch.ops.aten
@@ -39,6 +41,7 @@ def table() -> dict[Any, Callable[..., Any]]:
     ops.load()
     chosen = {op: function for op, function in inductor.decompositions.items() if _is_taken_apart(op)}
     chosen[aten.index_copy.default] = functools.partial(_index_copy, chosen[aten.index_copy.default])
+    chosen[aten._softmax.default] = functools.partial(_softmax, chosen[aten._softmax.default])
     for name in _FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         overloads = (getattr(packet, overload) for overload in packet.overloads())
@@ -64,6 +67,15 @@ def _is_taken_apart(op: Any) -> bool:
 def _index_copy(decomposition: Callable[..., Any], x: torch.Tensor, dim: int, index: torch.Tensor, source: Any) -> Any:
     """As `index_put` it would take a negative index, which eager refuses."""
     return decomposition(x, dim, index.masked_fill(index < 0, torch.iinfo(index.dtype).max), source)
+
+
+def _softmax(decomposition: Callable[..., Any], x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
+    """With one division for each row, as in eager."""
+    if not (x.ndim and statically_known_true(x.shape[dim] > 0)):
+        return decomposition(x, dim, half_to_float)
+    wide = x.contiguous().to(compute_dtype(x.dtype))
+    weights = (wide - wide.amax(dim, keepdim=True)).exp()
+    return (weights * weights.sum(dim, keepdim=True).reciprocal()).to(wide.dtype if half_to_float else x.dtype)
 
 
 def _for_each(name: str, *arguments: Any, **keywords: Any) -> list[torch.Tensor]:

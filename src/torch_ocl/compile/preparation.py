@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from torch_ocl.compile import attention, grouped_queries, inductor, lowerings, products, redrawing
+from torch_ocl.compile import attention, grouped_queries, inductor, layouts, lowerings, products, redrawing
 from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
 from torch_ocl.compile.products.nodes import RUNS_EAGERLY
+from torch_ocl.compile.products.padding import pad_operands
 from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.plan import Declined
 from torch_ocl.plan.dtypes import c_type
@@ -35,18 +36,23 @@ _NUMBERS = {torch.SymInt: torch.int64, int: torch.int64, torch.SymFloat: torch.f
 class Preparation(inductor.CustomGraphPass):
     fp64: bool
     replays: bool
+    pads: bool
+    changes_layouts: bool
     users_pass: Any = None
 
     def uuid(self) -> Any:
         """Inductor's caches must miss once anything here has changed."""
+        ours = _source_digest(), self.fp64, self.replays, self.pads, self.changes_layouts
         if self.users_pass is None:
-            return _source_digest(), self.fp64, self.replays
+            return ours
         theirs = isinstance(self.users_pass, inductor.CustomGraphPass) and self.users_pass.uuid()
-        return (_source_digest(), self.fp64, self.replays, theirs) if theirs else None
+        return (*ours, theirs) if theirs else None
 
     def __call__(self, graph: torch.fx.Graph) -> None:
         if self.users_pass:
             self.users_pass(graph)
+        if self.pads:
+            pad_operands(graph)
         grouped_queries.undo_repeats(graph)
         attention.prepare(graph)
         redrawing.lower(graph)
@@ -54,6 +60,7 @@ class Preparation(inductor.CustomGraphPass):
             if isinstance(node.target, OpOverload) and node.target.namespace in ("aten", "prims"):
                 self._prepare(node, node.target)
         products.rewrite(graph)
+        layouts.choose_for_convolutions(graph, self.changes_layouts)
         for node in graph.nodes:
             lowerings.keep_example(node)
 

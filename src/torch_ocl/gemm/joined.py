@@ -44,8 +44,6 @@ def _gains(p: Builder, products: Sequence[Operands]) -> bool:
     whole = replace(problems[0], n=sum(problem.n for problem in problems))
     if not (whole.k and all(operands.out.numel for operands in products) and _THIN_SOLVER.applies(p, whole)):
         return False
-    return _is_best(p, whole) or all(_is_best(p, problem) for problem in problems)
-
-
-def _is_best(p: Builder, problem: Problem) -> bool:
-    return tuning.choose(p, problem, SOLVERS)[0] is _THIN_SOLVER
+    choices = [(*tuning.choose(p, problem, SOLVERS), problem) for problem in problems]
+    apart = sum(solver.estimate(p, problem, config) for solver, config, problem in choices)
+    return all(choice[0] is _THIN_SOLVER for choice in choices) or _THIN_SOLVER.estimate(p, whole, {}) < apart

@@ -5,10 +5,12 @@ import torch
 from torch_ocl.compile.inductor import config
 from torch_ocl.compile.products.epilogues import fuse_epilogues
 from torch_ocl.compile.products.joining import join_products
+from torch_ocl.compile.products.widening import widen_results
 
 
 def rewrite(graph: torch.fx.Graph) -> None:
     if config.epilogue_fusion:
         fuse_epilogues(graph, takes_twins=config.batch_fusion)
+        widen_results(graph)
     if config.batch_fusion:
         join_products(graph)

@@ -90,10 +90,12 @@ def readers(node: Node) -> Iterator[Node]:
         yield from readers(user) if is_view(user) else [user] * (user.target is not aten.sym_size.int)
 
 
-def identity(node: Node) -> Hashable:
-    """Equal for copies of the same reshapes and casts, which only a training graph has had merged."""
-    if node.target in RESHAPES or node.target is CAST:
-        return identity(source(node)), texts(value(node).shape), value(node).dtype
+def identity(node: Node, depth: int = 12) -> Hashable:
+    """Equal for copies of the same reshapes, casts and activations, which only a training graph has had merged."""
+    if depth and (node.target in RESHAPES or node.target is CAST):
+        return identity(source(node), depth - 1), texts(value(node).shape), value(node).dtype
+    if depth and node.target is lowerings.elementwise and len(node.args) == 4:
+        return identity(source(node), depth - 1), node.args[0]
     return node
 
 

@@ -29,6 +29,7 @@ _library.define(
     " SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor"
 )
 _library.define("joined_products(Tensor a, Tensor[] weights, Tensor[] addends) -> Tensor[]")  # one each, or none
+_library.define("wide_product(Tensor a, Tensor b) -> Tensor")  # in float32
 
 
 @planner("ocl::finished_product")
@@ -96,6 +97,11 @@ def plan_joined(p: Builder, a: View, weights: Sequence[View], addends: Sequence[
     return [operands.out for operands in products]
 
 
+@planner("ocl::wide_product")
+def plan_wide(p: Builder, a: View, b: View) -> View:
+    return multiply(p, p.empty((a.sizes[0], b.sizes[1]), torch.float32), a, b, None, None, None)
+
+
 def _operands(out: View, a: View, b: View, addend: View | None) -> Operands:
     return Operands(out, a, b.transpose(-1, -2), Epilogue(addend and addend.expand(out.sizes)))
 
@@ -143,6 +149,10 @@ def _joined_in_aten(a: Tensor, weights: Sequence[Tensor], addends: Sequence[Tens
     return [torch.addmm(addends[place], a, b) if addends else a @ b for place, b in enumerate(weights)]
 
 
+def _wide_in_aten(a: Tensor, b: Tensor) -> Tensor:
+    return _sums(a, b, None)
+
+
 def _fake_product(
     chain: str, inputs: Sequence[Tensor], sizes: Sequence[int], order: Sequence[int], a: Tensor, *_: Any
 ) -> Tensor:
@@ -157,6 +167,7 @@ for _name, _on_cpu, _fake in (
     ("finished_product", _product_on_cpu, _fake_product),
     ("finished_convolution", _convolution_on_cpu, _fake_convolution),
     ("joined_products", _joined_in_aten, _joined_in_aten),
+    ("wide_product", _wide_in_aten, _wide_in_aten),
 ):
     _library.impl(_name, _on_cpu, "CPU")
     torch.library.register_fake(f"ocl::{_name}", _fake, lib=_library)
@@ -164,3 +175,4 @@ for _name, _on_cpu, _fake in (
 FINISHED_PRODUCT = torch.ops.ocl.finished_product.default
 FINISHED_CONVOLUTION = torch.ops.ocl.finished_convolution.default
 JOINED_PRODUCTS = torch.ops.ocl.joined_products.default
+WIDE_PRODUCT = torch.ops.ocl.wide_product.default

@@ -130,9 +130,11 @@ class TiledBackend(Backend):
 def _add_splits(p: Builder, product: Product, sums: View | None) -> None:
     """With no sums, it writes the addend or zero."""
     extent = product.extent
-    constants, arguments = product.for_kernel(None, None)
+    results = extent.batch * extent.m * extent.n
+    fills_device = results >= 16 * p.device.group_size * p.device.multiprocessors
+    constants, arguments = product.for_kernel(None, None, 4 if fills_device else 1)
     arguments |= {"m": Divisor(extent.m), "n": Divisor(extent.n), "splits": sums and sums.sizes[1], "sums": sums}
-    p.launch_each(Kernel("gemm/backends/add_splits.cl", **constants), extent.batch * extent.m * extent.n, **arguments)
+    p.launch_each(Kernel("gemm/backends/add_splits.cl", **constants), results // constants["OUT"].width, **arguments)
 
 
 @functools.lru_cache(maxsize=1024)
