@@ -37,6 +37,12 @@ def needs_matrix_units(kind):
         pytest.skip(f"this device has no {kind}")
 
 
+def pose_as(monkeypatch, capabilities):
+    """Gives the current device these capabilities, in place of those that it has found and measured."""
+    for name, value in (("_fixed", capabilities), ("_corrected", None), ("is_measured", False)):
+        monkeypatch.setattr(devices.device(), name, value)
+
+
 def matrix_units(kind):
     """The real units where there are any, and otherwise their emulation."""
     return limited(matrix_units=kind) if has_matrix_units(kind) else emulated_units(kind)

@@ -89,7 +89,10 @@ def test_a_ragged_gradient_is_padded_once():
 def test_a_product_that_is_only_widened_stores_its_sums(name, rows):
     a, b = torch.randn(rows, 2000).to(BF16), torch.randn(2000, 48).to(BF16)
     own = limited() if name == "own" else matrix_units(name) if name == "mma" else None
-    with own or limited(kind=name, matrix_units="none"), on_device_only(), torch_ocl.profile() as profile:
-        result = torch.compile(lambda a, b: (a @ b).T.float(), dynamic=False)(a.to("ocl"), b.to("ocl"))
+    compiled, inputs = torch.compile(lambda a, b: (a @ b).T.float(), dynamic=False), (a.to("ocl"), b.to("ocl"))
+    with own or limited(kind=name, matrix_units="none"), on_device_only():
+        compiled(*inputs)
+        with torch_ocl.profile() as profile:
+            result = compiled(*inputs)
     assert [call.op for call in profile.calls if call.kernels] == ["ocl::wide_product"]
     assert result.stride() == (1, 48) and relative_error(result, (a.double() @ b.double()).T) < 1e-5

@@ -1,11 +1,15 @@
 """A bias, an activation and a residual cost no launch of their own, on every back end."""
 
+from dataclasses import replace
+from unittest import mock
+
 import pytest
 import torch
 from support import card, matrix_units, needs_a_cpu, needs_matrix_units, relative_error
 
 from torch_ocl import gemm
 from torch_ocl.gemm import backends, solvers
+from torch_ocl.gemm.backends import tiled
 from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.product import Product
 from torch_ocl.plan import Builder, Capabilities, Settings
@@ -98,6 +102,19 @@ def test_its_values(name):
 def whole(p, a, b, bias, residual):
     out = p.empty(residual.sizes, a.dtype, order=(1, 0))  # so that the product is transposed
     return gemm.matmul(p, out, a, b.transpose(0, 1), fused(out, bias, residual))
+
+
+@pytest.mark.parametrize("dtype", [F32, F16])
+def test_many_split_sums_are_added_in_vectors(dtype):
+    def planner(p, *operands):
+        p.device = replace(p.device, compute_units=1)  # so that these results fill it
+        with mock.patch.object(tiled, "_best_splits", return_value=11):
+            out = on_backend(TILES, SMALL | {"split_k": 1})(p, *operands)
+        assert dict(p.launches[-1].kernel.constants)["OUT"].width == 4
+        return out
+
+    with limited(kind="gpu"):
+        assert_right(planner, *tensors(67, 100, 400, dtype))
 
 
 def test_statements_wait_for_the_last_stretch():

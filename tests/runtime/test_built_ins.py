@@ -12,7 +12,8 @@ from support import on_device_only
 from torch_ocl.runtime import devices, programs, templates
 
 UNLINKED = "".join(
-    f"#undef {name}\n#define {name}(...) missing_{name}(__VA_ARGS__)\n" for name in ("sin", "cos", "tan", "sincos")
+    f"#undef {name}\n#define {name}({inputs}) missing_{name}({inputs})\n"
+    for name, inputs in (("sin", "x"), ("cos", "x"), ("tan", "x"), ("sincos", "x, y"))
 )
 SOURCE = """
 __kernel void ocl_test(__global const T* x, __global T4* out) {

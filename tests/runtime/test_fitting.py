@@ -1,6 +1,7 @@
 """What the driver says of a built kernel leads to another plan, and never to the CPU."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -8,9 +9,9 @@ from runtime.driver_control import stand_in
 from support import on_device_only
 
 import torch_ocl
-from torch_ocl import conv
+from torch_ocl import conv, targets
 from torch_ocl.plan import Declined, Kernel
-from torch_ocl.runtime import launcher, programs, settings
+from torch_ocl.runtime import devices, launcher, programs, settings
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
@@ -19,7 +20,9 @@ TEMPLATE = "{% call kernel() %} out[0] = {{ tile }}; {% endcall %}"
 
 @pytest.fixture(scope="module")
 def gpu():
-    with stand_in(kind="gpu", work_group=256, registers=128) as device:
+    """Its answers are believed, though some real drivers' are not."""
+    believed = mock.patch.object(targets.of(devices.device().hardware), "reports_kernel_limits", True)
+    with believed, stand_in(kind="gpu", work_group=256, registers=128) as device:
         yield device
 
 

@@ -8,7 +8,7 @@ import torch
 from conv.test_solvers import check
 from gemm.test_backends import BOUNDS, error_of, operand
 from ops.test_attention import assert_accurate, awkward_bias, operands, plans
-from support import card, matrix_units
+from support import card, matrix_units, pose_as
 
 from torch_ocl import conv, gemm, targets
 from torch_ocl.gemm import backends
@@ -107,7 +107,7 @@ def test_the_self_test_tells_a_right_unit_from_a_wrong_one(monkeypatch):
 
 def test_a_unit_that_fails_its_self_test_is_not_used(monkeypatch):
     monkeypatch.setattr(self_test, "find_fault", lambda backend, index: "its result was wrong")
-    monkeypatch.setattr(devices.device(), "_fixed", card(90, name="a faulty card"))
+    pose_as(monkeypatch, card(90, name="a faulty card"))
     with pytest.warns(UserWarning, match="failed its self-test"):
         assert backends.split_backend(devices.device().builder(), torch.bfloat16) is None
 
@@ -116,7 +116,7 @@ def test_a_masked_unit_is_not_tested_for_the_sake_of_stored_records(monkeypatch)
     """The ranker plans for the devices in the find-db. One may be this very card, without the mask."""
     tested, unmasked = [], card(90, name="a sound card")
     monkeypatch.setattr(self_test, "find_fault", lambda backend, index: tested.append(backend))
-    monkeypatch.setattr(devices.device(), "_fixed", unmasked)
+    pose_as(monkeypatch, unmasked)
     with limits.limited(matrix_units="none"):
         assert backends.WGMMA.applies(Builder(unmasked), torch.bfloat16) and not tested
     assert backends.WGMMA.applies(Builder(unmasked), torch.bfloat16) and tested == [backends.WGMMA]

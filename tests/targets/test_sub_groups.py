@@ -12,7 +12,7 @@ from compile.comparing import assert_matches_eager
 from conv.test_solvers import check
 from gemm.test_backends import BOUNDS, error_of, operand
 from ops.test_attention import assert_accurate, operands
-from support import assert_matches_cpu
+from support import assert_matches_cpu, pose_as
 
 from torch_ocl import conv, gemm
 from torch_ocl.attention.solvers import matrix as attention
@@ -35,7 +35,7 @@ def sources(monkeypatch, tmp_path):
         pytest.skip("this needs Intel's CPU runtime")
     gpu = extensions.describe(device.handle, replace(device.hardware, kind="gpu", native_half=True))
     assert (gpu.shuffle_width, gpu.float_atomics) == (NARROWEST, True)
-    monkeypatch.setattr(device, "_fixed", replace(gpu, shuffle_width=32))
+    pose_as(monkeypatch, replace(gpu, shuffle_width=32))
     monkeypatch.setattr(device, "_has_proved_features", True)
     monkeypatch.setattr(outcomes, "_known", {})
     monkeypatch.setenv("PYTORCH_OCL_CACHE_DIR", str(tmp_path))
@@ -66,7 +66,7 @@ def width(request):
 @pytest.fixture(params=["xmx8", "xmx16"])
 def xmx(request, monkeypatch, sources):
     device = devices.device()
-    monkeypatch.setattr(device, "_fixed", replace(device._fixed, matrix_units=request.param))
+    pose_as(monkeypatch, replace(device._fixed, matrix_units=request.param))
     with limited(matrix_units=request.param):
         yield request.param
     assert any(STAND_IN in source for source in sources)

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 from gemm.test_backends import BOUNDS, error_of, operand
-from support import card, emulated_units
+from support import card, emulated_units, pose_as
 
 from torch_ocl import gemm
 from torch_ocl.attention.solvers import matrix as attention
@@ -172,7 +172,7 @@ def test_a_feature_that_gives_wrong_answers_is_left_out(monkeypatch):
 @pytest.mark.parametrize("rows, depth", [(1, 1032), (3, 520)])
 def test_the_thin_product_with_packed_dots(monkeypatch, rows, depth):
     device, thin = devices.device(), next(solver for solver in gemm.SOLVERS if solver.name == "thin")
-    monkeypatch.setattr(device, "_fixed", replace(device._fixed, packed_dots=True))
+    pose_as(monkeypatch, replace(device._fixed, packed_dots=True))
     a, b = operand(rows, depth, True, F16), operand(75, depth, True, F16)
     with limited(kind="gpu", packed_dots=True):
         assert error_of(thin, {}, a, b) < BOUNDS[F16]

@@ -10,8 +10,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch_ocl import ops
 from torch_ocl.compile import inductor
 from torch_ocl.dispatch.schemas import aten_names, find_op
-from torch_ocl.plan.table import COMPOUNDS, KERNELS
 from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.table import COMPOUNDS, KERNELS
 from torch_ocl.runtime.torch_internals import OpOverload, schema_of
 
 aten = torch.ops.aten

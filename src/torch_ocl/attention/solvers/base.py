@@ -27,6 +27,10 @@ class BlockSolver(Solver[Problem]):
         cycles = scores * _PRODUCTS[problem.role] * self.cycles(p, problem, self.tiling(p, problem, config))
         return LAUNCH_SECONDS + cycles / (p.device.multiprocessors * p.device.cycles_per_second)
 
+    def for_few_biases(self, p: Builder, problem: Problem, config: Config) -> Config:
+        """The config to use in its place, where most tiles read no bias."""
+        return config
+
     def plan(self, p: Builder, problem: Problem, config: Config, operands: Operands) -> None:
         tiling = self.tiling(p, problem, config)
         # The builder remembers planes, so the two gradients split each operand once, whichever solvers they get.

@@ -118,6 +118,10 @@ class Wgmma(MatrixSolver):
     def local_memory(self, p: Builder) -> int:
         return LOCAL_BYTES
 
+    def for_few_biases(self, p: Builder, problem: Problem, config: Config) -> Config:
+        plain = replace(problem, has_bias=False)
+        return min(self.configs(p, problem), key=lambda other: self.estimate(p, plain, other))
+
     def tiling(self, p: Builder, problem: Problem, config: Config) -> Tiling:
         """With the register limit that lets most groups run at once, of those that leave room."""
         tiling = super().tiling(p, problem, config)

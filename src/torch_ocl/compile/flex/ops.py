@@ -97,11 +97,8 @@ def _describe(
     # A score_mod takes registers as a bias does, so its tiles are chosen alike.
     problem = replace(problem, has_bias=any(line.kind == "result" and line.detail != "mask" for line in program))
     printing = functools.partial(print_program, program, captured, numbers, sizes)
-    return (
-        problem,
-        float(scale.value),
-        Flex(printing, states and BlockTable(states, *map(min, steps, (1 << 29, 1 << 29)))),
-    )
+    table = BlockTable(states, *map(min, steps, (1 << 29, 1 << 29))) if states else None
+    return problem, float(scale.value), Flex(printing, table)
 
 
 def _readable(p: Builder, **tensors: View) -> dict[str, View]:

@@ -95,7 +95,7 @@ def identity(node: Node, depth: int = 12) -> Hashable:
     if depth and (node.target in RESHAPES or node.target is CAST):
         return identity(source(node), depth - 1), texts(value(node).shape), value(node).dtype
     if depth and node.target is lowerings.elementwise and len(node.args) == 4:
-        return identity(source(node), depth - 1), node.args[0]
+        return identity(source(node), depth - 1), str(node.args[0])
     return node
 
 

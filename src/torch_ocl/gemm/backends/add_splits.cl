@@ -1,7 +1,7 @@
 {# Adds the partial sums of a product that was split along k, in a fixed order, and applies the epilogue. #}
 {% include "gemm/loaders/matrix.cl" %}
 {% include "gemm/epilogue.cl" %}
-typedef VECTOR(T, out_WIDTH) run_t;
+typedef VECTOR({{ T | c_type }}, out_WIDTH) run_t;
 
 {% call kernel_for_each("item") %}
   index_t matrix = item * out_WIDTH;

@@ -13,7 +13,6 @@ CPU_ROWS = 128  # the longest serial sum down a column, for accuracy
 CPU_BLOCK = 64  # steps in a serial sum along a row
 CPU_BLOCKS = 128  # the most blocks in a serial sum of blocks
 CPU_CHUNK = 1 << 14  # elements that make a work-item worth scheduling
-GPU_COLUMN_GROUPS = 8  # for each multiprocessor
 GPU_SERIAL_BATCHES = 16  # the longest serial sum, for accuracy
 GPU_SWEPT_SERIAL = 1024  # the same in elements, where a sweep gains from an unsplit row
 GPU_LAUNCH_BATCHES = 10  # this many, one after another, take about as long as a second launch
@@ -132,7 +131,7 @@ def gpu_schedule(device: Capabilities, space: Space, vectors: Vectors, sweeps: b
             return Schedule(tiles, 1, steps, local, lanes)
 
     # Down columns, a group has many states to merge at its end, so fewer groups each do more.
-    groups = (GPU_COLUMN_GROUPS if space.is_columns else 16) * device.multiprocessors
+    groups = (16 if not space.is_columns else 3 if vectors.width > 1 else 8) * device.multiprocessors
     wanted = max(min(groups // tiles, batches // 2), ceil_div(batches, GPU_SERIAL_BATCHES))
     is_short = batches <= (GPU_SERIAL_BATCHES if tiles >= 4 * device.multiprocessors else GPU_LAUNCH_BATCHES)
     chunk = steps if is_short else round_up(ceil_div(steps, wanted), lanes * batch)

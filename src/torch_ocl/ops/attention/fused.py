@@ -15,6 +15,7 @@ from torch_ocl.attention import decoding, dropout, operands
 from torch_ocl.attention.block_table import MASK_STEP, BlockTable
 from torch_ocl.attention.problem import Attention, describe
 from torch_ocl.attention.solvers import SOLVERS
+from torch_ocl.attention.solvers.base import BlockSolver
 from torch_ocl.attention.tunable import Operands, Problem, Role
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS
 from torch_ocl.gemm.precision import must_split
@@ -151,6 +152,8 @@ def solve(p: Builder, call: Attention, role: Role, tensors: Operands) -> None:
     mask = tensors.unsplit.get("bias")
     if mask and _may_skip(call, mask, tensors) and solver.estimate(p, problem, config) > WORTH_A_TABLE:
         tensors = replace(tensors, others={**tensors.others, "table": BlockTable.of_mask(p, mask)})
+        assert isinstance(solver, BlockSolver)
+        config = solver.for_few_biases(p, problem, config)
     solver.plan(p, problem, config, tensors)
 
 
