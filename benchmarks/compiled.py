@@ -92,8 +92,16 @@ def training(model: Model, autocast: bool = False, has_dropout: bool = False, co
             backward()
             optimizer.step()
 
+        def row_by_row() -> torch.Tensor:
+            """A whole batch's float64 activations would not fit."""
+            losses = []
+            for row in inputs.split(1):
+                losses.append(loss_of(row, row) / len(inputs))
+                losses[-1].backward()
+            return torch.stack(losses).sum()
+
         def result() -> torch.Tensor:
-            loss = backward()
+            loss = row_by_row() if exact and model.tokens else backward()
             return loss if has_dropout else torch.cat([weight.grad.flatten()[::97] for weight in network.parameters()])
 
         warmed(backward, device, exact)

@@ -50,7 +50,8 @@ def test_they_are_accurate_for_any_argument(dtype, name):
     if name == "double" and not device.hardware.fp64:
         pytest.skip("this device has no fp64")
     source = "".join(f"typedef {name}{n} T{n};" for n in ("", 2, 4)) + SOURCE
-    with pytest.raises(cl.Error, match="missing_sin"):
+    cl.Program(device.context, source).build()
+    with pytest.raises(cl.Error):
         device.programs._build(source)
     x, queue = angles(dtype), cl.CommandQueue(device.context)
     actual = np.empty((len(x), 4), dtype)

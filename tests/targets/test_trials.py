@@ -174,6 +174,6 @@ def test_the_thin_product_with_packed_dots(monkeypatch, rows, depth):
     device, thin = devices.device(), next(solver for solver in gemm.SOLVERS if solver.name == "thin")
     pose_as(monkeypatch, replace(device._fixed, packed_dots=True))
     a, b = operand(rows, depth, True, F16), operand(75, depth, True, F16)
-    with limited(kind="gpu", packed_dots=True):
+    with limited(kind="gpu", packed_dots=True, ptx=0):  # NVIDIA's own header has none
         assert error_of(thin, {}, a, b) < BOUNDS[F16]
     assert any(dict(spec.kernel.constants).get("uses_dots") for spec in device.programs.specs.values())

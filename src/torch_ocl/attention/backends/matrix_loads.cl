@@ -1,13 +1,21 @@
 {# Brings rows into matrix.cl's local memory. 16-bit planes are copied in the background, where the unit can.
    Otherwise rows wait in registers between start_load and finish_load, which splits fp32.
    A chunk that does not exist is never read. #}
+{% if matrix_unit.copies_in_background %}
+{# With a variable, NVIDIA's compiler makes the keys' gradient 8% slower for fp32 heads of 128. #}
+#define DECLARE_LOADER(value)
+#define LOADER ITEM
+{% else %}
+#define DECLARE_LOADER(value) const int loader = value
+#define LOADER loader
+{% endif %}
 #define ROWS_AT_ONCE (ITEMS / 8)
 #define CHUNKS(height) (((height) + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE * SLABS)
-#define ROW_OF(i) (item / 8 + (i) / SLABS * ROWS_AT_ONCE)
-#define DIM_OF(i) ((i) % SLABS * 64 + item % 8 * 8)
+#define ROW_OF(i) (LOADER / 8 + (i) / SLABS * ROWS_AT_ONCE)
+#define DIM_OF(i) ((i) % SLABS * 64 + LOADER % 8 * 8)
 #define EACH_CHUNK(i, height) EACH(i, CHUNKS(height)) if ((height) % ROWS_AT_ONCE == 0 || ROW_OF(i) < (height))
 #define PLACE_OF(i, height, plane) \
-  (CHUNK_AT(item / 8, item % 8) + (SLAB(height, plane, (i) % SLABS) + (i) / SLABS * ROWS_AT_ONCE * ROW_BYTES))
+  (CHUNK_AT(LOADER / 8, LOADER % 8) + (SLAB(height, plane, (i) % SLABS) + (i) / SLABS * ROWS_AT_ONCE * ROW_BYTES))
 {% set holds_planes = query.dtype.name != "float32" and not matrix_unit.copies_in_background %}
 typedef {{ "struct { uint planes[PLANES][4]; }" if holds_planes else "float8" }} in_flight_t;
 
@@ -32,7 +40,7 @@ INLINE bool needs_guards(const float8 values) {
 }
 
 INLINE void start_load(const shared_t target, const int height, in_flight_t* in_flight, const rows_t rows) {
-  const int item = UNHOISTED(ITEM);
+  DECLARE_LOADER(UNHOISTED(ITEM));
   EACH_CHUNK(i, height) {
     const bool exists = ROW_OF(i) < rows.count && (rows.width == HEAD || DIM_OF(i) < rows.width);
     __global const query_stored* source = rows.first + (ROW_OF(i) * rows.stride + DIM_OF(i));
@@ -49,7 +57,7 @@ INLINE void start_load(const shared_t target, const int height, in_flight_t* in_
 }
 
 INLINE void finish_load(const shared_t target, const int height, const in_flight_t* in_flight) {
-  const int item = ITEM;
+  DECLARE_LOADER(ITEM);
   {% if query.dtype.name == "float32" %}
   EACH_CHUNK(i, height) {
     float8 values = in_flight[i];
