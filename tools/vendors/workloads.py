@@ -56,6 +56,10 @@ def layers() -> None:
     for size in (64, 128):  # a mask and dropout take the most registers
         heads, mask = (torch.empty(1, 8, 256, width, device="ocl", requires_grad=True) for width in (size, 256))
         F.scaled_dot_product_attention(heads, heads, heads, mask, dropout_p=0.1).backward(heads.detach())
+    for size, dtype in (64, torch.float), (128, torch.half):  # with a table of the blocks that the mask hides
+        heads = torch.empty(1, 32, 1024, size, dtype=dtype, device="ocl", requires_grad=True)
+        shared = torch.empty(1024, 1024, dtype=dtype, device="ocl")
+        F.scaled_dot_product_attention(heads, heads, heads, shared).backward(heads.detach())
     layer = _on_device(lambda: torch.nn.Conv2d(128, 128, 3, padding=1).half().to(memory_format=torch.channels_last))
     pictures = torch.empty(32, 128, 28, 28, dtype=torch.half, device="ocl", memory_format=torch.channels_last)
     layer(pictures.requires_grad_()).backward(pictures.detach())
