@@ -36,7 +36,6 @@ _CHOSEN = {
         linalg_inv_ex linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_lu linalg_lu_factor_ex linalg_lu_solve
         linalg_matrix_exp linalg_matrix_sqrth linalg_polar linalg_qr lu_unpack ormqr triangular_solve
     """,
-    "Fourier transforms work on complex numbers, which have no kernels": "_fft_c2c _fft_c2r _fft_r2c",
     "PyTorch has it only for the CPU, on CUDA too": """
         histogram _histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors
     """,
