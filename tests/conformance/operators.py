@@ -38,7 +38,8 @@ def supports(info, dtype):
 
 
 def trials(info, dtype, cap):
-    has_gradient = info.supports_autograd and dtype.is_floating_point and dtype in info.supported_backward_dtypes("cpu")
+    is_smooth = dtype.is_floating_point or dtype.is_complex
+    has_gradient = info.supports_autograd and is_smooth and dtype in info.supported_backward_dtypes("cpu")
     samples = spread(info.sample_inputs("cpu", dtype, requires_grad=has_gradient), cap)
     for sample in samples:
         yield _trial(info, sample, dtype, has_gaps=False)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-DTYPES = ("float32", "bfloat16", "float16", "float64", "int64", "bool")
+DTYPES = ("float32", "bfloat16", "float16", "float64", "complex64", "int64", "bool")
 STATUSES = ("right", "strides", "error", "wrong", "crash")  # each worse than the last
 
 

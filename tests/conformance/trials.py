@@ -28,6 +28,8 @@ class Side:
     in_float64: bool = False
 
     def dtype(self, dtype):
+        if self.in_float64 and dtype.is_complex:
+            return torch.complex128
         return torch.float64 if self.in_float64 and dtype.is_floating_point else dtype
 
     def move(self, tree):
@@ -66,10 +68,9 @@ def gradients(outputs, inputs, dtype):
     if not outputs or not inputs:
         return None
     generator = torch.Generator().manual_seed(0)
-    seeds = [
-        torch.randn(output.shape, generator=generator).to(dtype).to(output.dtype).to(output.device)
-        for output in outputs
-    ]
+    drawn = torch.complex64 if dtype.is_complex else torch.float32
+    seeds = [torch.randn(output.shape, dtype=drawn, generator=generator).to(dtype) for output in outputs]
+    seeds = [seed.to(output.dtype).to(output.device) for seed, output in zip(seeds, outputs, strict=True)]
     return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
 

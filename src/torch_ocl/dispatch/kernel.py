@@ -16,7 +16,7 @@ from torch_ocl.dispatch.values import tensors_in
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder, Declined, Invalid, Plan, Scalar, View, require
 from torch_ocl.plan.specs import MAX_ALIGNMENT, Memory
-from torch_ocl.plan.table import KERNELS, Planner, Routine
+from torch_ocl.plan.table import COMPLEX_PLANNERS, KERNELS, Planner, Routine
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.fitting import fit
 from torch_ocl.runtime.native import core
@@ -90,7 +90,10 @@ def _plan(call: Call, form: Op, planner: Planner, p: Builder) -> Plan:
     positional, keywords = form.bind(specs, op)
     positional = [None if isinstance(spec, torch.Generator) else spec for spec in positional]
     keywords = {name: value for name, value in keywords.items() if name not in _NOT_FOR_PLANNERS}
-    returned = planner.function(p, *positional, **keywords)
+    function = (
+        COMPLEX_PLANNERS[form.name] if form.name in COMPLEX_PLANNERS and _has_complex(specs) else planner.function
+    )
+    returned = function(p, *positional, **keywords)
     results = list(returned) if len(form.schema.returns) > 1 else [returned] * len(form.schema.returns)
 
     if form is not op:
@@ -109,6 +112,11 @@ def _plan(call: Call, form: Op, planner: Planner, p: Builder) -> Plan:
     plan = p.finish(*results)
     log.debug("planned %s: %s", op.name, [launch.kernel.template for launch in plan.launches])
     return plan
+
+
+def _has_complex(specs: Sequence[Any]) -> bool:
+    dtypes = (spec.dtype if isinstance(spec, View | Scalar) else spec for spec in _flatten(specs))
+    return any(isinstance(dtype, torch.dtype) and dtype.is_complex for dtype in dtypes)
 
 
 def _resizes(op: Op, planner: Planner, destinations: Sequence[View], results: Sequence[View | None]) -> list[Any]:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import torch
 
 from torch_ocl.fft import lengths
+from torch_ocl.kernels.complex import as_reals
 from torch_ocl.plan import Builder, Divisor, Kernel, Number, View
 from torch_ocl.plan.layout import ceil_div, round_up
 
@@ -116,10 +117,6 @@ def roots_constants(real: torch.dtype) -> dict[str, Any]:
 def step(period: int, real: torch.dtype) -> Number:
     """The last argument of `root`."""
     return Number(math.pi / 2 / period, real)
-
-
-def as_reals(tensor: View) -> View:
-    return tensor.reinterpret(tensor.dtype.to_real())
 
 
 def _tile(p: Builder, dtype: torch.dtype) -> int:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 
 from torch_ocl.fft import lengths
-from torch_ocl.fft.passes import End, as_reals, launch_pass, longest, roots_constants, step
+from torch_ocl.fft.passes import End, launch_pass, longest, roots_constants, step
+from torch_ocl.kernels.complex import as_reals
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder, Kernel, Number, View
 from torch_ocl.plan.layout import coalesce

@@ -1,6 +1,7 @@
 """Matrix products, at the chosen precision, on the best back end that the device has."""
 
 from torch_ocl import tuning
+from torch_ocl.gemm.complex import complex_matmul
 from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.problem import Operands, Problem
@@ -14,6 +15,8 @@ tuning.register(Problem, SOLVERS)
 
 def matmul(p: Builder, out: View, a: View, b: View, epilogue: Epilogue[View] | None = None) -> View:
     """out = epilogue(a @ b), for any strides. Operands broadcast to out's sizes, and k is not 0."""
+    if a.dtype.is_complex:
+        return complex_matmul(p, matmul, out, a, b, epilogue or Epilogue())
     p.check_dtype(a.dtype)
     if out.numel == 0:
         return out

@@ -106,6 +106,48 @@ LOG_SUM_EXP = Accumulator(
 )
 
 
+def _rescaled(state: str) -> str:
+    """Declares a state's parts, brought near 1 if they are far from it, and moves their scale to `a.exponent`."""
+    return f"""
+    T {state}_re = {state}.re, {state}_im = {state}.im;
+    {{
+      const T size = MAX(MAX({state}_re, -{state}_re), MAX({state}_im, -{state}_im));
+      if ((size < 0x1p-30f || size > 0x1p30f) && isfinite(size)) {{
+        int shift;
+        frexp(size, &shift);
+        {state}_re = ldexp({state}_re, -shift), {state}_im = ldexp({state}_im, -shift);
+        a.exponent += shift;
+      }}
+    }}"""
+
+
+# Of x0 + i * x1. The product is (re + i * im) * 2^exponent.
+COMPLEX_PRODUCT = Accumulator(
+    (Field("re", "1"), Field("im", "0"), Field("exponent", "0", torch.int64)),
+    ("x0", "x1", "0"),
+    f"""{_rescaled("a")}{_rescaled("b")}
+    a.re = a_re * b_re - a_im * b_im;
+    a.im = a_re * b_im + a_im * b_re;
+    a.exponent += b.exponent;""",
+    tuple(
+        f"a.exponent ? ldexp(a.{part}, (int)MIN(MAX(a.exponent, -4096L), 4096L)) : a.{part}" for part in ("re", "im")
+    ),
+)
+
+# As on the CPU, the angle is continued from the larger term's. Grouping may change it by whole turns.
+COMPLEX_LOG_SUM_EXP = Accumulator(
+    (Field("re", "-INFINITY"), Field("im", "0")),
+    ("x0", "x1"),
+    """
+    const T ratio = b.re == a.re ? 1 : exp(-fabs(b.re - a.re));
+    const T angle = b.re > a.re ? a.im - b.im : b.im - a.im;
+    const T x = ratio * cos(angle), y = ratio * sin(angle);
+    a.im = (b.re > a.re ? b.im : a.im) + atan2(y, 1 + x);
+    a.re = MAX(b.re, a.re) + (ratio < 0.5f ? log1p(x * (2 + x) + y * y) / 2 : log(hypot(1 + x, y)));""",
+    ("a.re", "a.im"),
+)
+
+
 def sum_of(dtype: torch.dtype) -> Accumulator:
     return FLOAT_SUM if dtype.is_floating_point else plain("a + b")
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from torch_ocl.kernels import float8, float64
+from torch_ocl.kernels.complex import map_complex
 from torch_ocl.kernels.pointwise import MOVE, map_elements
 from torch_ocl.kernels.transpose import try_transposing_copy
 from torch_ocl.plan import Builder, Declined, Scalar, View
@@ -75,6 +76,16 @@ def parts(tensor: View) -> tuple[View, ...]:
     return pairs.select(-1, 0), pairs.select(-1, 1)
 
 
+def join_parts(p: Builder, target: View, real: View, imaginary: View) -> View:
+    """Makes a new complex tensor of its parts, which broadcast."""
+    if target.dtype == torch.complex64:
+        map_complex(p, "out = (C)(a.x, b.x);", target.dtype, {"out": target}, {"a": real, "b": imaginary})
+    else:  # copies need no fp64
+        for part, source in zip(parts(target), (real, imaginary), strict=True):
+            copy(p, part, source)
+    return target
+
+
 def _as_bits(*tensors: View) -> list[View]:
     """Tensors of one dtype and shape, as integers. Where their rows allow, as 32-bit words: those move fastest, and
     every dtype then shares one program."""
@@ -115,6 +126,9 @@ def _cast_float8(p: Builder, target: View, source: View, negate: bool) -> None:
 
 
 def _copy_complex(p: Builder, target: View, source: View) -> None:
+    if target.dtype == torch.complex64 and source.dtype in (torch.complex64, torch.float32):
+        map_complex(p, MOVE, target.dtype, {"out": target}, {"a": source})
+        return
     negate = source.is_neg != target.is_neg
     targets, sources = parts(target), parts(source)
     if target.dtype == torch.bool:

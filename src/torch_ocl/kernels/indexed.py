@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from torch_ocl.kernels import accumulators
+from torch_ocl.kernels.complex import as_reals
 from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.loops import strided
 from torch_ocl.kernels.sort import sort_rows
@@ -87,7 +88,9 @@ def scatter(p: Builder, selection: Selection, source: View, combine: str = ASSIG
     if not _has_work(selection):
         return table
     may_race = p.device.is_gpu and selection.may_collide
-    if may_race and (p.settings.deterministic or combine != ASSIGN and not _suits_atomics(selection, combine)):
+    if table.dtype.is_complex and (combine == SUM or combine == ASSIGN and may_race and p.settings.deterministic):
+        scatter(p, _of_parts(selection), as_reals(source), combine)
+    elif may_race and (p.settings.deterministic or combine != ASSIGN and not _suits_atomics(selection, combine)):
         _scatter_sorted(p, selection, source, combine)
     elif combine == ASSIGN:
         _move_bits(p, "assign", selection, source)
@@ -96,6 +99,13 @@ def scatter(p: Builder, selection: Selection, source: View, combine: str = ASSIG
     else:
         _launch(p, "combine atomically" if may_race else "combine", selection, source, combine)
     return table
+
+
+def _of_parts(selection: Selection) -> Selection:
+    """Selects both parts of each complex element, along a new last dimension."""
+    index = selection.index.as_strided((*selection.sizes, 2), (*selection.index.strides, 0))
+    strides = (*(2 * stride for stride in selection.strides), 1)
+    return replace(selection, table=as_reals(selection.table), index=index, strides=strides, step=2 * selection.step)
 
 
 def _scatter_in_float32(p: Builder, selection: Selection, source: View, combine: str) -> None:

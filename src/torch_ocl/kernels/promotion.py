@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_ocl.plan import Builder, Declined, Scalar, View
+from torch_ocl.plan import Builder, Scalar, View
 from torch_ocl.plan.errors import Invalid
 from torch_ocl.plan.layout import Shape, broadcast_sizes, channels_last_order
 
@@ -14,21 +14,19 @@ def result_type(*operands: View | Scalar) -> torch.dtype:
     """As torch.result_type: 0-dim tensors, and after them Python numbers, count only for a higher kind of dtype."""
     ranks: list[list[torch.dtype]] = [[], [], []]
     for operand in operands:
-        if operand.dtype.is_complex:
-            raise Declined("complex arithmetic has no kernels")
         if isinstance(operand, Scalar) and operand.is_number:
-            ranks[2].append(torch.get_default_dtype() if operand.dtype.is_floating_point else operand.dtype)
+            ranks[2].append(_default_of_kind(operand.dtype))
         else:
             ranks[0 if operand.ndim else 1].append(operand.dtype)
     try:
-        return max((functools.reduce(torch.promote_types, rank) for rank in ranks if rank), key=_kind)
+        return functools.reduce(_join_ranks, (functools.reduce(torch.promote_types, rank) for rank in ranks if rank))
     except RuntimeError as error:
         raise Invalid(str(error)) from None
 
 
 def floating(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which an op such as `sin` answers."""
-    return dtype if dtype.is_floating_point else torch.get_default_dtype()
+    return dtype if dtype.is_floating_point or dtype.is_complex else torch.get_default_dtype()
 
 
 def accumulated_dtype(p: Builder, x: View) -> torch.dtype:
@@ -88,5 +86,15 @@ def memory_order(sizes: Shape, layouts: Sequence[Shape]) -> list[int]:
     return order[::-1]
 
 
+def _default_of_kind(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.get_default_dtype().to_complex()
+    return torch.get_default_dtype() if dtype.is_floating_point else dtype
+
+
+def _join_ranks(higher: torch.dtype, lower: torch.dtype) -> torch.dtype:
+    return higher.to_complex() if higher.is_floating_point and lower.is_complex else max(higher, lower, key=_kind)
+
+
 def _kind(dtype: torch.dtype) -> int:
-    return 2 if dtype.is_floating_point else int(dtype != torch.bool)
+    return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype != torch.bool)

@@ -3,7 +3,7 @@
 import math
 
 from torch_ocl.kernels.accumulators import Accumulator, numbered, sum_of
-from torch_ocl.kernels.copy import contiguous
+from torch_ocl.kernels.copy import contiguous, join_parts, parts
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import ceil_div
 
@@ -14,6 +14,13 @@ def scan(p: Builder, accumulator: Accumulator, x: View, dim: int) -> list[View]:
     return _scan(
         p, accumulator, [contiguous(p, x)], dim, [p.empty(x.sizes, field.dtype or x.dtype) for field in fields]
     )
+
+
+def scan_complex(p: Builder, accumulator: Accumulator, x: View, dim: int) -> View:
+    """The accumulator takes the two parts as `x0` and `x1`, and has the two parts as its results."""
+    planes = [contiguous(p, part) for part in parts(x)]
+    real, imaginary = _scan(p, accumulator, planes, dim, [p.empty(x.sizes, plane.dtype) for plane in planes])
+    return join_parts(p, p.empty(x.sizes, x.dtype), real, imaginary)
 
 
 def running_sum(p: Builder, x: View, dim: int) -> View:

@@ -6,7 +6,7 @@ from torch_ocl.plan.capabilities import Capabilities
 from torch_ocl.plan.errors import Declined, Invalid, require
 from torch_ocl.plan.settings import Settings
 from torch_ocl.plan.specs import Scalar, View
-from torch_ocl.plan.table import decomposition, planner, routine
+from torch_ocl.plan.table import complex_planner, decomposition, planner, routine
 
 __all__ = [
     "Builder",
@@ -23,6 +23,7 @@ __all__ = [
     "Scalar",
     "Settings",
     "View",
+    "complex_planner",
     "decomposition",
     "planner",
     "require",

@@ -35,7 +35,7 @@ BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by si
 
 def c_type(dtype: torch.dtype) -> CType:
     if dtype not in _C_TYPES:
-        raise Declined("complex arithmetic has no kernels" if dtype.is_complex else f"{dtype} has no kernels")
+        raise Declined("it has no kernel for complex numbers" if dtype.is_complex else f"{dtype} has no kernels")
     return _C_TYPES[dtype]
 
 

@@ -22,6 +22,7 @@ class Routine:
 
 
 KERNELS: dict[str, Planner | Routine] = {}
+COMPLEX_PLANNERS: dict[str, Callable[..., Any]] = {}
 COMPOUNDS: dict[str, Routine] = {}
 loaders: list[Callable[[], None]] = []  # they import the planners, for a lower layer that needs them all
 on_registration: list[Callable[[], None]] = []  # whoever keeps routes must forget them
@@ -43,6 +44,11 @@ def planner(
     """
     options = host_scalars, casts_output, writes_expanded, takes_overlaps
     return _registrar(KERNELS, ops, lambda function: Planner(function, *options))
+
+
+def complex_planner(*ops: str) -> Callable[[Function], Function]:
+    """Registers the function that replaces an op's planner in calls with a complex argument, `dtype` included."""
+    return _registrar(COMPLEX_PLANNERS, ops, lambda function: function)
 
 
 def routine(*ops: str) -> Callable[[Function], Function]:

@@ -5,7 +5,9 @@ import math
 
 import torch
 
+from torch_ocl.kernels.complex import map_complex
 from torch_ocl.kernels.copy import fill, zeros
+from torch_ocl.kernels.promotion import floating, result_type
 from torch_ocl.plan import Builder, Declined, Divisor, Kernel, Number, Scalar, View, planner, require
 
 
@@ -36,12 +38,12 @@ def inclusive_range(
 
 @planner("linspace")
 def linspace(p: Builder, start: Scalar, end: Scalar, steps: int, *, dtype: torch.dtype | None) -> View:
-    return _spaced(p, start, end, steps, None, dtype or torch.get_default_dtype())
+    return _spaced(p, start, end, steps, None, dtype or floating(result_type(start, end)))
 
 
 @planner("logspace")
 def logspace(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar, *, dtype: torch.dtype | None) -> View:
-    return _spaced(p, start, end, steps, base, dtype or torch.get_default_dtype())
+    return _spaced(p, start, end, steps, base, dtype or floating(result_type(start, end)))
 
 
 @planner("eye", "eye.m")
@@ -85,8 +87,9 @@ def _progression(p: Builder, count: int, dtype: torch.dtype, start: float, step:
 
 def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | None, dtype: torch.dtype) -> View:
     require(dtype != torch.bool or steps <= 1, "a range cannot be bool")
-    if dtype.is_complex or start.dtype.is_complex or end.dtype.is_complex:
-        raise Declined("complex arithmetic has no kernels")
+    if dtype.is_complex:
+        return _spaced_complex(p, start.value, (end if steps > 1 else start).value, base, p.empty([steps], dtype))
+    require(not start.dtype.is_complex and not end.dtype.is_complex, "complex bounds need a complex dtype")
     out = p.empty([steps], dtype)
     first, last = start.value, end.value if steps > 1 else start.value
     if not dtype.is_floating_point and steps > 1:
@@ -96,6 +99,19 @@ def _spaced(p: Builder, start: Scalar, end: Scalar, steps: int, base: Scalar | N
     if compute != torch.float64 and not dtype.is_floating_point:
         raise Declined("no fp64 on this device")  # which truncation to an integer needs
     return _write_terms(p, out, compute, start=first, stride=(last - first) / max(steps - 1, 1), end=last, base=base)
+
+
+def _spaced_complex(p: Builder, first: complex, last: complex, base: Scalar | None, out: View) -> View:
+    compute = p.device.widest_float
+
+    def line(start: float, end: float) -> View:
+        stride = (end - start) / max(out.numel - 1, 1)
+        return _write_terms(p, p.empty(out.sizes, compute), compute, start=start, stride=stride, end=end, base=None)
+
+    inputs: dict[str, View | Scalar] = {"a": line(first.real, last.real), "b": line(first.imag, last.imag)}
+    code = "out = complex_pow(base, (C)(a.x, b.x));" if base else "out = (C)(a.x, b.x);"
+    map_complex(p, code, compute.to_complex(), {"out": out}, inputs | ({"base": base} if base else {}))
+    return out
 
 
 def _write_terms(p: Builder, out: View, compute: torch.dtype, **values: Scalar | float | None) -> View:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from torch_ocl.kernels.copy import contiguous, fill, reshape
+from torch_ocl.kernels.copy import contiguous, fill, reshape, to_dtype
 from torch_ocl.kernels.indexed import gather, scatter, slices_along
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.scan import running_sum
@@ -63,6 +63,7 @@ def masked_scatter(p: Builder, self: View, mask: View, source: View) -> View:
 
 def _running_counts(p: Builder, tensor: View) -> View:
     """For each element, how many up to and including it are not zero."""
+    tensor = to_dtype(p, tensor, torch.bool) if tensor.dtype.is_complex else tensor
     flags = p.empty(tensor.sizes, torch.int32 if tensor.numel < 1 << 31 else torch.int64)
     map_elements(p, "out = a;", torch.bool, {"out": flags}, {"a": tensor})
     return running_sum(p, flags.view([flags.numel]), 0).view(tensor.sizes)

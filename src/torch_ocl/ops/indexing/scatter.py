@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from torch_ocl.kernels import indexed
+from torch_ocl.kernels.complex import map_complex
 from torch_ocl.kernels.copy import copy, fill, reshape, to_dtype, updatable, zeros
 from torch_ocl.kernels.indexed import Selection, elements_along, scatter, slices_along
 from torch_ocl.kernels.pointwise import map_elements
@@ -61,7 +62,11 @@ def index_add(p: Builder, self: View, dim: int, index: View, source: View, *, al
     if not alpha.equals(1):
         p.check_fits(alpha, self.dtype)
         scaled = p.empty_like(source, compute_dtype(source.dtype))
-        map_elements(p, "out = a * alpha;", self.dtype, {"out": scaled}, {"a": source, "alpha": alpha}, vectors=True)
+        inputs: dict[str, View | Scalar] = {"a": source, "alpha": alpha}
+        if self.dtype.is_complex:
+            map_complex(p, "out = multiply(a, alpha);", self.dtype, {"out": scaled}, inputs)
+        else:
+            map_elements(p, "out = a * alpha;", self.dtype, {"out": scaled}, inputs, vectors=True)
         source = scaled
     scatter(p, selection, source, indexed.SUM)
     return out

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from torch_ocl import gemm
+from torch_ocl.kernels.complex import map_complex
 from torch_ocl.kernels.copy import fill, reshape
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import reduce_elements
@@ -110,13 +111,16 @@ def multiply(
     finish = finish or gemm.Epilogue()
     require(a.sizes[-1] == b.sizes[-2], "the inner sizes differ")
     require(a.dtype == b.dtype == (addend or a).dtype != torch.bool, "the dtypes differ, or are bool")
-    p.check_dtype(a.dtype)
+    p.check_dtype(a.dtype.to_real())
     addend = addend and addend.expand(out.sizes)
     if beta and beta.equals(0):  # the addend is not read, so its NaNs do not spread
         addend = beta = None
     if a.sizes[-1] and not (alpha and alpha.equals(0)):
         epilogue = replace(finish, addend=addend, alpha=_unless_one(alpha), beta=_unless_one(beta))
         return gemm.matmul(p, out, a, b, epilogue)
+    if addend and beta and out.dtype.is_complex and not finish.statements:
+        map_complex(p, "y = multiply(beta, addend);", out.dtype, {"y": out}, {"addend": addend, "beta": beta})
+        return out
     if addend and beta:
         code = f"y = beta * addend; {finish.statements}"
         map_elements(p, code, out.dtype, {"y": out}, {"addend": addend, "beta": beta})

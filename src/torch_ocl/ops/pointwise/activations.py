@@ -27,10 +27,22 @@ pointwise(
     Takes.FLOATS,
 )
 
-pointwise("sigmoid", "a", "sigmoid(a)")
-pointwise("sigmoid_backward", "grad, y", "grad * (1 - y) * y", Takes.FLOATS)
-pointwise("tanh_backward", "grad, y", "grad * (1 - y * y)", Takes.FLOATS)
-pointwise("silu", "a", "a / (1 + exp(-a))", Takes.FLOATS)
+pointwise("sigmoid", "a", "sigmoid(a)", complex="complex_sigmoid(a)")
+pointwise(
+    "sigmoid_backward",
+    "grad, y",
+    "grad * (1 - y) * y",
+    Takes.FLOATS,
+    complex="multiply(grad, conjugate(multiply(ONE - y, y)))",
+)
+pointwise(
+    "tanh_backward",
+    "grad, y",
+    "grad * (1 - y * y)",
+    Takes.FLOATS,
+    complex="multiply(grad, conjugate(ONE - multiply(y, y)))",
+)
+pointwise("silu", "a", "a / (1 + exp(-a))", Takes.FLOATS, complex="multiply(a, complex_sigmoid(a))")
 pointwise("silu_backward", "grad, a", "const T s = sigmoid(a); out = grad * s * (1 + a * (1 - s));", Takes.FLOATS)
 pointwise("mish", "a", "a > 20 ? a : a * tanh(softplus(a))", Takes.FLOATS)
 pointwise(

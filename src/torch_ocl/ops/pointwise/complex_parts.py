@@ -1,11 +1,11 @@
-"""Ops between complex numbers and their real parts. Of complex arithmetic, only the product has a kernel."""
+"""Ops between complex numbers and their real parts."""
 
 from dataclasses import replace
 
 import torch
 
-from torch_ocl.kernels.batch import batched
-from torch_ocl.kernels.copy import copy, parts
+from torch_ocl.kernels.complex import map_complex
+from torch_ocl.kernels.copy import copy, join_parts, parts
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import elementwise_output, empty_following
 from torch_ocl.ops.pointwise.formula import MATH, Formula, Takes, pointwise_planner
@@ -17,11 +17,7 @@ _ANGLE = Formula("a", "a != a ? a : a < 0 ? (T)PI : (T)0")
 
 @planner("complex")
 def from_parts(p: Builder, real: View, imaginary: View) -> View:
-    out = _complex_output(p, real, imaginary)
-    with batched(p):
-        for target, source in zip(parts(out), (real, imaginary), strict=True):
-            copy(p, target, source)
-    return out
+    return join_parts(p, _complex_output(p, real, imaginary), real, imaginary)
 
 
 @planner("polar")
@@ -40,31 +36,19 @@ def polar(p: Builder, radius: View, angle: View) -> View:
 def magnitude(p: Builder, self: View) -> View:
     if not self.dtype.is_complex:
         return _ABS(p, self)
-    return _map_parts(p, "out = hypot(x, y);", elementwise_output(p, self.dtype.to_real(), self), self)
+    return _map_parts(p, "hypot(x, y)", elementwise_output(p, self.dtype.to_real(), self), self)
 
 
 @pointwise_planner("angle")
 def angle(p: Builder, self: View) -> View:
     if not self.dtype.is_complex:
         return _ANGLE(p, self)
-    return _map_parts(p, "out = atan2(y, x);", p.empty(self.sizes, self.dtype.to_real()), self)
+    return _map_parts(p, "atan2(y, x)", p.empty(self.sizes, self.dtype.to_real()), self)
 
 
 @planner("_conj_physical", "conj_physical")
 def conjugate(p: Builder, self: View) -> View:
     return copy(p, p.empty_like(self), replace(self, is_conj=self.dtype.is_complex and not self.is_conj))
-
-
-def complex_product(p: Builder, a: View, b: View) -> View:
-    """Rotary position embeddings are often written so, in every layer of a model."""
-    out = empty_following(p, a.dtype, a, b)
-    names = ("x", "y"), ("a_x", "a_y"), ("b_x", "b_y")
-    outputs, *inputs = (
-        dict(zip(pair, parts(tensor), strict=True)) for pair, tensor in zip(names, (out, a, b), strict=True)
-    )
-    code = "x = a_x * b_x - a_y * b_y; y = a_x * b_y + a_y * b_x;"
-    map_elements(p, code, a.dtype.to_real(), outputs, inputs[0] | inputs[1])
-    return out
 
 
 def _complex_output(p: Builder, first: View, second: View) -> View:
@@ -73,6 +57,9 @@ def _complex_output(p: Builder, first: View, second: View) -> View:
 
 
 def _map_parts(p: Builder, code: str, out: View, self: View) -> View:
-    x, y = parts(self)
-    map_elements(p, code, out.dtype, {"out": out}, {"x": x, "y": y}, vectors=True)
+    if p.device.is_gpu:
+        map_complex(p, f"const T x = a.x, y = a.y; out = {code};", self.dtype, {"out": out}, {"a": self})
+    else:  # apart, the parts fill a CPU's vectors
+        x, y = parts(self)
+        map_elements(p, f"out = {code};", out.dtype, {"out": out}, {"x": x, "y": y}, vectors=True)
     return out

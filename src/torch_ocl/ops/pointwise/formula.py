@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torch_ocl.kernels.complex import map_complex
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.promotion import elementwise_output, floating, result_type
 from torch_ocl.plan import Builder, Failure, Scalar, View, planner, require
@@ -46,6 +47,7 @@ class Formula:
     takes: Takes = Takes.TO_FLOAT
     integer: str = ""  # the code for integers and bool, where it differs
     boolean: str = ""
+    complex: str = ""  # the code for complex dtypes, with the type and functions of kernels/complex.cl
     is_predicate: bool = False
     same_dtype: bool = False  # tensors of different dtypes are an error
     rounds: str = ""  # arguments that PyTorch rounds to fp16 or bf16 first; other numbers keep fp32's precision
@@ -66,7 +68,7 @@ class Formula:
         promoted = self._promoted(values)
         dtype = result_type(*promoted)
         require(not self.same_dtype or all(operand.dtype == dtype for operand in promoted), "the dtypes differ")
-        if self.takes is Takes.TO_FLOAT:
+        if self.takes is Takes.TO_FLOAT or dtype.is_complex:
             dtype = floating(dtype)
         else:
             require(Takes.of(dtype) & self.takes, f"it does not take {dtype}")
@@ -80,6 +82,10 @@ class Formula:
             if name.startswith("*") and isinstance(value, Scalar):
                 p.check_fits(value, compute_dtype(dtype))
             inputs[name.removeprefix("*")] = value
+        if dtype.is_complex:
+            require(self.complex, "it does not take complex numbers")
+            map_complex(p, self._statements(dtype), dtype, {"out": out}, inputs)
+            return out
         may_fail = self.divides and not dtype.is_floating_point
         map_elements(
             p,
@@ -105,7 +111,7 @@ class Formula:
 
     def _statements(self, dtype: torch.dtype) -> str:
         by_kind = {Takes.BOOL: self.boolean or self.integer, Takes.INTEGERS: self.integer}
-        code = by_kind.get(Takes.of(dtype)) or self.code
+        code = self.complex if dtype.is_complex else by_kind.get(Takes.of(dtype)) or self.code
         if code.endswith(";"):
             return code
         return f"out = ({code}) ? (T)1 : (T)0;" if self.is_predicate else f"out = {code};"

@@ -7,16 +7,20 @@ from torch_ocl.ops.pointwise.formula import Formula, Takes, pointwise, pointwise
 from torch_ocl.plan import Builder, Scalar, View, require
 from torch_ocl.plan.layout import broadcast_sizes
 
+_COMPLEX_COMPARISONS = {"eq": "a.x == b.x && a.y == b.y", "ne": "a.x != b.x || a.y != b.y"}
 for _name, _operator in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
-    pointwise(f"{_name}.Tensor {_name}.Scalar", "a, b", f"a {_operator} b", Takes.ALL, is_predicate=True, rounds="a, b")
+    _ops, _code = f"{_name}.Tensor {_name}.Scalar", _COMPLEX_COMPARISONS.get(_name, "")
+    pointwise(_ops, "a, b", f"a {_operator} b", Takes.ALL, complex=_code, is_predicate=True, rounds="a, b")
 
-pointwise("logical_and", "a, b", "a != 0 && b != 0", Takes.ALL, is_predicate=True)
-pointwise("logical_or", "a, b", "a != 0 || b != 0", Takes.ALL, is_predicate=True)
-pointwise("logical_xor", "a, b", "(a != 0) != (b != 0)", Takes.ALL, is_predicate=True)
-pointwise("logical_not", "a", "a == 0", Takes.ALL, is_predicate=True, casts_output=True)
+pointwise("logical_and", "a, b", "a != 0 && b != 0", Takes.ALL, complex="!is_zero(a) && !is_zero(b)", is_predicate=True)
+pointwise("logical_or", "a, b", "a != 0 || b != 0", Takes.ALL, complex="!is_zero(a) || !is_zero(b)", is_predicate=True)
+pointwise(
+    "logical_xor", "a, b", "(a != 0) != (b != 0)", Takes.ALL, complex="is_zero(a) != is_zero(b)", is_predicate=True
+)
+pointwise("logical_not", "a", "a == 0", Takes.ALL, complex="is_zero(a)", is_predicate=True, casts_output=True)
 
-pointwise("isnan", "a", "a != a", Takes.ALL, is_predicate=True)
-pointwise("isinf", "a", "isinf(a)", Takes.ALL, integer="0", is_predicate=True)
+pointwise("isnan", "a", "a != a", Takes.ALL, complex="has_nan(a)", is_predicate=True)
+pointwise("isinf", "a", "isinf(a)", Takes.ALL, integer="0", complex="isinf(a.x) || isinf(a.y)", is_predicate=True)
 pointwise("isposinf", "a", "a == INFINITY", Takes.ALL, integer="0", is_predicate=True)
 pointwise("isneginf", "a", "a == -INFINITY", Takes.ALL, integer="0", is_predicate=True)
 pointwise("signbit", "a", "copysign((T)1, a) < 0", Takes.ALL, integer="a < 0", is_predicate=True)
@@ -38,7 +42,7 @@ pointwise("fmin", "a, b", "a < b || b != b ? a : b", Takes.ALL)
 pointwise("heaviside", "a, b", "a == 0 ? b : a > 0 ? (T)1 : (T)0", Takes.ALL, same_dtype=True)
 
 _CLAMP = Formula("a, low, high", "minimum(maximum(a, low), high)", Takes.NUMBERS)
-_WHERE = Formula("*mask, a, b", "mask != 0 ? a : b", Takes.ALL)
+_WHERE = Formula("*mask, a, b", "mask != 0 ? a : b", Takes.ALL, complex="mask.x != 0 ? a : b")
 
 
 @pointwise_planner("clamp.Tensor")
@@ -81,7 +85,7 @@ def where(p: Builder, condition: View | Scalar, self: View | Scalar, other: View
 def masked_fill(p: Builder, self: View, mask: View | Scalar, value: View | Scalar) -> View:
     require(mask.dtype == torch.bool, "the mask must be bool")
     require(value.ndim == 0, "the value must have no dimensions")
-    p.check_dtype(self.dtype)
+    p.check_dtype(self.dtype.to_real())
     if isinstance(value, Scalar):
         p.check_fits(value, self.dtype)
     sizes = broadcast_sizes(self.sizes, mask.sizes)
