@@ -9,7 +9,8 @@ from support import assert_matches_cpu, on_device_only
 from torch_ocl import fallback
 from torch_ocl.runtime.limits import limited
 
-FUNCTIONS = [
+FUNCTIONS = ["sqrt", "exp", "log", "log10"]
+FUNCTIONS += [f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")]
     "sqrt",
     "exp",
     "log",

@@ -55,6 +55,8 @@ def launch_pass(
     outer, _, inner = source.tensor.sizes
     columns = total // length
     lines = outer * columns * inner
+    if not lines:
+        return
     widest = 16 if p.device.is_gpu and real == torch.float32 else 8
     radices = lengths.stages(length, widest)
     is_fixed = p.device.is_gpu and length >= LEAST_FIXED and length.bit_count() == 1
