@@ -67,6 +67,18 @@ def multi_tensor(*tensors):
     return torch._foreach_addcmul(tensors, tensors, tensors, value=0.5), torch._foreach_norm(tensors)
 
 
+def complex_numbers(x):
+    z = torch.view_as_complex(x)
+    return (z * z.conj().exp()).abs(), (z @ z.mH).imag + 1, z.cumprod(1).sum(0).real + 1, z[indices(9, 3, x)].angle()
+
+
+@torch.no_grad()
+def transforms(x):
+    z = torch.view_as_complex(x)
+    spectra = torch.fft.fft(z), torch.fft.fft(z, dim=0), torch.fft.rfft(x.flatten(1)), torch.fft.fft(z[0], n=8192)
+    return spectra, torch.fft.irfft(z)
+
+
 FAMILIES = {
     "copy": (copies, (35, 67)),
     "pointwise": (lambda x, y: (x * y + 0.1, F.gelu(x), x.T.tanh()), (9, 67), (67,)),
@@ -91,6 +103,8 @@ FAMILIES = {
         *[(1, 1, 37, 16)] * 3,
     ),
     "multi-tensor": (multi_tensor, (7, 31), (131,)),
+    "complex": (complex_numbers, (3, 7, 2)),
+    "fft": (transforms, (3, 17, 2)),
 }
 
 

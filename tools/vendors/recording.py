@@ -25,6 +25,7 @@ FAMILIES = {
     "convolution": r"^conv/|^gemm/.* .*convolution",
     "GEMM": r"^gemm/",
     "attention": r"^attention/",
+    "FFT": r"^fft/",
     "norms": r" .*_norm",
     "softmax": r" .*softmax",
     "other": r"",

@@ -65,6 +65,16 @@ def layers() -> None:
     layer(pictures.requires_grad_()).backward(pictures.detach())
 
 
+def signals() -> None:
+    """Whisper's spectrogram and its inverse, a picture's spectrum, a long and a prime length, and complex arithmetic."""
+    audio, window = torch.empty(16, 480_000, device="ocl"), torch.empty(400, device="ocl")
+    spectrogram = torch.stft(audio, 400, 160, window=window, return_complex=True)
+    torch.fft.irfft((spectrogram * spectrogram.conj() / spectrogram).log().exp(), dim=1)
+    torch.fft.irfft2(torch.fft.rfft2(torch.empty(16, 1024, 1024, device="ocl")))
+    for sizes in ((1, 1 << 24), (8192, 1009)):
+        torch.fft.fft(torch.empty(sizes, dtype=torch.complex64, device="ocl")).abs()
+
+
 def compiled() -> None:
     """What lies between the products of those models, fused, with its gradients."""
 
@@ -106,4 +116,4 @@ def _on_device(make: Callable[[], Any]) -> Any:
     return model.to_empty(device="ocl")
 
 
-WORKLOADS = (resnet_50, gpt_2, unet, llama, layers, compiled)
+WORKLOADS = (resnet_50, gpt_2, unet, llama, layers, signals, compiled)
