@@ -11,23 +11,6 @@ from torch_ocl.runtime.limits import limited
 
 FUNCTIONS = ["sqrt", "exp", "log", "log10"]
 FUNCTIONS += [f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")]
-    "sqrt",
-    "exp",
-    "log",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asin",
-    "acos",
-    "atan",
-    "asinh",
-    "acosh",
-    "atanh",
-]
 
 
 def noise(*sizes, dtype=torch.complex64, **options):

@@ -3,14 +3,19 @@ import torch
 import torch.nn.functional as F
 from support import assert_matches_cpu
 
-from torch_ocl.runtime import settings
-
 CLOSE = {"rtol": 2e-5, "atol": 1e-4}
 DTYPES = pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=str)
 
 
 def noise(*sizes, dtype=torch.complex64, **options):
     return torch.randn(*sizes, dtype=dtype, **options)
+
+
+@pytest.fixture(params=[False, True])
+def deterministic(request):
+    torch.use_deterministic_algorithms(request.param)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 def test_sums_and_norms():
@@ -54,11 +59,9 @@ def test_a_dtype_may_make_a_reduction_complex():
 
 @pytest.mark.slow
 @DTYPES
-@pytest.mark.parametrize("deterministic", [False, True])
 def test_indexing_and_its_gradients(kernel_kind, dtype, deterministic):
     def use(z, rows):
         moved = z.index_copy(0, rows[:2], z[2:4]), z.masked_scatter(z.real > 0, z), F.pad(z, (2, 1), mode="reflect")
         return z[rows], z.gather(0, rows[:, None].expand(-1, 7)), z.nonzero(), *moved
 
-    with settings.scoped(deterministic=deterministic):
-        assert_matches_cpu(use, noise(5, 7, dtype=dtype, requires_grad=True), torch.tensor([1, 3, 1, 1, 0]))
+    assert_matches_cpu(use, noise(5, 7, dtype=dtype, requires_grad=True), torch.tensor([1, 3, 1, 1, 0]))
