@@ -66,7 +66,7 @@ def layers() -> None:
 
 
 def signals() -> None:
-    """Whisper's spectrogram and its inverse, a picture's spectrum, a long and a prime length, and complex arithmetic."""
+    """Whisper's spectrogram and its inverse, a picture's spectrum, long and prime lengths, and complex arithmetic."""
     audio, window = torch.empty(16, 480_000, device="ocl"), torch.empty(400, device="ocl")
     spectrogram = torch.stft(audio, 400, 160, window=window, return_complex=True)
     torch.fft.irfft((spectrogram * spectrogram.conj() / spectrogram).log().exp(), dim=1)
