@@ -33,6 +33,11 @@ def test_each_complex_number_gives_its_own_result():
         assert_matches_cpu(torch.mul, z, number)
 
 
+def test_the_sign_of_a_numbers_zero_chooses_the_side_of_a_cut():
+    for number in (complex(-4, 0.0), complex(-4, -0.0)):
+        assert_matches_cpu(lambda z, number=number: torch.full_like(z, number).sqrt(), noise(3))
+
+
 def test_a_real_result_refuses_a_complex_number():
     x = torch.ones(3, device="ocl")
     for call in (lambda: x.mul_(1j), lambda: x.add(x, alpha=1j), lambda: (x * 1j).floor(), lambda: x < 1j):
@@ -53,7 +58,7 @@ def test_promotion_is_pytorchs(kernel_kind):
     for dtype, other in itertools.product(dtypes, (torch.complex64, torch.complex128)):
         x = (torch.randn(6) * 3).to(dtype)
         assert_matches_cpu(torch.mul, x, noise((), dtype=other))
-        assert_matches_cpu(torch.mul, x, 2j)
+        assert_matches_cpu(torch.mul, x, 0.1 + 2j)
 
 
 @pytest.mark.slow

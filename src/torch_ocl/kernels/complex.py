@@ -34,7 +34,7 @@ def map_complex(
     """As `map_elements`, for a complex `compute`. complex.cl has the functions that `code` may call.
 
     Inputs and complex outputs have type C, a vector of two T. Other outputs have type T. Lazy conjugation and negation
-    are applied. A complex number, unlike a real one, makes a plan for each value.
+    are applied.
     """
     read: dict[str, View | Scalar | float] = {}
     written: dict[str, View] = {}
@@ -45,8 +45,9 @@ def map_complex(
             parts = f"(T)as_float2({name}_pair).x, (T)as_float2({name}_pair).y"
             parts = parts if value.dtype == torch.complex64 else f"{name}_real, {name}_imag"
         elif isinstance(value, complex) or isinstance(value, Scalar) and value.dtype.is_complex:
-            number = value.value if isinstance(value, Scalar) else value
-            read |= {f"{name}_real": number.real, f"{name}_imag": number.imag}
+            read[f"{name}_real"], read[f"{name}_imag"] = (
+                value.parts if isinstance(value, Scalar) else (value.real, value.imag)
+            )
             parts = f"{name}_real, {name}_imag"
         else:
             read[f"{name}_real"] = value

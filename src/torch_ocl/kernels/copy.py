@@ -32,6 +32,8 @@ def fill(p: Builder, target: View, value: Scalar | float) -> View:
     if not isinstance(value, Scalar) and value == 0 and math.copysign(1, value) > 0:
         (bits,) = _as_bits(target)
         map_elements(p, MOVE, bits.dtype, {"out": bits}, {"a": 0})
+    elif target.dtype.is_complex and (target.dtype != torch.complex128 or p.device.fp64):
+        map_complex(p, MOVE, target.dtype, {"out": target}, {"a": value})
     elif target.dtype.is_complex:
         number = complex(value.value if isinstance(value, Scalar) else value)
         real, imaginary = parts(target)

@@ -185,6 +185,7 @@ class Scalar:
     is_number: bool  # not a 0-dim tensor, which ranks higher in type promotion
     _value: Any = field(compare=False, repr=False)
     _guards: list[Guard] = field(compare=False, repr=False)
+    is_imaginary: bool = False  # see parts
 
     sizes = ()
     strides = ()
@@ -203,6 +204,12 @@ class Scalar:
         """Reading it makes a plan for each distinct value."""
         self._guards.append((self.slot, self._value, True))
         return self._value
+
+    @property
+    def parts(self) -> tuple[Scalar, Scalar]:
+        """A complex scalar's two parts, to pass to a launch."""
+        real = replace(self, dtype=self.dtype.to_real())
+        return real, replace(real, is_imaginary=True)
 
     def equals(self, constant: float) -> bool:
         """Makes one plan for the constant and one for every other value."""

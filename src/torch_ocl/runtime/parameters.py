@@ -111,7 +111,11 @@ class Packer:
             torch.float64: (core.Field.DOUBLE, "d"),
             torch.bool: (core.Field.BOOL, "q"),
         }.get(dtype, (core.Field.LONG, "q"))
-        if isinstance(source, Scalar):
+        if isinstance(source, Scalar) and source.is_imaginary:
+            self._patch(
+                core.Field.IMAGINARY_FLOAT if code == "f" else core.Field.IMAGINARY_DOUBLE, source.slot, code, 0
+            )
+        elif isinstance(source, Scalar):
             self._patch(kind, source.slot, code, 0)
         elif dtype.is_floating_point:
             self._put(code, torch.tensor(source, dtype=dtype, device="cpu").item())  # struct raises where this is inf

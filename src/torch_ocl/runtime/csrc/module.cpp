@@ -59,6 +59,8 @@ void bind_plans(py::module_& module) {
       .value("OFFSET", Field::kOffset)
       .value("FLOAT", Field::kFloat)
       .value("DOUBLE", Field::kDouble)
+      .value("IMAGINARY_FLOAT", Field::kImaginaryFloat)
+      .value("IMAGINARY_DOUBLE", Field::kImaginaryDouble)
       .value("LONG", Field::kLong)
       .value("BOOL", Field::kBool)
       .value("PHILOX", Field::kPhilox)

@@ -18,7 +18,7 @@ struct Call {
 };
 
 enum class Memory { kArgument, kTemporary, kFailureFlag };
-enum class Field { kOffset, kFloat, kDouble, kLong, kBool, kPhilox, kTicket };
+enum class Field { kOffset, kFloat, kDouble, kImaginaryFloat, kImaginaryDouble, kLong, kBool, kPhilox, kTicket };
 
 struct Binding {
   Memory memory;
@@ -177,6 +177,10 @@ struct Plan {
     return at::get_generator_or_default<Generator>(call.generator, default_generator(call.device));
   }
 
+  static double real_part(const c10::Scalar& value) {
+    return value.isComplex() ? value.toComplexDouble().real() : value.toDouble();
+  }
+
   static void apply(const Patch& patch, const Call& call, c10::ArrayRef<Location> locations, const FailureLog* log,
                     char* field) {
     const auto write = [field](auto value) { std::memcpy(field, &value, sizeof value); };
@@ -188,10 +192,14 @@ struct Plan {
       }
       case Field::kFloat: {
         const c10::Scalar& value = call.scalars[patch.source];
-        return write(value.isFloatingPoint() ? static_cast<float>(value.toDouble()) : value.toFloat());
+        return write(value.isIntegral(true) ? value.toFloat() : static_cast<float>(real_part(value)));
       }
       case Field::kDouble:
-        return write(call.scalars[patch.source].toDouble());
+        return write(real_part(call.scalars[patch.source]));
+      case Field::kImaginaryFloat:
+        return write(static_cast<float>(call.scalars[patch.source].toComplexDouble().imag()));
+      case Field::kImaginaryDouble:
+        return write(call.scalars[patch.source].toComplexDouble().imag());
       case Field::kLong: {
         const c10::Scalar& value = call.scalars[patch.source];
         return value.type() == at::kUInt64 ? write(value.toUInt64()) : write(value.toLong());
