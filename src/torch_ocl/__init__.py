@@ -9,10 +9,11 @@ from torch_ocl.dispatch.verify.mismatches import MismatchError, replay_mismatch,
 from torch_ocl.fallback import FallbackWarning
 from torch_ocl.frontend import device_module
 from torch_ocl.frontend.backend_module import backend_module
+from torch_ocl.frontend.user_kernels import kernel
 from torch_ocl.plan import table
 from torch_ocl.runtime import environment
 
-__all__ = ["FallbackWarning", "MismatchError", "dispatch", "fallback", "profile", "replay_mismatch", "verify"]
+__all__ = ["FallbackWarning", "MismatchError", "dispatch", "fallback", "kernel", "profile", "replay_mismatch", "verify"]
 
 environment.configure_logging()
 table.loaders.append(ops.load)

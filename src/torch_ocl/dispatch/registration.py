@@ -14,12 +14,11 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from torch_ocl.dispatch.fallback.causes import keep_on_cpu
-from torch_ocl.dispatch.routed_ops import routed_ops
+from torch_ocl.dispatch.routed_ops import routed_ops, sparse_ops
 from torch_ocl.runtime import devices, torch_internals
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
 
-_OTHER_LAYOUTS = {"SparsePrivateUse1": "sparse", "SparseCsrPrivateUse1": "sparse", "QuantizedPrivateUse1": "quantized"}
 # PyTorch's kernels for these touch a nested tensor's data only through other ops, so they serve any device.
 _NESTED_AS_ON_CPU = (
     *("_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets", "values", "unbind.int"),
@@ -52,8 +51,8 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     core.register_autocast()
     core.register_graph_class(device_module.Graph)
     core.register_routed_ops([name.removeprefix("aten::") for name in routed_ops()])
-    for key, kind in _OTHER_LAYOUTS.items():
-        _catch_alls.fallback(functools.partial(_refuse_layout, kind), key)
+    _catch_alls.fallback(_refuse_quantized, "QuantizedPrivateUse1")
+    _register_sparse()
     _register_attention()
     _register_nested()
     _download_host_arguments()
@@ -68,8 +67,21 @@ def wrap_collectives(kernels: Mapping[str, Callable[..., Any]]) -> None:
             _collectives.impl(name, functools.partial(kernel, stock), "PrivateUse1")
 
 
-def _refuse_layout(kind: str, op: torch_internals.OpOverload, /, *_: Any, **__: Any) -> None:
-    raise keep_on_cpu(op.name(), kind)
+def _refuse_quantized(op: torch_internals.OpOverload, /, *_: Any, **__: Any) -> None:
+    raise keep_on_cpu(op.name(), "quantized")
+
+
+def _register_sparse() -> None:
+    @untraced
+    def call(family: str, op: str | torch_internals.OpOverload, /, *arguments: Any, **keywords: Any) -> Any:
+        from torch_ocl.dispatch import sparse  # with the planners, which `import torch_ocl` need not wait for
+
+        return sparse.call(family, op if isinstance(op, str) else op.name(), arguments, keywords)
+
+    for family in ("Sparse", "SparseCsr"):
+        _catch_alls.fallback(functools.partial(call, family), f"{family}PrivateUse1")
+        for name in sparse_ops(family):
+            torch_internals.add_kernel(_aten, name, f"{family}PrivateUse1", functools.partial(call, family, name))
 
 
 def _register_attention() -> None:

@@ -1,5 +1,7 @@
 """Which ops reach the key set."""
 
+import functools
+
 import torch
 
 from torch_ocl.dispatch.fallback.causes import READS_HOST_MEMORY
@@ -25,11 +27,22 @@ def routed_ops() -> list[str]:
     A catch-all alone would lose to PyTorch's explicit composites. An implicit composite is left alone, because
     overriding it loses its gradient, unless the CPU overrides it too: then it has a derivative formula of its own.
     """
-    having = torch_internals.ops_with_kernel
-    composites = {*having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
+    having, composites = torch_internals.ops_with_kernel, _explicit_composites()
     implicit = set(having("CompositeImplicitAutograd"))
     names = composites - implicit | set(having("CPU")) | set(filter(_is_overridden, implicit))
     return sorted(name for name in names if name.startswith("aten::") and not is_outside_key_set(name))
+
+
+def sparse_ops(family: str) -> list[str]:
+    """The overloads of "Sparse" or "SparseCsr" in which a catch-all would lose to a composite for dense tensors."""
+    names = _explicit_composites().intersection(torch_internals.ops_with_kernel(f"{family}CPU"))
+    return [name for name in names if name.startswith("aten::")]
+
+
+@functools.cache
+def _explicit_composites() -> set[str]:
+    having = torch_internals.ops_with_kernel
+    return {*having("CompositeExplicitAutograd"), *having("CompositeExplicitAutogradNonFunctional")}
 
 
 def is_routed(name: str) -> bool:

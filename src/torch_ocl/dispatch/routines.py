@@ -28,15 +28,15 @@ def routine_handler(op: Op, form: Op, routine: Routine) -> Handler:
         except (Declined, Invalid, BuildError) as refusal:
             cause, is_invalid = Cause("explicit", str(refusal)), isinstance(refusal, Invalid)
         else:
-            return deliver(values, returned)
+            return finish(values, returned)
         return fallback.fall_back(op, values, cause, is_invalid)
 
-    def deliver(values: list[Any], returned: Any) -> Any:
+    def finish(values: list[Any], returned: Any) -> Any:
         if form is op:
             return returned
         destinations = [values[index] for index in op.destinations]
         for destination, result in zip(destinations, returned if len(destinations) > 1 else [returned], strict=True):
-            _deliver(op, destination, result)
+            deliver(op, destination, result)
         return destinations if len(destinations) > 1 else destinations[0]
 
     return run
@@ -60,12 +60,12 @@ def _is_expanded(tensor: torch.Tensor) -> bool:
     return tensor.numel() > 0 and any(size > 1 and stride == 0 for size, stride in sides)
 
 
-def _deliver(op: Op, destination: Any, result: Any) -> None:
+def deliver(op: Op, destination: Any, result: Any) -> None:
     if result is None or result is destination:
         return
     if isinstance(destination, list):
         for tensor, item in zip(destination, result, strict=True):
-            _deliver(op, tensor, item)
+            deliver(op, tensor, item)
         return
     if not torch.can_cast(result.dtype, destination.dtype):
         raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {destination.dtype}")

@@ -6,7 +6,7 @@ from torch_ocl.plan.capabilities import Capabilities
 from torch_ocl.plan.errors import Declined, Invalid, require
 from torch_ocl.plan.settings import Settings
 from torch_ocl.plan.specs import Scalar, View
-from torch_ocl.plan.table import decomposition, planner, routine
+from torch_ocl.plan.table import decomposition, planner, routine, sparse_routine
 
 __all__ = [
     "Builder",
@@ -27,4 +27,5 @@ __all__ = [
     "planner",
     "require",
     "routine",
+    "sparse_routine",
 ]

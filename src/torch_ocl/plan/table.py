@@ -23,6 +23,7 @@ class Routine:
 
 KERNELS: dict[str, Planner | Routine] = {}
 COMPOUNDS: dict[str, Routine] = {}
+SPARSE: dict[str, Routine] = {}  # for calls with a sparse tensor
 loaders: list[Callable[[], None]] = []  # they import the planners, for a lower layer that needs them all
 on_registration: list[Callable[[], None]] = []  # whoever keeps routes must forget them
 
@@ -53,6 +54,11 @@ def routine(*ops: str) -> Callable[[Function], Function]:
 def decomposition(*ops: str) -> Callable[[Function], Function]:
     """Registers, under COMPOUND, a function of real tensors that is written in other ops."""
     return _registrar(COMPOUNDS, ops, Routine)
+
+
+def sparse_routine(*ops: str) -> Callable[[Function], Function]:
+    """Registers, under KERNEL, a function of real tensors for the calls of an op that have a sparse argument."""
+    return _registrar(SPARSE, ops, Routine)
 
 
 def _registrar(

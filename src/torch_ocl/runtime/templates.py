@@ -40,7 +40,8 @@ class ProgramSpec:
 
     @property
     def name(self) -> str:
-        return f"ocl_{Path(self.kernel.template).stem}"
+        """After the template, unless it serves many kernels and gives each a `kernel_name`."""
+        return f"ocl_{dict(self.kernel.constants).get('kernel_name') or Path(self.kernel.template).stem}"
 
 
 def render(spec: ProgramSpec) -> str:

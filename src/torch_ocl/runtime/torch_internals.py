@@ -56,6 +56,12 @@ def schema_of(op: OpOverload) -> torch.FunctionSchema:
     return op._schema
 
 
+def add_kernel(library: torch.library.Library, name: str, key: str, kernel: Any) -> None:
+    """As `library.impl`, without its bookkeeping, which is slow for hundreds of ops."""
+    assert library.m is not None
+    library.m.impl(name, key, kernel, False)
+
+
 def packet_name(packet: OpOverloadPacket) -> str:
     return packet._qualified_op_name
 

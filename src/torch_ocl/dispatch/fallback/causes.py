@@ -37,13 +37,10 @@ _CHOSEN = {
         linalg_matrix_exp linalg_matrix_sqrth linalg_polar linalg_qr lu_unpack ormqr triangular_solve
     """,
     "Fourier transforms work on complex numbers, which have no kernels": "_fft_c2c _fft_c2r _fft_r2c",
-    "PyTorch has it only for the CPU, on CUDA too": """
-        histogram _histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors
-    """,
 }
 
 EXPLICIT = {name: reason for reason, names in _CHOSEN.items() for name in aten_names(names)}
 
 
 def keep_on_cpu(op: str, kind: str) -> NotImplementedError:
-    return NotImplementedError(f"{op} needs a {kind} tensor on ocl, which holds only dense ones. Keep it on the CPU.")
+    return NotImplementedError(f"{op} needs a {kind} tensor on ocl, which has none. Keep it on the CPU.")

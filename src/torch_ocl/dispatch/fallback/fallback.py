@@ -13,7 +13,7 @@ from torch_ocl.dispatch.fallback.staging import Staging
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.text import describe_tensors
-from torch_ocl.dispatch.values import map_tensors, tensors_in
+from torch_ocl.dispatch.values import is_sparse, map_tensors, sparse_values, tensors_in
 from torch_ocl.runtime import settings, torch_internals
 from torch_ocl.runtime.native import core
 
@@ -44,9 +44,9 @@ def standing_cause(op: Op) -> Cause:
     return Cause("implicit", "it has no kernel or decomposition")
 
 
-def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False) -> Any:
+def fall_back(op: Op, values: list[Any], cause: Cause, is_invalid: bool = False, kernel: Handler | None = None) -> Any:
     """Runs a call of the current device on the CPU. One that `is_invalid` is a fallback only if the CPU accepts it."""
-    kernel = host_kernels.find(op)
+    kernel = kernel or host_kernels.find(op)
     if kernel is None:
         if is_invalid:
             raise RuntimeError(f"{op.name}: {cause.reason}")
@@ -94,14 +94,15 @@ def _run(op: Op, kernel: Handler, values: list[Any], device: torch.device) -> tu
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = sparse_values(tensor) if is_sparse(tensor) else tensor
     return tensor.clone(memory_format=torch.contiguous_format).as_strided([tensor.numel()], [1]).view(torch.uint8)
 
 
 def _refuse_other_layouts(op: Op, result: Any) -> None:
     for tensor in tensors_in(result):
-        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-            kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else "sparse"
-            raise keep_on_cpu(op.name, "MKL-DNN" if tensor.is_mkldnn else kind)
+        if tensor.is_mkldnn or tensor.is_quantized or tensor.is_nested:
+            kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else "MKL-DNN"
+            raise keep_on_cpu(op.name, kind)
 
 
 def _upload(op: Op, result: Any, staging: Staging, device: torch.device) -> Any:

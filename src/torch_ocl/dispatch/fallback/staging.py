@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch.values import map_tensors, tensors_in
+from torch_ocl.dispatch.values import assign_sparse, is_sparse, map_tensors, sparse_values, tensors_in
 from torch_ocl.runtime import torch_internals
 
 _ALIGNMENT = 16  # a multiple of every dtype's size
@@ -37,7 +37,11 @@ class Staging:
         self._originals: dict[int, torch.Tensor] = {}  # by the id of the copy
         self._regions: dict[int, _Region] = {}  # by host storage
         on_device = [tensor for tensor in tensors_in(values) if tensor.device.type == "ocl"]
-        for region in _regions(on_device, whole_storages):
+        for key, tensor in {id(tensor): tensor for tensor in on_device if is_sparse(tensor)}.items():
+            copy = self._copies[key] = tensor.cpu()
+            self._originals[id(copy)] = tensor
+            self.bytes_moved += _sparse_bytes(copy)
+        for region in _regions([tensor for tensor in on_device if not is_sparse(tensor)], whole_storages):
             self._download(region, may_gather=use_kernels and not whole_storages)
         self.values: list[Any] = map_tensors(lambda tensor: self._copies.get(id(tensor), tensor), list(values))
 
@@ -45,6 +49,10 @@ class Staging:
         """Gives the original its copy's shape and values."""
         original = self._originals.get(id(copy))
         if original is None:
+            return
+        if is_sparse(original):
+            assign_sparse(original, copy)
+            self.bytes_moved += _sparse_bytes(copy)
             return
         if original.shape != copy.shape:
             start, stop = _extent(copy)
@@ -60,6 +68,9 @@ class Staging:
         """A result on the device. One that is an argument, or a view of one, stays so."""
         if id(result) in self._originals:
             return self._originals[id(result)]
+        if is_sparse(result):
+            self.bytes_moved += _sparse_bytes(result)
+            return result.to(device)
         if region := self._regions.get(torch_internals.storage_id(result.untyped_storage())):
             return view_like(result, region.tensors[0].untyped_storage(), region.start)
         if is_dense(result):
@@ -96,6 +107,16 @@ def view_like(tensor: torch.Tensor, storage: torch.UntypedStorage, shift: int = 
     torch_internals.set_conj(view, tensor.is_conj())
     torch_internals.set_neg(view, tensor.is_neg())
     return view
+
+
+def _sparse_bytes(tensor: torch.Tensor) -> int:
+    if tensor.is_sparse:
+        indices = [tensor._indices()]
+    elif tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        indices = [tensor.crow_indices(), tensor.col_indices()]
+    else:
+        indices = [tensor.ccol_indices(), tensor.row_indices()]
+    return sum(part.nbytes for part in (*indices, sparse_values(tensor)))
 
 
 def _regions(tensors: Sequence[torch.Tensor], whole_storages: bool) -> Iterator[_Region]:

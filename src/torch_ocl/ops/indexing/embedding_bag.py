@@ -7,7 +7,7 @@ import torch
 from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
 from torch_ocl.kernels.indexed import OUT_OF_RANGE
 from torch_ocl.ops.indexing.checks import INDEX_DTYPES
-from torch_ocl.plan import Builder, Declined, Divisor, Failure, Kernel, View, decomposition, planner, require
+from torch_ocl.plan import Builder, Divisor, Failure, Kernel, View, decomposition, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 
 _MODES = ("sum", "mean", "max")
@@ -69,9 +69,11 @@ def embedding_bag_backward(
     grad: torch.Tensor, indices: torch.Tensor, offsets: torch.Tensor, bag_of_index: torch.Tensor, *rest: Any
 ) -> torch.Tensor:
     bag_sizes, best_rows, num_weights, scale_grad_by_freq, mode, sparse, scales, padding_idx = rest
-    if sparse:
-        raise Declined("sparse gradients have no kernels")
     bag_of_index = _bag_of_index(indices, offsets, bag_of_index)
+    if sparse:
+        require(_MODES[mode] != "max", "a maximum has no sparse gradient")
+        rows = _shares(grad, bag_of_index, bag_sizes[: len(grad), None], mode, scales).to(grad.dtype)
+        return aten.embedding_sparse_backward(rows, indices, num_weights, padding_idx, scale_grad_by_freq)
     return embedding_bag_dense_backward(
         grad, indices, bag_of_index, bag_sizes, best_rows, num_weights, scale_grad_by_freq, mode, scales, padding_idx
     )
@@ -93,13 +95,21 @@ def embedding_bag_dense_backward(
     bag_sizes = bag_sizes[: len(grad), None]
     if _MODES[mode] == "max":
         return grad.new_zeros(num_weights, grad.shape[1]).scatter_add_(0, best_rows, grad.where(bag_sizes > 0, 0))
+    rows = _shares(grad, bag_of_index, bag_sizes, mode, scales)
+    return aten.embedding_dense_backward(rows, indices, num_weights, padding_idx, scale_grad_by_freq).to(grad.dtype)
+
+
+def _shares(
+    grad: torch.Tensor, bag_of_index: torch.Tensor, bag_sizes: torch.Tensor, mode: int, scales: torch.Tensor | None
+) -> torch.Tensor:
+    """Each index's share of its bag's gradient."""
     shares = grad.to(compute_dtype(grad.dtype)) if _MODES[mode] == "mean" or scales is not None else grad
     if _MODES[mode] == "mean":
         shares = shares / bag_sizes.clamp(min=1)
     rows = shares.index_select(0, bag_of_index)
     if scales is not None:
         rows *= scales[:, None]
-    return aten.embedding_dense_backward(rows, indices, num_weights, padding_idx, scale_grad_by_freq).to(grad.dtype)
+    return rows
 
 
 @decomposition("_embedding_bag_per_sample_weights_backward")
