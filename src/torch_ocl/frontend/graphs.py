@@ -107,7 +107,7 @@ class Graph:
     def debug_dump(self, debug_path: str | os.PathLike[str]) -> None:
         """Writes one line for each step: a kernel's template, or copy, fill or transfer."""
         steps = self._require_capture("debug_dump").steps()
-        names = [devices.kernel_spec(kernel).kernel.template if kernel else kind for kind, kernel in steps]
+        names = [devices.kernel_spec(kernel).kernel.name if kernel else kind for kind, kernel in steps]
         Path(debug_path).write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
 
     def _require_capture(self, method: str) -> Any:

@@ -26,7 +26,6 @@
   #undef get_global_size
   #define get_global_size(dim) ((size_t)ocl_items[dim])
 {% endif %}
-  {
 {% for name in tensor_names %}
   {% set slot = loop.index0 %}
   __global {{ "const " if name in variant.tensors }}{{ name }}_stored* const {{ name }} = ocl_tensor{{ slot }};
@@ -41,5 +40,4 @@
 #line 1 "source"
 {{ variant.definition.source }}
 
-  }
 {% endcall %}

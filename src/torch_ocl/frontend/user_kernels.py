@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-_OPTIONS = ("global_size", "local_size", "constants")
-_TYPES_OF_OTHERS = ("index", "size", "ptrdiff", "event", "sampler", "divisor", "philox", "arguments")
+_RESERVED = ("global_size", "local_size", "constants", "arguments")  # the last is in the generated signature
+_TYPES_OF_OTHERS = ("index", "size", "ptrdiff", "event", "sampler", "divisor", "philox")
 Size = int | Sequence[int]
 
 
@@ -30,8 +30,8 @@ class UserKernel:
         _check_names([*inputs, *outputs])
         if not outputs:
             raise ValueError(f"Kernel {name} needs at least one output")
-        if taken := self._names.intersection(_OPTIONS):
-            raise ValueError(f"{min(taken)!r} is an option of the call, so it cannot name an argument")
+        if taken := self._names.intersection(_RESERVED):
+            raise ValueError(f"Kernel {name}: the name {min(taken)!r} is reserved")
         self._op = user_kernel_op
         self._definition = user_kernel_op.Definition(name, self.outputs, _tidy(source), _tidy(header), contiguous)
 
@@ -59,7 +59,8 @@ class UserKernel:
                 raise TypeError(f"Kernel {self.name}: {name} must be a tensor, an int or a float, not {number!r}")
         if constants:
             _check_names([*self._names, *constants])
-        literals = tuple((name, _literal(name, value)) for name, value in (constants or {}).items())
+        is_double = any(tensor.dtype == torch.float64 for tensor in (*tensors.values(), *outputs))
+        literals = tuple((name, _literal(name, value, is_double)) for name, value in (constants or {}).items())
         variant = self._op.number_of(self._op.Variant(self._definition, tuple(tensors), tuple(numbers), literals))
         items = _dimensions("global_size", outputs[0].numel() if global_size is None else global_size, least=0)
         local = [] if local_size is None else _dimensions("local_size", local_size, least=1)
@@ -111,13 +112,13 @@ def _check_names(names: Sequence[str]) -> None:
             raise ValueError(f"{name!r} is named twice. A kernel may read its outputs, so list such a tensor there.")
 
 
-def _literal(name: str, value: float) -> str:
+def _literal(name: str, value: float, is_double: bool) -> str:
     if isinstance(value, int):
         return f"({int(value)})"
     if not isinstance(value, float):
         raise TypeError(f"The constant {name} must be an int, a float or a bool, not {value!r}")
     if math.isfinite(value):
-        return f"({float(value)!r}f)"
+        return f"({float(value)!r}{'' if is_double else 'f'})"
     return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
 
 

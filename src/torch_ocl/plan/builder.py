@@ -28,6 +28,11 @@ class Kernel:
         object.__setattr__(self, "template", template)
         object.__setattr__(self, "constants", tuple(constants.items()))
 
+    @property
+    def name(self) -> str:
+        """Its template's path, unless that serves many kernels and gives each a `kernel_name`."""
+        return str(dict(self.constants).get("kernel_name", self.template))
+
 
 @dataclass(frozen=True)
 class Launch:

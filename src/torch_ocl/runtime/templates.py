@@ -40,8 +40,7 @@ class ProgramSpec:
 
     @property
     def name(self) -> str:
-        """After the template, unless it serves many kernels and gives each a `kernel_name`."""
-        return f"ocl_{dict(self.kernel.constants).get('kernel_name') or Path(self.kernel.template).stem}"
+        return f"ocl_{Path(self.kernel.name).stem}"
 
 
 def render(spec: ProgramSpec) -> str:

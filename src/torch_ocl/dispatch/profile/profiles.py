@@ -80,7 +80,7 @@ class Profile:
     def by_kernel(self, constants: bool = False) -> list[Row]:
         """The most device time first. `constants` gives each program made from a template its own row."""
         runs = (run for call in self.calls for run in call.kernels)
-        return _ranked((run.program.kernel.template, _constants(run) if constants else "", [run], 0.0) for run in runs)
+        return _ranked((run.program.kernel.name, _constants(run) if constants else "", [run], 0.0) for run in runs)
 
     def table(self, shapes: bool = False, limit: int | None = _ROWS_SHOWN) -> str:
         total, ops, kernels = self.seconds, self.by_op(shapes), self.by_kernel()
@@ -127,7 +127,7 @@ class Profile:
             for run in call.kernels:
                 details = {"op": call.op, "shapes": call.shapes, "constants": _constants(run)}
                 events.append(
-                    span(run.program.kernel.template, (call.device + 1, 0), run.start, run.seconds, **details)
+                    span(run.program.kernel.name, (call.device + 1, 0), run.start, run.seconds, **details)
                 )
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 

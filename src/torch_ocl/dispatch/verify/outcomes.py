@@ -32,7 +32,7 @@ def outcome(op: Op, values: list[Any], returned: Any) -> Outcome:
     for name, value in named.items():
         items = {f"{name}[{i}]": item for i, item in enumerate(value)} if isinstance(value, list) else {name: value}
         flat |= {label: torch.as_tensor(item, device="cpu") for label, item in items.items() if item is not None}
-    return flat
+    return {label: tensor.to_dense() for label, tensor in flat.items()}
 
 
 def _defined(op: Op, arguments: dict[str, Any], results: list[Any]) -> list[Any]:

@@ -78,7 +78,7 @@ def _scaled(values: Tensor, alpha: float) -> Tensor:
 
 @sparse_routine("mul.Tensor", "mul.Scalar")
 def mul(x: Tensor, y: Operand) -> Tensor:
-    if is_dense(x) and isinstance(y, Tensor):
+    if (is_dense(x) or _is_number(x)) and isinstance(y, Tensor):
         x, y = y, x
     if _is_number(y):
         return with_values(x, values_of(x) * y)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_ocl.kernels.copy import contiguous, copy
-from torch_ocl.ops.sparse.entries import BAD_INDEX, BAD_STARTS, compressed_parts, entries, is_dense, positions
+from torch_ocl.ops.sparse.entries import BAD_INDEX, BAD_STARTS, compressed_parts, entries, is_dense, positions, with_values
 from torch_ocl.plan import Builder, Declined, Divisor, Kernel, Number, Scalar, View, require, sparse_routine
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime.launcher import run
@@ -52,11 +52,14 @@ def _product(addend: Tensor | None, a: Tensor, b: Tensor, beta: float, alpha: fl
     if not a._nnz() or not b.numel():
         zeros = b.new_zeros(a.size(0), b.size(1))
         return zeros if addend is None else zeros.add_(addend, alpha=beta if b.is_floating_point() else int(beta))
-    # As tensors, they are launch arguments and make no new plan.
-    dtype = torch.float64 if b.is_floating_point() else torch.int64
-    factors = [torch.tensor(factor, dtype=dtype, device="cpu") for factor in (beta, alpha)]
     addend = None if addend is None else addend.resolve_neg()
-    return run(sparse_product, *_by_rows(a), b.resolve_neg(), addend, *factors)
+    return run(sparse_product, *_by_rows(a), b.resolve_neg(), addend, *_factors(b, beta, alpha))
+
+
+def _factors(like: Tensor, *numbers: float) -> list[Tensor]:
+    """As tensors, they are launch arguments and make no new plan."""
+    dtype = torch.float64 if like.is_floating_point() else torch.int64
+    return [torch.tensor(number, dtype=dtype, device="cpu") for number in numbers]
 
 
 def _by_rows(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,8 +79,7 @@ def sparse_product(
 ) -> View:
     rows, length = starts.numel - 1, dense.sizes[1]
     out = p.empty((rows, length), dense.dtype)
-    widths = (16 // dense.dtype.itemsize, 2, 1) if p.device.is_gpu else (16, 8, 4, 1)
-    width = next(width for width in widths if length % width == 0)
+    width = _vector_width(p, dense)
     vectors, pieces = length // width, values.numel // PIECE
     partials = p.empty((pieces, length), compute_dtype(dense.dtype)) if pieces else None
     arguments = {
@@ -107,6 +109,46 @@ def sparse_product(
         **arguments,
     )
     return out
+
+
+@sparse_routine("sparse_sampled_addmm")
+def sampled_addmm(pattern: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
+    """A dense product at the pattern's entries alone, which is also a sparse factor's gradient."""
+    require(pattern.layout == torch.sparse_csr and is_dense(a) and is_dense(b), "expected CSR and two dense tensors")
+    if not pattern.ndim == a.ndim == b.ndim == 2 or not a.is_floating_point() or not (a.numel() and b.numel()):
+        raise Declined("only single real matrices that are not empty have a kernel")
+    require(pattern.shape == (a.size(0), b.size(1)) and a.size(1) == b.size(0), "the matrices' sizes do not match")
+    require(pattern.dtype == a.dtype == b.dtype, "the dtypes differ")
+    indices, values = entries(pattern)
+    operands = indices, values if beta else None, a.resolve_neg(), b.resolve_neg().t()
+    return with_values(pattern, run(sampled_product, *operands, *_factors(a, beta, alpha)))
+
+
+def sampled_product(
+    p: Builder, indices: View, addend: View | None, a: View, b: View, beta: Scalar, alpha: Scalar
+) -> View:
+    out = p.empty(indices.sizes[1:], a.dtype)
+    if out.numel:
+        p.launch_each(
+            Kernel("ops/sparse/sampled_product.cl", width=_vector_width(p, a), is_long=True),
+            out.numel,
+            out=out,
+            indices=contiguous(p, indices),
+            addend=addend and contiguous(p, addend),
+            a=_aligned(p, a),
+            b=_aligned(p, b),
+            columns=b.sizes[0],
+            depth=a.sizes[1],
+            alpha=Number(alpha, a.dtype),
+            beta=Number(beta, a.dtype),
+            bad_index=BAD_INDEX,
+        )
+    return out
+
+
+def _vector_width(p: Builder, matrix: View) -> int:
+    widths = (16 // matrix.dtype.itemsize, 2, 1) if p.device.is_gpu else (16, 8, 4, 1)
+    return next(width for width in widths if matrix.sizes[1] % width == 0)
 
 
 def _aligned(p: Builder, matrix: View) -> View:

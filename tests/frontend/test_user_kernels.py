@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import torch_ocl
+from torch_ocl.runtime import devices
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
@@ -65,6 +66,16 @@ def test_strides_constants_header_and_names_that_jinja_knows():
     torch.testing.assert_close(y.cpu(), 2 * x + 3)
 
 
+def test_numbers_and_constants_are_as_precise_as_the_tensors():
+    y = torch.zeros(1, dtype=torch.float64).to("ocl")
+    kernel = torch_ocl.kernel("precise", inputs=["a"], outputs=["y"], source="y[0] = a + B;")
+    if devices.device().capabilities.fp64:
+        kernel(a=0.1, y=y, constants={"B": 0.7})
+        assert y.item() == 0.1 + 0.7
+    with limited(fp64=False), pytest.raises(ValueError, match="precise: no fp64"):
+        kernel(a=0.1, y=y, constants={"B": 0.7})
+
+
 def test_work_groups():
     source = """
         __local float shared[8];
@@ -123,8 +134,6 @@ def test_wrong_calls_name_their_cause():
     ]:
         with pytest.raises((TypeError, ValueError, RuntimeError), match=cause):
             scale(**{"x": x, "factor": 2.0, "y": x} | change)
-    with limited(fp64=False), pytest.raises(ValueError, match="scale: no fp64"):
-        scale(x=torch.ones(4, dtype=torch.float64).to("ocl"), factor=2.0, y=x)
     with limited(argument_bytes=64), pytest.raises(ValueError, match="device allows 64"):
         scale(x=x, factor=2.0, y=x)
     with pytest.raises(ValueError, match="named twice"):
