@@ -15,11 +15,6 @@ class Known(NamedTuple):
 
 KNOWN = [
     Known(
-        ("sparse.mm.reduce", "sparse.sampled_addmm", "to_sparse", "optim.SparseAdam"),
-        "error",
-        "Sparse tensors must stay on the CPU.",
-    ),
-    Known(
         ("nn.CTCLoss",),
         "wrong",
         "The CPU is wrong: it misplaces the rows of concatenated targets that are not contiguous.",

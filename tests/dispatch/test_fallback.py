@@ -191,19 +191,10 @@ def test_an_op_with_no_cpu_kernel_says_so(library):
         torch.ops.other.elsewhere(torch.empty(1, device="ocl"))
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x: x.to("ocl").to_sparse(),
-        lambda x: x.to_sparse().to("ocl"),
-        lambda x: x.to_sparse_csr().to("ocl") @ x.to("ocl"),
-        lambda x: torch.quantize_per_tensor(x.to("ocl"), 0.1, 0, torch.qint8),
-    ],
-)
 @pytest.mark.filterwarnings("ignore")
-def test_sparse_and_quantized_tensors_are_told_to_stay_on_the_cpu(call):
+def test_quantized_tensors_are_told_to_stay_on_the_cpu():
     with pytest.raises(NotImplementedError, match="Keep it on the CPU"):
-        call(torch.eye(2))
+        torch.quantize_per_tensor(torch.eye(2).to("ocl"), 0.1, 0, torch.qint8)
 
 
 @pytest.mark.parametrize(

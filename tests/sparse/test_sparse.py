@@ -42,7 +42,7 @@ def check(function, *arguments):
 @pytest.mark.parametrize("layout", [*LAYOUTS, torch.sparse_bsr])
 def test_tensors_move_copy_save_and_print(layout):
     x = holed(4, 6).to_sparse(layout=layout, blocksize=(2, 2) if layout == torch.sparse_bsr else None)
-    with fallback.forbid(), torch.sparse.check_sparse_tensor_invariants(layout != torch.sparse_coo):
+    with fallback.forbid(), torch.sparse.check_sparse_tensor_invariants():
         ours, file = x.to("ocl"), io.BytesIO()
         torch.save(ours, file)
         for result in (ours, ours.clone(), ours.detach(), torch.empty_like(ours).copy_(x), ours.t().t()):
@@ -247,4 +247,4 @@ def test_force_verify_and_profile():
     assert [(row.op, row.kind) for row in report.rows] == [("aten::mm", "forced")]
     with torch_ocl.verify(), torch_ocl.profile() as profile:
         assert_same(a.to("ocl").to_sparse_csr() @ b.to("ocl"), a @ b)
-    assert "product" in {row.name for row in profile.by_kernel()}
+    assert "ops/sparse/product.cl" in {row.name for row in profile.by_kernel()}

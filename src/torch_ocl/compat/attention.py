@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.runtime.torch_internals import AUTOCAST_KEY, DispatchKey, OpOverload
+from torch_ocl.runtime.torch_internals import AUTOCAST_KEY, DispatchKey, OpOverload, jagged_dim
 
 Function = Callable[..., Any]
 
@@ -28,6 +28,30 @@ def trace_as_eager(register_fake: Function) -> None:
     # Only tracing reads this table. The choice depends on `requires_grad`, which fake tensors lose below autograd.
     choice = _aten._fused_sdp_choice.default
     choice.py_impl(DispatchKey.AutogradPrivateUse1)(functools.partial(_fake, choice))
+
+
+def pad_jagged(stock: Function) -> Function:
+    def attend(
+        query: Any,
+        key: Any,
+        value: Any,
+        attn_mask: torch.Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> torch.Tensor:
+        options = dropout_p, is_causal, scale, enable_gqa
+        is_ours = query.device.type == "ocl" and attn_mask is None
+        if not (is_ours and all(map(_has_jagged_length, (query, key, value)))):
+            return stock(query, key, value, attn_mask, *options)
+        return pkgutil.resolve_name("torch_ocl.ops.attention.jagged:attend")(query, key, value, *options)
+
+    return attend
+
+
+def _has_jagged_length(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.jagged and tensor.ndim == 4 and jagged_dim(tensor) == 2
 
 
 def autocast_flex(flex_attention: Any) -> None:

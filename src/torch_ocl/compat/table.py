@@ -82,6 +82,12 @@ PATCHES = (
         pytorch.pass_autocast_through,
     ),
     Patch(
+        "torch.nested._internal.ops:jagged_scaled_dot_product_attention",
+        "torch 2.11 to 2.16",
+        "it knows only CUDA's fused kernels, and a formula in strided nested tensors that cannot be causal",
+        attention.pad_jagged,
+    ),
+    Patch(
         "torch._higher_order_ops.flex_attention:flex_attention",
         "torch 2.11 to 2.13",
         "it follows only CUDA's and the CPU's autocast",

@@ -3,6 +3,7 @@
 import functools
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch_ocl.dispatch.call import look_up
 from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.fallback.causes import Cause
 from torch_ocl.dispatch.keys import Key, active_keys
+from torch_ocl.dispatch.profile.profile import traced
 from torch_ocl.dispatch.routines import deliver
 from torch_ocl.dispatch.schemas import Op, aten_names, find_op
 from torch_ocl.dispatch.values import assign_sparse, is_sparse, tensors_in
@@ -48,9 +50,11 @@ def call(family: str, name: str, arguments: Sequence[Any], keywords: Mapping[str
     if not torch_internals.has_computed_kernel(name, f"{family}CPU"):
         raise NotImplementedError(f"PyTorch has no {name} for these sparse tensors, on ocl or on the CPU")
     values = [*arguments, *(keywords.get(rest.name, rest.default_value) for rest in op.arguments[len(arguments) :])]
-    with torch.ocl.device(_device_of(op, values)):
+    state = settings.current()
+    is_profiled = Key.PROFILE in active_keys(state)
+    with torch.ocl.device(_device_of(op, values)), traced(name, values) if is_profiled else nullcontext():
         ops.load()
-        state, found = settings.current(), look_up(SPARSE, op)
+        found = look_up(SPARSE, op)
         is_compound = stock and (op.base_name in _COMPOUND or name in _COMPOUND_OVERLOADS[family])
         key = Key.KERNEL if found else Key.COMPOUND if is_compound else None
         cause, is_invalid = Cause("implicit", "it has no kernel for sparse tensors"), False

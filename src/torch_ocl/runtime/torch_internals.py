@@ -62,6 +62,15 @@ def add_kernel(library: torch.library.Library, name: str, key: str, kernel: Any)
     library.m.impl(name, key, kernel, False)
 
 
+def jagged_dim(jagged: Any) -> int:
+    return jagged._ragged_idx
+
+
+def jagged_bounds(jagged: Any) -> tuple[int | None, int]:
+    """The shortest length, if it is known, and the longest, which may have to be read from the device."""
+    return jagged._maybe_min_seqlen, jagged._get_max_seqlen()
+
+
 def packet_name(packet: OpOverloadPacket) -> str:
     return packet._qualified_op_name
 

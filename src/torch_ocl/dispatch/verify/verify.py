@@ -26,6 +26,7 @@ from torch_ocl.runtime.native import core
 
 _DISTURBED_RUNS = 3
 _ATTENTION = "aten::_scaled_dot_product_"  # random only with dropout
+_ROUGH_ON_THE_CPU = ("aten::_standard_gamma_grad", "aten::_dirichlet_grad")  # fitted curves, right to a few digits
 
 
 def route(call: Call) -> Any:
@@ -37,7 +38,8 @@ def route(call: Call) -> Any:
 
 def entry(op: Op) -> str | None:
     is_random = op.is_random and not op.base_name.startswith(_ATTENTION)
-    is_checkable = host_kernels.find(op) and not is_random and (op.schema.returns or op.mutated)
+    has_reference = host_kernels.find(op) and op.base_name not in _ROUGH_ON_THE_CPU
+    is_checkable = has_reference and not is_random and (op.schema.returns or op.mutated)
     return "compares with the CPU" if is_checkable else None
 
 

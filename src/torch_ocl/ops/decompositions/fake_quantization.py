@@ -9,14 +9,14 @@ from torch_ocl.plan import Declined, decomposition, require
 @decomposition("fake_quantize_per_tensor_affine_cachemask")
 def per_tensor(x: Tensor, scale: float, zero: int, low: int, high: int) -> tuple[Tensor, Tensor]:
     require(low <= zero <= high, "the zero point is off the grid")
-    return _round(x, x.new_full((), scale, dtype=torch.float32), zero, low, high)
+    return round_to_grid(x, x.new_full((), scale, dtype=torch.float32), zero, low, high)
 
 
 @decomposition("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
 def per_tensor_if_enabled(
     x: Tensor, scale: Tensor, zero: Tensor, enabled: Tensor, low: int, high: int
 ) -> tuple[Tensor, Tensor]:
-    rounded, inside = _round(x, scale.reshape(()).float(), zero.reshape(()), low, high)
+    rounded, inside = round_to_grid(x, scale.reshape(()).float(), zero.reshape(()), low, high)
     is_off = enabled.reshape(()) == 0
     return x.where(is_off, rounded), inside | is_off
 
@@ -29,10 +29,10 @@ def per_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, hig
     require((scale.dtype, zero.dtype) == (torch.float32, torch.int32), "expected float32 scales and int32 zero points")
     shape = [-1, *[1] * (x.ndim - axis - 1)]
     torch._assert_async(((low <= zero) & (zero <= high)).all(), "a zero point is outside [quant_min, quant_max]")
-    return _round(x, scale.view(shape), zero.view(shape), low, high)
+    return round_to_grid(x, scale.view(shape), zero.view(shape), low, high)
 
 
-def _round(x: Tensor, scale: Tensor, zero: Tensor | int, low: int, high: int) -> tuple[Tensor, Tensor]:
+def round_to_grid(x: Tensor, scale: Tensor, zero: Tensor | int, low: int, high: int) -> tuple[Tensor, Tensor]:
     require(x.is_floating_point() and low <= high, "expected floats and a grid that is not empty")
     steps = (x.to(torch.promote_types(x.dtype, torch.float32)) * scale.reciprocal()).round() + zero
     kept = steps.nan_to_num(low).clamp(low, high)

@@ -1,6 +1,5 @@
-{# Each bin of a region is the mean of a grid of bilinear samples.
-   "forward" and "atomic" give a work-item one bin. "ordered" gives it a channel of the gradient, so that none race. #}
-{% from "kernels/atomic.cl" import atomic_sum with context %}
+{# Each bin of a region is the mean of a grid of bilinear samples. #}
+{% from "ops/vision/bins.cl" import for_each_bin, visit with context %}
 typedef image_t T;
 
 // One bin's samples along one axis. Only `visited` of them, from `first` on, may lie in the image.
@@ -30,16 +29,11 @@ INLINE pair_t find_pair(const samples_t samples, const int number, const index_t
   return pair;
 }
 
-{% macro pool_bin() %}
-  const T batch = LOAD(regions, 5 * region);
-  const bool is_valid = batch > -1 && batch < images;
-  if (!is_valid) RAISE(failure);
+{% call for_each_bin() %}
   #define CORNER(number) ((T)LOAD(regions, 5 * region + number) * scale - (is_aligned ? 0.5f : 0))
   const samples_t down = find_samples(CORNER(2), CORNER(4), bin_row, bin_rows.value, height, ratio, is_aligned);
   const samples_t across = find_samples(CORNER(1), CORNER(3), bin_column, bin_columns.value, width, ratio, is_aligned);
-  const T samples = fmax(down.count * across.count, 1);
-  const index_t plane = (is_valid ? (index_t)batch : 0) * strides[0] + channel * strides[1];
-  const index_t bin = ((region * channels.value + channel) * bin_rows.value + bin_row) * bin_columns.value + bin_column;
+  const T samples = fmax(down.count * across.count, {{ "-INFINITY" if is_position_sensitive else 1 }});
   T value = {{ 0 if action == "forward" else "LOAD(pooled, bin) / samples" }};
   for (int row = 0; is_valid && row < down.visited; row++) {
     const pair_t y = find_pair(down, row, height);
@@ -49,38 +43,11 @@ INLINE pair_t find_pair(const samples_t samples, const int number, const index_t
       UNROLL for (int corner = 0; corner < 4; corner++) {
         const index_t at = plane + y.pixels[corner / 2] * strides[2] + x.pixels[corner % 2] * strides[3];
         const T weight = (corner / 2 ? y.fraction : 1 - y.fraction) * (corner % 2 ? x.fraction : 1 - x.fraction);
-        {% if action == "forward" %}
-        value += weight * LOAD(image, at);
-        {% elif action == "ordered" %}
-        image[at] += weight * value;
-        {% else %}
-        const T b = weight * value;
-        {{ atomic_sum("image + at", "float") }}
-        {% endif %}
+        {{ visit() }}
       }
     }
   }
   {% if action == "forward" %}
   STORE(pooled, bin, value / samples);
   {% endif %}
-{% endmacro %}
-
-{% if action == "ordered" %}
-{% call kernel_for_each("channel") %}
-  for (index_t region = 0; region < region_count; region++) {
-    for (index_t bin_row = 0; bin_row < bin_rows.value; bin_row++) {
-      for (index_t bin_column = 0; bin_column < bin_columns.value; bin_column++) {
-        {{ pool_bin() }}
-      }
-    }
-  }
 {% endcall %}
-{% else %}
-{% call kernel_for_each("item") %}
-  index_t region = item;
-  const index_t bin_column = DIVMOD(region, bin_columns);
-  const index_t bin_row = DIVMOD(region, bin_rows);
-  const index_t channel = DIVMOD(region, channels);
-  {{ pool_bin() }}
-{% endcall %}
-{% endif %}
