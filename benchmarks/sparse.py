@@ -22,7 +22,10 @@ def matrix(device: str, exact: bool, is_skewed: bool) -> torch.Tensor:
 
 def product(name: str, columns: int, is_skewed: bool = False, layout: torch.layout = torch.sparse_csr) -> Case:
     def prepare(device: str, exact: bool) -> Workload:
-        a, b = matrix(device, exact, is_skewed).to_sparse(layout=layout), random(ROWS, columns, device=device, exact=exact)
+        a, b = (
+            matrix(device, exact, is_skewed).to_sparse(layout=layout),
+            random(ROWS, columns, device=device, exact=exact),
+        )
         return Workload(lambda: a @ b)
 
     return Case(name, prepare, "product", traffic=ROWS * (ENTRIES * (12 + 4 * columns) + 4 * columns))

@@ -100,4 +100,6 @@ def tensors(tree):
 
 
 def significant_strides(tensor):
+    if tensor.layout != torch.strided:
+        return tensor.layout
     return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1 and tensor.numel()]

@@ -47,7 +47,9 @@ def test_shards_merge_into_the_docs(run, tmp_path):
 
 def test_a_known_failure_that_passes_or_worsens_is_a_surprise():
     def surprise(status):
-        return known_failures.surprise(results.Result("module_db", "nn.CTCLoss", "float32", None, "", "", status, trials=1))
+        return known_failures.surprise(
+            results.Result("module_db", "nn.CTCLoss", "float32", None, "", "", status, trials=1)
+        )
 
     assert surprise("right") and surprise("crash") and not surprise("wrong")
 

@@ -61,7 +61,7 @@ def spread(samples, cap):
 
 
 def gradients(outputs, inputs, dtype):
-    outputs = [output for output in tensors(outputs) if output.requires_grad]
+    outputs = [output.to_dense() for output in tensors(outputs) if output.requires_grad]
     inputs = [tensor for tensor in inputs if tensor.requires_grad]
     if not outputs or not inputs:
         return None

@@ -10,7 +10,9 @@ def observe(batches, switches, grid, axis, is_symmetric):
     state = least, most, batches.new_ones(1), batches.new_zeros(1, dtype=torch.int32)
     results = []
     for x, (observes, rounds) in zip(batches, switches, strict=True):
-        out = torch.fused_moving_avg_obs_fake_quant(x, observes, rounds, *state, 0.3, *grid, axis, axis >= 0, is_symmetric)
+        out = torch.fused_moving_avg_obs_fake_quant(
+            x, observes, rounds, *state, 0.3, *grid, axis, axis >= 0, is_symmetric
+        )
         results += [out, *(tensor.clone() for tensor in state if rounds)]
     return results
 

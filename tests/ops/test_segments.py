@@ -5,7 +5,9 @@ import torch
 from support import assert_matches_cpu, on_device_only
 
 
-@pytest.mark.parametrize("reduce", ["mean", *(pytest.param(r, marks=pytest.mark.slow) for r in ("sum", "max", "min", "prod"))])
+@pytest.mark.parametrize(
+    "reduce", ["mean", *(pytest.param(r, marks=pytest.mark.slow) for r in ("sum", "max", "min", "prod"))]
+)
 def test_segments(reduce):
     data, lengths = torch.randn(2, 7, 3), torch.tensor([[2, 0, 5], [0, 6, 1]])
     data[0, 0, 0], data[1, 1:3, 1], data[1, 4, 2] = 0, torch.tensor([0, 0 if reduce == "prod" else 1]), torch.nan

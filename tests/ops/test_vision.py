@@ -57,7 +57,9 @@ def test_ps_roi_pool_and_the_transpose_of_it(kernel_kind):
 
 def deformable_inputs(images=3, spread=2.0):
     sizes = [(images, 36, 7, 6), (images, 36, 4, 6), (4, 18, 3, 2), (4,), (images, 18, 4, 6)]
-    return [(torch.randn(own) * factor).requires_grad_() for own, factor in zip(sizes, (1, spread, 0.1, 1, 1), strict=True)]
+    return [
+        (torch.randn(own) * factor).requires_grad_() for own, factor in zip(sizes, (1, spread, 0.1, 1, 1), strict=True)
+    ]
 
 
 def deform(x, offsets, weight, bias=None, masks=None):

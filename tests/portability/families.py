@@ -67,6 +67,13 @@ def multi_tensor(*tensors):
     return torch._foreach_addcmul(tensors, tensors, tensors, value=0.5), torch._foreach_norm(tensors)
 
 
+def sparse(a, b):
+    """The first row spans whole pieces of the product."""
+    kept = a.detach().abs() > torch.tensor([[0.0], [2], [1]], device=a.device)
+    a, b = (a * kept).to_sparse_csr(), b / 8
+    return torch.sparse.mm(a, b), a.detach().to_sparse().to_dense()
+
+
 FAMILIES = {
     "copy": (copies, (35, 67)),
     "pointwise": (lambda x, y: (x * y + 0.1, F.gelu(x), x.T.tanh()), (9, 67), (67,)),
@@ -79,6 +86,7 @@ FAMILIES = {
     "resampling": (resampling, (2, 3, 5, 7), (2, 3, 4, 2)),
     "indexing": (indexing, (13, 37)),
     "ordering": (ordering, (2, 600)),
+    "sparse": (sparse, (3, 600), (600, 4)),
     "recurrent": (lambda x, h, a, b: torch.lstm_cell(x, [h, h], a, b), (3, 5), (3, 2), (8, 5), (8, 2)),
     "matmul": (lambda a, b: (a @ b, a[:1] @ b), (37, 19), (19, 35)),
     "convolution": (

@@ -1,6 +1,8 @@
 import copy
+import functools
 import io
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
@@ -28,7 +30,9 @@ def assert_same(actual, expected):
     actual = actual.detach().cpu()
     if expected.is_sparse:
         if actual.is_coalesced():
-            torch.sparse_coo_tensor(actual.indices(), actual.values(), actual.shape, is_coalesced=True, check_invariants=True)
+            torch.sparse_coo_tensor(
+                actual.indices(), actual.values(), actual.shape, is_coalesced=True, check_invariants=True
+            )
         actual, expected = actual.coalesce(), expected.detach().coalesce()
     torch.testing.assert_close(actual, expected.detach(), rtol=1e-5, atol=2e-5, equal_nan=True)
 
@@ -92,6 +96,7 @@ def test_arithmetic():
         lambda x, y, d: x.to_sparse_csr() * 2,
         lambda x, y, d: d.sparse_mask(x.coalesce()),
         lambda x, y, d: d.sparse_mask(x.to_sparse_csr()),
+        lambda x, y, d: x.sparse_mask(y.coalesce()),
         lambda x, y, d: torch.cat([x, -y]).abs().sqrt(),
         lambda x, y, d: x.to_sparse_csr().relu_().sum(),
         lambda x, y, d: torch.sparse.sum(x, 1),
@@ -140,6 +145,18 @@ def test_products_and_their_gradients(layout):
         check(lambda a, b: gradient(0, a, b), a, b)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", [0, 3, 1024])
+def test_sampled_products_and_their_gradients(kernel_kind, depth):
+    def sampled(which, *operands):
+        out = torch.sparse.sampled_addmm(*(x.requires_grad_() for x in operands), beta=0.5, alpha=2)
+        return [out, *torch.autograd.grad(out, operands, out.detach())][which]
+
+    operands = holed(5, 7).to_sparse_csr(), torch.randn(5, depth) / 8, torch.randn(depth, 7) / 8
+    for which in range(4):
+        check(functools.partial(sampled, which), *operands)
+
+
 def test_a_product_adds_duplicates_and_can_be_captured():
     a, b = repeated(5, 7), torch.randn(7, 4)
     ours, dense, graph = a.to("ocl"), torch.zeros(7, 4, device="ocl"), torch.ocl.Graph()
@@ -173,7 +190,12 @@ def test_bad_indices_raise():
     uses = (lambda x: x @ dense, torch.Tensor.to_dense, lambda x: dense[:, :3] + x)
     bad = [torch.tensor(at) for at in ([[0, 3], [0, 0]], [[0, 1], [0, -1]], [[0, 1], [2**40, 0]])]
     tensors = [torch.sparse_coo_tensor(at.to("ocl"), ones, (3, 3), check_invariants=False) for at in bad]
-    for starts, columns in [([0, 1, 2, 2], [0, 3]), ([0, 2**40, 2, 2], [0, 1]), ([0, 2, 1, 2], [0, 1]), ([0, 2], [0, 1])]:
+    for starts, columns in [
+        ([0, 1, 2, 2], [0, 3]),
+        ([0, 2**40, 2, 2], [0, 1]),
+        ([0, 2, 1, 2], [0, 1]),
+        ([0, 2], [0, 1]),
+    ]:
         parts = [torch.tensor(part, device="ocl") for part in (starts, columns)]
         tensors.append(torch.sparse_csr_tensor(*parts, ones, (3, 3), check_invariants=False))
         with pytest.raises(RuntimeError):
@@ -248,3 +270,10 @@ def test_force_verify_and_profile():
     with torch_ocl.verify(), torch_ocl.profile() as profile:
         assert_same(a.to("ocl").to_sparse_csr() @ b.to("ocl"), a @ b)
     assert "ops/sparse/product.cl" in {row.name for row in profile.by_kernel()}
+
+
+def test_the_pages_example():
+    page, names = (Path(__file__).parents[2] / "docs" / "sparse.md").read_text(encoding="utf-8"), {}
+    with fallback.forbid():
+        exec(page.split("```")[1].removeprefix("python"), names)
+    assert names["features"].grad.cpu().eq(1).all()

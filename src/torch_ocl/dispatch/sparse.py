@@ -52,7 +52,10 @@ def call(family: str, name: str, arguments: Sequence[Any], keywords: Mapping[str
     values = [*arguments, *(keywords.get(rest.name, rest.default_value) for rest in op.arguments[len(arguments) :])]
     state = settings.current()
     is_profiled = Key.PROFILE in active_keys(state)
-    with torch.ocl.device(_device_of(op, values)), traced(name, values) if is_profiled else nullcontext():
+    with (
+        torch.accelerator.device_index(_device_of(op, values).index),
+        traced(name, values) if is_profiled else nullcontext(),
+    ):
         ops.load()
         found = look_up(SPARSE, op)
         is_compound = stock and (op.base_name in _COMPOUND or name in _COMPOUND_OVERLOADS[family])

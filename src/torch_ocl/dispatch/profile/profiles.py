@@ -126,9 +126,7 @@ class Profile:
             events.append(span(call.op, (0, call.thread), call.start, call.host_seconds, shapes=call.shapes))
             for run in call.kernels:
                 details = {"op": call.op, "shapes": call.shapes, "constants": _constants(run)}
-                events.append(
-                    span(run.program.kernel.name, (call.device + 1, 0), run.start, run.seconds, **details)
-                )
+                events.append(span(run.program.kernel.name, (call.device + 1, 0), run.start, run.seconds, **details))
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 
 

@@ -40,17 +40,16 @@ def attend(
     if key.size(2) != value.size(2):  # equal only if they share their offsets
         torch._assert_async((_lengths(key) == _lengths(value)).all(), "the keys' and values' lengths differ")
     filled = [_is_filled(_lengths(tensor), jagged_bounds(tensor)[1]) for tensor in rows]
-    padded = [
+    q, k, v = (
         _pad(tensor.values(), tensor.offsets(), is_filled, 0).transpose(1, 2)
         for tensor, is_filled in zip(rows, filled, strict=True)
-    ]
+    )
     mask: Any = filled[1][:, None, None]
     if is_causal and rows[0].size(1) == rows[1].size(1):
         mask = None  # a query's padded keys all come after it
     elif is_causal:
         mask = mask & mask.new_ones(filled[0].size(1), filled[1].size(1)).tril()
-    options: dict[str, Any] = {"dropout_p": dropout_p, "scale": scale, "enable_gqa": enable_gqa}
-    out = F.scaled_dot_product_attention(*padded, attn_mask=mask, is_causal=mask is None, **options)
+    out = F.scaled_dot_product_attention(q, k, v, mask, dropout_p, mask is None, scale=scale, enable_gqa=enable_gqa)
     values = _unpad(out.transpose(1, 2), query.offsets(), _lengths(query), rows[0].values().size(0))
     shortest, longest = jagged_bounds(query)
     return torch.nested.nested_tensor_from_jagged(

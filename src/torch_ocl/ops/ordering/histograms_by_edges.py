@@ -1,4 +1,4 @@
-"""`histogram` and `histogramdd`. A value's bin is searched for among the edges that the caller gets, so the two agree."""
+"""`histogram` and `histogramdd`. Each value is searched for among the returned edges, so the two agree."""
 
 import math
 from collections.abc import Sequence

@@ -8,7 +8,13 @@ from torch import Tensor
 from torch_ocl.plan import decomposition, require
 from torch_ocl.plan.dtypes import compute_dtype
 
-_FOLDS = {"sum": ("sum", 0), "mean": ("sum", 0), "prod": ("prod", 1), "max": ("amax", -math.inf), "min": ("amin", math.inf)}
+_FOLDS = {
+    "sum": ("sum", 0),
+    "mean": ("sum", 0),
+    "prod": ("prod", 1),
+    "max": ("amax", -math.inf),
+    "min": ("amin", math.inf),
+}
 _FOLDS |= {"amax": _FOLDS["max"], "amin": _FOLDS["min"]}
 
 

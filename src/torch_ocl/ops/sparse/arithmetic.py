@@ -108,9 +108,17 @@ def _is_number(value: Operand) -> bool:
 @sparse_routine("sparse_mask")
 def sparse_mask(x: Tensor, mask: Tensor) -> Tensor:
     require(x.shape == mask.shape and not is_dense(mask), "expected a sparse mask of the same size")
-    if not is_dense(x):
-        raise Declined("masking a sparse tensor has no kernel")
-    return with_values(mask, _at_entries(x, mask))
+    if is_dense(x):
+        return with_values(mask, _at_entries(x, mask))
+    if x.layout != mask.layout or x.sparse_dim() != mask.sparse_dim():
+        raise Declined("a sparse tensor's mask must have its layout and sparse dimensions")
+    indices, values = entries(x.to_sparse().coalesce())
+    wanted = positions(entries(mask)[0], x.shape)
+    # A last entry, of zero, stands for all that are missing.
+    places = torch.cat([positions(indices, x.shape), wanted.new_full([1], torch.iinfo(torch.int64).max)])
+    found = torch.searchsorted(places, wanted)
+    values = torch.cat([values, values.new_zeros(1, *values.shape[1:])])
+    return with_values(mask, values.index_select(0, found.where(places[found] == wanted, len(places) - 1)))
 
 
 def _at_entries(dense: Tensor, pattern: Tensor) -> Tensor:

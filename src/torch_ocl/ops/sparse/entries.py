@@ -56,7 +56,7 @@ def coo(indices: Tensor, values: Tensor, sizes: Sequence[int], is_coalesced: boo
 
 def compressed(starts: Tensor, plain: Tensor, values: Tensor, sizes: Sequence[int], layout: torch.layout) -> Tensor:
     return torch.sparse_compressed_tensor(
-        starts, plain, values, sizes, layout=layout, device=values.device, check_invariants=False
+        starts, plain, values, list(sizes), layout=layout, device=values.device, check_invariants=False
     )
 
 

@@ -4,7 +4,15 @@ import torch
 from torch import Tensor
 
 from torch_ocl.kernels.copy import contiguous, copy
-from torch_ocl.ops.sparse.entries import BAD_INDEX, BAD_STARTS, compressed_parts, entries, is_dense, positions, with_values
+from torch_ocl.ops.sparse.entries import (
+    BAD_INDEX,
+    BAD_STARTS,
+    compressed_parts,
+    entries,
+    is_dense,
+    positions,
+    with_values,
+)
 from torch_ocl.plan import Builder, Declined, Divisor, Kernel, Number, Scalar, View, require, sparse_routine
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.runtime.launcher import run
@@ -115,11 +123,13 @@ def sparse_product(
 def sampled_addmm(pattern: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
     """A dense product at the pattern's entries alone, which is also a sparse factor's gradient."""
     require(pattern.layout == torch.sparse_csr and is_dense(a) and is_dense(b), "expected CSR and two dense tensors")
-    if not pattern.ndim == a.ndim == b.ndim == 2 or not a.is_floating_point() or not (a.numel() and b.numel()):
-        raise Declined("only single real matrices that are not empty have a kernel")
+    if not pattern.ndim == a.ndim == b.ndim == 2 or not a.is_floating_point():
+        raise Declined("only single real matrices have a kernel")
     require(pattern.shape == (a.size(0), b.size(1)) and a.size(1) == b.size(0), "the matrices' sizes do not match")
     require(pattern.dtype == a.dtype == b.dtype, "the dtypes differ")
     indices, values = entries(pattern)
+    if not (a.numel() and b.numel()):
+        return with_values(pattern, values * beta if beta else torch.zeros_like(values))
     operands = indices, values if beta else None, a.resolve_neg(), b.resolve_neg().t()
     return with_values(pattern, run(sampled_product, *operands, *_factors(a, beta, alpha)))
 

@@ -27,7 +27,9 @@ class _Windows:
         stride, padding, dilation = (tuple(geometry[at : at + 2]) for at in (0, 2, 4))
         given = [image, weight, offsets, *[masks] * has_masks]
         require(all(x.ndim == 4 and x.dtype.is_floating_point for x in given), "expected floats in four dimensions")
-        require(min(*stride, *dilation, *weight.sizes[2:], self.weight_groups, self.groups) > 0, "a size is not positive")
+        require(
+            min(*stride, *dilation, *weight.sizes[2:], self.weight_groups, self.groups) > 0, "a size is not positive"
+        )
         self.images, self.channels, *extent = image.sizes
         self.filters, self.taps = weight.sizes[0], math.prod(weight.sizes[2:])
         require(weight.sizes[1] * self.weight_groups == self.channels, "the weight has other channels than the input")
