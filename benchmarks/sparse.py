@@ -12,12 +12,14 @@ ENTRIES = 16  # in a row, on average
 
 def matrix(device: str, exact: bool, is_skewed: bool) -> torch.Tensor:
     """Its columns are random. Skewed rows have lengths that follow a power law, as a graph's degrees do."""
-    count = ROWS * ENTRIES
-    rows = (torch.rand(count, dtype=torch.float64) ** (3 if is_skewed else 1) * ROWS).long()
-    places = (rows * ROWS + torch.randint(ROWS, [count])).to(device).unique()
-    starts = torch.searchsorted(places, torch.arange(ROWS + 1, device=device) * ROWS)
-    values = random(len(places), device=device, exact=exact)
-    return torch.sparse_csr_tensor(starts, places % ROWS, values, (ROWS, ROWS), check_invariants=False)
+    shares = (torch.rand(ROWS) + 1 / ROWS) ** -0.7 if is_skewed else torch.rand(ROWS)
+    lengths = (shares * (ENTRIES / shares.mean())).round().long()
+    starts, rows = torch.constant_pad_nd(lengths.cumsum(0), (1, 0)), torch.repeat_interleave(lengths)
+    # Each entry lies anywhere in its own stretch of the row, which keeps the columns in order.
+    stretches = (ROWS // lengths.clamp(min=1))[rows]
+    columns = (torch.arange(len(rows)) - starts[rows]) * stretches + torch.randint(ROWS**2, rows.shape) % stretches
+    parts = starts.to(device), columns.to(device), random(len(rows), device=device, exact=exact)
+    return torch.sparse_csr_tensor(*parts, (ROWS, ROWS), check_invariants=False)
 
 
 def product(name: str, columns: int, is_skewed: bool = False, layout: torch.layout = torch.sparse_csr) -> Case:

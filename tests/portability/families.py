@@ -67,11 +67,12 @@ def multi_tensor(*tensors):
     return torch._foreach_addcmul(tensors, tensors, tensors, value=0.5), torch._foreach_norm(tensors)
 
 
-def sparse(a, b):
+@torch.no_grad()
+def sparse(left, right):
     """The first row spans whole pieces of the product."""
-    kept = a.detach().abs() > torch.tensor([[0.0], [2], [1]], device=a.device)
-    a, b = (a * kept).to_sparse_csr(), b / 8
-    return torch.sparse.mm(a, b), a.detach().to_sparse().to_dense()
+    matrix = (torch.arange(600) < torch.tensor([[600], [0], [7]])) / 64
+    by_rows, by_entries = matrix.to_sparse_csr().to(left.device), matrix.to_sparse().to(left.device)
+    return by_entries @ right, torch.sparse.sampled_addmm(by_rows, left, right.T).values()
 
 
 FAMILIES = {
@@ -86,7 +87,7 @@ FAMILIES = {
     "resampling": (resampling, (2, 3, 5, 7), (2, 3, 4, 2)),
     "indexing": (indexing, (13, 37)),
     "ordering": (ordering, (2, 600)),
-    "sparse": (sparse, (3, 600), (600, 4)),
+    "sparse": (sparse, (3, 4), (600, 4)),
     "recurrent": (lambda x, h, a, b: torch.lstm_cell(x, [h, h], a, b), (3, 5), (3, 2), (8, 5), (8, 2)),
     "matmul": (lambda a, b: (a @ b, a[:1] @ b), (37, 19), (19, 35)),
     "convolution": (

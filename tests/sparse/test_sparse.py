@@ -16,6 +16,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore::torch_ocl.Fall
 LAYOUTS = [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def holed(*sizes, dtype=torch.float32):
     return (4 * torch.randn(sizes) * (torch.rand(sizes) < 0.4)).to(dtype)
 
@@ -43,7 +47,7 @@ def check(function, *arguments):
     assert_same(actual, function(*(argument.clone() for argument in arguments)))
 
 
-@pytest.mark.parametrize("layout", [*LAYOUTS, torch.sparse_bsr])
+@pytest.mark.parametrize("layout", [LAYOUTS[0], *(slow(layout) for layout in (*LAYOUTS[1:], torch.sparse_bsr))])
 def test_tensors_move_copy_save_and_print(layout):
     x = holed(4, 6).to_sparse(layout=layout, blocksize=(2, 2) if layout == torch.sparse_bsr else None)
     with fallback.forbid(), torch.sparse.check_sparse_tensor_invariants():
@@ -65,6 +69,11 @@ def test_a_module_with_a_sparse_buffer_moves():
         assert moved.heads.to_dense().cpu().equal(heads)
 
 
+def test_coalescing_and_compressing():
+    check(torch.Tensor.to_sparse_csr, repeated(5, 6))
+
+
+@pytest.mark.slow
 def test_conversions():
     for x in (holed(5, 7), torch.zeros(3, 2), torch.zeros(0, 4)):
         for first, second in itertools.product(LAYOUTS, LAYOUTS):
@@ -74,13 +83,13 @@ def test_conversions():
     check(lambda x: x.to_sparse(1), holed(9, 2))
     check(lambda x: x.to_sparse_csr(dense_dim=1), holed(3, 4, 2))
     check(torch.Tensor.to_sparse, torch.tensor(2.0))
-    check(torch.Tensor.to_sparse_csr, repeated(5, 6))
     check(lambda i, v: torch.sparse_coo_tensor(i, v), torch.tensor([[0, 2], [1, 1]]), torch.ones(2))
     for x in (repeated(5, 6), repeated(5, 3, sparse_dim=1), repeated(5, 6, count=1), repeated(2**31, 2**31)):
         assert x.to("ocl").coalesce().indices().cpu().equal(x.coalesce().indices())
         check(torch.Tensor.coalesce, x)
 
 
+@pytest.mark.slow
 def test_arithmetic():
     x, y, dense = repeated(5, 6), repeated(5, 6), torch.randn(6, 5).t()
     for function in (
@@ -127,6 +136,7 @@ def test_every_borrowed_kernel_keeps_off_the_hosts_memory(layout):
     assert compared > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_products_and_their_gradients(layout):
     def gradient(which, a, b):
@@ -171,9 +181,9 @@ def test_a_product_adds_duplicates_and_can_be_captured():
     ("dtype", "columns", "tolerance"),
     [
         (torch.float32, 16, 3e-7),
-        pytest.param(torch.float32, 3, 3e-7, marks=pytest.mark.slow),
-        pytest.param(torch.bfloat16, 8, 3e-3, marks=pytest.mark.slow),
-        pytest.param(torch.int64, 4, 0, marks=pytest.mark.slow),
+        slow(torch.float32, 3, 3e-7),
+        slow(torch.bfloat16, 8, 3e-3),
+        slow(torch.int64, 4, 0),
     ],
 )
 def test_rows_of_any_length(kernel_kind, dtype, columns, tolerance):
@@ -210,9 +220,9 @@ def test_bad_indices_raise():
 @pytest.mark.parametrize(
     ("layer", "optimizer"),
     [
-        (lambda: nn.Embedding(9, 4, padding_idx=1, sparse=True), lambda p: torch.optim.SGD(p, 0.1, momentum=0.9)),
+        slow(lambda: nn.Embedding(9, 4, padding_idx=1, sparse=True), lambda p: torch.optim.SGD(p, 0.1, momentum=0.9)),
         (lambda: nn.Embedding(9, 4, sparse=True), lambda p: torch.optim.SparseAdam(p, 0.1)),
-        (lambda: nn.EmbeddingBag(9, 4, sparse=True), lambda p: torch.optim.Adagrad(p, 0.1)),
+        slow(lambda: nn.EmbeddingBag(9, 4, sparse=True), lambda p: torch.optim.Adagrad(p, 0.1)),
     ],
     ids=["SGD", "SparseAdam", "Adagrad"],
 )
@@ -254,6 +264,7 @@ def test_other_ops_are_reported_fallbacks(function):
         function(x.to("ocl"))
 
 
+@pytest.mark.slow
 def test_a_fallback_saves_what_its_gradient_needs():
     def gradient(a, b):
         return torch.autograd.grad(torch.sparse.mm(a, b.requires_grad_(), "amax").sum(), b)[0]
@@ -262,6 +273,7 @@ def test_a_fallback_saves_what_its_gradient_needs():
     assert_same(gradient(a.to("ocl"), b.to("ocl")), gradient(a, b))
 
 
+@pytest.mark.slow
 def test_force_verify_and_profile():
     a, b = holed(4, 5), torch.randn(5, 4)
     with fallback.force("mm"), fallback.report() as report:
@@ -272,6 +284,7 @@ def test_force_verify_and_profile():
     assert "ops/sparse/product.cl" in {row.name for row in profile.by_kernel()}
 
 
+@pytest.mark.slow
 def test_the_pages_example():
     page, names = (Path(__file__).parents[2] / "docs" / "sparse.md").read_text(encoding="utf-8"), {}
     with fallback.forbid():

@@ -1,4 +1,4 @@
-{# For each entry, the dot product of a row of `a` and a row of `b`. `indices` has all the rows, then all the columns. #}
+{# For each entry, the dot product of a row of `a` and a row of `b`. `indices` has the rows, then the columns. #}
 {% include "kernels/summation.cl" %}
 #define WIDTH {{ width }}
 typedef VECTOR(a_t, WIDTH) sum_t;
