@@ -35,7 +35,7 @@ def test_the_pages_op_compiles(page, mode):
         torch.testing.assert_close(x.grad.cpu(), 18 * (x.detach().cpu() + 1))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)])
 def test_any_layout_gives_the_same_values_and_nothing_else_changes(dtype):
     whole = torch.randn(6, 8).to(dtype).to("ocl")
     for x in (whole, whole.t(), whole[1:, ::2], whole[0].expand(3, 8), whole[2, 3], whole[:0]):

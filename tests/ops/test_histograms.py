@@ -2,6 +2,8 @@ import pytest
 import torch
 from support import assert_matches_cpu
 
+pytestmark = pytest.mark.slow
+
 
 def test_histogram():
     x = torch.cat([torch.randn(50), torch.tensor([-1, 0, 0.5, 1, torch.nan, torch.inf])])
@@ -11,7 +13,6 @@ def test_histogram():
         torch.histogram(x.to("ocl"), 4)
 
 
-@pytest.mark.slow
 def test_weights_densities_and_several_dimensions():
     points, weight = torch.randn(3, 40, 2), torch.rand(3, 40)
     for x in (points, points[:0], torch.ones(3)):

@@ -69,10 +69,6 @@ def test_a_module_with_a_sparse_buffer_moves():
         assert moved.heads.to_dense().cpu().equal(heads)
 
 
-def test_coalescing_and_compressing():
-    check(torch.Tensor.to_sparse_csr, repeated(5, 6))
-
-
 @pytest.mark.slow
 def test_conversions():
     for x in (holed(5, 7), torch.zeros(3, 2), torch.zeros(0, 4)):
@@ -83,6 +79,7 @@ def test_conversions():
     check(lambda x: x.to_sparse(1), holed(9, 2))
     check(lambda x: x.to_sparse_csr(dense_dim=1), holed(3, 4, 2))
     check(torch.Tensor.to_sparse, torch.tensor(2.0))
+    check(torch.Tensor.to_sparse_csr, repeated(5, 6))
     check(lambda i, v: torch.sparse_coo_tensor(i, v), torch.tensor([[0, 2], [1, 1]]), torch.ones(2))
     for x in (repeated(5, 6), repeated(5, 3, sparse_dim=1), repeated(5, 6, count=1), repeated(2**31, 2**31)):
         assert x.to("ocl").coalesce().indices().cpu().equal(x.coalesce().indices())
@@ -195,6 +192,7 @@ def test_rows_of_any_length(kernel_kind, dtype, columns, tolerance):
     assert relative_error(actual, a.double() @ b[1:].view(3000, columns).double()) <= tolerance
 
 
+@pytest.mark.slow
 def test_bad_indices_raise():
     dense, ones = torch.ones(3, 4, device="ocl"), torch.ones(2, device="ocl")
     uses = (lambda x: x @ dense, torch.Tensor.to_dense, lambda x: dense[:, :3] + x)
