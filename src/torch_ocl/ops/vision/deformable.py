@@ -9,13 +9,14 @@ import torch
 from torch_ocl import gemm
 from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
 from torch_ocl.kernels.loops import launch_loops
+from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import sum_into
 from torch_ocl.plan import Builder, Declined, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 
 _TEMPLATE = "ops/vision/deformable.cl"
-_WORKSPACE = 1 << 26  # elements of windows, unless one image needs more
+_WORKSPACE = 1 << 26  # elements of windows, or of each image's weight gradient, unless one image needs more
 _RUN = 16  # channels that share the work of locating a tap
 
 
@@ -66,7 +67,7 @@ class _Windows:
 
     def parts(self) -> Iterator[tuple[int, int]]:
         """The first image and the count of each."""
-        step = max(_WORKSPACE // (self.channels * self.taps * self.places), 1)
+        step = max(_WORKSPACE // max(self.channels * self.taps * self.places, self.weight.numel), 1)
         return ((first, min(step, self.images - first)) for first in range(0, self.images, step))
 
     def empty(self, count: int) -> View:
@@ -110,14 +111,16 @@ def deform_conv2d_backward(
     grad_image = zeros(p, image.sizes, compute_dtype(windows.dtype))
     grad_offsets, grad_masks = p.empty(offsets.sizes, offsets.dtype), zeros(p, masks.sizes, masks.dtype)
     is_atomic = p.device.is_gpu and grad_image.dtype == torch.float32 and not p.settings.deterministic
-    by_image = p.empty((windows.images, *weight.sizes), windows.dtype)
+    grad_weight = zeros(p, weight.sizes, grad_image.dtype)
     for first, count in windows.parts():
         own = grads.narrow(0, first, count)
         columns = gemm.matmul(p, windows.empty(count), windows.weight.transpose(-1, -2), own)
         windows.launch("offsets", first, columns, grad_offsets=grad_offsets, grad_masks=windows.masks and grad_masks)
         windows.launch("atomic" if is_atomic else "ordered", first, columns, image=grad_image)
         columns = windows.launch("sample", first, windows.empty(count))
-        gemm.matmul(p, windows.by_group(by_image).narrow(0, first, count), own, columns.transpose(-1, -2))
-    grad_weight = sum_into(p, p.empty(weight.sizes, weight.dtype), by_image, [0])
+        by_image = p.empty((count, *weight.sizes), windows.dtype)
+        gemm.matmul(p, windows.by_group(by_image), own, columns.transpose(-1, -2))
+        part = sum_into(p, p.empty_like(grad_weight), by_image, [0])
+        map_elements(p, "total += part;", part.dtype, {"total": grad_weight}, {"total": grad_weight, "part": part})
     grad_bias = sum_into(p, p.empty((windows.filters,), bias.dtype), grad, [0, 2, 3])
-    return to_dtype(p, grad_image, image.dtype), grad_weight, grad_offsets, grad_masks, grad_bias
+    return to_dtype(p, grad_image, image.dtype), to_dtype(p, grad_weight, weight.dtype), grad_offsets, grad_masks, grad_bias
