@@ -26,6 +26,17 @@ assert_accurate(*operands(1, 2, 1, 24, 70, 32, 24), awkward_bias(1, 2, 24, 70), 
 print(torch.ocl.get_device_name())
 """
 
+VISION = """
+import torch, torch_ocl
+from ops.test_vision import assert_matches_cpu, deform, deformable_inputs, ops, random_regions
+torch.manual_seed(0)
+x, regions = torch.randn(2, 6, 9, 11, requires_grad=True), random_regions(5)
+for pool, image in ((ops.roi_pool, x), (ops.ps_roi_align, x), (ops.ps_roi_pool, x.detach())):
+    assert_matches_cpu(pool, image, regions, (3, 2), 0.6, rtol=1e-4, atol=1e-4)
+assert_matches_cpu(deform, *deformable_inputs(1), rtol=1e-4, atol=1e-4)
+print(torch.ocl.get_device_name())
+"""
+
 
 @pytest.fixture
 def simulate(tmp_path):
@@ -68,3 +79,9 @@ def test_attention_with_every_option_has_no_race_or_stray_access(simulate):
     output, complaints = simulate("-c", ATTENTION)
     assert "Oclgrind" in output
     assert not complaints, complaints
+
+
+def test_torchvisions_kernels_have_no_race_or_stray_access(simulate):
+    pytest.importorskip("torchvision")
+    output, complaints = simulate("-c", VISION)
+    assert "Oclgrind" in output and not complaints, complaints

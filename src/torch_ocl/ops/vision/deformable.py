@@ -123,4 +123,5 @@ def deform_conv2d_backward(
         part = sum_into(p, p.empty_like(grad_weight), by_image, [0])
         map_elements(p, "total += part;", part.dtype, {"total": grad_weight}, {"total": grad_weight, "part": part})
     grad_bias = sum_into(p, p.empty((windows.filters,), bias.dtype), grad, [0, 2, 3])
-    return to_dtype(p, grad_image, image.dtype), to_dtype(p, grad_weight, weight.dtype), grad_offsets, grad_masks, grad_bias
+    grad_weight = to_dtype(p, grad_weight, weight.dtype)
+    return to_dtype(p, grad_image, image.dtype), grad_weight, grad_offsets, grad_masks, grad_bias
