@@ -28,12 +28,14 @@ print(torch.ocl.get_device_name())
 
 VISION = """
 import torch, torch_ocl
-from ops.test_vision import assert_matches_cpu, deform, deformable_inputs, ops, random_regions
+from ops.test_vision import assert_matches_cpu, ops, random_regions
 torch.manual_seed(0)
 x, regions = torch.randn(2, 6, 9, 11, requires_grad=True), random_regions(5)
 for pool, image in ((ops.roi_pool, x), (ops.ps_roi_align, x), (ops.ps_roi_pool, x.detach())):
     assert_matches_cpu(pool, image, regions, (3, 2), 0.6, rtol=1e-4, atol=1e-4)
-assert_matches_cpu(deform, *deformable_inputs(1), rtol=1e-4, atol=1e-4)
+sizes = (2, 4, 4), (8, 3, 3), (2, 2, 2), (4, 3, 3)
+x, offsets, weight, masks = (torch.randn(1, *own, requires_grad=True) for own in sizes)
+assert_matches_cpu(ops.deform_conv2d, x, offsets, weight, mask=masks, rtol=1e-4, atol=1e-4)
 print(torch.ocl.get_device_name())
 """
 
