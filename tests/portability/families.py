@@ -79,6 +79,14 @@ def transforms(x):
     return spectra, torch.fft.irfft(z)
 
 
+@torch.no_grad()
+def sparse(left, right):
+    """The first row spans whole pieces of the product."""
+    matrix = (torch.arange(600) < torch.tensor([[600], [0], [7]])) / 64
+    by_rows, by_entries = matrix.to_sparse_csr().to(left.device), matrix.to_sparse().to(left.device)
+    return by_entries @ right, torch.sparse.sampled_addmm(by_rows, left, right.T).values()
+
+
 FAMILIES = {
     "copy": (copies, (35, 67)),
     "pointwise": (lambda x, y: (x * y + 0.1, F.gelu(x), x.T.tanh()), (9, 67), (67,)),
@@ -91,6 +99,7 @@ FAMILIES = {
     "resampling": (resampling, (2, 3, 5, 7), (2, 3, 4, 2)),
     "indexing": (indexing, (13, 37)),
     "ordering": (ordering, (2, 600)),
+    "sparse": (sparse, (3, 4), (600, 4)),
     "recurrent": (lambda x, h, a, b: torch.lstm_cell(x, [h, h], a, b), (3, 5), (3, 2), (8, 5), (8, 2)),
     "matmul": (lambda a, b: (a @ b, a[:1] @ b), (37, 19), (19, 35)),
     "convolution": (

@@ -40,7 +40,7 @@ class ProgramSpec:
 
     @property
     def name(self) -> str:
-        return f"ocl_{Path(self.kernel.template).stem}"
+        return f"ocl_{Path(self.kernel.name).stem}"
 
 
 def render(spec: ProgramSpec) -> str:
