@@ -289,3 +289,11 @@ def test_each_form_is_matched_with_a_functional_op_of_the_same_arguments():
             if not set(own) <= {argument.name for argument in op.functional.arguments}:
                 renamed[op.name] = op.functional.name
     assert renamed == {}
+
+
+def test_a_plan_that_holds_a_zero_is_not_reused_for_the_other_sign():
+    with limited(fp64=False):
+        signs = [
+            torch.full((3,), zero, dtype=torch.float64, device="ocl").cpu().signbit().all() for zero in (0.0, -0.0)
+        ]
+    assert signs == [False, True]

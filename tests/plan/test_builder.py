@@ -73,4 +73,4 @@ def test_only_a_question_makes_a_guard():
     number, zero_dim = Scalar.of(2.5, 0, guards), Scalar.of(torch.tensor(3), 1, guards)
     assert (number.is_number, zero_dim.is_number, guards) == (True, False, [])
     assert not number.equals(0) and zero_dim.value == 3
-    assert guards == [(0, 0, False), (1, 3, True)]
+    assert guards == [(0, 0, False, False), (1, 3, True, True)]

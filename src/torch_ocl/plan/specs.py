@@ -172,7 +172,7 @@ class View:
         return bits.as_strided((*self.sizes, parts), (*(stride * parts for stride in self.strides), 1))
 
 
-Guard = tuple[int, Any, bool]  # a scalar's slot, a constant, and whether they were equal
+Guard = tuple[int, Any, bool, bool]  # a scalar's slot, a constant, whether they were equal, and whether signs count
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
@@ -202,7 +202,7 @@ class Scalar:
     @property
     def value(self) -> Any:
         """Reading it makes a plan for each distinct value."""
-        self._guards.append((self.slot, self._value, True))
+        self._guards.append((self.slot, self._value, True, True))
         return self._value
 
     @property
@@ -213,7 +213,7 @@ class Scalar:
 
     def equals(self, constant: float) -> bool:
         """Makes one plan for the constant and one for every other value."""
-        self._guards.append((self.slot, constant, self._value == constant))
+        self._guards.append((self.slot, constant, self._value == constant, False))
         return bool(self._value == constant)
 
 

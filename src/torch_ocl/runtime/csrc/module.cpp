@@ -102,9 +102,10 @@ void bind_routes(py::module_& module) {
       .value("PARTIAL", Overlap::kPartial)
       .value("POSSIBLE", Overlap::kPossible)
       .value("IN_LIST", Overlap::kInList);
-  py::class_<ScalarGuard>(module, "ScalarGuard").def(py::init([](size_t slot, py::handle constant, bool is_equal) {
-    return ScalarGuard{slot, scalar_from_python(constant), is_equal};
-  }));
+  py::class_<ScalarGuard>(module, "ScalarGuard")
+      .def(py::init([](size_t slot, py::handle constant, bool is_equal, bool is_exact) {
+        return ScalarGuard{slot, scalar_from_python(constant), is_equal, is_exact};
+      }));
   py::class_<Route, std::shared_ptr<Route>>(module, "Route")
       .def_readwrite("optional_workspace", &Route::optional_workspace)
       .def_static("plan", make_route<std::shared_ptr<Plan>>)

@@ -12,14 +12,20 @@
 
 namespace ocl {
 
+inline bool have_equal_signs(c10::complex<double> a, c10::complex<double> b) {
+  return std::signbit(a.real()) == std::signbit(b.real()) && std::signbit(a.imag()) == std::signbit(b.imag());
+}
+
 // The route holds only while `scalar == constant` stays as the planner saw it.
 struct ScalarGuard {
   size_t slot;
   c10::Scalar constant;
   bool is_equal;
+  bool is_exact;  // the plan holds the value itself, so the sign of a zero counts
 
   bool holds(const Call& call) const {
     const c10::Scalar& value = call.scalars[slot];
+    if (is_exact && !have_equal_signs(value.toComplexDouble(), constant.toComplexDouble())) return false;
     if (value.isComplex() || constant.isComplex()) {
       return (value.toComplexDouble() == constant.toComplexDouble()) == is_equal;
     }
