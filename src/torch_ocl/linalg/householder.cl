@@ -1,0 +1,31 @@
+{# Reflectors H = I - tau v v^H with v[0] = 1, in LAPACK's convention. #}
+{% include "linalg/team.cl" %}
+
+// Finds the H whose adjoint takes x to (beta, 0, ...), and returns the real beta. x[1:] becomes v[1:].
+INLINE R make_reflector(__global T* x, const index_t n, __global T* tau, __local T* scratch) {
+  const T head = x[0];
+  R largest = 0;
+  SHARE(i, 1, n) largest = MAX(largest, one_norm(x[i]));
+  largest = team_max(largest, scratch);
+  // A power of two keeps the squares in range, and rounds nothing.
+  const int exponent = ilogb(MAX(largest, one_norm(head)));
+  const R unit = ldexp((R)1, -MAX(MIN(exponent, LARGEST_EXPONENT), -LARGEST_EXPONENT));
+  SHARE(i, 1, n) x[i] *= unit;
+  const R tail = real_part(inner_product(x + 1, x + 1, n - 1, scratch));
+  const T alpha = head * unit;
+  const bool is_reduced = largest == 0 && tail == 0 && imaginary_part(alpha) == 0;
+  const R beta = -copysign(sqrt(real_part(times(conjugate(alpha), alpha)) + tail), real_part(alpha));
+  divide_column(x + 1, is_reduced ? ONE : alpha - from_real(beta), n - 1);
+  if (MEMBER == 0) *tau = is_reduced ? ZERO : (from_real(beta) - alpha) / beta;
+  SYNC();
+  return is_reduced ? real_part(head) : beta / unit;
+}
+
+// y = H y. It does not read v[0].
+INLINE void reflect(__global T* y, __global const T* v, const T tau, const index_t n, __local T* scratch) {
+  const T head = y[0];
+  const T factor = times(tau, head + inner_product(v + 1, y + 1, n - 1, scratch));
+  subtract_multiple(y + 1, factor, v + 1, n - 1);
+  if (MEMBER == 0) y[0] = head - factor;
+  SYNC();
+}

@@ -1,0 +1,108 @@
+"""LU with partial pivoting, by recursion on the columns."""
+
+import math
+
+import torch
+
+from torch_ocl.kernels.copy import zeros
+from torch_ocl.linalg import triangular
+from torch_ocl.linalg.matrices import adjoint, block, first_half, subtract_product
+from torch_ocl.linalg.teams import TEAM_WORK, launch, team_for
+from torch_ocl.plan import Builder, Divisor, Failure, View
+
+
+def factor(p: Builder, a: View, pivoting: bool = True) -> tuple[View, View]:
+    """Turns `a` into L and U, and gives LAPACK's pivots and info."""
+    batch, rows, columns = a.sizes
+    steps = min(rows, columns)
+    pivots = p.empty((batch, steps), torch.int32)
+    if not a.numel:
+        return pivots, zeros(p, [batch], torch.int32)
+    info = p.empty([batch], torch.int32)
+    widest = 16 if p.device.is_gpu and rows > 1024 else 32
+    leaf = max(min(widest, math.isqrt(TEAM_WORK // rows)), 1)
+
+    def update(start: int, width: int, right: int) -> None:
+        """Brings the `right` columns after a factored panel up to date."""
+        end = start + width
+        upper = block(a, start, end, width, right)
+        triangular.solve(p, block(a, start, start, width, width), upper, upper=False, unit=True)
+        subtract_product(p, block(a, end, end, None, right), block(a, end, start, None, width), upper)
+
+    def factor_columns(start: int, width: int) -> None:
+        if width > leaf:
+            half = first_half(width, leaf)
+            factor_columns(start, half)
+            update(start, half, width - half)
+            factor_columns(start + half, width - half)
+            return
+        launch(
+            p,
+            "lu",
+            a.dtype,
+            batch,
+            work=(rows - start) * width * width,
+            team=team_for(p, rows),
+            writes=["a", "pivots", "info"],
+            a=a,
+            pivots=pivots,
+            info=info,
+            rows=rows,
+            start=start,
+            end=start + width,
+            pivoting=int(pivoting),
+        )
+        _swap(p, a, pivots, range(start, start + width), skipped=range(start, start + width))
+
+    factor_columns(0, steps)
+    update(0, steps, columns - steps)
+    return pivots, info
+
+
+def solve(p: Builder, lu: View, pivots: View, x: View, is_adjoint: bool = False) -> None:
+    """Turns the right-hand sides `x` into the solutions."""
+    if is_adjoint:
+        triangular.solve(p, adjoint(lu), x, upper=False)
+        triangular.solve(p, adjoint(lu), x, upper=True, unit=True)
+        permute(p, x, pivots, backwards=True)
+    else:
+        permute(p, x, pivots)
+        triangular.solve(p, lu, x, upper=False, unit=True)
+        triangular.solve(p, lu, x, upper=True)
+
+
+def permute(p: Builder, x: View, pivots: View, backwards: bool = False) -> None:
+    """Swaps rows as the factorisation did, or undoes that."""
+    steps = range(pivots.sizes[1])
+    _swap(p, x, pivots, steps[::-1] if backwards else steps)
+
+
+def determinant(p: Builder, lu: View, pivots: View) -> tuple[View, View, View]:
+    """The determinant, its sign and the logarithm of its modulus."""
+    batch, size, _ = lu.sizes
+    results = {"value": p.empty([batch], lu.dtype), "phase": p.empty([batch], lu.dtype)}
+    results["logarithm"] = p.empty([batch], lu.dtype.to_real())
+    factors = {"lu": lu if size else None, "pivots": pivots if size else None}
+    launch(p, "determinant", lu.dtype, batch, work=size, writes=[*results], constants={}, size=size, **factors, **results)
+    return results["value"], results["phase"], results["logarithm"]
+
+
+def _swap(p: Builder, x: View, pivots: View, steps: range, skipped: range = range(0)) -> None:
+    batch, rows, columns = x.sizes
+    columns -= len(skipped)
+    if steps:
+        launch(
+            p,
+            "swap_rows",
+            x.dtype,
+            batch * columns,
+            work=len(steps),
+            writes=["x"],
+            x=x,
+            pivots=pivots,
+            rows=rows,
+            columns=Divisor(columns),
+            skipped=(skipped.start, len(skipped)),
+            steps=(steps.start, steps.stop, steps.step),
+            bad_pivot=Failure("pivots must lie between 1 and the number of rows", is_index_error=False),
+        )

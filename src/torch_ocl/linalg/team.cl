@@ -1,0 +1,90 @@
+{# A team works on one item: a matrix or a column. It is a work-group, or a lone work-item with no barriers.
+   Every member must make each call that takes `scratch`. Those that change a column need a SYNC afterwards. #}
+{% include "linalg/scalar.cl" %}
+#define TEAM {{ TEAM }}
+{% if TEAM > 1 %}
+#define MEMBER ((int)get_local_id(0))
+#define SYNC() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define BEGIN_TEAM(item) \
+  __local T scratch[TEAM + 16]; \
+  const index_t item = first_item + (index_t)get_group_id(0)
+#define SLOT(type, i) (*(__local type*)(scratch + (i)))
+#define TEAM_FOLD(name, type, FOLD) \
+  INLINE type name(type value, __local T* scratch) { \
+    SLOT(type, MEMBER) = value; \
+    SYNC(); \
+    if (MEMBER < 16) { \
+      for (int i = MEMBER + 16; i < TEAM; i += 16) value = FOLD(value, SLOT(type, i)); \
+      SLOT(type, TEAM + MEMBER) = value; \
+    } \
+    SYNC(); \
+    value = SLOT(type, TEAM); \
+    for (int i = 1; i < 16; i++) value = FOLD(value, SLOT(type, TEAM + i)); \
+    return value; \
+  }
+{% else %}
+#define MEMBER 0
+#define SYNC()
+#define BEGIN_TEAM(item) \
+  __local T* const scratch = 0; \
+  const index_t item = first_item + (index_t)get_global_id(0); \
+  if (item >= last_item) return
+#define TEAM_FOLD(name, type, FOLD) INLINE type name(type value, __local T* scratch) { return value; }
+{% endif %}
+#define PLUS(a, b) ((a) + (b))
+TEAM_FOLD(team_sum, T, PLUS)
+TEAM_FOLD(team_max, R, MAX)
+TEAM_FOLD(team_min, int, MIN)
+
+#define SHARE(i, start, end) for (index_t i = (start) + MEMBER; i < (end); i += TEAM)
+
+{% set width = 1 if device.is_gpu or IS_COMPLEX else 16 if (PART | c_type) == "float" else 8 %}
+#define WIDTH {{ width }}
+{% if width > 1 %}
+typedef VECTOR({{ PART | c_type }}, WIDTH) wide_t;
+#define WIDE(pointer) READ(WIDTH, {{ PART | c_type }}, pointer)
+#define SET_WIDE(pointer, value) WRITE(WIDTH, {{ PART | c_type }}, pointer, value)
+{% endif %}
+
+// y -= factor * x
+INLINE void subtract_multiple(__global T* y, const T factor, __global const T* x, const index_t n) {
+  index_t done = 0;
+{% if width > 1 %}
+  for (; done + WIDTH <= n; done += WIDTH) SET_WIDE(y + done, WIDE(y + done) - factor * WIDE(x + done));
+{% endif %}
+  SHARE(i, done, n) y[i] -= times(factor, x[i]);
+}
+
+INLINE void divide_column(__global T* x, const T divisor, const index_t n) {
+  index_t done = 0;
+{% if width > 1 %}
+  for (; done + WIDTH <= n; done += WIDTH) SET_WIDE(x + done, WIDE(x + done) / divisor);
+{% endif %}
+  SHARE(i, done, n) x[i] = over(x[i], divisor);
+}
+
+// The sum of conj(x) * y. It goes by runs, so that a long column's rounding stays small.
+INLINE T inner_product(__global const T* x, __global const T* y, const index_t n, __local T* scratch) {
+  const index_t run = 128 * TEAM * WIDTH;
+  T total = ZERO;
+  for (index_t start = 0; start < n; start += run) {
+    const index_t end = MIN(start + run, n);
+    index_t done = start;
+    T sum = ZERO;
+{% if width > 1 %}
+    wide_t sums = 0, more = 0;
+    for (; done + 2 * WIDTH <= end; done += 2 * WIDTH) {
+      sums += WIDE(x + done) * WIDE(y + done);
+      more += WIDE(x + done + WIDTH) * WIDE(y + done + WIDTH);
+    }
+    if (done + WIDTH <= end) sums += WIDE(x + done) * WIDE(y + done), done += WIDTH;
+    sums += more;
+    const VECTOR({{ PART | c_type }}, {{ width // 2 }}) pairs = sums.lo + sums.hi;
+    const VECTOR({{ PART | c_type }}, {{ width // 4 }}) fours = pairs.lo + pairs.hi;
+    sum = {{ "(fours.x + fours.y) + (fours.z + fours.w)" if width == 16 else "fours.x + fours.y" }};
+{% endif %}
+    SHARE(i, done, end) sum += times(conjugate(x[i]), y[i]);
+    total += sum;
+  }
+  return team_sum(total, scratch);
+}
