@@ -7,14 +7,12 @@ INLINE R make_reflector(__global T* x, const index_t n, __global T* tau, __local
   R largest = 0;
   SHARE(i, 1, n) largest = MAX(largest, one_norm(x[i]));
   largest = team_max(largest, scratch);
-  // A power of two keeps the squares in range, and rounds nothing.
-  const int exponent = ilogb(MAX(largest, one_norm(head)));
-  const R unit = ldexp((R)1, -MAX(MIN(exponent, LARGEST_EXPONENT), -LARGEST_EXPONENT));
+  const R unit = unit_for(MAX(largest, one_norm(head)));
   SHARE(i, 1, n) x[i] *= unit;
   const R tail = real_part(inner_product(x + 1, x + 1, n - 1, scratch));
   const T alpha = head * unit;
   const bool is_reduced = largest == 0 && tail == 0 && imaginary_part(alpha) == 0;
-  const R beta = -copysign(sqrt(real_part(times(conjugate(alpha), alpha)) + tail), real_part(alpha));
+  const R beta = -copysign(sqrt(squared_modulus(alpha) + tail), real_part(alpha));
   divide_column(x + 1, is_reduced ? ONE : alpha - from_real(beta), n - 1);
   if (MEMBER == 0) *tau = is_reduced ? ZERO : (from_real(beta) - alpha) / beta;
   SYNC();

@@ -6,7 +6,7 @@ import torch
 
 from torch_ocl.kernels.copy import zeros
 from torch_ocl.linalg import triangular
-from torch_ocl.linalg.matrices import adjoint, block, first_half, subtract_product
+from torch_ocl.linalg.matrices import TINY, adjoint, block, empty, first_half, identity, subtract_product, working_copy
 from torch_ocl.linalg.teams import TEAM_WORK, launch, team_for
 from torch_ocl.plan import Builder, Divisor, Failure, View
 
@@ -71,6 +71,20 @@ def solve(p: Builder, lu: View, pivots: View, x: View, is_adjoint: bool = False)
         triangular.solve(p, lu, x, upper=True)
 
 
+def invert(p: Builder, a: View) -> tuple[View, View]:
+    """The inverses of an `a` with any strides, and LAPACK's info."""
+    batch, size, _ = a.sizes
+    if not 0 < size <= TINY:
+        factors = working_copy(p, a)
+        pivots, info = factor(p, factors)
+        x = identity(p, batch, size, size, a.dtype)
+        solve(p, factors, pivots, x)
+        return x, info
+    x, info = empty(p, batch, size, size, a.dtype), p.empty([batch], torch.int32)
+    launch(p, "invert", a.dtype, batch, work=size**2, writes=["x", "info"], constants={"SIZE": size}, a=a, x=x, info=info)
+    return x, info
+
+
 def permute(p: Builder, x: View, pivots: View, backwards: bool = False) -> None:
     """Swaps rows as the factorisation did, or undoes that."""
     steps = range(pivots.sizes[1])
@@ -83,7 +97,7 @@ def determinant(p: Builder, lu: View, pivots: View) -> tuple[View, View, View]:
     results = {"value": p.empty([batch], lu.dtype), "phase": p.empty([batch], lu.dtype)}
     results["logarithm"] = p.empty([batch], lu.dtype.to_real())
     factors = {"lu": lu if size else None, "pivots": pivots if size else None}
-    launch(p, "determinant", lu.dtype, batch, work=size, writes=[*results], constants={}, size=size, **factors, **results)
+    launch(p, "determinant", lu.dtype, batch, work=size, writes=[*results], size=size, **factors, **results)
     return results["value"], results["phase"], results["logarithm"]
 
 

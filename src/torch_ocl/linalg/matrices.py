@@ -17,6 +17,8 @@ from torch_ocl.linalg.teams import launch
 from torch_ocl.plan import Builder, Divisor, Scalar, View
 from torch_ocl.plan.layout import ceil_div, dense_strides
 
+TINY = 4  # a matrix of up to so many rows fits in one work-item's registers
+
 
 class Fill(enum.IntEnum):
     """What `assemble` puts in one part of a matrix."""
@@ -102,9 +104,14 @@ def subtract_product(p: Builder, out: View, a: View, b: View) -> None:
     multiply(p, out, a, b, factor=-1.0, adds=True)
 
 
-def multiply(p: Builder, out: View, a: View, b: View, factor: float = 1.0, adds: bool = False) -> None:
-    """Always at the highest precision, since errors grow from block to block. Complex takes four real products."""
+def use_highest_precision(p: Builder) -> None:
+    """Whatever the user's level, since errors grow from block to block."""
     p.settings = replace(p.settings, precision="highest")
+
+
+def multiply(p: Builder, out: View, a: View, b: View, factor: float = 1.0, adds: bool = False) -> None:
+    """Complex matrices take four real products."""
+    use_highest_precision(p)
     for i, a_part in enumerate(parts(a)):
         for j, b_part in enumerate(parts(b)):
             target = parts(out)[i ^ j]

@@ -33,6 +33,15 @@ INLINE R modulus(const T x) { return ABS(x); }
 {% endif %}
 #define ZERO from_real(0)
 #define ONE from_real(1)
+INLINE R squared_modulus(const T x) { return real_part(times(conjugate(x), x)); }
+
+// The power of two that brings x to between 1 and 2. Scaling by it keeps squares in range, and rounds nothing.
+INLINE R unit_for(const R x) { return ldexp((R)1, -clamp(ilogb(x), -LARGEST_EXPONENT, LARGEST_EXPONENT)); }
+
+#define SWAP_IF(condition, type, x, y) { \
+  const type held = x; \
+  x = condition ? y : x, y = condition ? held : y; \
+}
 
 // Where one matrix or vector of a batch starts, for reading and for writing.
 #define INPUT(tensor, matrix) ((__global const T*)tensor + (matrix) * tensor##_strides[0])

@@ -14,7 +14,7 @@
     SLOT(type, MEMBER) = value; \
     SYNC(); \
     if (MEMBER < 16) { \
-      for (int i = MEMBER + 16; i < TEAM; i += 16) value = FOLD(value, SLOT(type, i)); \
+      for (int i = 16; i < TEAM; i += 16) value = FOLD(value, SLOT(type, MEMBER + i)); \
       SLOT(type, TEAM + MEMBER) = value; \
     } \
     SYNC(); \
@@ -37,22 +37,30 @@ TEAM_FOLD(team_max, R, MAX)
 TEAM_FOLD(team_min, int, MIN)
 
 #define SHARE(i, start, end) for (index_t i = (start) + MEMBER; i < (end); i += TEAM)
+#define SHARE_AHEAD(i, start, end) _Pragma("unroll 4") SHARE(i, start, end)  // with several loads under way
 
 {% set width = 1 if device.is_gpu or IS_COMPLEX else 16 if (PART | c_type) == "float" else 8 %}
 #define WIDTH {{ width }}
-{% if width > 1 %}
 typedef VECTOR({{ PART | c_type }}, WIDTH) wide_t;
 #define WIDE(pointer) READ(WIDTH, {{ PART | c_type }}, pointer)
 #define SET_WIDE(pointer, value) WRITE(WIDTH, {{ PART | c_type }}, pointer, value)
+INLINE R sum_of_lanes(const wide_t x) {
+{% if width > 1 %}
+  const VECTOR({{ PART | c_type }}, {{ width // 2 }}) pairs = x.lo + x.hi;
+  const VECTOR({{ PART | c_type }}, {{ width // 4 }}) fours = pairs.lo + pairs.hi;
+  return {{ "(fours.x + fours.y) + (fours.z + fours.w)" if width == 16 else "fours.x + fours.y" }};
+{% else %}
+  return x;
 {% endif %}
+}
 
 // y -= factor * x
-INLINE void subtract_multiple(__global T* y, const T factor, __global const T* x, const index_t n) {
+INLINE void subtract_multiple(__global T* restrict y, const T factor, __global const T* restrict x, const index_t n) {
   index_t done = 0;
 {% if width > 1 %}
   for (; done + WIDTH <= n; done += WIDTH) SET_WIDE(y + done, WIDE(y + done) - factor * WIDE(x + done));
 {% endif %}
-  SHARE(i, done, n) y[i] -= times(factor, x[i]);
+  SHARE_AHEAD(i, done, n) y[i] -= times(factor, x[i]);
 }
 
 INLINE void divide_column(__global T* x, const T divisor, const index_t n) {
@@ -78,12 +86,9 @@ INLINE T inner_product(__global const T* x, __global const T* y, const index_t n
       more += WIDE(x + done + WIDTH) * WIDE(y + done + WIDTH);
     }
     if (done + WIDTH <= end) sums += WIDE(x + done) * WIDE(y + done), done += WIDTH;
-    sums += more;
-    const VECTOR({{ PART | c_type }}, {{ width // 2 }}) pairs = sums.lo + sums.hi;
-    const VECTOR({{ PART | c_type }}, {{ width // 4 }}) fours = pairs.lo + pairs.hi;
-    sum = {{ "(fours.x + fours.y) + (fours.z + fours.w)" if width == 16 else "fours.x + fours.y" }};
+    sum = sum_of_lanes(sums + more);
 {% endif %}
-    SHARE(i, done, end) sum += times(conjugate(x[i]), y[i]);
+    SHARE_AHEAD(i, done, end) sum += times(conjugate(x[i]), y[i]);
     total += sum;
   }
   return team_sum(total, scratch);

@@ -30,11 +30,8 @@ READS_HOST_MEMORY = aten_names(_HOST_CODE)
 
 _CHOSEN = {
     "PyTorch's code for it reads host memory": _HOST_CODE,
-    "dense factorisations and their solvers use the CPU's LAPACK": """
-        _linalg_det _linalg_eigh _linalg_eigvals _linalg_slogdet _linalg_solve_ex _linalg_svd _cholesky_solve_helper
-        cholesky cholesky_inverse geqrf linalg_cholesky_ex linalg_eig linalg_eigvals linalg_householder_product
-        linalg_inv_ex linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_lu linalg_lu_factor_ex linalg_lu_solve
-        linalg_matrix_exp linalg_matrix_sqrth linalg_polar linalg_qr lu_unpack ormqr triangular_solve
+    "this factorisation uses the CPU's LAPACK": """
+        _linalg_eigvals linalg_eig linalg_eigvals linalg_ldl_factor_ex linalg_ldl_solve linalg_matrix_sqrth linalg_polar
     """,
 }
 

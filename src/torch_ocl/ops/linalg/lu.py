@@ -68,17 +68,17 @@ def solve(p: Builder, a: View, b: View, *, left: bool, check_errors: bool) -> li
     is_transposed = _factors_transpose(a, "_linalg_solve_ex")
     factors, pivots, info = lu_factor(p, a.transpose(-1, -2) if is_transposed else a, pivot=True, check_errors=check_errors)
     x = _solve(p, factors, pivots, b, batch, left, is_transposed)
-    return [x.select(-1, 0) if is_vector else x, factors, pivots, info]
+    if is_vector:
+        x = x.select(-1, 0)
+        x = unflatten(working_copy(p, x), x.sizes[:-2]) if x.ndim > 1 else x  # as PyTorch lays out a batch of vectors
+    return [x, factors, pivots, info]
 
 
 @planner("linalg_inv_ex")
 def inverse(p: Builder, a: View, *, check_errors: bool) -> tuple[View, View]:
     check_matrices(p, a, square=True)
     leave_checking(check_errors)
-    factors = working_copy(p, a)
-    pivots, info = lu.factor(p, factors)
-    x = identity(p, factors.sizes[0], a.sizes[-1], a.sizes[-1], a.dtype)
-    lu.solve(p, factors, pivots, x)
+    x, info = lu.invert(p, readable(p, a, a.sizes[:-2]))
     return unflatten(x, a.sizes[:-2]), unflatten(info, a.sizes[:-2])
 
 
