@@ -21,6 +21,8 @@ BREAK_TIES_FREELY = {
     "argsort": 1,
     "msort": 1,
 }
+# The signs of their vectors are free, and so is the basis where values are equal.
+CHOOSE_VECTORS_FREELY = {"linalg.eigh", "linalg.svd", "svd"}
 # The CPU fails to resize an empty out= tensor for these.
 NEED_SIZED_OUT = {"normal"}
 # The CPU ignores an out= tensor's strides for these, so its functional result is the reference.
@@ -94,6 +96,8 @@ def _outcome(info, sample, dtype, has_gaps, side):
             found["out"] = returned if isinstance(returned, str) else outs
         if info.name in BREAK_TIES_FREELY and not kwargs.get("stable"):
             forget_ties(info.name, found, args, kwargs)
+        if info.name in CHOOSE_VECTORS_FREELY:
+            forget_vectors(info.name, found)
     return found
 
 
@@ -116,3 +120,18 @@ def forget_ties(name, found, args, kwargs):
     if name.endswith("median") and isinstance(found["result"], torch.Tensor):
         return  # of all elements, with a gradient that ties share
     found["gradients"] = [gradient.cpu().sort(dim).values for gradient in found["gradients"] or ()]
+
+
+def forget_vectors(name, found):
+    """Replaces vectors by their inner products and the matrix that they give back. Their layout is still compared."""
+    for form in ("result", "out"):
+        if not (parts := tensors(found.get(form))):
+            continue
+        values = parts[name != "linalg.eigh"]
+        vectors = [part for part in parts if part is not values]
+        found[form] = [torch.zeros_like(part) if part is not values else part for part in parts]
+        if all(part.ndim > values.ndim for part in vectors):
+            u, v = vectors[0].cpu(), vectors[-1].cpu().mH if name == "linalg.svd" else vectors[-1].cpu()
+            size = values.shape[-1]
+            product = u[..., :size] * values.cpu().unsqueeze(-2) @ v[..., :size].mH
+            found[f"{form} multiplied"] = [u.mH @ u, v.mH @ v, product]

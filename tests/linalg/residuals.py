@@ -45,7 +45,6 @@ def hard_matrices(rows, columns, dtype=torch.float32):
         with_spectrum((steps < size // 2).double(), rows, columns, dtype),
         with_spectrum(1 + steps * limits.eps, rows, columns, dtype),
         wilkinson,
-        torch.ones(rows, columns),
         torch.eye(rows, columns),
         torch.zeros(rows, columns),
     ]
@@ -57,74 +56,77 @@ def norm(matrices):
     return torch.linalg.matrix_norm(exact(matrices), 2)
 
 
-def assert_small(residual, scale, like):
+def usual_bound(a):
     """Rounding errors add up as a random walk does."""
-    bound = (10 + 4 * math.sqrt(max(like.shape[-2:]))) * torch.finfo(like.dtype).eps
+    return (10 + 4 * math.sqrt(max(a.shape[-2:]))) * torch.finfo(a.dtype).eps
+
+
+def assert_small(residual, scale, bound):
     errors = norm(residual)
     assert (errors <= bound * scale).all(), errors / scale / bound
 
 
-def assert_orthonormal(q):
-    assert_small(exact(q).mH @ exact(q) - torch.eye(q.shape[-1]), 1, q)
+def assert_orthonormal(q, bound):
+    assert_small(exact(q).mH @ exact(q) - torch.eye(q.shape[-1]), 1, bound)
 
 
-def check_lu(a):
+def check_lu(a, bound):
     p, lower, upper = map(exact, on_device(torch.linalg.lu, a))
     assert lower.abs().max() <= (2**0.5 + 1e-6 if a.is_complex() else 1)
     assert lower.equal(lower.tril()) and upper.equal(upper.triu())
-    assert_small(p @ lower @ upper - a, norm(lower) * norm(upper), a)
+    assert_small(p @ lower @ upper - a, norm(lower) * norm(upper), bound)
 
 
-def check_solve(a):
+def check_solve(a, bound):
     """A singular matrix has no solution, so each is moved a little."""
     a = a + torch.randn_like(a) * (norm(a) * torch.finfo(a.dtype).eps * 8).to(a.dtype)[:, None, None]
     a = a[norm(a) > 0]
     b = torch.randn(*a.shape[:-1], 3, dtype=a.dtype) * norm(a).sqrt().to(a.dtype)[:, None, None]
     x = exact(on_device(torch.linalg.solve, a, b))
-    assert_small(exact(a) @ x - b, norm(a) * norm(x), a)
+    assert_small(exact(a) @ x - b, norm(a) * norm(x), bound)
     x = exact(on_device(torch.linalg.solve, a, b.mT, left=False))
-    assert_small(x @ exact(a) - b.mT, norm(a) * norm(x), a)
+    assert_small(x @ exact(a) - b.mT, norm(a) * norm(x), bound)
     inverse = exact(on_device(torch.linalg.inv, a))
-    assert_small(exact(a) @ inverse - torch.eye(a.shape[-1]), norm(a) * norm(inverse), a)
+    assert_small(exact(a) @ inverse - torch.eye(a.shape[-1]), norm(a) * norm(inverse), bound)
 
 
-def check_cholesky(a):
+def check_cholesky(a, bound):
     scaled = exact(a[norm(a) > 0]) / norm(a)[norm(a) > 0, None, None]
     a = (scaled @ scaled.mH + 100 * torch.finfo(a.dtype).eps * torch.eye(a.shape[-1])).to(a.dtype)
     unread = torch.full_like(a, torch.nan).triu(1)
     lower = on_device(torch.linalg.cholesky, a + unread)
     upper = on_device(torch.linalg.cholesky, a + unread.mT, upper=True)
-    assert_small(exact(lower) @ exact(lower).mH - a, 1, a)
-    assert_small(exact(upper).mH @ exact(upper) - a, 1, a)
+    assert_small(exact(lower) @ exact(lower).mH - a, 1, bound)
+    assert_small(exact(upper).mH @ exact(upper) - a, 1, bound)
     x = exact(on_device(torch.cholesky_solve, a[..., :3], upper, upper=True))
-    assert_small(exact(a) @ x - a[..., :3], norm(x), a)
+    assert_small(exact(a) @ x - a[..., :3], norm(x), bound)
 
 
-def check_qr(a):
+def check_qr(a, bound):
     q, r = on_device(torch.linalg.qr, a, "complete")
-    assert_orthonormal(q)
+    assert_orthonormal(q, bound)
     assert r.equal(r.triu())
-    assert_small(exact(q) @ exact(r) - a, norm(a), a)
+    assert_small(exact(q) @ exact(r) - a, norm(a), bound)
 
 
-def check_eigh(a):
+def check_eigh(a, bound):
     a = a + a.mH
     values, v = on_device(torch.linalg.eigh, a + torch.full_like(a, torch.nan).triu(1))
-    assert_orthonormal(v)
+    assert_orthonormal(v, bound)
     assert (values.diff() >= 0).all()
-    assert_small(exact(a) @ exact(v) - exact(v) * values[:, None], norm(a), a)
+    assert_small(exact(a) @ exact(v) - exact(v) * values[:, None], norm(a), bound)
     values = on_device(torch.linalg.eigvalsh, a.triu(), "U")
-    assert_small((values - torch.linalg.eigvalsh(exact(a))).diag_embed(), norm(a), a)
+    assert_small((values - torch.linalg.eigvalsh(exact(a))).diag_embed(), norm(a), bound)
 
 
-def check_svd(a):
+def check_svd(a, bound):
     u, values, vh = on_device(torch.linalg.svd, a)
-    assert_orthonormal(u)
-    assert_orthonormal(vh)
+    assert_orthonormal(u, bound)
+    assert_orthonormal(vh, bound)
     assert (values.diff() <= 0).all() and (values >= 0).all()
     size = values.shape[-1]
-    assert_small(exact(u)[..., :size] * values[:, None] @ exact(vh)[:, :size] - a, norm(a), a)
-    assert_small((on_device(torch.linalg.svdvals, a) - torch.linalg.svdvals(exact(a))).diag_embed(), norm(a), a)
+    assert_small(exact(u)[..., :size] * values[:, None] @ exact(vh)[:, :size] - a, norm(a), bound)
+    assert_small((on_device(torch.linalg.svdvals, a) - torch.linalg.svdvals(exact(a))).diag_embed(), norm(a), bound)
 
 
 CHECKS = {

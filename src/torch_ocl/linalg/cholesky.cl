@@ -1,25 +1,48 @@
-{# A team factors one block on the diagonal, which begins at row `start`. Each column is finished in its turn. #}
+{# Factors a panel of `width` columns, whose corner lies on the diagonal at row `start`. #}
 {% include "linalg/team.cl" %}
 
 {% call kernel() %}
-  BEGIN_TEAM(matrix);
-  __global T* const whole = OUTPUT(a, matrix);
-  const index_t leading = a_strides[2];
-  int first_bad = start ? info[matrix] : 0;
-  for (index_t k = 0; k < size; k++) {
-    __global T* const column = whole + k * leading;
-    SHARE(i, k, size) {
-      T value = column[i];
-      for (index_t j = 0; j < k; j++) value -= times(whole[j * leading + i], conjugate(whole[j * leading + k]));
-      column[i] = value;
-    }
+  BEGIN_TEAM(item);
+  index_t matrix = item;
+  const index_t part = DIVMOD(matrix, parts);
+  int first_bad = 0;
+{% if TEAM > 1 %}
+  // A member has one row. Every team factors the corner again, which saves a launch, and then has its own rows below.
+  // The columns move down one register in each step, so that the loop needs no unrolling.
+#define LEAF {{ LEAF }}
+  __local T columns[4 * LEAF];
+  const index_t row = MEMBER < LEAF ? MEMBER : part * (TEAM - LEAF) + MEMBER;
+  const bool stores = row < rows && (MEMBER >= LEAF || part == 0);
+  T values[LEAF];
+  UNROLL for (int j = 0; j < LEAF; j++) {
+    values[j] = row < rows && j <= row ? INPUT(a, matrix)[j * a_strides[2] + row] : ZERO;
+  }
+  for (int k = 0; k < width; k++) {
+    __local T* const column = columns + k % 2 * 2 * LEAF;
+    if (MEMBER < 2 * LEAF) column[MEMBER] = MEMBER < LEAF ? values[0] : ZERO;
     SYNC();
     const R square = real_part(column[k]);
     if (!(square > 0) && !first_bad) first_bad = start + k + 1;
-    SYNC();
     const R root = first_bad ? 1 : sqrt(square);
-    SHARE(i, k, size) column[i] = i > k ? column[i] / root : from_real(first_bad ? square : root);
-    SYNC();
+    const T value = values[0] / root, factor = value / root;
+    if (stores) OUTPUT(out, matrix)[k * out_strides[2] + row] = row == k ? from_real(first_bad ? square : root) : value;
+    UNROLL for (int j = 1; j < LEAF; j++) values[j - 1] = values[j] - times(factor, conjugate(column[k + j]));
   }
-  if (MEMBER == 0) info[matrix] = first_bad;
+{% else %}
+  // A lone work-item works in place, on the corner alone.
+  __global T* const corner = OUTPUT(out, matrix);
+  for (int k = 0; k < width; k++) {
+    __global T* const column = corner + k * out_strides[2];
+    for (int j = 0; j < k; j++) {
+      __global const T* const earlier = corner + j * out_strides[2] + k;
+      subtract_multiple(column + k, conjugate(earlier[0]), earlier, width - k);
+    }
+    const R square = real_part(column[k]);
+    if (!(square > 0) && !first_bad) first_bad = start + k + 1;
+    const R root = first_bad ? 1 : sqrt(square);
+    column[k] = from_real(first_bad ? square : root);
+    for (int i = k + 1; i < width; i++) column[i] /= root;
+  }
+{% endif %}
+  if (MEMBER == 0 && part == 0 && !(start && info[matrix])) info[matrix] = first_bad;
 {% endcall %}

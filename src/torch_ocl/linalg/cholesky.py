@@ -1,4 +1,4 @@
-"""Cholesky's factorisation, by recursion on the diagonal."""
+"""Cholesky's factorisation, by recursion on the columns."""
 
 import torch
 
@@ -6,18 +6,53 @@ from torch_ocl.kernels.copy import zeros
 from torch_ocl.linalg import triangular
 from torch_ocl.linalg.matrices import adjoint, block, first_half, subtract_product
 from torch_ocl.linalg.teams import launch, team_for
-from torch_ocl.plan import Builder, View
+from torch_ocl.plan import Builder, Divisor, View
+from torch_ocl.plan.layout import ceil_div
 
-LEAF = 32
 
-
-def factor(p: Builder, a: View) -> View:
-    """Turns the lower triangle of `a` into L, spoils the upper one, and gives LAPACK's info."""
+def factor(p: Builder, a: View) -> tuple[View, View]:
+    """Gives L, with anything above its diagonal, and LAPACK's info. It reads the lower triangle, and spoils `a`."""
+    batch, size, _ = a.sizes
     if not a.numel:
-        return zeros(p, a.sizes[:1], torch.int32)
-    info = p.empty(a.sizes[:1], torch.int32)
-    _factor(p, a, info, 0)
-    return info
+        return a, zeros(p, [batch], torch.int32)
+    info = p.empty([batch], torch.int32)
+    team = team_for(p, size, largest=128)
+    leaf = min(team // 2, 32, 256 // a.dtype.itemsize) if team > 1 else 32
+    lower = p.empty_like(a) if team > 1 else a  # several teams read each corner
+
+    def factor_columns(start: int, width: int) -> None:
+        if width > leaf:
+            half = first_half(width, leaf)
+            factor_columns(start, half)
+            rest = block(a, start + half, start + half, None, width - half)
+            _subtract_square(p, rest, block(lower, start + half, start, None, half))
+            factor_columns(start + half, width - half)
+            return
+        rows = size - start
+        parts = max(ceil_div(rows - leaf, team - leaf), 1) if team > 1 else 1
+        launch(
+            p,
+            "cholesky",
+            a.dtype,
+            batch * parts,
+            work=max(team, width) * width * width,
+            team=team,
+            writes=["out", "info"],
+            constants={"LEAF": leaf},
+            a=block(a, start, start) if team > 1 else None,
+            out=block(lower, start, start),
+            info=info,
+            parts=Divisor(parts),
+            rows=rows,
+            width=width,
+            start=start,
+        )
+        if team == 1:
+            below = block(a, start + width, start, None, width)
+            triangular.solve(p, block(a, start, start, width, width), adjoint(below), upper=False)
+
+    factor_columns(0, size)
+    return lower, info
 
 
 def solve(p: Builder, lower: View, x: View) -> None:
@@ -25,28 +60,10 @@ def solve(p: Builder, lower: View, x: View) -> None:
     triangular.solve(p, adjoint(lower), x, upper=True)
 
 
-def _factor(p: Builder, a: View, info: View, start: int) -> None:
-    batch, size, _ = a.sizes
-    if size <= LEAF:
-        team = team_for(p, size)
-        launch(p, "cholesky", a.dtype, batch, work=size**3, team=team, writes=["a", "info"], a=a, info=info, size=size, start=start)
-        return
-    half = first_half(size, LEAF)
-    corner, below, rest = block(a, 0, 0, half, half), block(a, half, 0, None, half), block(a, half, half)
-    _factor(p, corner, info, start)
-    triangular.solve(p, corner, adjoint(below), upper=False)
-    _subtract_square(p, rest, below)
-    _factor(p, rest, info, start + half)
-
-
 def _subtract_square(p: Builder, out: View, x: View) -> None:
-    """out -= x x^H, in the lower triangle at least."""
-    size = out.sizes[1]
-    if size <= (2048 if p.device.is_gpu else 256):  # smaller products would not fill the device
-        subtract_product(p, out, x, adjoint(x))
-        return
-    half = first_half(size, LEAF)
-    top, bottom = block(x, 0, 0, half), block(x, half, 0)
-    _subtract_square(p, block(out, 0, 0, half, half), top)
-    subtract_product(p, block(out, half, 0, None, half), bottom, adjoint(top))
-    _subtract_square(p, block(out, half, half), bottom)
+    """Subtracts the first columns of x x^H, on and below the diagonal at least."""
+    columns = out.sizes[2]
+    step = 2048 if p.device.is_gpu else 256  # smaller products would not fill the device
+    for start in range(0, columns, step):
+        width = min(step, columns - start)
+        subtract_product(p, block(out, start, start, None, width), block(x, start, 0), adjoint(block(x, start, 0, width)))

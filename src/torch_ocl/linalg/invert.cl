@@ -14,7 +14,7 @@
   int first_zero = 0;
   EACH_INDEX(k, N) {
     EACH_INDEX(i, N) {
-      const bool swaps = i > k && one_norm(A(i, k)) > one_norm(A(k, k));
+      const bool swaps = i > k && pivot_size(A(i, k)) > pivot_size(A(k, k));
       EACH_INDEX(j, 2 * N) SWAP_IF(swaps, T, A(k, j), A(i, j));
     }
     if (one_norm(A(k, k)) == 0 && !first_zero) first_zero = k + 1;

@@ -11,7 +11,7 @@
     R best = -1;
     int row = k;
     SHARE(i, k, pivoting ? rows : k) {
-      const R size = one_norm(column[i]);
+      const R size = pivot_size(column[i]);
       if (size > best) best = size, row = i;
     }
     const R largest = team_max(best, scratch);

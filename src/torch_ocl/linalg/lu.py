@@ -9,6 +9,9 @@ from torch_ocl.linalg import triangular
 from torch_ocl.linalg.matrices import TINY, adjoint, block, empty, first_half, identity, subtract_product, working_copy
 from torch_ocl.linalg.teams import TEAM_WORK, launch, team_for
 from torch_ocl.plan import Builder, Divisor, Failure, View
+from torch_ocl.plan.layout import ceil_div
+
+_WIDEST_LEAF = 32
 
 
 def factor(p: Builder, a: View, pivoting: bool = True) -> tuple[View, View]:
@@ -19,8 +22,7 @@ def factor(p: Builder, a: View, pivoting: bool = True) -> tuple[View, View]:
     if not a.numel:
         return pivots, zeros(p, [batch], torch.int32)
     info = p.empty([batch], torch.int32)
-    widest = 16 if p.device.is_gpu and rows > 1024 else 32
-    leaf = max(min(widest, math.isqrt(TEAM_WORK // rows)), 1)
+    team = team_for(p, rows)
 
     def update(start: int, width: int, right: int) -> None:
         """Brings the `right` columns after a factored panel up to date."""
@@ -30,19 +32,21 @@ def factor(p: Builder, a: View, pivoting: bool = True) -> tuple[View, View]:
         subtract_product(p, block(a, end, end, None, right), block(a, end, start, None, width), upper)
 
     def factor_columns(start: int, width: int) -> None:
+        leaf, held = _leaf(p, rows - start, team, a.dtype)
         if width > leaf:
-            half = first_half(width, leaf)
+            half = first_half(width, _WIDEST_LEAF if width > _WIDEST_LEAF else leaf)
             factor_columns(start, half)
             update(start, half, width - half)
             factor_columns(start + half, width - half)
             return
         launch(
             p,
-            "lu",
+            "lu_panel" if held else "lu",
             a.dtype,
             batch,
             work=(rows - start) * width * width,
-            team=team_for(p, rows),
+            team=team,
+            constants={"HELD": held, "COLUMNS": leaf} if held else None,
             writes=["a", "pivots", "info"],
             a=a,
             pivots=pivots,
@@ -101,6 +105,16 @@ def determinant(p: Builder, lu: View, pivots: View) -> tuple[View, View, View]:
     return results["value"], results["phase"], results["logarithm"]
 
 
+def _leaf(p: Builder, rows: int, team: int, dtype: torch.dtype) -> tuple[int, int]:
+    """The columns that a team factors at once, and the rows that each member has in registers, if they fit."""
+    held = 1 << (ceil_div(rows, team) - 1).bit_length()
+    words = 64 if team <= 256 and p.device.registers >= 128 else 32
+    columns = min(4 * words // (dtype.itemsize * held), _WIDEST_LEAF)
+    if team > 1 and columns >= 4:
+        return columns, held
+    return max(min(16 if p.device.is_gpu else _WIDEST_LEAF, math.isqrt(TEAM_WORK // rows)), 1), 0
+
+
 def _swap(p: Builder, x: View, pivots: View, steps: range, skipped: range = range(0)) -> None:
     batch, rows, columns = x.sizes
     columns -= len(skipped)
@@ -110,13 +124,16 @@ def _swap(p: Builder, x: View, pivots: View, steps: range, skipped: range = rang
             "swap_rows",
             x.dtype,
             batch * columns,
-            work=len(steps),
+            work=16 * len(steps),  # each takes a whole line of memory
+            team=team_for(p, rows, largest=64) if rows > 32 else 1,
             writes=["x"],
             x=x,
             pivots=pivots,
             rows=rows,
             columns=Divisor(columns),
             skipped=(skipped.start, len(skipped)),
-            steps=(steps.start, steps.stop, steps.step),
+            first=steps.start,
+            count=len(steps),
+            direction=steps.step,
             bad_pivot=Failure("pivots must lie between 1 and the number of rows", is_index_error=False),
         )

@@ -93,7 +93,7 @@ def _reflect(p: Builder, reflectors: View, tau: View, x: View, is_adjoint: bool)
         x.dtype,
         batch * columns,
         work=rows * tau.sizes[1],
-        team=team_for(p, rows, largest=256),
+        team=team_for(p, rows, largest=1024 if batch * columns <= p.device.multiprocessors else 256),
         writes=["x"],
         reflectors=reflectors,
         tau=tau,

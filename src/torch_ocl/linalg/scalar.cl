@@ -34,6 +34,8 @@ INLINE R modulus(const T x) { return ABS(x); }
 #define ZERO from_real(0)
 #define ONE from_real(1)
 INLINE R squared_modulus(const T x) { return real_part(times(conjugate(x), x)); }
+// NaN wins, so that it spreads rather than making the matrix look singular.
+INLINE R pivot_size(const T x) { return one_norm(x) >= 0 ? one_norm(x) : INFINITY; }
 
 // The power of two that brings x to between 1 and 2. Scaling by it keeps squares in range, and rounds nothing.
 INLINE R unit_for(const R x) { return ldexp((R)1, -clamp(ilogb(x), -LARGEST_EXPONENT, LARGEST_EXPONENT)); }

@@ -1,11 +1,11 @@
-"""Triangular systems, by substitution within small blocks on the diagonal and matrix products between them."""
+"""Triangular systems, by substitution within blocks on the diagonal and matrix products between them."""
 
 from torch_ocl.linalg.matrices import block, first_half, subtract_product
-from torch_ocl.linalg.teams import launch
+from torch_ocl.linalg.teams import launch, team_for
 from torch_ocl.plan import Builder, Divisor, View
 from torch_ocl.plan.layout import ceil_div
 
-LEAF = 32
+_LONE_LEAF = 32  # the rows that a lone work-item solves
 
 
 def solve(p: Builder, a: View, x: View, upper: bool, unit: bool = False) -> None:
@@ -13,10 +13,12 @@ def solve(p: Builder, a: View, x: View, upper: bool, unit: bool = False) -> None
     size = a.sizes[1]
     if not x.numel:
         return
-    if size <= LEAF:
-        _substitute(p, a, x, upper, unit)
+    team = team_for(p, size, largest=128 if size > 64 else 64)
+    leaf = team if team > 1 else _LONE_LEAF
+    if size <= leaf:
+        _substitute(p, a, x, upper, unit, team)
         return
-    half = first_half(size, LEAF)
+    half = first_half(size, leaf)
     halves = [(0, half), (half, size - half)]
     (early, early_rows), (late, late_rows) = reversed(halves) if upper else halves
     known, rest = x.narrow(1, early, early_rows), x.narrow(1, late, late_rows)
@@ -25,18 +27,20 @@ def solve(p: Builder, a: View, x: View, upper: bool, unit: bool = False) -> None
     solve(p, block(a, late, late, late_rows, late_rows), rest, upper, unit)
 
 
-def _substitute(p: Builder, a: View, x: View, upper: bool, unit: bool) -> None:
+def _substitute(p: Builder, a: View, x: View, upper: bool, unit: bool, team: int) -> None:
     batch, rows, columns = x.sizes
-    together = 1 if p.device.is_gpu or x.dtype.is_complex else 64 // x.dtype.itemsize  # team.cl's WIDTH
-    strips = ceil_div(columns, together)
+    has_vectors = not (p.device.is_gpu or x.dtype.is_complex)
+    strip = 4 if team > 1 else 64 // x.dtype.itemsize if has_vectors else 1
+    strips = ceil_div(columns, strip)
     launch(
         p,
         "substitute",
         x.dtype,
         batch * strips,
         work=rows * rows,
+        team=team,
         writes=["x"],
-        constants={"MOST_ROWS": 8 if p.device.is_gpu and rows <= 8 else LEAF},
+        constants={"STRIP": strip, "MOST_ROWS": _LONE_LEAF},
         a=a,
         x=x,
         rows=rows,

@@ -35,8 +35,8 @@ def triangular_solve(p: Builder, b: View, a: View, upper: bool, transpose: bool,
 def cholesky_ex(p: Builder, a: View, *, upper: bool, check_errors: bool) -> tuple[View, View]:
     check_matrices(p, a, square=True)
     leave_checking(check_errors)
-    lower = working_copy(p, a.transpose(-1, -2) if upper else a)  # the transpose's L is the transpose of U
-    info = cholesky.factor(p, lower)
+    # The transpose's L is the transpose of U.
+    lower, info = cholesky.factor(p, working_copy(p, a.transpose(-1, -2) if upper else a))
     out = p.empty_like(lower) if upper else lower
     assemble(p, out.transpose(1, 2) if upper else out, lower, Fill.SAME, Fill.SAME, Fill.ZERO)
     return unflatten(out, a.sizes[:-2]), unflatten(info, a.sizes[:-2])
