@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 from support import moved, on_device_only
 from torch.utils._pytree import tree_map_only
@@ -9,8 +10,9 @@ from torch.utils._pytree import tree_map_only
 from torch_ocl.runtime import devices
 
 
-def has_dtype(dtype):
-    return dtype.to_real() == torch.float32 or devices.device().capabilities.fp64
+def needs_dtype(dtype):
+    if dtype.to_real() == torch.float64 and not devices.device().capabilities.fp64:
+        pytest.skip("this device has no fp64")
 
 
 def exact(tensor):

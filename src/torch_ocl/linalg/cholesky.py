@@ -66,4 +66,6 @@ def _subtract_square(p: Builder, out: View, x: View) -> None:
     step = 2048 if p.device.is_gpu else 256  # smaller products would not fill the device
     for start in range(0, columns, step):
         width = min(step, columns - start)
-        subtract_product(p, block(out, start, start, None, width), block(x, start, 0), adjoint(block(x, start, 0, width)))
+        subtract_product(
+            p, block(out, start, start, None, width), block(x, start, 0), adjoint(block(x, start, 0, width))
+        )

@@ -59,7 +59,9 @@ def bidiagonalise(p: Builder, a: View) -> tuple[View, Reflectors, Reflectors]:
 
     def step(name: str, items: int, work: int, writes: list[str], team: int = team, **arguments: object) -> None:
         constants = {"STEP": name, "STRIP": strip}
-        launch(p, "bidiagonalise", a.dtype, items, work=work, team=team, writes=writes, constants=constants, **arguments)
+        launch(
+            p, "bidiagonalise", a.dtype, items, work=work, team=team, writes=writes, constants=constants, **arguments
+        )
 
     def find_reflector(vector: View, tau: View, k: int, place: int, is_waiting: bool) -> None:
         arguments = {"vector": vector, "tau": tau, "band": band.narrow(1, place, 1), "x": x, "k": k}
@@ -75,6 +77,14 @@ def bidiagonalise(p: Builder, a: View) -> tuple[View, Reflectors, Reflectors]:
             find_reflector(row, right_tau, k, 2 * k + 1, False)
             strips = ceil_div(later, strip)
             arguments = {"a": block(a, k + 1, k + 1), "vector": row, "x": x, "tau": right_tau, "k": k}
-            step("rows", batch * strips, later * min(strip, later), ["x"], length=later, strips=Divisor(strips), **arguments)
+            step(
+                "rows",
+                batch * strips,
+                later * min(strip, later),
+                ["x"],
+                length=later,
+                strips=Divisor(strips),
+                **arguments,
+            )
     from_right = Reflectors(block(right, 1, 0, None, size - 1), right_tau.narrow(1, 0, size - 1))
     return band, Reflectors(a, left_tau), from_right

@@ -85,7 +85,9 @@ def invert(p: Builder, a: View) -> tuple[View, View]:
         solve(p, factors, pivots, x)
         return x, info
     x, info = empty(p, batch, size, size, a.dtype), p.empty([batch], torch.int32)
-    launch(p, "invert", a.dtype, batch, work=size**2, writes=["x", "info"], constants={"SIZE": size}, a=a, x=x, info=info)
+    launch(
+        p, "invert", a.dtype, batch, work=size**2, writes=["x", "info"], constants={"SIZE": size}, a=a, x=x, info=info
+    )
     return x, info
 
 

@@ -42,7 +42,9 @@ def factor(p: Builder, a: View) -> View:
     return tau
 
 
-def apply(p: Builder, reflectors: View, tau: View, x: View, is_adjoint: bool = False, is_diagonal: bool = False) -> View:
+def apply(
+    p: Builder, reflectors: View, tau: View, x: View, is_adjoint: bool = False, is_diagonal: bool = False
+) -> View:
     """x = Q x, or Q^H x. A diagonal x has zeros that Q need not visit."""
     blocks = _blocks(0, tau.sizes[1], _block_width(p, x.sizes[1]))
     for start, width in blocks if is_adjoint else reversed(blocks):

@@ -46,7 +46,9 @@ def lu_unpack(p: Builder, factors: View, pivots: View, unpack_data: bool, unpack
         results[0] = unflatten(transposed.transpose(1, 2), batch)
     if unpack_data:
         factors = readable(p, factors, batch)
-        lower = assemble(p, empty(p, count, steps, rows, dtype).transpose(1, 2), factors, Fill.SAME, Fill.ONE, Fill.ZERO)
+        lower = assemble(
+            p, empty(p, count, steps, rows, dtype).transpose(1, 2), factors, Fill.SAME, Fill.ONE, Fill.ZERO
+        )
         upper = assemble(p, p.empty((count, steps, columns), dtype), factors, Fill.ZERO, Fill.SAME, Fill.SAME)
         results[1:] = unflatten(lower, batch), unflatten(upper, batch)
     return results
@@ -66,7 +68,9 @@ def solve(p: Builder, a: View, b: View, *, left: bool, check_errors: bool) -> li
     b = b.unsqueeze(-1) if is_vector else b
     batch = check_system(p, a, b, left)
     is_transposed = _factors_transpose(a, "_linalg_solve_ex")
-    factors, pivots, info = lu_factor(p, a.transpose(-1, -2) if is_transposed else a, pivot=True, check_errors=check_errors)
+    factors, pivots, info = lu_factor(
+        p, a.transpose(-1, -2) if is_transposed else a, pivot=True, check_errors=check_errors
+    )
     x = _solve(p, factors, pivots, b, batch, left, is_transposed)
     if is_vector:
         x = x.select(-1, 0)
@@ -100,7 +104,9 @@ def _determinant(p: Builder, a: View, op: str) -> list[View]:
     return [unflatten(result, a.sizes[:-2]) for result in (*lu.determinant(p, factors, pivots), factors, pivots)]
 
 
-def _solve(p: Builder, factors: View, pivots: View, b: View, batch: Sequence[int], left: bool, is_adjoint: bool) -> View:
+def _solve(
+    p: Builder, factors: View, pivots: View, b: View, batch: Sequence[int], left: bool, is_adjoint: bool
+) -> View:
     """From the right, X A = B is A^H X^H = B^H, and the result lies by rows."""
     x = working_copy(p, b if left else b.transpose(-1, -2), batch)
     if x.numel:

@@ -51,7 +51,9 @@ def _svd(p: Builder, a: View, full_matrices: bool, compute_uv: bool) -> tuple[Vi
     if a.numel:
         found = spectral.svd(p, tall, columns * compute_uv)
     else:
-        found = _nothing(p, tall)._replace(u=identity(p, count, rows, columns, a.dtype), v=empty(p, count, size, size, a.dtype))
+        found = _nothing(p, tall)._replace(
+            u=identity(p, count, rows, columns, a.dtype), v=empty(p, count, size, size, a.dtype)
+        )
     values = unflatten(found.values, batch)
     if not (compute_uv and found.u and found.v):
         return p.empty([0], a.dtype), values, p.empty([0], a.dtype), found.is_bad

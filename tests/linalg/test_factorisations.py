@@ -1,0 +1,69 @@
+"""Every factorisation, on ill-conditioned, rank-deficient and badly scaled matrices."""
+
+import random
+
+import pytest
+import torch
+from residuals import CHECKS, TAKE_ANY_SHAPE, hard_matrices, needs_dtype, usual_bound
+
+from torch_ocl.runtime.limits import limited
+
+each_check = pytest.mark.parametrize("name", CHECKS)
+
+
+def check(name, *shapes, dtype=torch.float32):
+    needs_dtype(dtype)
+    for rows, columns in shapes:
+        a = hard_matrices(rows, columns if name in TAKE_ANY_SHAPE else rows, dtype)
+        CHECKS[name](a, usual_bound(a))
+
+
+def random_shapes(count, least, most):
+    draw = random.Random(0)
+    return [(draw.randint(least, most), draw.randint(least, most)) for _ in range(count)]
+
+
+@each_check
+def test_residuals(name):
+    check(name, (3, 3), (70, 70), *random_shapes(6, 5, 32))
+
+
+@each_check
+def test_residuals_with_teams(name):
+    with limited(kind="gpu"):
+        check(name, (13, 13), (32, 21))
+
+
+@each_check
+def test_equal_elements(name):
+    """Their rounding errors all have one sign and add up with the size, in LAPACK too."""
+    CHECKS[name](torch.ones(1, 70, 70), 2 * 70 * torch.finfo().eps)
+
+
+@pytest.mark.slow
+@each_check
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64, torch.complex128], ids=str)
+def test_every_dtype(kernel_kind, dtype, name):
+    check(name, (1, 1), (2, 5), (4, 4), (7, 7), (45, 70), (67, 40), dtype=dtype)
+
+
+@pytest.mark.slow
+@each_check
+def test_large(kernel_kind, name):
+    check(name, (300, 257))
+
+
+@pytest.mark.slow
+@each_check
+def test_random_shapes(name):
+
+    check(name, *random_shapes(20, 1, 140))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TAKE_ANY_SHAPE)
+@pytest.mark.parametrize("work_group", [64, 256])
+def test_panels_too_tall_for_registers(work_group, name):
+    with limited(kind="gpu", work_group=work_group):
+        a = torch.randn(1, 1100, 37)
+        CHECKS[name](a, usual_bound(a))
