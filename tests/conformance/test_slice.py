@@ -13,7 +13,7 @@ SLICE = [
     ("op_db", "kthvalue", "int64"),
     ("op_db", "logical_xor", "bool"),
     ("op_db", "logsumexp", "float64"),
-    ("op_db", "linalg.det", "float32"),
+    ("op_db", "linalg.eigvals", "float32"),
     ("op_db", "to_sparse", "float32"),
     ("module_db", "nn.PReLU", "float32"),
     ("optim_db", "optim.SGD", "float32"),
@@ -25,7 +25,7 @@ def test_case(source, name, dtype):
     result = cases.run(source, name, dtype, SAMPLES)
     assert result.trials and known_failures.surprise(result) is None
     assert (result.status == "right") == (known_failures.find(result) is None)
-    assert dtype == "float64" or bool(result.fallbacks) == (name == "linalg.det")
+    assert dtype == "float64" or bool(result.fallbacks) == (name == "linalg.eigvals")
 
 
 def test_known_failures_name_real_entries():

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from residuals import CHECKS, TAKE_ANY_SHAPE, hard_matrices, needs_dtype, usual_bound
+from linalg.residuals import CHECKS, TAKE_ANY_SHAPE, hard_matrices, needs_dtype, usual_bound
 
 from torch_ocl.runtime.limits import limited
 

@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from residuals import assert_small, exact, norm, on_device, usual_bound, with_spectrum
+from linalg.residuals import assert_small, exact, norm, on_device, usual_bound, with_spectrum
 from support import assert_matches_cpu, card, on_device_only, relative_error
 from torch import linalg
 
@@ -85,6 +85,7 @@ def test_info_counts_from_the_whole_matrix():
         assert on_device(function, a).info.tolist() == [67, 6]
 
 
+@pytest.mark.filterwarnings("ignore:.*the input is not finite")
 @pytest.mark.parametrize("size", [3, 20])
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_input_that_is_not_finite_ends_as_on_the_cpu(size, value):
@@ -139,6 +140,7 @@ def test_a_lower_precision_level_changes_nothing():
     assert all(map(torch.equal, *results))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [lu.factor, qr.factor, lambda p, a: spectral.svd(p, a, a.sizes[1])])
 def test_launches_and_memory_grow_as_they_should(factor):
     def plan(size):
@@ -146,6 +148,6 @@ def test_launches_and_memory_grow_as_they_should(factor):
         factor(p, identity(p, 1, size, size, torch.float32))
         return p.finish()
 
-    small, large = plan(32), plan(320)
-    assert len(large.launches) <= 20 * len(small.launches) + 20
-    assert large.workspace <= 24 * 4 * 320**2
+    small, large = plan(128), plan(1280)
+    assert len(large.launches) <= 15 * len(small.launches)
+    assert large.workspace <= 24 * 4 * 1280**2

@@ -34,10 +34,8 @@ def _eigh(p: Builder, a: View, upper: bool, compute_v: bool) -> tuple[View, ...]
     check_matrices(p, a, square=True)
     batch = a.sizes[:-2]
     a = readable(p, a, batch)
-    if a.numel:
-        found = spectral.eigh(p, adjoint(a) if upper else a, compute_v)
-    else:
-        found = _nothing(p, a)._replace(v=a)
+    lower = adjoint(a) if upper else a
+    found = spectral.eigh(p, lower, compute_v) if a.numel else _nothing(p, a)._replace(v=a)
     v = unflatten(found.v, batch) if compute_v and found.v else p.empty([0], a.dtype)
     return unflatten(found.values, batch), v, found.is_bad
 
