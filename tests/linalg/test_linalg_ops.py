@@ -53,7 +53,7 @@ def test_results(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("dtype", [torch.float32], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
 def test_gradients(name, dtype):
     assert_matches_cpu(FUNCTIONS[name], well_conditioned(dtype).requires_grad_(), rtol=1e-4, atol=1e-4)
 

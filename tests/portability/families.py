@@ -87,6 +87,16 @@ def sparse(left, right):
     return by_entries @ right, torch.sparse.sampled_addmm(by_rows, left, right.T).values()
 
 
+@torch.no_grad()
+def factorisations(x):
+    a = (x / 6 + 3 * torch.eye(35, device=x.device)).roll(2, 0)
+    square, tiny = a @ a.T / 9, a[2:5, :3]
+    return (
+        (torch.linalg.solve(a, x[:, :5]), torch.linalg.cholesky(square), torch.linalg.qr(a[:, :9]), tiny.det()),
+        (torch.linalg.eigvalsh(square), torch.linalg.pinv(a[:11, :9]), tiny.inverse(), tiny.pinverse()),
+    )
+
+
 FAMILIES = {
     "copy": (copies, (35, 67)),
     "pointwise": (lambda x, y: (x * y + 0.1, F.gelu(x), x.T.tanh()), (9, 67), (67,)),
@@ -111,6 +121,7 @@ FAMILIES = {
         lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True).contiguous(),
         *[(1, 1, 37, 16)] * 3,
     ),
+    "linear algebra": (factorisations, (35, 35)),
     "multi-tensor": (multi_tensor, (7, 31), (131,)),
     "complex": (complex_numbers, (3, 7, 2)),
     "fft": (transforms, (3, 17, 2)),

@@ -1,7 +1,7 @@
 """Brings square matrices to real tridiagonal or bidiagonal form, with one reflector for each column."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch_ocl.kernels.copy import zeros
 from torch_ocl.linalg import qr
@@ -54,37 +54,37 @@ def bidiagonalise(p: Builder, a: View) -> tuple[View, Reflectors, Reflectors]:
     band = p.empty((batch, 2 * size), a.dtype.to_real())
     left_tau, right_tau, x = (zeros(p, (batch, size), a.dtype) for _ in range(3))
     right = p.empty_like(a)
-    team = team_for(p, size)
+    team, small_team = team_for(p, size), team_for(p, size, largest=256)
     strip = 16 if team > 1 else 512
 
-    def step(name: str, items: int, work: int, writes: list[str], team: int = team, **arguments: object) -> None:
-        constants = {"STEP": name, "STRIP": strip}
-        launch(
-            p, "bidiagonalise", a.dtype, items, work=work, team=team, writes=writes, constants=constants, **arguments
-        )
+    def step(name: str, items: int, work: int, writes: list[str], **arguments: Any) -> None:
+        arguments |= {"team": small_team if name == "columns" else team, "constants": {"STEP": name, "STRIP": strip}}
+        launch(p, "bidiagonalise", a.dtype, batch * items, work=work, writes=writes, x=x, **arguments)
 
     def find_reflector(vector: View, tau: View, k: int, place: int, is_waiting: bool) -> None:
-        arguments = {"vector": vector, "tau": tau, "band": band.narrow(1, place, 1), "x": x, "k": k}
-        writes = ["vector", "tau", "band"]
-        step("reflector", batch, 4 * size, writes, length=vector.sizes[1], is_waiting=int(is_waiting), **arguments)
+        tensors = {"vector": vector, "tau": tau, "band": band.narrow(1, place, 1)}
+        step("reflector", 1, 4 * size, [*tensors], k=k, length=vector.sizes[1], is_waiting=int(is_waiting), **tensors)
 
     for k in range(size):
         find_reflector(block(a, k, k), left_tau, k, 2 * k, k > 0)
         if later := size - k - 1:
-            arguments = {"a": a, "right": right, "x": x, "tau": left_tau, "k": k, "columns": Divisor(later)}
-            step("columns", batch * later, 2 * later, ["a", "right"], team_for(p, size, largest=256), **arguments)
-            row = block(right, k + 1, k)
+            row, rest, strips = block(right, k + 1, k), block(a, k + 1, k + 1), ceil_div(later, strip)
+            step(
+                "columns", later, 2 * later, ["a", "right"], a=a, right=right, tau=left_tau, k=k, columns=Divisor(later)
+            )
             find_reflector(row, right_tau, k, 2 * k + 1, False)
-            strips = ceil_div(later, strip)
-            arguments = {"a": block(a, k + 1, k + 1), "vector": row, "x": x, "tau": right_tau, "k": k}
+            work = later * min(strip, later)
             step(
                 "rows",
-                batch * strips,
-                later * min(strip, later),
+                strips,
+                work,
                 ["x"],
+                a=rest,
+                vector=row,
+                tau=right_tau,
+                k=k,
                 length=later,
                 strips=Divisor(strips),
-                **arguments,
             )
     from_right = Reflectors(block(right, 1, 0, None, size - 1), right_tau.narrow(1, 0, size - 1))
     return band, Reflectors(a, left_tau), from_right

@@ -1,6 +1,7 @@
 """LU with partial pivoting, by recursion on the columns."""
 
 import math
+from typing import Any
 
 import torch
 
@@ -102,8 +103,8 @@ def determinant(p: Builder, lu: View, pivots: View) -> tuple[View, View, View]:
     batch, size, _ = lu.sizes
     results = {"value": p.empty([batch], lu.dtype), "phase": p.empty([batch], lu.dtype)}
     results["logarithm"] = p.empty([batch], lu.dtype.to_real())
-    factors = {"lu": lu if size else None, "pivots": pivots if size else None}
-    launch(p, "determinant", lu.dtype, batch, work=size, writes=[*results], size=size, **factors, **results)
+    tensors: dict[str, Any] = {"lu": lu if size else None, "pivots": pivots if size else None, **results}
+    launch(p, "determinant", lu.dtype, batch, work=size, writes=[*results], size=size, **tensors)
     return results["value"], results["phase"], results["logarithm"]
 
 

@@ -12,7 +12,7 @@ from typing import cast
 import torch
 
 from torch_ocl import gemm
-from torch_ocl.kernels.copy import copy, parts
+from torch_ocl.kernels.copy import copy
 from torch_ocl.linalg.teams import launch
 from torch_ocl.plan import Builder, Divisor, Scalar, View
 from torch_ocl.plan.layout import ceil_div, dense_strides
@@ -95,26 +95,13 @@ def identity(p: Builder, batch: int, rows: int, columns: int, dtype: torch.dtype
 
 
 def product(p: Builder, a: View, b: View) -> View:
-    out = empty(p, a.sizes[0], a.sizes[1], b.sizes[2], a.dtype)
-    multiply(p, out, a, b)
-    return out
+    return multiply(p, empty(p, a.sizes[0], a.sizes[1], b.sizes[2], a.dtype), a, b)
 
 
 def subtract_product(p: Builder, out: View, a: View, b: View) -> None:
-    multiply(p, out, a, b, factor=-1.0, adds=True)
+    multiply(p, out, a, b, gemm.Epilogue(out, cast(Scalar, -1.0)))  # a launch takes a constant in place of a Scalar
 
 
-def use_highest_precision(p: Builder) -> None:
-    """Whatever the user's level, since errors grow from block to block."""
-    p.settings = replace(p.settings, precision="highest")
-
-
-def multiply(p: Builder, out: View, a: View, b: View, factor: float = 1.0, adds: bool = False) -> None:
-    """Complex matrices take four real products."""
-    use_highest_precision(p)
-    for i, a_part in enumerate(parts(a)):
-        for j, b_part in enumerate(parts(b)):
-            target = parts(out)[i ^ j]
-            negations = i * j + i * a.is_conj + j * b.is_conj + (i ^ j) * out.is_conj
-            alpha = cast(Scalar, factor * (-1) ** negations)  # a launch takes a constant wherever it takes a Scalar
-            gemm.matmul(p, target, a_part, b_part, gemm.Epilogue(target if adds or i else None, alpha))
+def multiply(p: Builder, out: View, a: View, b: View, epilogue: gemm.Epilogue[View] | None = None) -> View:
+    p.settings = replace(p.settings, precision="highest")  # errors grow from block to block
+    return gemm.matmul(p, out, a, b, epilogue)

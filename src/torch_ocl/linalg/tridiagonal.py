@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torch_ocl import gemm
-from torch_ocl.linalg.matrices import block, empty, use_highest_precision
+from torch_ocl.linalg.matrices import block, empty, multiply
 from torch_ocl.linalg.teams import launch
 from torch_ocl.plan import Builder, Divisor, View
 
@@ -55,7 +55,6 @@ def _multiply_halves(p: Builder, merged: View, q: View, mixing: View, half: int)
     groups += [(start, 1, min(half, order - start), min(rest, columns)) for start in range(whole, order, half)]
     dust = f"{torch.finfo(q.dtype).eps ** 2:.1e}f"  # its products would become subnormal, and a CPU is slow on those
     epilogue: gemm.Epilogue[View] = gemm.Epilogue(statements=f"y = y < {dust} && y > -{dust} ? 0 : y;")
-    use_highest_precision(p)
     for start, count, rows, width in groups:
         out, a, b = (
             block(tensor, start, 0).as_strided(
@@ -63,4 +62,4 @@ def _multiply_halves(p: Builder, merged: View, q: View, mixing: View, half: int)
             )
             for tensor, length in ((merged, width), (q, rows), (mixing, width))
         )
-        gemm.matmul(p, out, a, b, None if p.device.is_gpu else epilogue)
+        multiply(p, out, a, b, None if p.device.is_gpu else epilogue)

@@ -1,4 +1,4 @@
-"""Least squares, with the results of LAPACK's drivers. Those that allow any rank all use the SVD."""
+"""Least squares and the pseudo-inverse. The drivers of lstsq that allow any rank all use the SVD."""
 
 import torch
 
@@ -35,6 +35,25 @@ def lstsq(a: torch.Tensor, b: torch.Tensor, rcond: float | None, *, driver: str 
     # LAPACK leaves the solution in the first rows of the right-hand sides.
     solution = b.new_zeros(*batch, b.shape[-1], max(rows, columns)).mT[..., :columns, :].copy_(x)
     return [solution.squeeze(-1) if is_vector else solution, residuals, rank, values]
+
+
+@decomposition("linalg_pinv.atol_rtol_tensor")
+def pinv(a: torch.Tensor, *, atol: torch.Tensor | None, rtol: torch.Tensor | None, hermitian: bool) -> torch.Tensor:
+    """PyTorch's own would multiply at the user's precision level."""
+    require(a.ndim >= 2 and a.dtype in DTYPES, "expected matrices of floats")
+    require(not any(given is not None and given.is_complex() for given in (atol, rtol)), "a tolerance is complex")
+    if hermitian:
+        values, u = torch.linalg.eigh(a)
+        vh = u.mH
+    else:
+        u, values, vh = torch.linalg.svd(a, full_matrices=False)
+    if not a.numel():
+        return a.new_zeros(a.mT.shape)
+    atol = values.new_zeros(()) if atol is None else atol.to(values)
+    rtol = (atol <= 0).to(values) * torch.finfo(a.dtype).eps * max(a.shape[-2:]) if rtol is None else rtol.to(values)
+    least = torch.maximum(atol, rtol * values.abs().amax(-1)).unsqueeze(-1)
+    with settings.scoped(precision="highest"):
+        return vh.mH * torch.where(values.abs() > least, 1 / values, 0).unsqueeze(-2) @ u.mH
 
 
 def _of_full_rank(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
