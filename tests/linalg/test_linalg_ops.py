@@ -143,11 +143,8 @@ def test_a_lower_precision_level_changes_nothing():
 @pytest.mark.slow
 @pytest.mark.parametrize("factor", [lu.factor, qr.factor, lambda p, a: spectral.svd(p, a, a.sizes[1])])
 def test_launches_and_memory_grow_as_they_should(factor):
-    def plan(size):
+    for size in (128, 1280):
         p = Builder(card(90))
         factor(p, identity(p, 1, size, size, torch.float32))
-        return p.finish()
-
-    small, large = plan(128), plan(1280)
-    assert len(large.launches) <= 15 * len(small.launches)
-    assert large.workspace <= 24 * 4 * 1280**2
+        assert len(p.launches) <= 6 * size
+        assert p.finish().workspace <= 24 * 4 * size**2

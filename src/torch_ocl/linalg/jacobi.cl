@@ -20,7 +20,10 @@
   EACH_INDEX(j) EACH_INDEX(i) {
     const bool is_mirrored = {{ "false" if IS_SVD else "i < j" }};
     const T given = INPUT(a, matrix)[(is_mirrored ? j : i) * a_strides[1] + (is_mirrored ? i : j) * a_strides[2]];
-    A(i, j) = {{ "" if IS_SVD else "i == j ? from_real(real_part(given)) : " }}is_mirrored != conjugates ? conjugate(given) : given;
+    A(i, j) = is_mirrored != conjugates ? conjugate(given) : given;
+{% if not IS_SVD %}
+    if (i == j) A(i, j) = from_real(real_part(given));
+{% endif %}
     V(i, j) = from_real(i == j);
     largest = MAX(largest, one_norm(A(i, j)));
     is_finite &= one_norm(A(i, j)) < INFINITY;

@@ -56,7 +56,8 @@ INLINE T update_and_multiply(__global T* restrict x, __global const T* restrict 
   __global const T* const v = k ? next - a_strides[2] : next;
   __global const T* const other = k ? INPUT(w, matrix) + k + 1 : next;
   const T v_factor = k ? conjugate(other[j - k - 1]) : ZERO, w_factor = k ? conjugate(v[j - k - 1]) : ZERO;
-  const T sum = update_and_multiply(rest + j * a_strides[2], v, v_factor, other, w_factor, next, columns.value, scratch);
+  __global T* const column = rest + j * a_strides[2];
+  const T sum = update_and_multiply(column, v, v_factor, other, w_factor, next, columns.value, scratch);
   if (MEMBER == 0) OUTPUT(y, matrix)[j] = sum;
 {% endif %}
 {% endcall %}
