@@ -67,7 +67,8 @@ def first_half(size: int, leaf: int) -> int:
 def assemble(
     p: Builder, out: View, source: View | None, below: Fill, on: Fill, above: Fill, row_factors: View | None = None
 ) -> View:
-    """Fills `out` below, on and above its diagonal. It may be `source`, if what is mirrored stays the same."""
+    """Fills `out` below, on and above its diagonal. It may be `source`, if nothing is mirrored."""
+    source = working_copy(p, source) if source and source.is_conj else source
     _, rows, columns = out.sizes
     run = 1 if p.device.is_gpu else 4096
     runs = ceil_div(rows, run)
@@ -88,6 +89,12 @@ def assemble(
         fills=(int(below), int(on), int(above)),
     )
     return out
+
+
+def hermitian(p: Builder, lower: View) -> View:
+    """The whole matrices, from their lower triangles."""
+    batch, size, _ = lower.sizes
+    return assemble(p, empty(p, batch, size, size, lower.dtype), lower, Fill.SAME, Fill.REAL, Fill.MIRROR)
 
 
 def identity(p: Builder, batch: int, rows: int, columns: int, dtype: torch.dtype) -> View:

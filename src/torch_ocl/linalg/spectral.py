@@ -7,7 +7,7 @@ import torch
 from torch_ocl.kernels.copy import copy, to_dtype, zeros
 from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.linalg import condensed, qr, tridiagonal
-from torch_ocl.linalg.matrices import TINY, Fill, assemble, block, empty, identity, working_copy
+from torch_ocl.linalg.matrices import TINY, Fill, assemble, block, empty, hermitian, identity, working_copy
 from torch_ocl.linalg.teams import launch
 from torch_ocl.plan import Builder, View
 
@@ -24,8 +24,7 @@ def eigh(p: Builder, a: View, with_vectors: bool) -> Spectrum:
     size = a.sizes[1]
     if size <= TINY:
         return _jacobi(p, a, is_svd=False)
-    a = working_copy(p, a)
-    diagonal, beside, q = condensed.tridiagonalise(p, assemble(p, a, a, Fill.SAME, Fill.REAL, Fill.MIRROR))
+    diagonal, beside, q = condensed.tridiagonalise(p, hermitian(p, a))
     values, vectors, is_bad = tridiagonal.solve(p, diagonal, beside, size * with_vectors)
     return Spectrum(values, is_bad, v=q.apply(p, to_dtype(p, vectors, a.dtype)) if with_vectors else None)
 

@@ -37,7 +37,13 @@ TEAM_FOLD(team_max, R, MAX)
 TEAM_FOLD(team_min, int, MIN)
 
 #define SHARE(i, start, end) for (index_t i = (start) + MEMBER; i < (end); i += TEAM)
-#define SHARE_AHEAD(i, start, end) _Pragma("unroll 4") SHARE(i, start, end)  // with several loads under way
+// A GPU wants several loads under way, but no compiler moves one past a store. So a member loads a bunch of elements,
+// and then stores them. Past the end, it loads the bunch's first again.
+#define BUNCH {{ 4 if TEAM > 1 else 1 }}
+#define SHARE_BUNCHES(i, start, end) for (index_t i = (start) + MEMBER; i < (end); i += BUNCH * TEAM)
+#define EACH_OF_BUNCH(b) UNROLL for (int b = 0; b < BUNCH; b++)
+#define IS_PRESENT(i, b, end) (i + b * TEAM < (end))
+#define PLACE(i, b, end) (IS_PRESENT(i, b, end) ? i + b * TEAM : i)
 
 {% set width = 1 if device.is_gpu or IS_COMPLEX else 16 if (PART | c_type) == "float" else 8 %}
 #define WIDTH {{ width }}
@@ -55,12 +61,16 @@ INLINE R sum_of_lanes(const wide_t x) {
 }
 
 // y -= factor * x
-INLINE void subtract_multiple(__global T* restrict y, const T factor, __global const T* restrict x, const index_t n) {
+INLINE void subtract_multiple(__global T* y, const T factor, __global const T* x, const index_t n) {
   index_t done = 0;
 {% if width > 1 %}
   for (; done + WIDTH <= n; done += WIDTH) SET_WIDE(y + done, WIDE(y + done) - factor * WIDE(x + done));
 {% endif %}
-  SHARE_AHEAD(i, done, n) y[i] -= times(factor, x[i]);
+  SHARE_BUNCHES(i, done, n) {
+    T updated[BUNCH];
+    EACH_OF_BUNCH(b) updated[b] = y[PLACE(i, b, n)] - times(factor, x[PLACE(i, b, n)]);
+    EACH_OF_BUNCH(b) if (IS_PRESENT(i, b, n)) y[i + b * TEAM] = updated[b];
+  }
 }
 
 INLINE void divide_column(__global T* x, const T divisor, const index_t n) {
@@ -68,7 +78,11 @@ INLINE void divide_column(__global T* x, const T divisor, const index_t n) {
 {% if width > 1 %}
   for (; done + WIDTH <= n; done += WIDTH) SET_WIDE(x + done, WIDE(x + done) / divisor);
 {% endif %}
-  SHARE(i, done, n) x[i] = over(x[i], divisor);
+  SHARE_BUNCHES(i, done, n) {
+    T given[BUNCH];
+    EACH_OF_BUNCH(b) given[b] = x[PLACE(i, b, n)];
+    EACH_OF_BUNCH(b) if (IS_PRESENT(i, b, n)) x[i + b * TEAM] = over(given[b], divisor);
+  }
 }
 
 // The sum of conj(x) * y. It goes by runs, so that a long column's rounding stays small.
@@ -88,7 +102,10 @@ INLINE T inner_product(__global const T* x, __global const T* y, const index_t n
     if (done + WIDTH <= end) sums += WIDE(x + done) * WIDE(y + done), done += WIDTH;
     sum = sum_of_lanes(sums + more);
 {% endif %}
-    SHARE_AHEAD(i, done, end) sum += times(conjugate(x[i]), y[i]);
+    SHARE_BUNCHES(i, done, end) EACH_OF_BUNCH(b) {
+      const T term = times(conjugate(x[PLACE(i, b, end)]), y[PLACE(i, b, end)]);
+      sum += IS_PRESENT(i, b, end) ? term : ZERO;
+    }
     total += sum;
   }
   return team_sum(total, scratch);

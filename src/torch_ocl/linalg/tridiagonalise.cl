@@ -3,9 +3,8 @@
 
 {% if STEP == "sweep" %}
 // Updates x, and gives the sum of conj(x) * next.
-INLINE T update_and_multiply(__global T* restrict x, __global const T* restrict v, const T v_factor,
-                             __global const T* restrict w, const T w_factor, __global const T* restrict next,
-                             const index_t n, __local T* scratch) {
+INLINE T update_and_multiply(__global T* x, __global const T* v, const T v_factor, __global const T* w,
+                             const T w_factor, __global const T* next, const index_t n, __local T* scratch) {
   index_t done = 0;
   T sum = ZERO;
 #if WIDTH > 1
@@ -17,10 +16,15 @@ INLINE T update_and_multiply(__global T* restrict x, __global const T* restrict 
   }
   sum = sum_of_lanes(sums);
 #endif
-  SHARE_AHEAD(i, done, n) {
-    const T updated = x[i] - (times(v_factor, v[i]) + times(w_factor, w[i]));
-    x[i] = updated;
-    sum += times(conjugate(updated), next[i]);
+  SHARE_BUNCHES(i, done, n) {
+    T updated[BUNCH];
+    EACH_OF_BUNCH(b) {
+      const index_t at = PLACE(i, b, n);
+      updated[b] = x[at] - (times(v_factor, v[at]) + times(w_factor, w[at]));
+      const T term = times(conjugate(updated[b]), next[at]);
+      sum += IS_PRESENT(i, b, n) ? term : ZERO;
+    }
+    EACH_OF_BUNCH(b) if (IS_PRESENT(i, b, n)) x[i + b * TEAM] = updated[b];
   }
   return team_sum(sum, scratch);
 }
@@ -40,8 +44,8 @@ INLINE T update_and_multiply(__global T* restrict x, __global const T* restrict 
   const T first = k ? times(factor, product[0]) - along : ZERO;
   SHARE(i, 0, k ? n : 0) {
     const T value = times(factor, product[i]) - times(along, v[i]);
-    OUTPUT(w, matrix)[k + i] = value;
     column[i] -= times(v[i], conjugate(first)) + value;
+    OUTPUT(w, matrix)[k + i] = value;
   }
   SYNC();
   if (MEMBER == 0) diagonal[matrix * size + k] = real_part(column[0]);

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from torch_ocl.linalg import cholesky, triangular
-from torch_ocl.linalg.matrices import Fill, adjoint, assemble, identity, unflatten, working_copy
+from torch_ocl.linalg.matrices import Fill, adjoint, assemble, hermitian, identity, unflatten, working_copy
 from torch_ocl.ops.linalg.arguments import check_matrices, check_system, readable
 from torch_ocl.ops.linalg.errors import check_info, checks_errors, leave_checking
 from torch_ocl.plan import Builder, View, decomposition, planner, require, routine
@@ -75,4 +75,4 @@ def _invert(p: Builder, factor: View, upper: bool) -> View:
     factor = readable(p, factor, batch)
     x = identity(p, factor.sizes[0], factor.sizes[1], factor.sizes[2], factor.dtype)
     cholesky.solve(p, adjoint(factor) if upper else factor, x)
-    return unflatten(assemble(p, x, x, Fill.SAME, Fill.REAL, Fill.MIRROR), batch)
+    return unflatten(hermitian(p, x), batch)
