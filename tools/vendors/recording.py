@@ -26,6 +26,7 @@ FAMILIES = {
     "GEMM": r"^gemm/",
     "attention": r"^attention/",
     "FFT": r"^fft/",
+    "linear algebra": r"^linalg/",
     "norms": r" .*_norm",
     "softmax": r" .*softmax",
     "other": r"",

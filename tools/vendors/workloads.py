@@ -8,6 +8,9 @@ import torch
 import torch.nn.functional as F
 import transformers
 
+from torch_ocl.linalg import spectral
+from torch_ocl.runtime.launcher import run
+
 
 def resnet_50() -> None:
     config = transformers.ResNetConfig(num_labels=1000, depths=[2, 2, 2, 2])
@@ -75,6 +78,17 @@ def signals() -> None:
         torch.fft.fft(torch.empty(sizes, dtype=torch.complex64, device="ocl")).abs()
 
 
+def factorisations() -> None:
+    """The SVD and eigh are planned directly, since their ops would look at the results."""
+    large, small, tiny = (torch.empty(1, size, size, device="ocl") for size in (1024, 160, 4))
+    for function in (torch.linalg.inv_ex, torch.linalg.cholesky_ex, torch.linalg.qr, torch.linalg.det):
+        function(large)
+    torch.linalg.inv_ex(tiny)
+    for matrices in (small, tiny):
+        run(spectral.eigh, matrices, True)
+        run(spectral.svd, matrices, matrices.shape[-1])
+
+
 def compiled() -> None:
     """What lies between the products of those models, fused, with its gradients."""
 
@@ -116,4 +130,4 @@ def _on_device(make: Callable[[], Any]) -> Any:
     return model.to_empty(device="ocl")
 
 
-WORKLOADS = (resnet_50, gpt_2, unet, llama, layers, signals, compiled)
+WORKLOADS = (resnet_50, gpt_2, unet, llama, layers, signals, factorisations, compiled)

@@ -40,9 +40,10 @@ INLINE R pivot_size(const T x) { return one_norm(x) >= 0 ? one_norm(x) : INFINIT
 // The power of two that brings x to between 1 and 2. Scaling by it keeps squares in range, and rounds nothing.
 INLINE R unit_for(const R x) { return ldexp((R)1, -clamp(ilogb(x), -LARGEST_EXPONENT, LARGEST_EXPONENT)); }
 
+// Both are read first, or a compiler may choose between their addresses and so take an array out of the registers.
 #define SWAP_IF(condition, type, x, y) { \
-  const type held = x; \
-  x = condition ? y : x, y = condition ? held : y; \
+  const type one = x, other = y; \
+  x = condition ? other : one, y = condition ? one : other; \
 }
 
 // Where one matrix or vector of a batch starts, for reading and for writing.
