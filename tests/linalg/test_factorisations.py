@@ -28,7 +28,7 @@ def test_residuals(name):
     check(name, (3, 3), (70, 70), *random_shapes(6, 5, 32))
 
 
-@each_check
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "svd")) for name in CHECKS])
 def test_residuals_with_teams(name):
     with limited(kind="gpu"):
         check(name, (13, 13), (32, 21))

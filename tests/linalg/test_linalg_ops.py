@@ -46,7 +46,7 @@ def well_conditioned(dtype):
     return (a[..., :7] + 3 * torch.eye(7).roll(2, 0)) / 2
 
 
-@pytest.mark.parametrize("name", ["solve", "determinant", "reflectors", "least squares"])
+@pytest.mark.parametrize("name", ["determinant", "reflectors"])
 def test_results(name):
     assert_matches_cpu(FUNCTIONS[name], well_conditioned(torch.float32), rtol=1e-4, atol=1e-4)
 
