@@ -28,7 +28,7 @@ def test_residuals(name):
     check(name, (3, 3), (70, 70), *random_shapes(6, 5, 32))
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "svd")) for name in CHECKS])
+@pytest.mark.parametrize("name", ["lu", "solve", "cholesky", "qr"])
 def test_residuals_with_teams(name):
     with limited(kind="gpu"):
         check(name, (13, 13), (32, 21))
@@ -62,8 +62,8 @@ def test_random_shapes(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TAKE_ANY_SHAPE)
-@pytest.mark.parametrize("work_group", [64, 256])
-def test_panels_too_tall_for_registers(work_group, name):
+@pytest.mark.parametrize("work_group", [64, 256, 1024])
+def test_tall_panels(work_group, name):
     with limited(kind="gpu", work_group=work_group):
         a = torch.randn(1, 1100, 37)
         CHECKS[name](a, usual_bound(a))

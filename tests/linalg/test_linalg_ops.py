@@ -123,6 +123,26 @@ def test_a_determinant_overflows_only_if_its_value_does():
 
 
 @pytest.mark.slow
+def test_ops_that_do_not_wait_can_be_captured():
+    def step(a):
+        factors = (
+            linalg.solve_ex(a, a.mT),
+            linalg.inv_ex(a),
+            linalg.cholesky_ex(a),
+            linalg.lu_factor_ex(a),
+            linalg.qr(a),
+        )
+        return factors, linalg.det(a), linalg.solve_triangular(a, a, upper=True)
+
+    a, graph = torch.eye(7).to("ocl"), torch.ocl.Graph()
+    with torch.ocl.graph(graph):
+        results = step(a)
+    a.copy_(hermitian(torch.randn(7, 7)))
+    graph.replay()
+    torch.testing.assert_close(results, step(a), rtol=0, atol=0)
+
+
+@pytest.mark.slow
 def test_exponentials_of_any_norm():
     noise = torch.randn(5, 9, 9)
     a = (noise - noise.mT) * torch.tensor([0, 1e-4, 0.1, 1, 30]).view(5, 1, 1)
