@@ -203,7 +203,8 @@ def test_every_entry_is_for_an_op_that_reaches_the_keys():
     routed = map(find_op, filter(is_routed, torch._C._dispatch_get_all_op_names()))
     reached = {form.name for op in routed for form in (op, op.functional) if form}
     later = {"aten::_upsample_lanczos2d_aa", "aten::_upsample_lanczos2d_aa_backward"}
-    assert names - reached <= (later if torch.__version__ < "2.13" else set())
+    removed = {"aten::cholesky"} if torch.__version__ >= "2.14" else set()
+    assert names - reached <= (later if torch.__version__ < "2.13" else removed)
 
 
 def test_mixed_devices_are_refused_but_a_cpu_scalar_and_cpu_indices_are_not():

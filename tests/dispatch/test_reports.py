@@ -188,7 +188,7 @@ print(*sorted(f"{row.op}={row.kind}" for row in report.rows))
 
 
 def test_the_explicit_list_names_real_ops():
-    in_some_versions = {"aten::cholesky", "aten::linalg_matrix_sqrth", "aten::linalg_polar"}
+    in_some_versions = {"aten::linalg_matrix_sqrth", "aten::linalg_polar"}
     assert set(EXPLICIT) - in_some_versions <= {name.partition(".")[0] for name in routed_ops()}
 
 
