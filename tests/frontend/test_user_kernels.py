@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import torch_ocl
-from torch_ocl.runtime import devices
+from torch_ocl.runtime import devices, programs
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
@@ -112,8 +112,13 @@ def test_it_is_replayed_profiled_and_captured():
     assert y.tolist() == [16] * 9
 
 
-@pytest.mark.parametrize("line", ["y[0] = missing;", "x[0] = 1;"])
-def test_a_build_error_quotes_the_line(line):
+@pytest.mark.parametrize(("line", "obeys_directives"), [("y[0] = missing;", True), ("x[0] = 1;", False)])
+def test_a_build_error_quotes_the_line(line, obeys_directives, monkeypatch):
+    if not obeys_directives:  # as NVIDIA's compiler
+        build = programs.ProgramCache._compile
+        monkeypatch.setattr(
+            programs.ProgramCache, "_compile", lambda self, code: build(self, code.replace("#line", "//"))
+        )
     broken = torch_ocl.kernel("broken", inputs=["x"], outputs=["y"], source=f"int a = 0;\n  {line}\nint b = 0;")
     with pytest.raises(RuntimeError, match=rf"broken does not build:\n.*source:2:.*\n    {re.escape(line)}"):
         broken(x=torch.ones(1, device="ocl"), y=torch.ones(1, device="ocl"))

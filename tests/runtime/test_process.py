@@ -2,11 +2,15 @@
 
 import json
 import os
+from contextlib import ExitStack
 
 import pytest
+import torch
+from runtime.driver_control import stand_in
 from support import run_python
 
 from torch_ocl.runtime import cache, devices, drivers
+from torch_ocl.runtime.limits import limited
 
 _LIFE = """
 import json, sys, torch
@@ -114,3 +118,10 @@ def test_a_read_only_home(tmp_path):
     variables |= {"XDG_CACHE_HOME": str(tmp_path / "file" / "cache"), cache.VARIABLE: str(tmp_path / "ours")}
     ran = run_python("import torch, torch_ocl; print(torch.ones(2, device='ocl').tolist())", env=variables)
     assert ran.stdout == "[1.0, 1.0]\n", ran.stderr
+
+
+def test_a_device_that_starts_under_a_blocks_limits_does_not_keep_them():
+    with ExitStack() as stack:
+        with limited(largest_buffer=2000, memory=4000):
+            stack.enter_context(stand_in())
+        assert torch.ones(10000, device="ocl").sum().item() == 10000

@@ -80,7 +80,7 @@ def plan_kernel(
             raise  # to be planned again for smaller groups
         raise ValueError(f"Kernel {definition.name}: the driver allows it {refusal.allowed} work-items") from None
     except BuildError as error:
-        raise RuntimeError(_explain(definition, error.driver_log)) from None
+        raise RuntimeError(_explain(definition, _with_users_places(error.driver_log, error.source))) from None
 
 
 def _plan(
@@ -133,6 +133,19 @@ def _work_group(p: Builder, definition: Definition, items: Sequence[int], local:
     if math.prod(local) > p.device.work_group:
         raise ValueError(f"local_size {list(local)} is over the device's {p.device.work_group} work-items")
     return local
+
+
+def _with_users_places(driver_log: str, program: str) -> str:
+    """Some compilers ignore #line directives, and count the whole program's lines."""
+    directives = map(re.compile(r'#line 1 "(\w+)"').fullmatch, program.split("\n"))
+    starts = {number: found[1] for number, found in enumerate(directives, 1) if found}
+
+    def renamed(place: re.Match[str]) -> str:
+        start = max((number for number in starts if number < int(place[2])), default=None)
+        is_elsewhere = place[1] in starts.values() or place[1].endswith(".h")
+        return place[0] if not start or is_elsewhere else f"{starts[start]}:{int(place[2]) - start}"
+
+    return re.sub(r"([^\s:]+):(\d+)(?=:\d+)", renamed, driver_log)
 
 
 def _explain(definition: Definition, driver_log: str) -> str:

@@ -136,7 +136,9 @@ def free_memory(index: int) -> int:
 def start(index: int) -> tuple[int, int, int, int, Any]:
     """What the core needs to use a device."""
     started = device(index)
-    capabilities, traits = started.capabilities, core_traits(started.handle, started.hardware, started.context)
+    traits = core_traits(started.handle, started.hardware, started.context)
+    with settings.scoped(limits=()):  # the core keeps these for good, so a block's limits must not reach it
+        capabilities = started.capabilities
     return started.context.int_ptr, started.handle.int_ptr, capabilities.memory, capabilities.largest_buffer, traits
 
 

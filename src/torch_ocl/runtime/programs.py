@@ -32,9 +32,9 @@ _BUILT_INS = re.compile(r"\b(sin|cos|tan|sincos|fma)\s*\(")
 class BuildError(RuntimeError):
     """The driver could not build one of our kernels, or cannot run it with the work-group that it needs."""
 
-    def __init__(self, message: str, driver_log: str = "") -> None:
+    def __init__(self, message: str, driver_log: str = "", source: str = "") -> None:
         super().__init__(message)
-        self.driver_log = driver_log
+        self.driver_log, self.source = driver_log, source
 
 
 class WorkGroupError(BuildError):
@@ -129,7 +129,7 @@ class ProgramCache:
             kernel = cl.Kernel(self._program(source), spec.name)
         except (cl.Error, ValueError) as error:
             log.debug("failed to build:\n%s\n%s", source, error)
-            raise BuildError(self._complaint(spec, str(error)), str(error)) from None
+            raise BuildError(self._complaint(spec, str(error)), str(error), source) from None
         allowed = self._ask(kernel, _WORK_GROUP_SIZE) if self._target.reports_kernel_limits else None
         spilled = self._ask(kernel, self._target.spill_query) if self.reports_spills else None
         return Built(kernel, allowed, spilled or 0)
