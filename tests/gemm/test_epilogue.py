@@ -117,6 +117,20 @@ def test_many_split_sums_are_added_in_vectors(dtype):
         assert_right(planner, *tensors(67, 100, 400, dtype))
 
 
+def test_a_whole_addend_with_few_registers():
+    a, b, _, addend = tensors(70, 131, 50)
+
+    def planner(p, a, b, addend):
+        out = p.empty(addend.sizes, a.dtype)
+        product = Product(*map(Matrix.of, (a, b, out)), gemm.Epilogue(Matrix.of(addend)))
+        TILES.multiply(p, product, SMALL | {"split_k": 0})
+        return out
+
+    with limited(kind="gpu", registers=64):
+        result = launcher.run(planner, a.ocl(), b.ocl(), addend.ocl())
+    assert relative_error(result, a.double() @ b.double().T + addend) < BOUNDS[F32]
+
+
 def test_statements_wait_for_the_last_stretch():
     with limited(kind="gpu"):
         assert_right(on_backend(TILES, SMALL | {"split_k": 0}), *tensors(40, 52, 3 * TILES.longest_sum))

@@ -25,6 +25,7 @@ class Extent:
     planes: int = 1
     is_gathered: bool = False  # k spans several dimensions or an operand is bounded, so places take more registers
     is_along_k: bool = False  # the larger operand is known to lie so
+    has_whole_addend: bool = False  # and not only a bias
 
     @property
     def flops(self) -> int:
@@ -44,7 +45,8 @@ class Product:
         depth = min(extent(self.a.columns), extent(self.b.columns))  # either may be padded with zeros
         batch, m, n = (extent(dims) for dims in (self.out.batch, self.out.rows, self.out.columns))
         is_gathered = any(len(operand.columns) > 1 or operand.is_bounded for operand in (self.a, self.b))
-        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes, is_gathered)
+        is_whole = bool(self.epilogue.addend and not self.epilogue.addend.broadcast_layout("addend").broadcast)
+        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes, is_gathered, has_whole_addend=is_whole)
 
     @property
     def accumulator(self) -> torch.dtype:

@@ -11,7 +11,8 @@
 #define OWN_K (b_ALONG_ROWS ? 1 : b_WIDTH)
 #define COLUMNS (ACROSS * OWN_N)
 #define STEP (DEEP * OWN_K)
-#define PARTS {{ 4 if ROWS * A.width <= 8 or device.registers > 128 else 2 }}  // a work-item's loads of b in flight
+{% set kept = ROWS * (B.width if B.along_rows else A.width) %}
+#define PARTS {{ 4 if kept <= 8 or device.registers > 128 else 2 }}  // a work-item's loads of b in flight
 {% set fetches_a = B.along_rows or A.width == B.width %}
 
 {# Past an edge, a load repeats the last one and its products are dropped. The loop so needs no branches. #}

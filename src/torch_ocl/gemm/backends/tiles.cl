@@ -89,14 +89,21 @@ typedef SUMS_TYPE(BLOCK) block_t;
   }
 
   LOCATE_RESULT(RESULT_INDEX);
+#define FINISH_ROW(i) UNROLL for (int j = 0; j < COLUMNS; j++) \
+    sums[i][j] = FINISH(sums[i][j], a_first + POSITION(item_m, i), b_first + POSITION(item_n, j))
+  {# With few registers, only one row of a whole addend can be in flight. #}
+  {% set goes_by_rows = device.registers < 128 and EPILOGUE.addend and not EPILOGUE.addend.broadcast %}
+  {% if not goes_by_rows %}
   UNROLL for (int i = 0; i < ROWS; i++) {
-    UNROLL for (int j = 0; j < COLUMNS; j++) {
-      sums[i][j] = FINISH(sums[i][j], a_first + POSITION(item_m, i), b_first + POSITION(item_n, j));
-    }
+    FINISH_ROW(i);
   }
+  {% endif %}
   {# Mesa unrolls no loop that holds another of unknown length, as an atomic sum does. #}
   {% for i in range(TILE_M // SIDE) %}
   {
+    {% if goes_by_rows %}
+    FINISH_ROW({{ i }});
+    {% endif %}
     place_t out_row;
     LOCATE_ROW(out, out_row, a_first + POSITION(item_m, {{ i }}));
     SUMS_TYPE(STORE_WIDTH) value;
