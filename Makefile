@@ -40,7 +40,7 @@ test-sub-groups: $(READY) $(SUB_GROUPS)/.ready
 # The quick tests again, with torchvision, and the libraries that we patch.
 test-newest-torch: $(NEWEST)/.ready
 	$(NEWEST)/bin/python -c "import torch_ocl"
-	$(call PYTEST,$(NEWEST)) -m "not slow or libraries"
+	$(call PYTEST,$(NEWEST)) -m "not slow or libraries" $(ARGS)
 
 conformance: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m conformance $(or $(ARGS),--docs docs/ops.md)

@@ -45,8 +45,10 @@ def pictures_and_weights(dtype):
 
 
 def test_a_gradient_takes_its_convolutions_layout():
+    gate = torch.randn(2, 8, 5, 6).to("ocl")  # whose layout the gradient would follow
+
     def pooled(x, first, second):
-        return F.conv2d(F.conv2d(x, first).tanh(), second).mean((2, 3))
+        return (F.conv2d(F.conv2d(x, first).tanh(), second) * gate).mean((2, 3))
 
     inputs = [
         x.detach().to(memory_format=torch.channels_last).requires_grad_() for x in pictures_and_weights(torch.float32)

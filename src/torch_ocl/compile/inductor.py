@@ -48,3 +48,11 @@ __all__ = [
     "register_interface_for_device",
     "without_tracing",
 ]
+
+
+def opaque_call(text: str, dtype: Any, *operands: Any) -> Any:
+    """A value that Inductor passes on unread, and that it may compute again for each use."""
+    value = ops.inline_asm_elementwise(*operands, asm=text, dtype=dtype)
+    # Where the handler counts ops, torch 2.16 would see this one and store every value that has two uses.
+    vars(V.get_ops_handler()).get("_used_ops", set()).discard("inline_asm_elementwise")
+    return value

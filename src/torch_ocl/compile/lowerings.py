@@ -9,7 +9,7 @@ import torch
 
 from torch_ocl.compile.fused.formulas import Call, Operand
 from torch_ocl.compile.fused.ops import philox_state
-from torch_ocl.compile.inductor import V, broadcast_tensors, fallback_handler, ir, lowerings, ops
+from torch_ocl.compile.inductor import V, broadcast_tensors, fallback_handler, ir, lowerings, opaque_call, ops
 from torch_ocl.compile.tracing import TRIAL
 from torch_ocl.ops.random.sampling import COUNTERS, trial_threshold
 
@@ -50,7 +50,7 @@ def elementwise(call: str, dtype: torch.dtype, device: torch.device, *operands: 
             loaders.append(functools.partial(_number, sympy.sympify(operand), own_dtype))
 
     def element(index: Sequence[sympy.Expr]) -> Any:
-        return ops.inline_asm_elementwise(*(load(index) for load in loaders), asm=call, dtype=dtype)
+        return opaque_call(call, dtype, *(load(index) for load in loaders))
 
     return ir.Pointwise.create(device=device, dtype=dtype, inner_fn=element, ranges=sizes)
 
@@ -90,7 +90,7 @@ def dropout(x: Any, chance: float, order: Sequence[int], state: Any = None) -> t
             place = place * sizes[dim] + index[dim]
         state = (load_state([sympy.Integer(word)]) for word in range(2))
         element = ops.index_expr(V.graph.sizevars.simplify(place), torch.int64)
-        return ops.logical_not(ops.inline_asm_elementwise(*state, element, asm=text, dtype=torch.bool))
+        return ops.logical_not(opaque_call(text, torch.bool, *state, element))
 
     mask = ir.Pointwise.create(device=device, dtype=torch.bool, inner_fn=is_kept, ranges=sizes)
     operands = Operand("tensor", dtype), Operand("tensor", torch.bool)

@@ -26,6 +26,9 @@ class _Changes(PythonWrapperCodegen):
         is_new = not (kernel.alias_names or kernel.get_mutation_names() or kernel.mutation_outputs)
         if layout.device.type == "ocl" and is_new:
             name, (sizes, strides) = result.get_name(), map(self.codegen_shape_tuple, (layout.size, layout.stride))
+            for dim, size in enumerate(layout.size):
+                if size in kernel.get_unbacked_symbol_defs():  # torch 2.16 defines it only after this
+                    self.writeline(f"{size} = {name}.size({dim})")
             self.writeline(f"{name} = _ocl_conform({name}, {sizes}, {strides}, {layout.dtype})")
 
 
