@@ -11,7 +11,7 @@
 #define OWN_K (b_ALONG_ROWS ? 1 : b_WIDTH)
 #define COLUMNS (ACROSS * OWN_N)
 #define STEP (DEEP * OWN_K)
-{% set kept = ROWS * (B.width if B.along_rows else A.width) %}
+{% set kept = ROWS * (B.width if B.along_rows and device.registers < 128 else A.width) %}
 #define PARTS {{ 4 if kept <= 8 or device.registers > 128 else 2 }}  // a work-item's loads of b in flight
 {% set fetches_a = B.along_rows or A.width == B.width %}
 
