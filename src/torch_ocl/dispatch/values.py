@@ -21,10 +21,6 @@ def is_sparse(tensor: torch.Tensor) -> bool:
     return tensor.layout in _SPARSE_LAYOUTS
 
 
-def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor._values() if tensor.is_sparse else tensor.values()
-
-
 def assign_sparse(target: torch.Tensor, source: torch.Tensor) -> None:
     """Gives `target` the sizes and entries of `source`, however many it had."""
     if not target.is_sparse:

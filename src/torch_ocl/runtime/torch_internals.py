@@ -79,6 +79,10 @@ def has_hooks(module: torch.nn.Module) -> bool:
     return any((module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks))
 
 
+def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor._values() if tensor.is_sparse else tensor.values()
+
+
 def storage_id(storage: torch.UntypedStorage) -> int:
     """Unlike its address, this tells empty storages apart."""
     return storage._cdata

@@ -3,6 +3,7 @@
 The usual one is the gradient of a language model's logits, since few vocabularies are multiples of eight.
 """
 
+import torch
 from torch.fx import Graph, Node
 
 from torch_ocl.compile.products import nodes
@@ -27,9 +28,8 @@ def pad_operands(graph: Graph) -> None:
                 longer = nodes.insert(product, aten.constant_pad_nd.default, b, [0, 0, 0, extra], 0)
                 new = nodes.insert(product, aten.mm.default, padded, longer)
             else:
-                taller = nodes.insert(
-                    product, aten.mm.default, nodes.insert(product, aten.permute.default, padded, [1, 0]), b
-                )
+                transposed = nodes.insert(product, aten.permute.default, padded, [1, 0])
+                taller = nodes.insert(product, aten.mm.default, transposed, b)
                 new = nodes.insert(product, aten.slice.Tensor, taller, 0, 0, length)
             nodes.replace(product, new)
 
@@ -51,9 +51,7 @@ def _is_ragged(node: Node) -> bool:
     tensor, origin = value(node), node
     while origin.target in RESHAPES:
         origin = source(origin)
-    is_computed = origin.target is nodes.CAST or any(
-        tag.name == "pointwise" for tag in getattr(origin.target, "tags", ())
-    )
+    is_computed = origin.target is nodes.CAST or torch.Tag.pointwise in getattr(origin.target, "tags", ())
     length = tensor.shape[1]
     is_long = isinstance(length, int) and length >= SHORTEST_ROW
     is_dense = isinstance(tensor.stride(1), int) and tensor.stride(1) == 1

@@ -13,7 +13,7 @@ from torch_ocl.dispatch.fallback.staging import Staging
 from torch_ocl.dispatch.keys import Key, active_keys
 from torch_ocl.dispatch.schemas import Op
 from torch_ocl.dispatch.text import describe_tensors
-from torch_ocl.dispatch.values import is_sparse, map_tensors, sparse_values, tensors_in
+from torch_ocl.dispatch.values import is_sparse, map_tensors, tensors_in
 from torch_ocl.runtime import settings, torch_internals
 from torch_ocl.runtime.native import core
 
@@ -94,7 +94,7 @@ def _run(op: Op, kernel: Handler, values: list[Any], device: torch.device) -> tu
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = sparse_values(tensor) if is_sparse(tensor) else tensor
+    tensor = torch_internals.sparse_values(tensor) if is_sparse(tensor) else tensor
     return tensor.clone(memory_format=torch.contiguous_format).as_strided([tensor.numel()], [1]).view(torch.uint8)
 
 

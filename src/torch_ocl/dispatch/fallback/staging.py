@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.dispatch.values import assign_sparse, is_sparse, map_tensors, sparse_values, tensors_in
+from torch_ocl.dispatch.values import assign_sparse, is_sparse, map_tensors, tensors_in
 from torch_ocl.runtime import torch_internals
 
 _ALIGNMENT = 16  # a multiple of every dtype's size
@@ -116,7 +116,7 @@ def _sparse_bytes(tensor: torch.Tensor) -> int:
         indices = [tensor.crow_indices(), tensor.col_indices()]
     else:
         indices = [tensor.ccol_indices(), tensor.row_indices()]
-    return sum(part.nbytes for part in (*indices, sparse_values(tensor)))
+    return sum(part.nbytes for part in (*indices, torch_internals.sparse_values(tensor)))
 
 
 def _regions(tensors: Sequence[torch.Tensor], whole_storages: bool) -> Iterator[_Region]:

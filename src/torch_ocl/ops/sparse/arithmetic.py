@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from torch_ocl.ops.sparse.entries import coo, entries, is_dense, positions, slices, values_of, with_values
+from torch_ocl.ops.sparse.entries import coo, entries, is_dense, positions, slices, with_values
 from torch_ocl.plan import Declined, require, sparse_routine
+from torch_ocl.runtime.torch_internals import sparse_values
 
 Operand = Tensor | complex  # PyTorch passes a Python number as it was written
 
@@ -81,17 +82,17 @@ def mul(x: Tensor, y: Operand) -> Tensor:
     if (is_dense(x) or _is_number(x)) and isinstance(y, Tensor):
         x, y = y, x
     if _is_number(y):
-        return with_values(x, values_of(x) * y)
+        return with_values(x, sparse_values(x) * y)
     if not (isinstance(y, Tensor) and is_dense(y) and y.shape == x.shape):
         raise Declined("only a number or a dense tensor of the same size can multiply a sparse one")
-    return with_values(x, values_of(x) * _at_entries(y, x))
+    return with_values(x, sparse_values(x) * _at_entries(y, x))
 
 
 @sparse_routine("mul_.Tensor", "mul_.Scalar")
 def mul_(x: Tensor, y: Operand) -> Tensor:
     if is_dense(x) or not _is_number(y):
         raise Declined("only a number can multiply a sparse tensor in place")
-    values_of(x).mul_(y)
+    sparse_values(x).mul_(y)
     return x
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_ocl.kernels.copy import contiguous
+from torch_ocl.ops.indexing.checks import INDEX_DTYPES
 from torch_ocl.plan import Builder, Declined, Failure, Kernel, View, decomposition, require
 from torch_ocl.runtime.launcher import run
 
@@ -14,15 +15,10 @@ aten = torch.ops.aten
 
 BAD_INDEX = Failure("an index of a sparse tensor is out of range")
 BAD_STARTS = Failure("a sparse tensor's compressed indices must rise from 0 to its number of entries", False)
-INDEX_DTYPES = (torch.int32, torch.int64)
 
 
 def is_dense(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout == torch.strided
-
-
-def values_of(x: Tensor) -> Tensor:
-    return x._values() if x.is_sparse else x.values()
 
 
 def compressed_parts(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
