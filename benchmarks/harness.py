@@ -23,6 +23,7 @@ import torch
 SAMPLE = 1 << 18  # elements of a result that are compared
 BATCH_SECONDS = 0.02
 BATCHES = 5
+LONG_SECONDS = 0.5  # a longer call varies little, and is timed only three times
 DONE = "measured"
 
 
@@ -98,7 +99,9 @@ def seconds_per_call(run: Callable[[], Any], device: str) -> float:
         synchronize(device)
         return (time.perf_counter() - start) / calls
 
-    timed(2)
+    if timed(1) > LONG_SECONDS:
+        return statistics.median(timed(1) for _ in range(3))
+    timed(1)
     calls = math.ceil(BATCH_SECONDS / timed(1))
     return statistics.median(timed(calls) for _ in range(BATCHES))
 
