@@ -1,0 +1,170 @@
+{# What a format's decoding function is written with, and how kernels call it. The function is
+
+     INLINE run_t decode_NAME(const block_t block, const int chunk, const int run)
+
+   It gives run 0 or 1 of the block's chunk: weights 32 * chunk + 16 * run and the 15 that follow. A format with sides
+   or scalars ends its parameters with `SIDES`. That declares each by its name, and two more: `row`, which counts
+   through a stack's matrices, and `flat_chunk`, the chunk's number in the flattened weight. Where a run straddles
+   rows, it is decoded once for each.
+
+   A read's place `at` must be a multiple of its size, or else of the greatest power of two in the block's bytes. #}
+{% set is_staged = is_staged | default(false) %}
+#define SPACE {{ "__local" if is_staged else "__global" }}
+#define TABLE_SPACE {{ "__local" if device.is_gpu else "__constant" }}
+#define BLOCK_BYTES {{ FORMAT.block_bytes }}
+#define BLOCK_CHUNKS {{ FORMAT.block_weights // 32 }}
+
+// Each weight is number * scale + offset, rounded twice.
+typedef struct { STRUCT_START float16 numbers; float scale, offset; } run_t;
+
+INLINE run_t scaled(const float16 numbers, const float scale, const float offset) {
+  run_t run;
+  run.numbers = numbers, run.scale = scale, run.offset = offset;
+  return run;
+}
+
+INLINE float16 weights_of(const run_t run) {
+#pragma OPENCL FP_CONTRACT OFF
+  return run.numbers * run.scale{{ " + run.offset" if FORMAT.has_offset }};
+}
+
+typedef struct {
+  WIDE_STRUCT_START
+  SPACE const uchar* bytes;
+  TABLE_SPACE const float* table;
+  int last;  // its last byte, which matters where a block may be cut short
+} block_t;
+
+{% if FORMAT.table %}
+__constant float TABLE[16] = { {% for value in FORMAT.table %}{{ value | float }}f, {% endfor %}};
+{% endif %}
+{% if FORMAT.table and device.is_gpu %}
+// Constant memory serves one address at a time. A barrier must follow.
+#define FILL_TABLE(table) if (get_local_id(0) < 16) (table)[get_local_id(0)] = TABLE[get_local_id(0)]
+{% else %}
+#define FILL_TABLE(table)
+{% endif %}
+
+INLINE block_t block_at(SPACE const uchar* bytes, TABLE_SPACE const float* table, const int last) {
+  block_t block;
+  block.bytes = bytes, block.table = table, block.last = last;
+  return block;
+}
+
+INLINE uint byte_at(const block_t block, const int at) {
+  return block.bytes[{{ "MIN(at, block.last)" if is_ragged else "at" }}];
+}
+
+{% if is_ragged %}
+INLINE uint short_at(const block_t block, const int at) { return byte_at(block, at) | byte_at(block, at + 1) << 8; }
+INLINE uint word_at(const block_t block, const int at) { return short_at(block, at) | short_at(block, at + 2) << 16; }
+INLINE uint4 bytes_at(const block_t block, const int at) {
+  return (uint4)(word_at(block, at), word_at(block, at + 4), word_at(block, at + 8), word_at(block, at + 12));
+}
+{% elif not device.is_gpu %}
+INLINE uint short_at(const block_t block, const int at) { return READ(1, ushort, block.bytes + at); }
+INLINE uint word_at(const block_t block, const int at) { return READ(1, uint, block.bytes + at); }
+INLINE uint4 bytes_at(const block_t block, const int at) { return READ(4, uint, block.bytes + at); }
+{% else %}
+INLINE uint short_at(const block_t block, const int at) {
+  {% if ALIGNMENT >= 2 %}
+  return *(SPACE const ushort*)(block.bytes + at);
+  {% else %}
+  return byte_at(block, at) | byte_at(block, at + 1) << 8;
+  {% endif %}
+}
+
+INLINE uint word_at(const block_t block, const int at) {
+  {% if ALIGNMENT >= 4 %}
+  return *(SPACE const uint*)(block.bytes + at);
+  {% else %}
+  return short_at(block, at) | short_at(block, at + 2) << 16;
+  {% endif %}
+}
+
+INLINE uint funnel(const uint low, const uint high, const uint shift) { return ((ulong)high << 32 | low) >> shift; }
+
+INLINE uint4 bytes_at(const block_t block, const int at) {
+  {% if ALIGNMENT == 16 %}
+  return *(SPACE const uint4*)(block.bytes + at);
+  {% elif ALIGNMENT >= 4 %}
+  return (uint4)(word_at(block, at), word_at(block, at + 4), word_at(block, at + 8), word_at(block, at + 12));
+  {% else %}
+  // Only a staged block has a spare word after it.
+  const int skew = ((uint)(size_t)block.bytes + (at & 3)) & 3;
+  SPACE const uint* const words = (SPACE const uint*)(block.bytes - skew + at);
+  const uint shift = 8 * skew, fifth = words[{{ 4 if is_staged else "skew ? 4 : 3" }}];
+  return (uint4)(funnel(words[0], words[1], shift), funnel(words[1], words[2], shift),
+                 funnel(words[2], words[3], shift), funnel(words[3], fifth, shift));
+  {% endif %}
+}
+{% endif %}
+
+// Of the fp16 in a word's low bits.
+INLINE float half_value(const uint word) { return decode_float16_1((ushort)word); }
+INLINE float half_at(const block_t block, const int at) { return half_value(short_at(block, at)); }
+
+{# integers(fields, bits, zero) is the low `bits` of each byte less `zero`, which must fit a signed byte.
+   looked_up(block, fields) is the table's value for the low nibble of each byte. #}
+{% if device.is_gpu %}
+// GPUs convert integers slowly, so the field goes into the mantissa of 2^23, and exact arithmetic takes it out.
+// The group's number is 0. It keeps the exponent in a register, so that the mask and the OR are one instruction.
+INLINE float integer(const uint word, const int byte, const int bits, const int zero) {
+  const int dropped = 8 * byte + bits > 23 ? 16 : 0, place = 8 * byte - dropped;
+  const uint exponent = 0x4b000000u + (uint)get_group_id(2);
+  const float biased = as_float((word >> dropped & ((1u << bits) - 1) << place) | exponent);
+  return biased * (1.0f / (1 << place)) - (float)((1 << (23 - place)) + zero);
+}
+
+#define FOUR(function, word, a, b) function(word, 0, a, b), function(word, 1, a, b), function(word, 2, a, b), \
+  function(word, 3, a, b)
+#define SIXTEEN(function, words, a, b) (float16)(FOUR(function, words.x, a, b), FOUR(function, words.y, a, b), \
+  FOUR(function, words.z, a, b), FOUR(function, words.w, a, b))
+
+INLINE float16 integers(const uint4 fields, const int bits, const int zero) {
+  return SIXTEEN(integer, fields, bits, zero);
+}
+
+#define ENTRY(offsets, byte, table, type) *(type)((TABLE_SPACE const uchar*)table + (offsets >> 8 * byte & 255))
+INLINE float16 looked_up(const block_t block, const uint4 fields) {
+  const uint4 offsets = fields << 2u & 0x3c3c3c3cu;
+  return SIXTEEN(ENTRY, offsets, block.table, TABLE_SPACE const float*);
+}
+{% else %}
+INLINE float16 integers(const uint4 fields, const int bits, const int zero) {
+  const char16 numbers = as_char16((as_uchar16(fields) & (uchar)((1 << bits) - 1)) - (uchar)zero);
+  return (float16)(convert_float8(numbers.lo), convert_float8(numbers.hi));
+}
+
+{% if FORMAT.table %}
+INLINE float16 looked_up(const block_t block, const uint4 fields) {
+  const uchar16 codes = as_uchar16(fields) & (uchar)15;
+  return (float16)({% for lane in "0123456789abcdef" %}TABLE[codes.s{{ lane }}]{{ ", " if not loop.last }}{% endfor %});
+}
+{% endif %}
+{% endif %}
+
+INLINE float16 signed_bytes(const uint4 bytes) { return integers(bytes ^ 0x80808080u, 8, 128); }
+
+{% if FORMAT.sides or FORMAT.scalars %}
+#define SIDES const index_t row, const index_t flat_chunk \
+  {% for name in FORMAT.sides %}, __global const {{ name }}_stored* const {{ name }}{% endfor %} \
+  {% for name in FORMAT.scalars %}, const divisor_t {{ name }}{% endfor +%}
+#define DECODE_RUN(prefix, block, chunk, run, row, flat_chunk) decode_{{ FORMAT.name }}(block, chunk, run, row, \
+  flat_chunk{% for name in FORMAT.sides + FORMAT.scalars %}, prefix##{{ name }}{% endfor %})
+{% else %}
+#define DECODE_RUN(prefix, block, chunk, run, row, flat_chunk) decode_{{ FORMAT.name }}(block, chunk, run)
+{% endif %}
+{% include FORMAT.template %}
+
+// For a kernel that decodes from global memory. All of its work-items must reach DECLARE_TABLE.
+{% if FORMAT.table and device.is_gpu %}
+#define DECLARE_TABLE() __local float table[16]; FILL_TABLE(table); BARRIER()
+{% else %}
+#define DECLARE_TABLE() TABLE_SPACE const float* const table = 0
+{% endif %}
+#define BLOCK_START(flat_chunk) ((flat_chunk) / BLOCK_CHUNKS * BLOCK_BYTES)
+#define BLOCK_END(flat_chunk) {{ "MIN(last_byte - BLOCK_START(flat_chunk), BLOCK_BYTES)" if is_ragged else 0 }}
+#define BLOCK_OF(flat_chunk) block_at(blocks + BLOCK_START(flat_chunk), table, BLOCK_END(flat_chunk))
+#define WEIGHTS_AT(row, flat_chunk, run) \
+  weights_of(DECODE_RUN(, BLOCK_OF(flat_chunk), (flat_chunk) % BLOCK_CHUNKS, run, row, flat_chunk))

@@ -1,0 +1,103 @@
+"""A few rows times a packed weight, which is decoded in registers and never written."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch_ocl.gemm.epilogue import Epilogue
+from torch_ocl.gemm.loaders.matrix import Matrix
+from torch_ocl.gemm.packed.formats import CHUNK, Packed
+from torch_ocl.gemm.product import Product
+from torch_ocl.kernels.copy import copy
+from torch_ocl.plan import Builder, Declined, Divisor, Failure, Kernel, View
+from torch_ocl.plan.layout import ceil_div
+
+FEW_ROWS = 16
+BAD_EXPERT = Failure("an index is out of range for the packed weight's experts")
+_CPU_TILE = 64  # rows of the weight for each work-item
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Of the GPU's kernel. All are powers of two."""
+
+    lanes: int  # work-items in a team, which take neighbouring chunks of the same rows; at least a block's chunks
+    teams: int  # in a work-group
+    rows: int  # of the weight, for each team; at most `lanes` over the rows of x in a pass
+    prefetches: bool  # the next step's bytes wait in registers while this step's are multiplied
+
+    def row_words(self, weight: Packed) -> int:
+        """The 16-byte words that hold a row's bytes for one step, wherever they begin."""
+        return ceil_div(weight.format.bytes_for(self.lanes * CHUNK), 16) + 1
+
+    def local_words(self, weight: Packed, x_rows: int) -> int:
+        """The staged rows, or else the partial sums. The table follows."""
+        sums = self.teams * (self.rows * x_rows * (self.lanes + 1) + self.lanes)
+        return max(self.teams * self.rows * self.row_words(weight) + 1, ceil_div(sums, 4))
+
+
+def choose_tiling(p: Builder, weight: Packed, x_rows: int) -> Tiling:
+    chunks, items = weight.columns // CHUNK, min(p.device.group_size, 128)
+    # The most lanes of which few are idle in the last step.
+    lanes = next((n for n in (128, 64, 32) if n <= items and -chunks % n <= chunks / 7), 16)
+    tiling = Tiling(lanes, items // lanes, 8 if x_rows == 1 else 4, prefetches=x_rows == 1 and chunks > lanes)
+    # Several work-groups must fit a multiprocessor, so that some load while others multiply.
+    while tiling.rows > 2 and (
+        16 * tiling.local_words(weight, x_rows) > min(20 << 10, p.device.local_memory - 64)
+        or ceil_div(weight.rows, tiling.teams * tiling.rows) < 3 * p.device.multiprocessors
+    ):
+        tiling = replace(tiling, rows=tiling.rows // 2)
+    return replace(tiling, prefetches=tiling.prefetches and p.device.registers >= 128)
+
+
+def applies(p: Builder, rows: int, weight: Packed) -> bool:
+    return rows <= FEW_ROWS and not weight.is_ragged and (p.device.work_group >= 16 or not p.device.is_gpu)
+
+
+def multiply(
+    p: Builder,
+    out: View,
+    x: View,
+    weight: Packed,
+    epilogue: Epilogue[View],
+    *,
+    indices: View | None = None,
+    twin: Packed | None = None,
+) -> None:
+    """With `indices`, each row of out has its own matrix of the stack. Statements read `x @ twin.T` as `twin`."""
+    if not applies(p, 1, weight):
+        raise Declined("a packed product needs 16 work-items in a group")
+    m, x = out.sizes[0], _aligned(p, x)
+    x_rows = 1 if m == 1 or indices else 2 if m == 2 or p.device.is_gpu and p.device.registers < 128 else 4
+    result = Matrix.of(out)
+    constants, arguments = Product(result, result, result, epilogue.map(Matrix.of)).for_kernel(None, None)
+    constants |= weight.constants | {"X_ROWS": x_rows}
+    passes = ceil_div(m, x_rows)
+    arguments |= weight.arguments() | {"x": x, "x_stride": x.strides[0], "m": m, "passes": Divisor(passes)}
+    arguments |= {"n": weight.rows, "chunks": weight.columns // CHUNK, "indices": indices}
+    if indices:
+        arguments |= {"experts": weight.shape[0], "share": Divisor(m // x.sizes[0]), "bad_index": BAD_EXPERT}
+    if twin:
+        constants["twin"] = True
+        arguments |= twin.arguments("twin_")
+    (_launch_on_gpu if p.device.is_gpu else _launch_on_cpu)(p, weight, passes, constants, arguments)
+
+
+def _launch_on_gpu(p: Builder, weight: Packed, passes: int, constants: Any, arguments: Any) -> None:
+    x_rows = constants["X_ROWS"]
+    tiling = choose_tiling(p, weight, x_rows)
+    sizes = {"ROW_WORDS": tiling.row_words(weight), "LOCAL_WORDS": tiling.local_words(weight, x_rows)}
+    kernel = Kernel("gemm/packed/packed_thin_gpu.cl", TILING=tiling, is_staged=True, **sizes, **constants)
+    columns = tiling.teams * tiling.rows // (2 if "twin" in constants else 1)
+    p.launch(kernel, [passes * ceil_div(weight.rows, columns)], [tiling.teams * tiling.lanes], **arguments)
+
+
+def _launch_on_cpu(p: Builder, weight: Packed, passes: int, constants: Any, arguments: Any) -> None:
+    kernel = Kernel("gemm/packed/packed_thin_cpu.cl", TILE=_CPU_TILE, **constants)
+    p.launch(kernel, [passes * ceil_div(weight.rows, _CPU_TILE)], [1], **arguments)
+
+
+def _aligned(p: Builder, x: View) -> View:
+    is_aligned = x.alignment == 16 and (x.sizes[0] == 1 or x.strides[0] * x.dtype.itemsize % 16 == 0)
+    if x.strides[1] == 1 and (is_aligned or not p.device.is_gpu):
+        return x
+    return p.derive(x, "aligned rows", lambda: copy(p, p.empty(x.sizes, x.dtype), x))

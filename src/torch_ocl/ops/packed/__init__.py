@@ -1,0 +1,1 @@
+"""Ops on quantised weights that stay packed."""
