@@ -1,11 +1,15 @@
 """Every factorisation, on ill-conditioned, rank-deficient and badly scaled matrices."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 from linalg.residuals import CHECKS, TAKE_ANY_SHAPE, hard_matrices, needs_dtype, usual_bound
+from support import pose_as
 
+import torch_ocl
+from torch_ocl.runtime import devices
 from torch_ocl.runtime.limits import limited
 
 each_check = pytest.mark.parametrize("name", CHECKS)
@@ -32,6 +36,22 @@ def test_residuals(name):
 def test_residuals_with_teams(name):
     with limited(kind="gpu"):
         check(name, (13, 13), (32, 21))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype"),
+    [
+        (45, 45, torch.float32),
+        pytest.param(70, 130, torch.complex64, marks=pytest.mark.slow),
+        pytest.param(1100, 150, torch.float32, marks=pytest.mark.slow),
+    ],
+)
+def test_lu_with_a_multiprocessor_for_each_column(rows, columns, dtype, monkeypatch):
+    a = hard_matrices(rows, columns, dtype)
+    pose_as(monkeypatch, replace(devices.device().capabilities, kind="gpu", compute_units=128 * len(a)))
+    with torch_ocl.profile() as profile:
+        CHECKS["lu"](a, usual_bound(a))
+    assert "lu_update" in profile.table()
 
 
 @each_check

@@ -11,6 +11,7 @@
   // The columns move down one register in each step, so that the loop needs no unrolling.
 #define LEAF {{ LEAF }}
   __local T columns[4 * LEAF];
+  __local R roots[LEAF];
   const index_t row = MEMBER < LEAF ? MEMBER : part * (TEAM - LEAF) + MEMBER;
   const bool stores = row < rows && (MEMBER >= LEAF || part == 0);
   T values[LEAF];
@@ -23,10 +24,21 @@
     SYNC();
     const R square = real_part(column[k]);
     if (!(square > 0) && !first_bad) first_bad = start + k + 1;
-    const R root = first_bad ? 1 : sqrt(square);
-    const T value = values[0] / root, factor = value / root;
-    if (stores) OUTPUT(out, matrix)[k * out_strides[2] + row] = row == k ? from_real(first_bad ? square : root) : value;
+    if (MEMBER == 0) roots[k] = square;
+    const T leaving = values[0], factor = (first_bad || row <= k ? ZERO : leaving) / (first_bad ? 1 : square);
     UNROLL for (int j = 1; j < LEAF; j++) values[j - 1] = values[j] - times(factor, conjugate(column[k + j]));
+    values[LEAF - 1] = leaving;
+  }
+  // No step needs a square root, so they are taken here, all at once.
+  SYNC();
+  const int good = first_bad ? first_bad - start - 1 : width;
+  if (MEMBER < good) roots[MEMBER] = sqrt(roots[MEMBER]);
+  SYNC();
+  UNROLL for (int j = 0; j < LEAF; j++) {
+    const int k = j + width - LEAF;
+    if (!stores || k < 0) continue;
+    const T value = values[j] / (k < good ? roots[k] : 1);
+    OUTPUT(out, matrix)[k * out_strides[2] + row] = row == k ? from_real(roots[k]) : value;
   }
 {% else %}
   // A lone work-item works in place, on the corner alone.

@@ -34,30 +34,38 @@ def factor(p: Builder, a: View, pivoting: bool = True) -> tuple[View, View]:
 
     def factor_columns(start: int, width: int) -> None:
         leaf, held = _leaf(p, rows - start, team, a.dtype)
-        if width > leaf:
-            half = first_half(width, _WIDEST_LEAF if width > _WIDEST_LEAF else leaf)
+        # While each column can have a multiprocessor, one launch does the work of a swap, a solve and a product.
+        widest = max(leaf, 1 << (p.device.multiprocessors // batch).bit_length() >> 1) if held else leaf
+        if width > widest:
+            half = first_half(width, max(widest, _WIDEST_LEAF) if width > _WIDEST_LEAF else widest)
             factor_columns(start, half)
             update(start, half, width - half)
             factor_columns(start + half, width - half)
             return
+        columns = range(start, start + width)
+        for first in columns[::leaf]:
+            factor_panel(range(first, min(first + leaf, columns.stop)), columns, leaf, held)
+        _swap(p, a, pivots, columns, skipped=columns)
+
+    def factor_panel(panel: range, columns: range, leaf: int, held: int) -> None:
+        """Also updates the rest of `columns`."""
+        shared: dict[str, Any] = {"a": a, "pivots": pivots, "rows": rows, "start": panel.start, "end": panel.stop}
+        shared |= {"team": team, "constants": {"HELD": held, "COLUMNS": leaf} if held else None}
+        work = (rows - panel.start) * len(panel)
         launch(
             p,
             "lu_panel" if held else "lu",
             a.dtype,
             batch,
-            work=(rows - start) * width * width,
-            team=team,
-            constants={"HELD": held, "COLUMNS": leaf} if held else None,
+            work=work * len(panel),
             writes=["a", "pivots", "info"],
-            a=a,
-            pivots=pivots,
             info=info,
-            rows=rows,
-            start=start,
-            end=start + width,
             pivoting=int(pivoting),
+            **shared,
         )
-        _swap(p, a, pivots, range(start, start + width), skipped=range(start, start + width))
+        if others := len(columns) - len(panel):
+            shared |= {"first_column": columns.start, "columns": Divisor(others)}
+            launch(p, "lu_update", a.dtype, batch * others, work=work, writes=["a"], **shared)
 
     factor_columns(0, steps)
     update(0, steps, columns - steps)
@@ -112,7 +120,7 @@ def _leaf(p: Builder, rows: int, team: int, dtype: torch.dtype) -> tuple[int, in
     """The columns that a team factors at once, and the rows that each member has in registers, if they fit."""
     held = 1 << (ceil_div(rows, team) - 1).bit_length()
     words = 64 if team <= 256 and p.device.registers >= 128 else 32
-    columns = min(4 * words // (dtype.itemsize * held), _WIDEST_LEAF)
+    columns = min(4 * words // (dtype.itemsize * held), _WIDEST_LEAF, team // 2)
     if team > 1 and columns >= 4:
         return columns, held
     return max(min(16 if p.device.is_gpu else _WIDEST_LEAF, math.isqrt(TEAM_WORK // rows)), 1), 0

@@ -6,20 +6,27 @@
 #define MEMBER ((int)get_local_id(0))
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define BEGIN_TEAM(item) \
-  __local T scratch[TEAM + 16]; \
+  __local T scratch[LAST_SLOTS + 4]; \
   const index_t item = first_item + (index_t)get_group_id(0)
 #define SLOT(type, i) (*(__local type*)(scratch + (i)))
+// The first `folders` members fold the `count` values that lie at `from`, and put their results after those.
+#define FOLD_STAGE(type, FOLD, from, count, folders) \
+  if (MEMBER < folders) { \
+    UNROLL for (int i = folders; i < count; i += folders) value = FOLD(value, SLOT(type, from + MEMBER + i)); \
+    SLOT(type, from + count + MEMBER) = value; \
+  } \
+  SYNC()
+#define LAST_SLOTS (TEAM > 64 ? TEAM + 64 : TEAM)
 #define TEAM_FOLD(name, type, FOLD) \
   INLINE type name(type value, __local T* scratch) { \
     SLOT(type, MEMBER) = value; \
     SYNC(); \
-    if (MEMBER < 16) { \
-      for (int i = 16; i < TEAM; i += 16) value = FOLD(value, SLOT(type, MEMBER + i)); \
-      SLOT(type, TEAM + MEMBER) = value; \
-    } \
-    SYNC(); \
-    value = SLOT(type, TEAM); \
-    for (int i = 1; i < 16; i++) value = FOLD(value, SLOT(type, TEAM + i)); \
+    {% if TEAM > 64 %}
+    FOLD_STAGE(type, FOLD, 0, TEAM, 64); \
+    {% endif %}
+    FOLD_STAGE(type, FOLD, {{ "TEAM, 64" if TEAM > 64 else "0, TEAM" }}, 4); \
+    value = SLOT(type, LAST_SLOTS); \
+    UNROLL for (int i = 1; i < 4; i++) value = FOLD(value, SLOT(type, LAST_SLOTS + i)); \
     return value; \
   }
 {% else %}
