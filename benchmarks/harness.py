@@ -56,7 +56,8 @@ def random(*sizes: int, device: str, dtype: torch.dtype = torch.float32, exact: 
     return values.double() if exact else values
 
 
-def main(cases: Sequence[Case]) -> None:
+def main(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    """Returns the rows, of which a side's own process has none."""
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("names", nargs="*", help="run only the cases whose group and name contain one of these")
     parser.add_argument("--peer", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
@@ -67,7 +68,7 @@ def main(cases: Sequence[Case]) -> None:
     chosen = [case for case in cases if any(name in f"{case.group} {case.name}" for name in options.names or [""])]
     if options.side:
         _serve(options.side[0], Path(options.side[1]), chosen, options.profile)
-        return
+        return []
     report: dict[str, Any] = {"torch": torch.__version__, "rows": []}
     with _side(options.peer) as peer, _side("ocl") as ours:
         for index, case in enumerate(chosen):
@@ -86,6 +87,7 @@ def main(cases: Sequence[Case]) -> None:
     _print_groups(report["rows"])
     if not all(row["is_right"] for row in report["rows"]):
         sys.exit("Some results are wrong.")
+    return report["rows"]
 
 
 def seconds_per_call(run: Callable[[], Any], device: str) -> float:

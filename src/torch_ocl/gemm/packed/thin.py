@@ -5,7 +5,7 @@ from typing import Any
 
 from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Matrix
-from torch_ocl.gemm.packed.formats import CHUNK, Packed
+from torch_ocl.gemm.packed.formats import CHUNK, Format, Packed
 from torch_ocl.gemm.product import Product
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder, Declined, Divisor, Failure, Kernel, View
@@ -25,14 +25,14 @@ class Tiling:
     rows: int  # of the weight, for each team; at most `lanes` over the rows of x in a pass
     prefetches: bool  # the next step's bytes wait in registers while this step's are multiplied
 
-    def row_words(self, weight: Packed) -> int:
+    def row_words(self, format: Format) -> int:
         """The 16-byte words that hold a row's bytes for one step, wherever they begin."""
-        return ceil_div(weight.format.bytes_for(self.lanes * CHUNK), 16) + 1
+        return ceil_div(format.bytes_for(self.lanes * CHUNK), 16) + 1
 
-    def local_words(self, weight: Packed, x_rows: int) -> int:
+    def local_words(self, format: Format, x_rows: int) -> int:
         """The staged rows, or else the partial sums. The table follows."""
         sums = self.teams * (self.rows * x_rows * (self.lanes + 1) + self.lanes)
-        return max(self.teams * self.rows * self.row_words(weight) + 1, ceil_div(sums, 4))
+        return max(self.teams * self.rows * self.row_words(format) + 1, ceil_div(sums, 4))
 
 
 def choose_tiling(p: Builder, weight: Packed, x_rows: int) -> Tiling:
@@ -42,7 +42,7 @@ def choose_tiling(p: Builder, weight: Packed, x_rows: int) -> Tiling:
     tiling = Tiling(lanes, items // lanes, 8 if x_rows == 1 else 4, prefetches=x_rows == 1 and chunks > lanes)
     # Several work-groups must fit a multiprocessor, so that some load while others multiply.
     while tiling.rows > 2 and (
-        16 * tiling.local_words(weight, x_rows) > min(20 << 10, p.device.local_memory - 64)
+        16 * tiling.local_words(weight.format, x_rows) > min(20 << 10, p.device.local_memory - 64)
         or ceil_div(weight.rows, tiling.teams * tiling.rows) < 3 * p.device.multiprocessors
     ):
         tiling = replace(tiling, rows=tiling.rows // 2)
@@ -85,7 +85,7 @@ def multiply(
 def _launch_on_gpu(p: Builder, weight: Packed, passes: int, constants: Any, arguments: Any) -> None:
     x_rows = constants["X_ROWS"]
     tiling = choose_tiling(p, weight, x_rows)
-    sizes = {"ROW_WORDS": tiling.row_words(weight), "LOCAL_WORDS": tiling.local_words(weight, x_rows)}
+    sizes = {"ROW_WORDS": tiling.row_words(weight.format), "LOCAL_WORDS": tiling.local_words(weight.format, x_rows)}
     kernel = Kernel("gemm/packed/packed_thin_gpu.cl", TILING=tiling, is_staged=True, **sizes, **constants)
     columns = tiling.teams * tiling.rows // (2 if "twin" in constants else 1)
     p.launch(kernel, [passes * ceil_div(weight.rows, columns)], [tiling.teams * tiling.lanes], **arguments)
