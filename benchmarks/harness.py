@@ -63,6 +63,7 @@ def main(cases: Sequence[Case]) -> list[dict[str, Any]]:
     parser.add_argument("--peer", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--json", type=Path, help="also write the rows here")
     parser.add_argument("--profile", action="store_true", help="print where our time goes")
+    parser.add_argument("--together", type=int, default=1, help="prepare so many cases at once, then time each alone")
     parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     chosen = [case for case in cases if any(name in f"{case.group} {case.name}" for name in options.names or [""])]
@@ -70,20 +71,14 @@ def main(cases: Sequence[Case]) -> list[dict[str, Any]]:
         _serve(options.side[0], Path(options.side[1]), chosen, options.profile)
         return []
     report: dict[str, Any] = {"torch": torch.__version__, "rows": []}
-    with _side(options.peer) as peer, _side("ocl") as ours:
-        for index, case in enumerate(chosen):
-            for side in (peer, ours):
-                side.ask(index)
-            for side in (peer, ours):
-                side.wait()
-            sides = {"peer": peer.measure(), "ocl": ours.measure()}
-            if not report["rows"]:
-                report |= {label: side["hardware"] for label, side in sides.items()}
-                _print_heading(report)
-            report["rows"].append(_row(case, sides["ocl"], sides["peer"]))
-            _print_row(report["rows"][-1])
-            if options.json:  # after every case, so that a run cut short keeps its rows
-                options.json.write_text(json.dumps(report, indent=1) + "\n")
+    for case, sides in _measurements(chosen, options.peer, options.together):
+        if not report["rows"]:
+            report |= {label: side["hardware"] for label, side in sides.items()}
+            _print_heading(report)
+        report["rows"].append(_row(case, sides["ocl"], sides["peer"]))
+        _print_row(report["rows"][-1])
+        if options.json:  # after every case, so that a run cut short keeps its rows
+            options.json.write_text(json.dumps(report, indent=1) + "\n")
     _print_groups(report["rows"])
     if not all(row["is_right"] for row in report["rows"]):
         sys.exit("Some results are wrong.")
@@ -145,6 +140,24 @@ def _side(device: str) -> Iterator[_Side]:
             yield _Side(device, process, file)
 
 
+def _measurements(cases: Sequence[Case], peer: str, together: int) -> Iterator[tuple[Case, dict[str, Any]]]:
+    with contextlib.ExitStack() as stack:
+        pairs = [
+            {"peer": stack.enter_context(_side(peer)), "ocl": stack.enter_context(_side("ocl"))}
+            for _ in cases[:together]
+        ]
+        for first in range(0, len(cases), together):
+            turns = list(zip(range(first, len(cases)), pairs, strict=False))
+            for index, pair in turns:
+                for side in pair.values():
+                    side.ask(index)
+            for _, pair in turns:
+                for side in pair.values():
+                    side.wait()
+            for index, pair in turns:
+                yield cases[index], {label: side.measure() for label, side in pair.items()}
+
+
 def _serve(device: str, file: Path, cases: Sequence[Case], profiles: bool) -> None:
     if device == "ocl":
         import torch_ocl  # noqa: F401  (never in the peer's process, where it would break CUDA's backward)
@@ -154,9 +167,7 @@ def _serve(device: str, file: Path, cases: Sequence[Case], profiles: bool) -> No
         case = cases[int(line)]
         with _settings(device, case):
             torch.save(_measure(device, case, profiles) | {"hardware": hardware}, file)
-        gc.collect()
-        if device != "cpu":
-            module.empty_cache()
+        _free_memory(device)
         print(DONE, flush=True)
 
 
@@ -165,6 +176,7 @@ def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
     if device != "ocl":
         with torch.backends.cudnn.flags(enabled=True, benchmark=False):
             measurement["exact"] = _sample(_prepare(case, device, exact=True))
+        _free_memory(device)
     workload = _prepare(case, device, exact=False)
     if device == "ocl":
         measurement["result"] = _sample(workload)
@@ -188,7 +200,14 @@ def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
     return measurement
 
 
+def _free_memory(device: str) -> None:
+    gc.collect()
+    if device != "cpu":
+        torch.get_device_module(device).empty_cache()
+
+
 def _await_turn(device: str) -> None:
+    _free_memory(device)
     synchronize(device)
     print(DONE, flush=True)
     if not sys.stdin.readline():

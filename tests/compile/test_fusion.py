@@ -9,7 +9,7 @@ from torch import randint, randn
 
 import torch_ocl
 from torch_ocl.compile.fused import planning
-from torch_ocl.runtime import devices, parameters
+from torch_ocl.runtime import devices, parameters, templates
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
@@ -55,6 +55,11 @@ CASES = {
         1,
     ),
     "ragged": (lambda x, y: (x * y).exp().half(), lambda: [randn(7, 1003), randn(7, 1)], 1),
+    "ragged long rows": (
+        lambda x, y, bias: F.dropout(x[:, 3:].flip(1) + y * bias, 0.4).log_softmax(-1),
+        lambda: [randn(9, 2052).to(BF16), randn(9, 2049).to(BF16), randn(2049).to(BF16)],
+        1,
+    ),
     "misaligned": (lambda x, y: x + y[1:-7], lambda: [randn(4097)[1:], randn(4104)], 1),
     "transposed": (lambda x, y: y + x.T, lambda: [randn(72, 200).to(BF16), randn(200, 72).to(BF16)], 1),
     "integers": (
@@ -150,6 +155,18 @@ def test_new_shapes_share_a_graph_and_a_program(kernel_kind):
             assert_matches_eager(function, trained(rows, length), randn(length), compiled=compiled)
         programs.append({run.program for call in profile.calls if call.op == "ocl::fused" for run in call.kernels})
     assert 0 < len(set().union(*programs)) <= 2 * len(programs[0])
+
+
+def test_ragged_rows_move_in_vectors_on_a_gpu():
+    def function(x):
+        return x.log_softmax(-1)
+
+    compiled = torch.compile(function, dynamic=True)
+    for rows, length in [(9, 513), (8, 1022), (5, 9001)]:
+        with limited(kind="gpu"), torch_ocl.profile() as profile:
+            assert_matches_eager(function, randn(rows, length), compiled=compiled)
+        fused = next(call for call in profile.calls if call.op == "ocl::fused")
+        assert "LOAD_PACKED(4" in templates.render(fused.kernels[0].program)
 
 
 def test_floats_and_cpu_scalars_change_without_fp64():

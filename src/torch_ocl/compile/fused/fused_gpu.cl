@@ -27,7 +27,7 @@ INLINE void join_lanes(state_t* states, __local ulong* memory, const int lane_bi
 {% macro locate_batch() %}
   {% for step in range(batch) %}
   const bool is_live_{{ step }} = base + ({{ step }} << lane_bits) < end;
-  const index_t place_{{ step }} = min(base + ({{ step }} << lane_bits), steps - 1) * {{ width // owned }};
+  const index_t place_{{ step }} = head + min(base + ({{ step }} << lane_bits), steps - 1) * {{ width // owned }};
   {{ shared.locate("place_%d" % step, "looped", looped_axes, "_%d" % step) }}
   {% endfor %}
 {% endmacro %}
@@ -44,7 +44,14 @@ INLINE void join_lanes(state_t* states, __local ulong* memory, const int lane_bi
   index_t split = first_group + get_group_id(0);
   const index_t row = ((DIVMOD(split, tiles) << slot_bits) + slot) * {{ owned }};
   {{ shared.locate("row < rows ? row : 0", "fixed", fixed_axes) }}
-  const index_t steps = length / {{ width // owned }};
+  {% if is_peeled %}
+  index_t start = peeling[0];
+  {% for axis in range(fixed_axes) %}
+  start += (fixed{{ axis }} & {{ width - 1 }}) * peeling[{{ axis + 1 }}];
+  {% endfor %}
+  {% endif %}
+  const index_t head = {{ "-start & %d" % (width - 1) if is_peeled else 0 }};
+  const index_t steps = (length - head) / {{ width // owned }};
   const index_t begin = split * chunk + lane;
   const index_t end = row < rows ? min(steps, (split + 1) * chunk) : 0;
   {% if is_resident %}
@@ -69,6 +76,12 @@ INLINE void join_lanes(state_t* states, __local ulong* memory, const int lane_bi
     {% endfor %}
     {{ locate_batch() }}
     {{ pass.body | indent(4) }}
+  }
+  {% endif %}
+  {% if is_peeled %}
+  for (int single = lane; split == 0 && row < rows && single < length - steps * {{ width }}; single += 1 << lane_bits) {
+    const index_t looped0_{{ batch }} = single < head ? single : single + steps * {{ width }};
+    {{ pass.tail | indent(4) }}
   }
   {% endif %}
   {% set is_first_pass = loop.first %}

@@ -25,7 +25,7 @@ class Pass(NamedTuple):
     before: str
     body: str
     run: str = ""  # on a CPU, before each run along the innermost dimension
-    tail: str = ""  # and for each element after its last vector
+    tail: str = ""  # for each element that no vector holds
 
 
 def print_kernel(device: Capabilities, sinks: Sequence[Node], loops: Loops) -> tuple[Kernel, dict[str, Any], list[str]]:
@@ -52,6 +52,7 @@ def print_kernel(device: Capabilities, sinks: Sequence[Node], loops: Loops) -> t
         is_columns=loops.is_columns,
         width=loops.width,
         batch=loops.batch,
+        is_peeled=bool(loops.peeling),
         is_resident=device.is_gpu and loops.is_resident,
         state_bytes=exchanged,
     )
@@ -72,24 +73,32 @@ class _Printer:
         if self.device.is_gpu and loops.is_resident:
             self._fetch(self.nodes)
             values.compute([node for node in inputs if not node.dims & loops.looped_dims])
-            return Pass(states, "", self._print_steps(jobs))
+            return Pass(states, "", self._print_steps(jobs), tail=self._print_tail(jobs))
         values.compute([node for node in inputs if not node.dims & loops.looped_dims])
         before = values.take_lines()
-        with values.scope():
-            if self.device.is_gpu:
+        if self.device.is_gpu:
+            with values.scope():
                 self._fetch(inputs)
-                return Pass(states, before, self._print_steps(jobs))
+                body = self._print_steps(jobs)
+            return Pass(states, before, body, tail=self._print_tail(jobs))
+        with values.scope():
             inner = set(loops.looped[-1].dims if loops.looped else ())
             values.compute([node for node in inputs if not node.dims & inner])
             run = values.take_lines()
             with values.scope():
                 body = self._print_steps(jobs)
-            if loops.inner.size % loops.width == 0:
-                return Pass(states, before, body, run)
-            values.width = 1
-            tail = self._print_steps(jobs)
-            values.width = loops.width
-        return Pass(states, before, body, run, tail)
+            return Pass(states, before, body, run, self._print_tail(jobs))
+
+    def _print_tail(self, jobs: Sequence[Node]) -> str:
+        """On a GPU it is one more step than the batch has."""
+        values, loops = self.values, self.loops
+        if loops.inner.size % loops.width == 0:
+            return ""
+        values.width = 1
+        with values.scope():
+            self._print_step(jobs, loops.batch if self.device.is_gpu else 0, "")
+        values.width = loops.width
+        return values.take_lines()
 
     def _new_state(self, reduction: Node) -> State:
         fold, loops = reduction.detail, self.loops
@@ -115,17 +124,19 @@ class _Printer:
                 self.values.fetch(load, step)
 
     def _print_steps(self, jobs: Sequence[Node]) -> str:
-        values = self.values
         for step in range(self.loops.batch):
-            guard = f"is_live_{step}" if self.device.is_gpu else ""
-            values.compute([operand for job in jobs for operand in job.operands], step)
-            for job in jobs:
-                if job.kind != "reduce":
-                    values.sink(job, step, guard)
-                elif job.operands:
-                    takes = " ".join(self._takes(job, step))
-                    values.lines.append(f"if ({guard}) {{ {takes} }}" if guard else takes)
-        return values.take_lines()
+            self._print_step(jobs, step, f"is_live_{step}" if self.device.is_gpu else "")
+        return self.values.take_lines()
+
+    def _print_step(self, jobs: Sequence[Node], step: int, guard: str) -> None:
+        values = self.values
+        values.compute([operand for job in jobs for operand in job.operands], step)
+        for job in jobs:
+            if job.kind != "reduce":
+                values.sink(job, step, guard)
+            elif job.operands:
+                takes = " ".join(self._takes(job, step))
+                values.lines.append(f"if ({guard}) {{ {takes} }}" if guard else takes)
 
     def _takes(self, reduction: Node, step: int) -> list[str]:
         state, values = self.states[reduction], self.values

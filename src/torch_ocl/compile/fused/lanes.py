@@ -33,8 +33,12 @@ def analyse(nodes: Sequence[Node], loops: Loops) -> dict[Node, Lanes]:
             return Lanes(1 if step else same)
         # Counting down from -1 crosses zero, and any multiple, between the same lanes as counting up from 0.
         offset = node.offset + (step < 0)
-        alignment = math.gcd(same, offset, inner.size, *(factor for _, factor in others))
-        return Lanes(1, same if step > 0 else 1, alignment)
+        parts = [offset, inner.size, *(factor for _, factor in others)]
+        if loops.peeling:  # vectors start where the main tensor's index is aligned
+            own = (offset, *(node.stride(axis.dims[-1]) for axis in loops.fixed))
+            parts = [part - step * main for part, main in zip(own, loops.peeling, strict=True)]
+            parts += [factor for atom, factor in others if atom.kind != "coordinate"]
+        return Lanes(1, same if step > 0 else 1, math.gcd(same, *parts))
 
     for node in nodes:
         operands = [lanes[operand] for operand in node.operands]

@@ -102,6 +102,7 @@ def _launch(p: Builder, sinks: Sequence[Node], loops: Loops) -> None:
         "looped_sizes": tuple(Divisor(axis.size) for axis in loops.looped[1:]) or None,
         "rows": loops.rows,
         "length": loops.length,
+        "peeling": loops.peeling or None,
         "tiles": Divisor(shape.tiles),
         "tile_size": shape.tile,
         "chunk": shape.chunk,

@@ -16,6 +16,7 @@ CPU_SERIAL_RUNS = 1024  # the longest serial sum of runs, for accuracy
 LONG_ROW = 2048  # elements that keep a work-group busy
 SHORTEST_COLUMN = 8  # that is worth a loop
 WORTH_HOISTING = 3  # nodes
+WORTH_PEELING = 512  # elements in a row
 
 
 class Axis(NamedTuple):
@@ -35,6 +36,9 @@ class Loops:
     width: int = 1
     batch: int = 1  # steps whose loads a GPU's work-item has in flight at once
     schedule: Schedule = Schedule(1, 1, 1)
+    # Of rows that are not whole vectors: the main tensor's offset, then its stride along each of `fixed`. A GPU takes
+    # single elements before a row's first aligned vector and after its last.
+    peeling: tuple[int, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -105,6 +109,15 @@ class _Work:
     def is_transposing(self, loops: Loops) -> bool:
         return loops.is_columns and any(self._dense_traffic(dim) for dim in loops.looped_dims)
 
+    def peeling(self, loops: Loops, width: int) -> tuple[int, ...]:
+        if loops.is_columns or len(loops.looped) != 1 or loops.length < WORTH_PEELING or loops.length % width == 0:
+            return ()
+        dense = [node for node in self.streams if node.operands[0].stride(loops.inner.dims[-1]) == 1]
+        if not dense:
+            return ()
+        index = max(dense, key=_cost).operands[0]
+        return tuple(part % width for part in (index.offset, *(index.stride(axis.dims[-1]) for axis in loops.fixed)))
+
     def _loops(self, fixed: Sequence[int], looped: Sequence[int]) -> Loops:
         return Loops(self._axes(fixed), self._axes(looped), self.inner in fixed)
 
@@ -127,14 +140,17 @@ class _Work:
         return math.prod(self.sizes[dim] for dim in access.operands[0].dims)
 
     def _dense_traffic(self, dim: int) -> int:
-        """A scattered store costs more than a scattered load."""
-        dense = (node for node in self.streams if abs(node.operands[0].stride(dim)) == 1)
-        return sum(node.detail.dtype.itemsize * (2 if node.kind == "store" else 1) for node in dense)
+        return sum(_cost(node) for node in self.streams if abs(node.operands[0].stride(dim)) == 1)
 
     def _hoisted(self, axis: Axis) -> int:
         """What a work-item would compute once for all of its steps along `axis`, and otherwise for each element."""
         values = (node for node in self.nodes if node.kind in ("load", "apply"))
         return sum(self.inner in node.dims and axis.dims[-1] not in node.dims for node in values)
+
+
+def _cost(access: Node) -> int:
+    """A scattered store costs more than a scattered load."""
+    return access.detail.dtype.itemsize * (2 if access.kind == "store" else 1)
 
 
 def _space(loops: Loops) -> space.Space:
@@ -160,6 +176,8 @@ def _for_cpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
 
 def _for_gpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
     width = _gpu_width(device, work, loops)
+    peeling = work.peeling(loops, width)
+    width = width if peeling else math.gcd(width, loops.inner.size)
     loaded = [node.detail.dtype.itemsize for node in work.streams if node.kind == "load"]
     step_bytes = width * sum(loaded)
     batch = 1 if step_bytes > 64 else 2 if step_bytes > 16 else 4 if step_bytes > 4 else 8
@@ -179,7 +197,7 @@ def _for_gpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
             batch //= 2
         schedule = _pointwise_schedule(local, rows, steps, batch, _slots(work, loops, rows, width))
     batch = min(batch, ceil_div(schedule.chunk, schedule.lanes))
-    return replace(loops, width=width, batch=batch, schedule=schedule)
+    return replace(loops, width=width, batch=batch, schedule=schedule, peeling=peeling)
 
 
 def _gpu_width(device: Capabilities, work: _Work, loops: Loops) -> int:
@@ -191,7 +209,7 @@ def _gpu_width(device: Capabilities, work: _Work, loops: Loops) -> int:
         states = [state_bytes(device, node) for node in work.reductions]
         exchanged = min(device.local_memory, 32 << 10) // (max(states) * device.group_size)
         width = min(width, exchanged, 2 * device.registers // sum(states))
-    return math.gcd(1 << max(width, 1).bit_length() - 1, loops.inner.size)
+    return 1 << max(width, 1).bit_length() - 1
 
 
 def state_bytes(device: Capabilities, reduction: Node) -> int:
