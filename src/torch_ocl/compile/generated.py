@@ -1,10 +1,25 @@
 """What a compiled graph's Python imports."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from torch_ocl.compile.fused.ops import fused
 
-__all__ = ["conform", "fused"]
+__all__ = ["conform", "fused", "without_subclasses"]
+
+
+def without_subclasses(call: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Tracing has already run each input's `__torch_function__`, where the program asked for it."""
+
+    @functools.wraps(call)
+    def call_plainly(arguments: list[Any]) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return call(arguments)
+
+    return call_plainly
 
 
 def conform(

@@ -51,3 +51,5 @@ class Wrapper(_Changes):
         if getattr(config.post_grad_custom_post_pass, "replays", False):
             result.writeline("from torch_ocl.compile.capture import replaying")
             result.writeline("call = replaying(call)")
+        result.writeline("from torch_ocl.compile.generated import without_subclasses")
+        result.writeline("call = without_subclasses(call)")
