@@ -21,7 +21,7 @@ test-compile: $(READY)
 	$(PYTEST) -m "not slow" tests/compile
 
 test-all: $(READY)
-	$(BIN)/pip install --quiet accelerate==1.16.0 lightning==2.6.6 peft==0.22.0
+	$(BIN)/pip install --quiet lightning==2.6.6
 	$(PYTEST)
 
 # GPU-shaped kernels within the least that a GPU may offer, on whatever device is present.
