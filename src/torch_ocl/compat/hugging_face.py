@@ -10,7 +10,7 @@ import torch
 from torch_ocl.frontend.graphs import is_current_stream_capturing
 
 
-def _is_ocl(device: Any) -> bool:
+def is_ocl(device: Any) -> bool:
     return str(device).partition(":")[0] == "ocl"
 
 
@@ -47,7 +47,7 @@ def open_onto_device(original: type) -> type:
     @functools.wraps(original, updated=())
     class SafeOpen(ABC):  # noqa: B024 (the original allows no subclass)
         def __new__(cls, filename: Any, framework: str, device: Any = "cpu", *more: Any, **options: Any) -> Any:
-            if _is_ocl(device) and framework in ("pt", "torch", "pytorch"):
+            if is_ocl(device) and framework in ("pt", "torch", "pytorch"):
                 return _Uploading(original(filename, framework, "cpu", *more, **options), torch.device(device))
             return original(filename, framework, device, *more, **options)
 
@@ -61,7 +61,7 @@ def skip_hub_kernels(kernelize: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(kernelize)
     def kernelize_elsewhere(model: torch.nn.Module, *arguments: Any, **options: Any) -> Any:
         device = options.get("device") or next((parameter.device for parameter in model.parameters()), None)
-        return model if _is_ocl(device) else kernelize(model, *arguments, **options)
+        return model if is_ocl(device) else kernelize(model, *arguments, **options)
 
     return kernelize_elsewhere
 
@@ -81,7 +81,7 @@ class _OnCuda:
 def compile_decoding(should_compile: Callable[..., bool]) -> Callable[..., bool]:
     @functools.wraps(should_compile)
     def should_compile_as_on_cuda(model: Any, *arguments: Any, **options: Any) -> bool:
-        return should_compile(_OnCuda(model) if _is_ocl(model.device) else model, *arguments, **options)
+        return should_compile(_OnCuda(model) if is_ocl(model.device) else model, *arguments, **options)
 
     return should_compile_as_on_cuda
 
@@ -92,12 +92,12 @@ def defer_stopping(check: Any) -> None:
 
     def is_supported_on_ocl(device: Any, cache: Any, cache_is_returned: bool, *more: Any, **options: Any) -> bool:
         is_static = type(cache).__name__ == "StaticCache" and not cache_is_returned
-        as_if = torch.device("mps") if _is_ocl(device) and is_static else device  # where every version defers
+        as_if = torch.device("mps") if is_ocl(device) and is_static else device  # where every version defers
         return is_supported(as_if, cache, cache_is_returned, *more, **options)
 
     def start_pinned(self: Any, input_ids: torch.Tensor, *more: Any, **options: Any) -> None:
         start(self, input_ids, *more, **options)
-        if _is_ocl(input_ids.device):
+        if is_ocl(input_ids.device):
             slots = (tuple(x.pin_memory() if torch.is_tensor(x) else x for x in slot) for slot in self.slots)
             self.slots = type(self.slots)(slots)
 

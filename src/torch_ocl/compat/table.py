@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch_ocl.compat import attention, data_parallel, hugging_face, pytorch
+from torch_ocl.compat import attention, data_parallel, gguf_layers, hugging_face, pytorch
 
 
 class Patch(NamedTuple):
@@ -154,6 +154,18 @@ PATCHES = (
         "it reads masks on the host to simplify them, unless it knows that a graph is being captured",
         hugging_face.notice_captures,
         is_imported_by_name=True,
+    ),
+    Patch(
+        "transformers.quantizers.quantizer_gguf:GgufHfQuantizer",
+        "transformers 5.17 to 5.27",
+        "it expands a GGUF file's weights unless the hub has kernels for the device",
+        gguf_layers.keep_packed,
+    ),
+    Patch(
+        "diffusers.quantizers.gguf.utils:GGUFLinear.forward",
+        "diffusers 0.43",
+        "except on CUDA, it expands the weight with a dozen ops in every call",
+        gguf_layers.multiply_packed,
     ),
     Patch(
         "kernels:kernelize",
