@@ -35,10 +35,8 @@ typedef struct {
   int last;  // its last byte, which matters where a block may be cut short
 } block_t;
 
-{% if FORMAT.table %}
-__constant float TABLE[16] = { {% for value in FORMAT.table %}{{ value | float }}f, {% endfor %}};
-{% endif %}
 {% if FORMAT.table and device.is_gpu %}
+__constant float TABLE[16] = { {{ FORMAT.table | map("float") | join("f, ") }}f };
 // Constant memory serves one address at a time. A barrier must follow.
 #define FILL_TABLE(table) if (get_local_id(0) < 16) (table)[get_local_id(0)] = TABLE[get_local_id(0)]
 {% else %}
@@ -131,15 +129,33 @@ INLINE float16 looked_up(const block_t block, const uint4 fields) {
   return SIXTEEN(ENTRY, offsets, block.table, TABLE_SPACE const float*);
 }
 {% else %}
+INLINE float16 widened(const char16 bytes) { return (float16)(convert_float8(bytes.lo), convert_float8(bytes.hi)); }
+
 INLINE float16 integers(const uint4 fields, const int bits, const int zero) {
-  const char16 numbers = as_char16((as_uchar16(fields) & (uchar)((1 << bits) - 1)) - (uchar)zero);
-  return (float16)(convert_float8(numbers.lo), convert_float8(numbers.hi));
+  return widened(as_char16((as_uchar16(fields) & (uchar)((1 << bits) - 1)) - (uchar)zero));
 }
 
 {% if FORMAT.table %}
+// The compiler's own form is one instruction.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE shuffle
+#endif
+
+INLINE float8 eight_looked_up(const uint8 codes) {
+  const float8 low = (float8)({{ FORMAT.table[:8] | map("float") | join("f, ") }}f);
+  const float8 high = (float8)({{ FORMAT.table[8:] | map("float") | join("f, ") }}f);
+  return as_int8(codes << 28) < 0 ? SHUFFLE(high, codes) : SHUFFLE(low, codes);
+}
+
 INLINE float16 looked_up(const block_t block, const uint4 fields) {
   const uchar16 codes = as_uchar16(fields) & (uchar)15;
-  return (float16)({% for lane in "0123456789abcdef" %}TABLE[codes.s{{ lane }}]{{ ", " if not loop.last }}{% endfor %});
+  {% if FORMAT.has_byte_table %}
+  return widened(SHUFFLE((char16)({{ FORMAT.table | map("int") | join(", ") }}), codes));
+  {% else %}
+  return (float16)(eight_looked_up(convert_uint8(codes.lo)), eight_looked_up(convert_uint8(codes.hi)));
+  {% endif %}
 }
 {% endif %}
 {% endif %}

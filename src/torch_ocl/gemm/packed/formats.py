@@ -31,6 +31,10 @@ class Format:
     check: Callable[..., None] | None = field(default=None, compare=False, repr=False)
     decode_on_cpu: Callable[..., torch.Tensor] | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def has_byte_table(self) -> bool:
+        return all(isinstance(value, int) and -128 <= value < 128 for value in self.table)
+
     def bytes_for(self, weights: int) -> int:
         return (weights * self.block_bytes + self.block_weights - 1) // self.block_weights
 

@@ -20,6 +20,28 @@
   {% endif %}
 {% endblock %}
 
+{# 3.0 calls vload_half, and a call spills every vector register. #}
+{% block decode_float16 %}
+  {% if device.is_gpu %}
+  {{ super() }}
+  {% else %}
+#ifdef __F16C__
+  {% if n == 16 %}
+  return (float16)(decode_float16_8(bits.lo), decode_float16_8(bits.hi));
+  {% elif n == 8 %}
+  return __builtin_ia32_vcvtph2ps256(as_short8(bits));
+  {% else %}
+  short8 padded = 0;
+  padded.s{{ "0123"[:n] }} = as_short{{ w }}(bits);
+  const float4 values = __builtin_ia32_vcvtph2ps(padded);
+  return values.s{{ "0123"[:n] }};
+  {% endif %}
+#else
+  {{ super() }}
+#endif
+  {% endif %}
+{% endblock %}
+
 {# Mesa's unused field, so that tests notice a struct that is initialised by position. #}
 {% block registers %}
 {{ super() }}
