@@ -8,8 +8,9 @@ from torch.fx import Node
 
 from torch_ocl.compile.fused.program import Instruction, to_text
 from torch_ocl.compile.products import nodes
-from torch_ocl.compile.products.nodes import RESHAPES, Product, aten, source, texts, value
+from torch_ocl.compile.products.nodes import RESHAPES, PackedProduct, Product, aten, product_of, source, texts, value
 from torch_ocl.compile.products.ops import FINISHED_CONVOLUTION, FINISHED_PRODUCT
+from torch_ocl.compile.products.packed_ops import FINISHED_PACKED_LINEAR
 from torch_ocl.plan.dtypes import compute_dtype
 
 MOST_STEPS = 40
@@ -21,12 +22,12 @@ Leaf = tuple[Node, Node | None]  # a tensor that the chain reads, and the reshap
 def fuse_epilogues(graph: torch.fx.Graph, takes_twins: bool) -> None:
     for node in list(graph.nodes):
         is_convolution = node.target is aten.convolution.default
-        if node.users and (nodes.is_ours(node) if is_convolution else Product.of(node)):
+        if node.users and (nodes.is_ours(node) if is_convolution else product_of(node)):
             _fuse(node, takes_twins)
 
 
 def _fuse(start: Node, takes_twins: bool) -> None:
-    product = Product.of(start)
+    product = product_of(start)
     head, order = _last_view(start) if product else (start, [])
     members = _following(head)
     if not members:
@@ -48,8 +49,12 @@ def _fuse(start: Node, takes_twins: bool) -> None:
         return
     chain = to_text(_chain(end, [(head, None), *twins, *inputs]))
     tensors = [nodes.insert(end, aten.reshape.default, x, _vector_shape(seen)) if seen else x for x, seen in inputs]
-    if product:
-        twin = Product.of(_unshaped(twins[0][0])) if twins else None
+    twin: Any = product_of(_unshaped(twins[0][0])) if twins else None
+    if isinstance(product, PackedProduct):
+        of_twin = (twin.blocks, twin.sides, twin.addend) if twin else (None, [], None)
+        arguments = sizes, order, *product, *of_twin
+        fused = nodes.insert(end, FINISHED_PACKED_LINEAR, chain, tensors, *arguments, result=value(end))
+    elif product:
         arguments = sizes, order, *product, twin and twin.b, twin and twin.addend
         fused = nodes.insert(end, FINISHED_PRODUCT, chain, tensors, *arguments, result=value(end))
     else:
@@ -184,18 +189,18 @@ def _is_stored(node: Node, inside: Collection[Node]) -> bool:
     return nodes.is_opaque(node) or any(reader not in inside for reader in nodes.readers(node))
 
 
-def _is_twin(leaf: Leaf, product: Product, head: Node, inside: Collection[Node], leaves: list[Leaf]) -> bool:
+def _is_twin(
+    leaf: Leaf, product: Product | PackedProduct, head: Node, inside: Collection[Node], leaves: list[Leaf]
+) -> bool:
     """Whether it is another product of the same input and sizes, which only the chain needs."""
     node, seen = leaf
-    twin = Product.of(_unshaped(node))
+    twin = product_of(_unshaped(node))
     if not twin or not (twin.may_be_joined and product.may_be_joined):
         return False
     is_private = all(reader in inside for reader in nodes.readers(_unshaped(node)))
     is_read_once = sum(_unshaped(other) is _unshaped(node) for other, _ in leaves) == 1
-    shapes = [texts(value(tensor).shape) for tensor in (seen or node, twin.b, head, product.b)]
-    return (
-        is_private and is_read_once and shapes[:2] == shapes[2:] and nodes.identity(twin.a) == nodes.identity(product.a)
-    )
+    is_alike = twin.form == product.form and texts(value(seen or node).shape) == texts(value(head).shape)
+    return is_private and is_read_once and is_alike and nodes.identity(twin.a) == nodes.identity(product.a)
 
 
 def _unshaped(node: Node) -> Node:

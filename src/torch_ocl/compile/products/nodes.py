@@ -1,5 +1,6 @@
 """What the rewrites ask of a prepared graph's nodes."""
 
+import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import torch
 from torch.fx import Node
 
 from torch_ocl.compile import lowerings
+from torch_ocl.ops.packed.definitions import LINEAR
 from torch_ocl.runtime.torch_internals import OpOverload, schema_of
 
 aten = torch.ops.aten
@@ -40,6 +42,53 @@ class Product(NamedTuple):
         rows = value(self.a).shape[-2]
         has_few_rows = not isinstance(rows, int) or rows <= FEW_ROWS
         return value(self.a).ndim == 2 and has_few_rows and (self.alpha, self.beta) == (1, 1)
+
+    @property
+    def weights(self) -> list[Node]:
+        return [self.b, self.addend] if self.addend else [self.b]
+
+    @property
+    def form(self) -> Hashable:
+        """Equal for twins."""
+        return texts(value(self.b).shape)
+
+
+class PackedProduct(NamedTuple):
+    """A linear layer with a packed weight. Its last fields are that weight's arguments."""
+
+    a: Node
+    addend: Node | None
+    blocks: Node
+    format: str
+    shape: list[Any]
+    sides: list[Node]
+    scalars: list[Any]
+
+    @classmethod
+    def of(cls, node: Node) -> "PackedProduct | None":
+        if node.target is not LINEAR or value(node).device.type != "ocl":
+            return None
+        arguments: Any = node.args
+        a, addend, is_transposed, *weight = arguments
+        return None if is_transposed else cls(a, addend, *weight)
+
+    @property
+    def may_be_joined(self) -> bool:
+        rows = math.prod(value(self.a).shape[:-1])
+        return not isinstance(rows, int) or rows <= FEW_ROWS
+
+    @property
+    def weights(self) -> list[Node]:
+        operands = (self.addend, self.blocks, *self.shape, *self.sides, *self.scalars)
+        return [operand for operand in operands if isinstance(operand, Node)]
+
+    @property
+    def form(self) -> Hashable:
+        return self.format, *self.shape, *self.scalars
+
+
+def product_of(node: Node) -> Product | PackedProduct | None:
+    return Product.of(node) or PackedProduct.of(node)
 
 
 def value(node: Node) -> torch.Tensor:
@@ -133,6 +182,7 @@ def erase(node: Node) -> None:
 
 
 _PURE = (
+    LINEAR,
     *(op.default for op in (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.convolution)),
     *(op.default for op in (aten.clone, aten.full, aten.scalar_tensor)),
 )

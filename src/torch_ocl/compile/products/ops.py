@@ -60,16 +60,13 @@ def plan_product(
     may_finish = has_terms and (p.device.is_gpu or joined.is_thin(p, operands))
     matrices = list(map(as_matrices, inputs))
     if twin:
-        if may_finish and (finish := _finish(p, chain, out, matrices, has_twin=True)):
-            if twin_addend:
-                own_inputs = (*finish.inputs, ("twin_addend", twin_addend.expand(out.sizes)))
-                finish = replace(finish, statements=f"twin += twin_addend; {finish.statements}", inputs=own_inputs)
-            finish = replace(finish, addend=operands.epilogue.addend)
+        if may_finish and (finish := as_epilogue(p, chain, out, matrices, has_twin=True)):
+            finish = with_addends(finish, out, addend, twin_addend)
             if joined.with_twin(p, replace(operands, epilogue=finish), twin.transpose(0, 1)):
                 return result
         stored = addmm(p, twin_addend, a, twin)
         inputs, matrices = [stored.view(sizes), *inputs], [stored, *matrices]
-    finish = _finish(p, chain, out, matrices) if may_finish else None
+    finish = as_epilogue(p, chain, out, matrices) if may_finish else None
     multiply(p, out, a, b, addend, alpha, beta if addend else None, finish)
     if not finish:
         chains.apply_in_place(p, chain, result, inputs)
@@ -79,7 +76,7 @@ def plan_product(
 @planner("ocl::finished_convolution")
 def plan_convolution(p: Builder, chain: str, inputs: Sequence[View], *arguments: Any) -> View:
     def finish_for(out: View) -> Epilogue[View] | None:
-        return _finish(p, chain, out, [tensor.expand(out.sizes) for tensor in inputs]) if p.device.is_gpu else None
+        return as_epilogue(p, chain, out, [tensor.expand(out.sizes) for tensor in inputs]) if p.device.is_gpu else None
 
     result, is_finished = finished_convolution(p, finish_for, *arguments)
     if not is_finished:
@@ -106,7 +103,7 @@ def _operands(out: View, a: View, b: View, addend: View | None) -> Operands:
     return Operands(out, a, b.transpose(-1, -2), Epilogue(addend and addend.expand(out.sizes)))
 
 
-def _finish(
+def as_epilogue(
     p: Builder, chain: str, out: View, inputs: Sequence[View | None], has_twin: bool = False
 ) -> Epilogue[View] | None:
     """None if an input has no view of the result's sizes, would be read across its rows, or is one too many."""
@@ -118,6 +115,17 @@ def _finish(
     sums, names = ["y", "twin"][: 1 + has_twin], [f"x{index}" for index in range(len(inputs))]
     code, library = chains.statements(chain, [*sums, *names], len(sums), out.dtype)
     return Epilogue(statements=code, inputs=tuple(zip(names, tensors, strict=True)), library=library)
+
+
+def with_addends(finish: Epilogue[View], out: View, addend: View | None, twin_addend: View | None) -> Epilogue[View]:
+    if twin_addend:
+        own_inputs = (*finish.inputs, ("twin_addend", twin_addend.expand(out.sizes)))
+        finish = replace(finish, statements=f"twin += twin_addend; {finish.statements}", inputs=own_inputs)
+    return replace(finish, addend=addend and addend.expand(out.sizes))
+
+
+def shaped(sums: Tensor, sizes: Sequence[int], order: Sequence[int]) -> Tensor:
+    return sums.reshape([sizes[dim] for dim in order]).permute([order.index(dim) for dim in range(len(order))])
 
 
 def _widened(tensor: Any) -> Any:
@@ -133,12 +141,9 @@ def _sums(a: Tensor, b: Tensor, addend: Tensor | None, alpha: float = 1, beta: f
 def _product_on_cpu(
     chain: str, inputs: Sequence[Tensor], sizes: Sequence[int], order: Sequence[int], a: Tensor, *rest: Any
 ) -> Tensor:
-    def shaped(sums: Tensor) -> Tensor:
-        return sums.reshape([sizes[dim] for dim in order]).permute([order.index(dim) for dim in range(len(order))])
-
     *product, twin, twin_addend = rest
-    twins = [] if twin is None else [shaped(_sums(a, twin, twin_addend))]
-    return chains.apply_on_cpu(chain, shaped(_sums(a, *product)), [*twins, *inputs], a.dtype)
+    twins = [] if twin is None else [shaped(_sums(a, twin, twin_addend), sizes, order)]
+    return chains.apply_on_cpu(chain, shaped(_sums(a, *product), sizes, order), [*twins, *inputs], a.dtype)
 
 
 def _convolution_on_cpu(chain: str, inputs: Sequence[Tensor], input: Tensor, *rest: Any) -> Tensor:
@@ -153,7 +158,7 @@ def _wide_in_aten(a: Tensor, b: Tensor) -> Tensor:
     return _sums(a, b, None)
 
 
-def _fake_product(
+def fake_product(
     chain: str, inputs: Sequence[Tensor], sizes: Sequence[int], order: Sequence[int], a: Tensor, *_: Any
 ) -> Tensor:
     return torch.empty_permuted(sizes, list(order), dtype=a.dtype, device=a.device)
@@ -164,7 +169,7 @@ def _fake_convolution(chain: str, inputs: Sequence[Tensor], *arguments: Any) -> 
 
 
 for _name, _on_cpu, _fake in (
-    ("finished_product", _product_on_cpu, _fake_product),
+    ("finished_product", _product_on_cpu, fake_product),
     ("finished_convolution", _convolution_on_cpu, _fake_convolution),
     ("joined_products", _joined_in_aten, _joined_in_aten),
     ("wide_product", _wide_in_aten, _wide_in_aten),

@@ -38,7 +38,7 @@ typedef struct {
 {% if FORMAT.table and device.is_gpu %}
 __constant float TABLE[16] = { {{ FORMAT.table | map("float") | join("f, ") }}f };
 // Constant memory serves one address at a time. A barrier must follow.
-#define FILL_TABLE(table) if (get_local_id(0) < 16) (table)[get_local_id(0)] = TABLE[get_local_id(0)]
+#define FILL_TABLE(table) for (int i = get_local_id(0); i < 16; i += {{ local_size[0] }}) (table)[i] = TABLE[i]
 {% else %}
 #define FILL_TABLE(table)
 {% endif %}

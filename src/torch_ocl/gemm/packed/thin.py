@@ -1,12 +1,13 @@
 """A few rows times a packed weight, which is decoded in registers and never written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.packed.formats import CHUNK, Format, Packed
 from torch_ocl.gemm.product import Product
+from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy
 from torch_ocl.plan import Builder, Declined, Divisor, Failure, Kernel, View
 from torch_ocl.plan.layout import ceil_div
@@ -35,7 +36,8 @@ class Tiling:
         return max(self.teams * self.rows * self.row_words(format) + 1, ceil_div(sums, 4))
 
 
-def choose_tiling(p: Builder, weight: Packed, x_rows: int) -> Tiling:
+def choose_tiling(p: Builder, weight: Packed, x_rows: int, launch_rows: int) -> Tiling:
+    """`launch_rows` counts the rows of all the weights that the launch reads, once for each pass."""
     chunks, items = weight.columns // CHUNK, min(p.device.group_size, 128)
     # The most lanes of which few are idle in the last step.
     lanes = next((n for n in (128, 64, 32) if n <= items and -chunks % n <= chunks / 7), 16)
@@ -43,7 +45,7 @@ def choose_tiling(p: Builder, weight: Packed, x_rows: int) -> Tiling:
     # Several work-groups must fit a multiprocessor, so that some load while others multiply.
     while tiling.rows > 2 and (
         16 * tiling.local_words(weight.format, x_rows) > min(20 << 10, p.device.local_memory - 64)
-        or ceil_div(weight.rows, tiling.teams * tiling.rows) < 3 * p.device.multiprocessors
+        or ceil_div(launch_rows, tiling.teams * tiling.rows) < 3 * p.device.multiprocessors
     ):
         tiling = replace(tiling, rows=tiling.rows // 2)
     return replace(tiling, prefetches=tiling.prefetches and p.device.registers >= 128)
@@ -62,8 +64,12 @@ def multiply(
     *,
     indices: View | None = None,
     twin: Packed | None = None,
+    joined_rows: int = 0,
 ) -> None:
-    """With `indices`, each row of out has its own matrix of the stack. Statements read `x @ twin.T` as `twin`."""
+    """With `indices`, each row of out has its own matrix of the stack. Statements read `x @ twin.T` as `twin`.
+
+    joined_rows: of all the weights that are to share a launch, and therefore a tiling.
+    """
     if not applies(p, 1, weight):
         raise Declined("a packed product needs 16 work-items in a group")
     m, x = out.sizes[0], _aligned(p, x)
@@ -79,21 +85,32 @@ def multiply(
     if twin:
         constants["twin"] = True
         arguments |= twin.arguments("twin_")
-    (_launch_on_gpu if p.device.is_gpu else _launch_on_cpu)(p, weight, passes, constants, arguments)
-
-
-def _launch_on_gpu(p: Builder, weight: Packed, passes: int, constants: Any, arguments: Any) -> None:
-    x_rows = constants["X_ROWS"]
-    tiling = choose_tiling(p, weight, x_rows)
+    if not p.device.is_gpu:
+        kernel = Kernel("gemm/packed/packed_thin_cpu.cl", TILE=_CPU_TILE, **constants)
+        p.launch(kernel, [passes * ceil_div(weight.rows, _CPU_TILE)], [1], **arguments)
+        return
+    weights = 2 if twin else 1
+    tiling = choose_tiling(p, weight, x_rows, passes * (joined_rows or weights * weight.rows))
     sizes = {"ROW_WORDS": tiling.row_words(weight.format), "LOCAL_WORDS": tiling.local_words(weight.format, x_rows)}
     kernel = Kernel("gemm/packed/packed_thin_gpu.cl", TILING=tiling, is_staged=True, **sizes, **constants)
-    columns = tiling.teams * tiling.rows // (2 if "twin" in constants else 1)
+    columns = tiling.teams * tiling.rows // weights
     p.launch(kernel, [passes * ceil_div(weight.rows, columns)], [tiling.teams * tiling.lanes], **arguments)
 
 
-def _launch_on_cpu(p: Builder, weight: Packed, passes: int, constants: Any, arguments: Any) -> None:
-    kernel = Kernel("gemm/packed/packed_thin_cpu.cl", TILE=_CPU_TILE, **constants)
-    p.launch(kernel, [passes * ceil_div(weight.rows, _CPU_TILE)], [1], **arguments)
+def takes_twin(p: Builder, rows: int, weight: Packed, twin: Packed) -> bool:
+    def form(packed: Packed) -> object:
+        return packed.constants, tuple(packed.shape), [side.dtype for side in packed.sides]
+
+    return p.device.is_gpu and applies(p, rows, weight) and form(weight) == form(twin)
+
+
+def side_by_side(p: Builder, x: View, products: Sequence[tuple[View, Packed, Epilogue[View]]]) -> None:
+    """One launch for each format among the products, each of which is a result, a weight and an epilogue."""
+    x = _aligned(p, x)
+    with batched(p):
+        for out, weight, epilogue in products:
+            rows = sum(other.rows for _, other, _ in products if other.format == weight.format)
+            multiply(p, out, x, weight, epilogue, joined_rows=rows)
 
 
 def _aligned(p: Builder, x: View) -> View:
