@@ -39,6 +39,23 @@ assert_matches_cpu(ops.deform_conv2d, x, offsets, weight, mask=masks, rtol=1e-4,
 print(torch.ocl.get_device_name())
 """
 
+# The blocks end where their buffer does.
+PACKED = """
+import torch
+from quant.packing import random_weight
+from quant.test_products import assert_close, check_linear, quant
+torch.manual_seed(0)
+for format, block_bytes, inputs in (("q4_0", 18, 32 * 19), ("q6_k", 210, 256), ("q4_k", 144, 768), ("mxfp4", 17, 96)):
+    size = 5 * block_bytes * inputs // (256 if "k" in format else 32)
+    for rows in (1, 3, 17):
+        check_linear(format, rows, 5, inputs, offset=-size % 512)
+weight, values = random_weight("iq4_nl", 3, 5, 64)
+x = torch.randn(2, 64).to("ocl").requires_grad_()
+quant.expert_linear(x, weight, torch.tensor([2, 0]).to("ocl")).sum().backward()
+assert_close(x.grad, values[[2, 0]].sum(1))
+print(torch.ocl.get_device_name())
+"""
+
 
 @pytest.fixture
 def simulate(tmp_path):
@@ -86,4 +103,9 @@ def test_attention_with_every_option_has_no_race_or_stray_access(simulate):
 def test_torchvisions_kernels_have_no_race_or_stray_access(simulate):
     pytest.importorskip("torchvision")
     output, complaints = simulate("-c", VISION)
+    assert "Oclgrind" in output and not complaints, complaints
+
+
+def test_packed_weights_have_no_race_or_stray_access(simulate):
+    output, complaints = simulate("-c", PACKED)
     assert "Oclgrind" in output and not complaints, complaints

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 import transformers
 
+from torch_ocl import quant
+from torch_ocl.gemm.packed import find_format
 from torch_ocl.linalg import spectral
 from torch_ocl.runtime.launcher import run
 
@@ -48,6 +50,15 @@ def llama() -> None:
     model = _on_device(lambda: transformers.LlamaForCausalLM(config).half())
     prompt = model(torch.empty(1, 512, dtype=torch.long, device="ocl"), logits_to_keep=1)
     model(prompt.logits.argmax(-1), cache=prompt.cache)
+
+
+def packed_weights() -> None:
+    """Llama 3 8B's largest layer, in a format of each alignment and one with a table."""
+    for format, rows in (("q4_k", 1), ("q4_k", 4), ("q6_k", 1), ("mxfp4", 1)):
+        blocks = torch.empty(find_format(format).bytes_for(4096 * 14336), dtype=torch.uint8, device="ocl")
+        weight = quant.PackedWeight(blocks, format, (4096, 14336))
+        quant.linear(torch.empty(rows, 14336, dtype=torch.half, device="ocl"), weight)
+    weight.dequantize(torch.half)
 
 
 def layers() -> None:
@@ -130,4 +141,4 @@ def _on_device(make: Callable[[], Any]) -> Any:
     return model.to_empty(device="ocl")
 
 
-WORKLOADS = (resnet_50, gpt_2, unet, llama, layers, signals, factorisations, compiled)
+WORKLOADS = (resnet_50, gpt_2, unet, llama, packed_weights, layers, signals, factorisations, compiled)

@@ -10,7 +10,6 @@
    A read's place `at` must be a multiple of its size, or else of the greatest power of two in the block's bytes. #}
 {% set is_staged = is_staged | default(false) %}
 #define SPACE {{ "__local" if is_staged else "__global" }}
-#define TABLE_SPACE {{ "__local" if device.is_gpu else "__constant" }}
 #define BLOCK_BYTES {{ FORMAT.block_bytes }}
 #define BLOCK_CHUNKS {{ FORMAT.block_weights // 32 }}
 
@@ -31,19 +30,24 @@ INLINE float16 weights_of(const run_t run) {
 typedef struct {
   WIDE_STRUCT_START
   SPACE const uchar* bytes;
-  TABLE_SPACE const float* table;
+  __local const float* table;
   int last;  // its last byte, which matters where a block may be cut short
 } block_t;
 
 {% if FORMAT.table and device.is_gpu %}
-__constant float TABLE[16] = { {{ FORMAT.table | map("float") | join("f, ") }}f };
-// Constant memory serves one address at a time. A barrier must follow.
-#define FILL_TABLE(table) for (int i = get_local_id(0); i < 16; i += {{ local_size[0] }}) (table)[i] = TABLE[i]
+// In local memory, since constant memory serves one address at a time. A barrier must follow.
+INLINE void fill_table(__local float* const table) {
+  if (get_local_id(0) == 0) {
+    {% for value in FORMAT.table %}
+    table[{{ loop.index0 }}] = {{ value | float }}f;
+    {% endfor %}
+  }
+}
 {% else %}
-#define FILL_TABLE(table)
+#define fill_table(table)
 {% endif %}
 
-INLINE block_t block_at(SPACE const uchar* bytes, TABLE_SPACE const float* table, const int last) {
+INLINE block_t block_at(SPACE const uchar* bytes, __local const float* table, const int last) {
   block_t block;
   block.bytes = bytes, block.table = table, block.last = last;
   return block;
@@ -123,10 +127,10 @@ INLINE float16 integers(const uint4 fields, const int bits, const int zero) {
   return SIXTEEN(integer, fields, bits, zero);
 }
 
-#define ENTRY(offsets, byte, table, type) *(type)((TABLE_SPACE const uchar*)table + (offsets >> 8 * byte & 255))
+#define ENTRY(offsets, byte, table, type) *(type)((__local const uchar*)table + (offsets >> 8 * byte & 255))
 INLINE float16 looked_up(const block_t block, const uint4 fields) {
   const uint4 offsets = fields << 2u & 0x3c3c3c3cu;
-  return SIXTEEN(ENTRY, offsets, block.table, TABLE_SPACE const float*);
+  return SIXTEEN(ENTRY, offsets, block.table, __local const float*);
 }
 {% else %}
 INLINE float16 widened(const char16 bytes) { return (float16)(convert_float8(bytes.lo), convert_float8(bytes.hi)); }
@@ -175,9 +179,9 @@ INLINE float16 signed_bytes(const uint4 bytes) { return integers(bytes ^ 0x80808
 
 // For a kernel that decodes from global memory. All of its work-items must reach DECLARE_TABLE.
 {% if FORMAT.table and device.is_gpu %}
-#define DECLARE_TABLE() __local float table[16]; FILL_TABLE(table); BARRIER()
+#define DECLARE_TABLE() __local float table[16]; fill_table(table); BARRIER()
 {% else %}
-#define DECLARE_TABLE() TABLE_SPACE const float* const table = 0
+#define DECLARE_TABLE() __local const float* const table = 0
 {% endif %}
 #define BLOCK_START(flat_chunk) ((flat_chunk) / BLOCK_CHUNKS * BLOCK_BYTES)
 #define BLOCK_END(flat_chunk) {{ "MIN(last_byte - BLOCK_START(flat_chunk), BLOCK_BYTES)" if is_ragged else 0 }}

@@ -57,7 +57,7 @@ INLINE float16 load_run(__global const x_stored* const x) {
 
 {% call batchable_kernel("uint4", LOCAL_WORDS + 4) %}
   __local float* const table = (__local float*)(shared + {{ LOCAL_WORDS }});
-  FILL_TABLE(table);
+  fill_table(table);
   const int lane = (uint)get_local_id(0) % LANES, team = TEAMS > 1 ? (uint)get_local_id(0) / LANES : 0;
   const index_t first_x_row = DIVMOD(group, passes) * X_ROWS;
   const index_t first_column = (group * TEAMS + team) * OWN_ROWS;
