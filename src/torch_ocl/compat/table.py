@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch_ocl.compat import attention, data_parallel, gguf_layers, hugging_face, pytorch
+from torch_ocl.compat import attention, bitsandbytes, data_parallel, gguf_layers, hugging_face, pytorch
 
 
 class Patch(NamedTuple):
@@ -173,5 +173,23 @@ PATCHES = (
         "transformers looks for downloadable kernels as it loads a model, and raises on a device that has none",
         hugging_face.skip_hub_kernels,
         is_imported_by_name=True,
+    ),
+    Patch(
+        "bitsandbytes:supported_torch_devices",
+        "bitsandbytes 0.51",
+        "its entry point does not reach us where it was imported first, or where torch-ocl is not installed",
+        bitsandbytes.register,
+    ),
+    Patch(
+        "bitsandbytes.autograd._functions:MatMul4Bit.backward",
+        "bitsandbytes 0.51",
+        "it expands the whole weight",
+        bitsandbytes.keep_4bit_packed,
+    ),
+    Patch(
+        "bitsandbytes.autograd._functions:MatMul8bitLt.backward",
+        "bitsandbytes 0.51",
+        "it expands the whole weight",
+        bitsandbytes.keep_int8_packed,
     ),
 )

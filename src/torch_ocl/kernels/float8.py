@@ -9,25 +9,25 @@ from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.plan import Builder, View
 
 
-class _Format(NamedTuple):
+class Format(NamedTuple):
     digits: int  # after the point
     bias: int
     is_nan: str  # a C condition on `bits` and their `magnitude`
     is_infinite: str = "false"
 
 
-_FORMATS = {
-    torch.float8_e4m3fn: _Format(3, 7, "magnitude == 0x7f"),
-    torch.float8_e5m2: _Format(2, 15, "magnitude > 0x7c", "magnitude == 0x7c"),
-    torch.float8_e4m3fnuz: _Format(3, 8, "bits == 0x80"),
-    torch.float8_e5m2fnuz: _Format(2, 16, "bits == 0x80"),
+FORMATS = {
+    torch.float8_e4m3fn: Format(3, 7, "magnitude == 0x7f"),
+    torch.float8_e5m2: Format(2, 15, "magnitude > 0x7c", "magnitude == 0x7c"),
+    torch.float8_e4m3fnuz: Format(3, 8, "bits == 0x80"),
+    torch.float8_e5m2fnuz: Format(2, 16, "bits == 0x80"),
 }
-DTYPES = tuple(_FORMATS)
+DTYPES = tuple(FORMATS)
 
 
 def decode(p: Builder, target: View, source: View) -> None:
     """The other side of both casts is a float of 16 or 32 bits."""
-    digits, bias, is_nan, is_infinite = _FORMATS[source.dtype]
+    digits, bias, is_nan, is_infinite = FORMATS[source.dtype]
     code = f"""
         const uint magnitude = bits & 0x7f;
         const float normal = as_float((magnitude << {23 - digits}) + {(127 - bias) << 23}u);
@@ -39,7 +39,7 @@ def decode(p: Builder, target: View, source: View) -> None:
 
 def encode(p: Builder, target: View, source: View) -> None:
     """Rounds to nearest even. What is out of range goes as in this version of PyTorch, which may saturate."""
-    digits, bias, *_ = _FORMATS[target.dtype]
+    digits, bias, *_ = FORMATS[target.dtype]
     largest, overflow, infinity, nan, minus_zero = (
         _bits_of(value, target.dtype) for value in (torch.finfo(target.dtype).max, 1e30, math.inf, math.nan, -0.0)
     )

@@ -62,6 +62,11 @@ def linear(x: Tensor, weight: PackedWeight, bias: Tensor | None = None) -> Tenso
     return _linear(_autocast(x), bias, False, weight)
 
 
+def transposed_linear(x: Tensor, weight: PackedWeight) -> Tensor:
+    """`x @ weight`, which takes the gradient of a linear layer's output to that of its input."""
+    return _linear(x, None, True, weight)
+
+
 def expert_linear(x: Tensor, weight: PackedWeight, indices: Tensor) -> Tensor:
     """Multiplies each row of x by the matrix that its index chooses from a weight of (experts, outputs, inputs).
 

@@ -27,6 +27,8 @@ from torch_ocl.runtime.native import core
 _DISTURBED_RUNS = 3
 _ATTENTION = "aten::_scaled_dot_product_"  # random only with dropout
 _ROUGH_ON_THE_CPU = ("aten::_standard_gamma_grad", "aten::_dirichlet_grad")  # fitted curves, right to a few digits
+# bitsandbytes' kernels for the CPU choose 8-bit codes from a coarse table, and bound a step by another norm.
+_OTHER_ON_THE_CPU = ("ocl::bnb_quantize_blockwise", "ocl::bnb_optimizer_update_")
 
 
 def route(call: Call) -> Any:
@@ -38,7 +40,7 @@ def route(call: Call) -> Any:
 
 def entry(op: Op) -> str | None:
     is_random = op.is_random and not op.base_name.startswith(_ATTENTION)
-    has_reference = host_kernels.find(op) and op.base_name not in _ROUGH_ON_THE_CPU
+    has_reference = host_kernels.find(op) and not op.base_name.startswith(_ROUGH_ON_THE_CPU + _OTHER_ON_THE_CPU)
     is_checkable = has_reference and not is_random and (op.schema.returns or op.mutated)
     return "compares with the CPU" if is_checkable else None
 

@@ -1,6 +1,6 @@
 """Products with quantised weights, which stay packed in memory and are decoded where they are used."""
 
-from torch_ocl.gemm.packed import gguf_formats
+from torch_ocl.gemm.packed import bitsandbytes_formats, gguf_formats
 from torch_ocl.gemm.packed.expansion import expand, gather_rows
 from torch_ocl.gemm.packed.formats import FORMATS, Format, Packed, find_format, register
 from torch_ocl.gemm.packed.products import experts_gradient, experts_product, linear, linear_gradient
@@ -21,4 +21,4 @@ __all__ = [
     "register",
 ]
 
-register(*gguf_formats.FORMATS)
+register(*gguf_formats.FORMATS, *bitsandbytes_formats.FORMATS)

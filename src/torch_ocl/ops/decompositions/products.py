@@ -24,19 +24,6 @@ for _name in ("mm", "bmm", "addmm", "baddbmm"):
     decomposition(f"{_name}.dtype")(partial(_with_out_dtype, getattr(torch, _name)))
 
 
-@decomposition("_int_mm")
-def int_mm(a: Tensor, b: Tensor) -> Tensor:
-    require(a.dtype in (torch.int8, torch.uint8) and b.dtype == torch.int8, "expected 8-bit integers")
-    return torch.mm(a.int(), b.int())
-
-
-@decomposition("_weight_int8pack_mm")
-def int8_weight_mm(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
-    require(x.is_floating_point() and weight.dtype == torch.int8, "expected floats and int8 weights")
-    require(scales.shape == weight.shape[:1], "each row of weights needs one scale")
-    return (torch.mm(x.float(), weight.float().t()) * scales).to(x.dtype)
-
-
 @decomposition("linalg_cross")
 def cross(a: Tensor, b: Tensor, *, dim: int) -> Tensor:
     require(a.dtype == b.dtype != torch.bool and a.ndim == b.ndim, "the inputs differ in dtype or dimensions")
