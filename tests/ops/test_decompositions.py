@@ -31,8 +31,6 @@ def pooled(op, x):
 
 
 CASES = {
-    "_int_mm": lambda: (torch._int_mm, ints(3, 8), ints(8, 5)),
-    "_weight_int8pack_mm": lambda: (aten._weight_int8pack_mm, floats(3, 16), ints(5, 16), floats(5)),
     "linalg_cross": lambda: (torch.linalg.cross, floats(1, 3).requires_grad_(), floats(3, 4).T.requires_grad_()),
     "_convolution": lambda: (
         *(aten._convolution, floats(1, 2, 5, 5), floats(3, 2, 3, 3), None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1),

@@ -6,8 +6,6 @@ import random
 import tomllib
 from pathlib import Path
 
-import bitsandbytes as bnb
-import bitsandbytes.functional as B
 import pytest
 import torch
 from quant.grids import grid
@@ -17,7 +15,8 @@ import torch_ocl
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
-ops = torch.ops.bitsandbytes
+bnb = pytest.importorskip("bitsandbytes")
+B, ops = bnb.functional, torch.ops.bitsandbytes
 slow = pytest.mark.slow
 HALF, BRAIN, FLOAT = DTYPES = torch.float16, torch.bfloat16, torch.float32
 KINDS, CODES = ("cpu", "gpu"), ("nf4", "fp4")
@@ -264,7 +263,6 @@ def tiny_llama(tmp_path):
         options = {"quantization_config": transformers.BitsAndBytesConfig(**options)} if options else {}
         return transformers.AutoModelForCausalLM.from_pretrained(path, device_map=device, dtype=FLOAT, **options)
 
-    pytest.importorskip("accelerate")
     return load
 
 
@@ -306,7 +304,8 @@ def test_transformers_loads_in_8_bits_and_each_layer_generates_as_on_the_cpu(tin
 @slow
 @pytest.mark.libraries
 def test_a_qlora_step_has_the_cpus_gradients(tiny_llama, tmp_path):
-    peft = pytest.importorskip("peft")
+    import peft
+
     tiny_llama("ocl", **NF4, bnb_4bit_use_double_quant=True).save_pretrained(tmp_path / "packed")
     tokens, gradients = torch.randint(100, (2, 19)), {}
     for device in ("cpu", "ocl"):
