@@ -1,7 +1,8 @@
 """Whole models under `torch.compile(mode="reduce-overhead")` on both sides. Needs torchvision, transformers, diffusers.
 
 A training step is the compiled forward and backward passes, and fused AdamW. Its checked result is a sample of the
-gradients, or the loss where the model has dropout, which no two devices draw alike.
+gradients, or the loss where gradients cannot be compared: no two devices draw dropout alike, and bf16's rounding swamps
+those of an untrained ResNet-50.
 """
 
 import functools
@@ -71,7 +72,7 @@ def warmed(run: Callable[[], Any], device: str, exact: bool) -> None:
             print(f"{device}'s first call took {time.perf_counter() - start:.1f} s", flush=True)
 
 
-def training(model: Model, autocast: bool = False, has_dropout: bool = False, compiler: Compiler = replayed) -> Prepare:
+def training(model: Model, autocast: bool = False, checks_loss: bool = False, compiler: Compiler = replayed) -> Prepare:
     def prepare(device: str, exact: bool) -> Workload:
         layout = torch.channels_last if autocast and not model.tokens else torch.contiguous_format
         network = built(model.build, device, torch.float32, exact).to(memory_format=layout)
@@ -102,7 +103,7 @@ def training(model: Model, autocast: bool = False, has_dropout: bool = False, co
 
         def result() -> torch.Tensor:
             loss = row_by_row() if exact and model.tokens else backward()
-            return loss if has_dropout else torch.cat([weight.grad.flatten()[::97] for weight in network.parameters()])
+            return loss if checks_loss else torch.cat([weight.grad.flatten()[::97] for weight in network.parameters()])
 
         warmed(backward, device, exact)
         return Workload(step, result)
@@ -146,18 +147,18 @@ def cases(compiler: Compiler = replayed) -> Iterator[Case]:
     train, infer = (functools.partial(prepare, compiler=compiler) for prepare in (training, inference))
     case = functools.partial(Case, replays=True)
     language = Model(gpt2, 8, 1024)
-    yield case("GPT-2 step", train(language, autocast=True, has_dropout=True), "bf16", 1e-2)
-    yield case("GPT-2 step", train(language, has_dropout=True), "fp32", 1e-2)
+    yield case("GPT-2 step", train(language, autocast=True, checks_loss=True), "bf16", 1e-2)
+    yield case("GPT-2 step", train(language, checks_loss=True), "fp32", 1e-2)
     yield case("Llama-1B step", train(Model(llama, 4, 1024), autocast=True), "bf16")
-    yield case("ResNet-50 step", train(Model(vision("resnet50"), 64), autocast=True), "bf16")
+    yield case("ResNet-50 step", train(Model(vision("resnet50"), 64), autocast=True, checks_loss=True), "bf16", 1e-2)
     yield case("ResNet-18 step", train(Model(vision("resnet18"), 8, side=64)), "fp32")
     yield case("UNet", infer(unet, torch.float16, (2, 4, 64, 64), (2,), (2, 77, 768)), "fp16")
     yield case("Llama-1B generate", generation, "bf16")
     yield case("ViT-B/16 step", train(Model(vision("vit_b_16"), 64), autocast=True), "bf16")
-    yield case("BERT-base step", train(Model(bert, 16, 512), autocast=True, has_dropout=True), "bf16", 1e-2)
+    yield case("BERT-base step", train(Model(bert, 16, 512), autocast=True, checks_loss=True), "bf16", 1e-2)
     yield case("ResNet-50 inference", infer(vision("resnet50"), torch.float16, (64, 3, 224, 224)), "fp16")
     yield case("ResNet-18 step", train(Model(vision("resnet18"), 8)), "cpu-sized", 1e-2)
-    yield case("GPT-2 step", train(Model(gpt2, 2, 128), has_dropout=True), "cpu-sized", 1e-2)
+    yield case("GPT-2 step", train(Model(gpt2, 2, 128), checks_loss=True), "cpu-sized", 1e-2)
 
 
 if __name__ == "__main__":

@@ -204,6 +204,17 @@ def test_decoding(kernel_kind, queries, keys):
     assert_matches_cpu(F.scaled_dot_product_attention, *inputs, mask, enable_gqa=True)
 
 
+@pytest.mark.parametrize(
+    ("heads", "size", "keys", "dtype"), [(14, 80, 601, torch.bfloat16), (8, 32, 70, torch.float32)]
+)
+def test_decoding_with_heads_that_share_their_keys(kernel_kind, heads, size, keys, dtype):
+    inputs, bias = operands(3, heads, 2, 2, keys, size), torch.randn(3, heads, 2, keys)
+    inputs = [x.detach().to(dtype) for x in (*inputs, bias)]
+    out = F.scaled_dot_product_attention(*(x.to("ocl") for x in inputs), enable_gqa=True)
+    exact = F.scaled_dot_product_attention(*(x.double() for x in inputs), enable_gqa=True)
+    assert relative_error(out, exact) < max(torch.finfo(dtype).eps / 2, 1e-6)
+
+
 @pytest.mark.parametrize("sizes", [(9, 11), (1, 11), (9, 1), (2, 1, 11), (3, 1, 9, 11), (1, 2, 9, 11)])
 def test_a_bias_broadcasts_and_gets_its_gradient(sizes):
     inputs, bias = operands(3, 2, 2, 9, 11, 32), torch.randn(sizes[::-1]).permute(*reversed(range(len(sizes))))

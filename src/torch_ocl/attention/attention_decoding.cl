@@ -1,25 +1,34 @@
-{# The forward pass for one query and one `span` of keys in each work-group.
+{# The forward pass for one query of up to HEADS heads that share their keys, and one `span` of those, in each work-group.
 
-   For each TILE of keys, SCORERS neighbouring items first share each key's dot product. Then the items form teams,
-   each of which adds up some of the values under a running peak of its own. The teams meet once, at the end. #}
+   The items form teams, whose MEMBERS share the dims of a row. In each TILE, a team scores KEYS keys and adds up their
+   values under a running peak of its own. The teams meet once, at the end. #}
 {% include "attention/decoding.cl" %}
 {% import "attention/flex.cl" as flexing with context %}
 {% if flex is defined %}
 {{ flexing.decoding_definitions() }}
 {% endif %}
 {% set run = 4 if device.is_gpu and query.dtype.name == "float32" else 8 %}
-{# More scorers each keep less of the query. #}
-{% set scorers = 16 if device.registers < 128 and head >= 128 else 8 %}
+#define HEADS {{ HEADS }}
 #define ITEMS {{ local_size[0] }}
-#define TILE {{ [local_size[0], 64] | max }}
 #define RUN {{ run }}
 #define RUNS {{ head // run }}
-#define SCORERS {{ [scorers, head // run, local_size[0]] | min }}
 #define MEMBERS {{ [head // run, local_size[0]] | min }}
+#define OWN_RUNS (RUNS / MEMBERS)
 #define TEAMS (ITEMS / MEMBERS)
-// The runs of a row that fall to one of `sharers` items.
-#define EACH_RUN(i, dim, sharers, width) \
-  UNROLL for (int i = 0, dim = item % sharers * RUN; i < RUNS / sharers; i++, dim += sharers * RUN) if (dim < (width))
+#define KEYS {{ 4 if device.is_gpu else 64 }}
+#define TILE (KEYS * TEAMS)
+#define EACH_HEAD(h) UNROLL for (int h = 0; h < HEADS; h++)
+#define EACH_RUN(i, dim, width) \
+  UNROLL for (int i = 0, dim = member * RUN; i < OWN_RUNS; i++, dim += MEMBERS * RUN) if (dim < (width))
+#define FETCH(tensor, k, dim) LOAD_PACKED(RUN, tensor, ROW(tensor, key_head, tile + MIN(k, count - 1)) + dim)
+{% if device.is_gpu %}
+// A GPU has a whole tile's loads under way before it uses any.
+#define EACH_KEY(j, k) UNROLL for (int j = 0, k = team; j < KEYS; j++, k += TEAMS)
+#define RUN_OF(tensor, j, k, i, dim) UNPACK(RUN, tensor)(fetched_##tensor[j * OWN_RUNS + i])
+{% else %}
+#define EACH_KEY(j, k) for (int k = 0; k < count; k++)
+#define RUN_OF(tensor, j, k, i, dim) UNPACK(RUN, tensor)(FETCH(tensor, k, dim))
+{% endif %}
 typedef VECTOR(float, RUN) run_t;
 
 INLINE float sum_of(const run_t run) {
@@ -28,88 +37,109 @@ INLINE float sum_of(const run_t run) {
 }
 
 {% call kernel() %}
-  __local run_t team_sums[TEAMS][RUNS];
-  __local float products[TILE][SCORERS + 1], logits[TILE], team_peaks[TEAMS], team_totals[TEAMS];
-  const int item = get_local_id(0), team = item / MEMBERS;
+  __local union {
+    float products[HEADS * TILE][MEMBERS + 1];
+    run_t sums[HEADS][TEAMS][RUNS];
+  } exchange;
+  __local float logits[HEADS * TILE], team_peaks[HEADS][TEAMS], team_totals[HEADS][TEAMS];
+  const int item = get_local_id(0), team = item / MEMBERS, member = item % MEMBERS;
   index_t batch = get_group_id(0);
-  const index_t start = DIVMOD(batch, parts) * span;
+  const index_t part = DIVMOD(batch, parts), start = part * span;
   const index_t row = DIVMOD(batch, queries);
-  const index_t head = DIVMOD(batch, heads), key_head = DIVIDE(head, sharing);
+  const index_t earlier_heads = DIVMOD(batch, groups) * HEADS;
+  const index_t key_head = DIVMOD(batch, key_heads), first_head = key_head * sharing + earlier_heads;
+  const int head_count = MIN(sharing - earlier_heads, HEADS);
   const index_t end = MIN(start + span, {{ "MIN(keys, row + 1)" if is_causal else "keys" }});
 
-  run_t own_query[RUNS / SCORERS], sums[RUNS / MEMBERS];
-  EACH_RUN(i, dim, SCORERS, query_width) own_query[i] = LOADN(RUN, query, ROW(query, head, row) + dim);
-  EACH_RUN(i, dim, MEMBERS, value_width) sums[i] = 0;
-  float peak = -INFINITY, total = 0;
+  run_t own_query[HEADS * OWN_RUNS], sums[HEADS * OWN_RUNS];
+  float peak[HEADS], total[HEADS];
+  EACH_HEAD(h) {
+    const index_t query_row = ROW(query, first_head + MIN(h, head_count - 1), row);
+    EACH_RUN(i, dim, query_width) own_query[h * OWN_RUNS + i] = LOADN(RUN, query, query_row + dim);
+    EACH_RUN(i, dim, value_width) sums[h * OWN_RUNS + i] = 0;
+    peak[h] = -INFINITY, total[h] = 0;
+  }
 
   {% if flex is defined %}
+  const index_t head = first_head;
   {{ flexing.declare_failures() }}
   for (index_t tile = FIRST_LISTED(start); tile < end; tile = FIRST_LISTED(tile + TILE)) {
   {% else %}
   for (index_t tile = start; tile < end; tile += TILE) {
   {% endif %}
     const int count = MIN(end - tile, TILE);
-    _Pragma("unroll 4") for (int k = item / SCORERS; k < count; k += ITEMS / SCORERS) {
-      run_t sum = 0;
-      EACH_RUN(i, dim, SCORERS, query_width) sum += own_query[i] * LOADN(RUN, key, ROW(key, key_head, tile + k) + dim);
-      products[k][item % SCORERS] = sum_of(sum);
+    {% for tensor in ("key", "value") if device.is_gpu %}
+    PACKED(RUN, {{ tensor }}) fetched_{{ tensor }}[KEYS * OWN_RUNS];
+    EACH_RUN(i, dim, {{ tensor }}_width) EACH_KEY(j, k) fetched_{{ tensor }}[j * OWN_RUNS + i] = FETCH({{ tensor }}, k, dim);
+    {% endfor %}
+    EACH_KEY(j, k) {
+      run_t products[HEADS];
+      EACH_HEAD(h) products[h] = 0;
+      EACH_RUN(i, dim, key_width) {
+        const run_t run = RUN_OF(key, j, k, i, dim);
+        EACH_HEAD(h) products[h] += own_query[h * OWN_RUNS + i] * run;
+      }
+      EACH_HEAD(h) exchange.products[h * TILE + k][member] = sum_of(products[h]);
     }
     BARRIER();
-    for (int k = item; k < count; k += ITEMS) {
+    for (int place = item; place < HEADS * TILE; place += ITEMS) {
+      const int k = place % TILE, h = MIN(place / TILE, head_count - 1);
+      logits[place] = -INFINITY;
+      if (k >= count) continue;
       float score = 0;
-      UNROLL for (int scorer = 0; scorer < SCORERS; scorer++) score += products[k][scorer];
-      logits[k] = score * scale{{ " + LOAD(bias, ROW(bias, head, row) + tile + k)" if bias }};
+      UNROLL for (int other = 0; other < MEMBERS; other++) score += exchange.products[place][other];
+      logits[place] = score * scale{{ " + LOAD(bias, ROW(bias, first_head + h, row) + tile + k)" if bias }};
       {% if flex is defined %}
       {{ flexing.decode() }}
       {% endif %}
     }
     BARRIER();
-    float new_peak = peak;
-    for (int k = team; k < count; k += TEAMS) new_peak = MAX(logits[k], new_peak);
-    const float decay = WEIGHT(peak, new_peak);
-    peak = new_peak;
-    total *= decay;
-    EACH_RUN(i, dim, MEMBERS, value_width) sums[i] *= decay;
-    _Pragma("unroll 4") for (int k = team; k < count; k += TEAMS) {
-      {% if flex is defined %}
-      if (logits[k] == -INFINITY) continue;  // a cache may hold anything in a block that is not listed
-      {% endif %}
-      const float weight = WEIGHT(logits[k], peak);
-      total += weight;
-      const index_t value_row = ROW(value, key_head, tile + k);
-      EACH_RUN(i, dim, MEMBERS, value_width) sums[i] += weight * LOADN(RUN, value, value_row + dim);
+    EACH_HEAD(h) {
+      float new_peak = peak[h];
+      EACH_KEY(j, k) new_peak = MAX(logits[h * TILE + k], new_peak);
+      const float decay = WEIGHT(peak[h], new_peak);
+      peak[h] = new_peak;
+      total[h] *= decay;
+      EACH_RUN(i, dim, value_width) sums[h * OWN_RUNS + i] *= decay;
+    }
+    // With flex, a cache may hold anything in a block that is not listed.
+    EACH_KEY(j, k) if ({{ "logits[k] != -INFINITY" if flex is defined else "k < count" }}) {
+      float weights[HEADS];
+      EACH_HEAD(h) total[h] += weights[h] = WEIGHT(logits[h * TILE + k], peak[h]);
+      EACH_RUN(i, dim, value_width) {
+        const run_t run = RUN_OF(value, j, k, i, dim);
+        EACH_HEAD(h) sums[h * OWN_RUNS + i] += weights[h] * run;
+      }
     }
   }
 
   {% if flex is defined %}
   {{ flexing.raise_failures() }}
   {% endif %}
-  EACH_RUN(i, dim, MEMBERS, value_width) team_sums[team][dim / RUN] = sums[i];
-  if (item % MEMBERS == 0) {
-    team_peaks[team] = peak;
-    team_totals[team] = total;
+  EACH_HEAD(h) {
+    EACH_RUN(i, dim, value_width) exchange.sums[h][team][dim / RUN] = sums[h * OWN_RUNS + i];
+    if (member == 0) team_peaks[h][team] = peak[h], team_totals[h][team] = total[h];
   }
   BARRIER();
-  if (team > 0) return;
-  for (int other = 0; other < TEAMS; other++) peak = MAX(team_peaks[other], peak);
-  total = 0;
-  EACH_RUN(i, dim, MEMBERS, value_width) sums[i] = 0;
-  for (int other = 0; other < TEAMS; other++) {
-    const float decay = WEIGHT(team_peaks[other], peak);
-    total += decay * team_totals[other];
-    EACH_RUN(i, dim, MEMBERS, value_width) sums[i] += decay * team_sums[other][dim / RUN];
+  for (int place = item; place < head_count * RUNS; place += ITEMS) {
+    const int h = place / RUNS, dim = place % RUNS * RUN;
+    if (dim >= value_width) continue;
+    float row_peak = -INFINITY, row_total = 0;
+    run_t sum = 0;
+    _Pragma("unroll 8") for (int other = 0; other < TEAMS; other++) row_peak = MAX(team_peaks[h][other], row_peak);
+    _Pragma("unroll 8") for (int other = 0; other < TEAMS; other++) {
+      const float decay = WEIGHT(team_peaks[h][other], row_peak);
+      row_total += decay * team_totals[h][other];
+      sum += decay * exchange.sums[h][other][dim / RUN];
+    }
+    const index_t flat_row = (batch * key_heads.value * sharing + first_head + h) * queries.value + row;
+    {% if is_partial %}
+    const index_t at = flat_row * parts.value + part;
+    STOREN(RUN, part_sums, at * value_width + dim, sum);
+    if (dim == 0) part_peaks[at] = row_peak, part_totals[at] = row_total;
+    {% else %}
+    STOREN(RUN, out, ROW(out, first_head + h, row) + dim, sum * INVERSE(row_total));
+    if (dim == 0) STORE_LOGSUMEXP(flat_row, row_peak, row_total)
+    {% endif %}
   }
-  const index_t group = get_group_id(0);
-  {% if is_partial %}
-  EACH_RUN(i, dim, MEMBERS, value_width) {
-    UNROLL for (int j = 0; j < RUN; j++) part_sums[group * value_width + dim + j] = LANE(float, sums[i], j);
-  }
-  if (item == 0) {
-    part_peaks[group] = peak;
-    part_totals[group] = total;
-  }
-  {% else %}
-  EACH_RUN(i, dim, MEMBERS, value_width) STOREN(RUN, out, ROW(out, head, row) + dim, sums[i] * INVERSE(total));
-  if (item == 0) STORE_LOGSUMEXP(group, peak, total)
-  {% endif %}
 {% endcall %}

@@ -7,8 +7,8 @@
   const index_t row = DIVMOD(batch, queries);
   const index_t head = DIVMOD(batch, heads);
   float peak = -INFINITY, total = 0, sum = 0;
-  for (index_t part = first; part < end; part++) peak = fmax(peak, part_peaks[part]);
-  for (index_t part = first; part < end; part++) {
+  _Pragma("unroll 8") for (index_t part = first; part < end; part++) peak = fmax(peak, part_peaks[part]);
+  _Pragma("unroll 8") for (index_t part = first; part < end; part++) {
     const float decay = WEIGHT(part_peaks[part], peak);
     total += decay * part_totals[part];
     sum += decay * part_sums[part * width.value + dim];

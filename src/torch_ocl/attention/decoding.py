@@ -12,8 +12,10 @@ from torch_ocl.plan import Builder, Divisor, Kernel
 from torch_ocl.plan.layout import ceil_div, round_up
 
 MOST_QUERIES = 4
-MOST_UNSHARED = 1 << 16  # key elements that one work-group reads sooner than a second launch would start
-KEY_STEP = 256
+MOST_UNSHARED = 1 << 15  # key elements that one work-group reads sooner than a second launch would start
+KEY_STEP = 64
+MOST_HEADS = 4  # that share one reading of the keys and values
+_LOCAL_BYTES_PER_HEAD = 10 << 10
 _RESULTS = ("out", "logsumexp", "remainder", "peaks")
 
 
@@ -32,9 +34,12 @@ def launch(
     """One launch, unless few rows meet many keys: then each row's keys go in parts, and a second launch joins them."""
     rows, head = problem.batch * problem.heads * problem.queries, padded_head(problem, 32)
     is_long = p.device.is_gpu and problem.keys * head > MOST_UNSHARED
-    span = round_up(ceil_div(problem.keys, ceil_div(4 * p.device.multiprocessors, rows) if is_long else 1), KEY_STEP)
+    sharing = problem.heads // problem.key_heads
+    groups = ceil_div(sharing, 1 if flex else _most_heads(p, rows, is_long))  # for each key head
+    wholes = rows // sharing * groups
+    span = round_up(ceil_div(problem.keys, ceil_div(2 * p.device.multiprocessors, wholes) if is_long else 1), KEY_STEP)
     parts = ceil_div(problem.keys, span)
-    shape = {"heads": Divisor(problem.heads), "queries": Divisor(problem.queries), "parts": Divisor(parts)}
+    shape = {"queries": Divisor(problem.queries), "parts": Divisor(parts)}
     partial = None
     if parts > 1:
         partial = {
@@ -45,11 +50,13 @@ def launch(
     constants, flexing = flex.for_decoding() if flex else ({}, {})
     constants |= {"head": head, "is_causal": problem.is_causal, "is_partial": parts > 1}
     p.launch(
-        Kernel("attention/attention_decoding.cl", **constants),
-        [rows * parts],
+        Kernel("attention/attention_decoding.cl", HEADS=ceil_div(sharing, groups), **constants),
+        [wholes * parts],
         [p.device.group_size if p.device.is_gpu else 1],
         writes=partial or _RESULTS,
-        sharing=Divisor(problem.heads // problem.key_heads),
+        sharing=sharing,
+        groups=Divisor(groups),
+        key_heads=Divisor(problem.key_heads),
         keys=problem.keys,
         span=span,
         scale=scale,
@@ -61,4 +68,13 @@ def launch(
     if partial:
         width = results["out_width"]
         kernel = Kernel("attention/attention_join.cl")
-        p.launch_each(kernel, rows * width, writes=_RESULTS, width=Divisor(width), **shape, **partial, **results)
+        shape |= {"heads": Divisor(problem.heads), "width": Divisor(width)}
+        p.launch_each(kernel, rows * width, writes=_RESULTS, **shape, **partial, **results)
+
+
+def _most_heads(p: Builder, rows: int, is_long: bool) -> int:
+    """Heads share a work-group only while enough groups are left to fill the device."""
+    if not is_long and rows < MOST_HEADS * p.device.multiprocessors:
+        return 1
+    fitting = min(p.device.local_memory // _LOCAL_BYTES_PER_HEAD, p.device.registers // 32)
+    return max(min(MOST_HEADS, fitting), 1)

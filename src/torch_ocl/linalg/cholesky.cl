@@ -11,10 +11,10 @@
   // The columns move down one register in each step, so that the loop needs no unrolling.
 #define LEAF {{ LEAF }}
   __local T columns[4 * LEAF];
-  __local R roots[LEAF];
   const index_t row = MEMBER < LEAF ? MEMBER : part * (TEAM - LEAF) + MEMBER;
   const bool stores = row < rows && (MEMBER >= LEAF || part == 0);
   T values[LEAF];
+  R diagonal = 0;
   UNROLL for (int j = 0; j < LEAF; j++) {
     values[j] = row < rows && j <= row ? INPUT(a, matrix)[j * a_strides[2] + row] : ZERO;
   }
@@ -24,21 +24,15 @@
     SYNC();
     const R square = real_part(column[k]);
     if (!(square > 0) && !first_bad) first_bad = start + k + 1;
-    if (MEMBER == 0) roots[k] = square;
-    const T leaving = values[0], factor = (first_bad || row <= k ? ZERO : leaving) / (first_bad ? 1 : square);
+    // Every step waits for this, and a division or an exact root takes several times as long.
+    const R scale = first_bad ? 1 : rsqrt(square);
+    const T value = values[0] * scale, factor = value * scale;
+    if (row == k) diagonal = square;
+    else if (stores) OUTPUT(out, matrix)[k * out_strides[2] + row] = value;
     UNROLL for (int j = 1; j < LEAF; j++) values[j - 1] = values[j] - times(factor, conjugate(column[k + j]));
-    values[LEAF - 1] = leaving;
   }
-  // No step needs a square root, so they are taken here, all at once.
-  SYNC();
-  const int good = first_bad ? first_bad - start - 1 : width;
-  if (MEMBER < good) roots[MEMBER] = sqrt(roots[MEMBER]);
-  SYNC();
-  UNROLL for (int j = 0; j < LEAF; j++) {
-    const int k = j + width - LEAF;
-    if (!stores || k < 0) continue;
-    const T value = values[j] / (k < good ? roots[k] : 1);
-    OUTPUT(out, matrix)[k * out_strides[2] + row] = row == k ? from_real(roots[k]) : value;
+  if (stores && row < width) {
+    OUTPUT(out, matrix)[row * out_strides[2] + row] = from_real(diagonal > 0 ? sqrt(diagonal) : diagonal);
   }
 {% else %}
   // A lone work-item works in place, on the corner alone.
