@@ -5,20 +5,22 @@ READY := $(VENV)/.ready
 NEWEST := .venv-newest
 SUB_GROUPS := $(CURDIR)/.vendors/sub-groups
 PYTEST = OMP_NUM_THREADS=1 $(or $1,$(VENV))/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
+SITE_PACKAGES := python -c "import sysconfig; print(sysconfig.get_path('platlib'))"
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
+APART := compile quant targets
 
-.PHONY: demo test test-compile test-all test-modest-gpu test-sub-groups test-newest-torch conformance vendors lint
+.PHONY: demo test $(APART:%=test-%) test-all test-modest-gpu test-sub-groups test-newest-torch conformance vendors lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
 
 test: $(READY)
 	$(BIN)/python -c "import torch_ocl"
-	$(PYTEST) -m "not slow" --ignore tests/compile
+	$(PYTEST) -m "not slow" $(APART:%=--ignore tests/%)
 
-# Apart from the rest, since each test waits for the compiler.
-test-compile: $(READY)
-	$(PYTEST) -m "not slow" tests/compile
+# Apart from the rest, since nearly every test waits for a large program to build.
+$(APART:%=test-%): test-%: $(READY)
+	$(PYTEST) -m "not slow" tests/$*
 
 test-all: $(READY)
 	$(BIN)/pip install --quiet lightning==2.6.6
@@ -60,10 +62,13 @@ $(READY): requirements-dev.txt pyproject.toml
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e .
 	touch $@
 
-$(NEWEST)/.ready: requirements-dev.txt requirements-newest.txt pyproject.toml
+# It borrows the first venv's PyOpenCL, whose path is in the driver's cache key, so that no program is built twice.
+$(NEWEST)/.ready: $(READY) requirements-newest.txt
 	$(PYTHON) -m venv $(NEWEST)
 	grep -v '^torch==' requirements-dev.txt > $(NEWEST)/requirements.txt
 	$(NEWEST)/bin/pip install --quiet --no-compile -r $(NEWEST)/requirements.txt -r requirements-newest.txt -e .
+	$(NEWEST)/bin/pip uninstall --quiet --yes pyopencl pocl-binary-distribution
+	$(BIN)/$(SITE_PACKAGES) > "$$($(NEWEST)/bin/$(SITE_PACKAGES))/first_venv.pth"
 	touch $@
 
 $(SUB_GROUPS)/.ready:
