@@ -9,6 +9,7 @@ from support import on_device_only, relative_error
 
 import torch_ocl
 from torch_ocl import quant
+from torch_ocl.runtime.limits import limited
 
 pytestmark = pytest.mark.slow
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
@@ -98,7 +99,8 @@ def test_diffusers_multiplies_without_expanding(compiled, tmp_path):
     (expected_gradient,) = torch.autograd.grad(expected.sum(), inputs[0])
     model = on_cpu.to("ocl")
     model = torch.compile(model, fullgraph=True) if compiled else model
-    result, ops = ops_of(lambda: model(*(x.to("ocl") for x in inputs)).sample)
+    with limited(fp64=False):  # as on many small cards; Flux would compute its rotary table in it
+        result, ops = ops_of(lambda: model(*(x.to("ocl") for x in inputs)).sample)
     assert relative_error(result, expected) < 3e-3  # diffusers rounds the weights that it expands to float16
     (gradient,) = torch.autograd.grad(result.sum(), inputs[0])
     assert type(result) is type(gradient) is torch.Tensor and relative_error(gradient, expected_gradient) < 3e-3

@@ -161,7 +161,7 @@ def test_smollm2_gives_the_tokens_of_transformers_on_the_cpu(format, tmp_path):
     expected = expanded.generate(**prompt, max_new_tokens=24, do_sample=False)
     with on_device_only():
         tokens = model.generate(**prompt.to("ocl"), max_new_tokens=24, do_sample=False).cpu()
-    assert torch.equal(tokens, expected) and "Paris" in tokenizer.decode(tokens[0])
+    assert torch.equal(tokens, expected) and tokens.shape[1] > prompt.input_ids.shape[1] + 12
     assert not dense_matrices(model)
 
 

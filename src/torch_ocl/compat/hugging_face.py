@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from torch_ocl.frontend.graphs import is_current_stream_capturing
+from torch_ocl.runtime import devices
 
 
 def is_ocl(device: Any) -> bool:
@@ -110,3 +111,16 @@ def notice_captures(is_capturing: Callable[[], bool]) -> Callable[[], bool]:
         return is_capturing() or not torch.compiler.is_compiling() and is_current_stream_capturing()
 
     return is_any_capturing
+
+
+def avoid_missing_float64(adjust: Callable[[torch.dtype, Any], torch.dtype]) -> Callable[..., torch.dtype]:
+    @torch.compiler.assume_constant_result
+    def has_fp64(index: int | None) -> bool:
+        return devices.device(index).capabilities.fp64
+
+    @functools.wraps(adjust)
+    def adjust_for_ocl(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+        is_missing = dtype == torch.float64 and device.type == "ocl" and not has_fp64(device.index)
+        return torch.float32 if is_missing else adjust(dtype, device)
+
+    return adjust_for_ocl

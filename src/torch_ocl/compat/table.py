@@ -168,6 +168,13 @@ PATCHES = (
         gguf_layers.multiply_packed,
     ),
     Patch(
+        "diffusers.utils.torch_utils:maybe_adjust_dtype_for_device",
+        "diffusers 0.43",
+        "it computes rotary tables in float64, except on a closed list of devices that lack it",
+        hugging_face.avoid_missing_float64,
+        is_imported_by_name=True,
+    ),
+    Patch(
         "kernels:kernelize",
         "kernels 0.19, under transformers 5.27",
         "transformers looks for downloadable kernels as it loads a model, and raises on a device that has none",
