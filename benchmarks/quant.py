@@ -21,16 +21,19 @@ from harness import Case, Workload, main, random, seconds_per_call
 
 IS_GPU = torch.cuda.is_available()
 DTYPE, DENSE = (torch.bfloat16, "bf16") if IS_GPU else (torch.float16, "fp16")
-FORMATS = ("q8_0", "q4_0", "q4_k", "q6_k")
+FORMATS = ("q8_0", "q4_0", "q4_k", "q6_k", "nf4", "nf4_nested")
 OTHER_FORMATS = ("q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q5_k", "iq4_nl", "iq4_xs", "mxfp4")
 UP, DOWN, SQUARE = (14336, 4096), (4096, 14336), (4096, 4096)  # Llama 3 8B's
 UNCACHED_BYTES = 256 << 20
 DISTINCT_ROWS = 509
+NF4_SCALE_BYTES = {"nf4": 4, "nf4_nested": 1}  # for 64 weights
 
 
 def weight_bytes(format: str, shape: tuple[int, int]) -> int:
     if format == DENSE:
         return 2 * math.prod(shape)
+    if format in NF4_SCALE_BYTES:
+        return math.prod(shape) // 64 * (32 + NF4_SCALE_BYTES[format])
     weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format.upper()]]
     return math.prod(shape) // weights * size
 
@@ -48,14 +51,34 @@ def random_rows(format: str, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.from_numpy(blocks[chosen]).flatten(1), torch.from_numpy(values[chosen]).flatten(1)
 
 
+def nf4_rows(columns: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Bytes, each block's scale in 255ths, and their values. The codes are quantiles of the normal distribution."""
+    below, above = (torch.special.ndtri(torch.linspace(0.5, 0.9677083, count)) for count in (8, 9))
+    table, generator = torch.cat([-below.flip(0), above[1:]]) / above[-1], torch.Generator().manual_seed(0)
+    pairs, scales = (torch.randint(256, (DISTINCT_ROWS, columns // size), generator=generator) for size in (2, 64))
+    values = table[torch.stack([pairs >> 4, pairs & 15], -1).flatten(1)] * scales.repeat_interleave(64, 1) / 255
+    return pairs.byte(), scales.byte(), values
+
+
+def nf4_sides(format: str, scales: torch.Tensor) -> tuple[list[torch.Tensor], list[int]]:
+    if format == "nf4":
+        return [scales / 255], [2]
+    outer, code = torch.ones(-(-scales.numel() // 256)), torch.linspace(0, 1, 256)
+    return [scales, *(side.to(scales.device) for side in (outer, code, torch.zeros(())))], [2]
+
+
 def layers(format: str, rows: int, shape: tuple[int, int], count: int, device: str, exact: bool) -> Callable[[], Any]:
-    blocks, values = random_rows("q8_0" if format == DENSE else format, shape[1])
+    if is_nf4 := format in NF4_SCALE_BYTES:
+        blocks, scales, values = nf4_rows(shape[1])
+    else:
+        blocks, values = random_rows("q8_0" if format == DENSE else format, shape[1])
     x, order = random(rows, shape[1], device=device, dtype=DTYPE, exact=exact), torch.arange(shape[0]) % DISTINCT_ROWS
     order = order.to(device)
     if device == "ocl" and format != DENSE:
         from torch_ocl import quant
 
-        packed = [quant.PackedWeight(blocks.to(device)[order], format, shape) for _ in range(count)]
+        sides = [nf4_sides(format, scales.to(device)[order]) if is_nf4 else () for _ in range(count)]
+        packed = [quant.PackedWeight(blocks.to(device)[order], format, shape, *own) for own in sides]
         return lambda: [quant.linear(x, weight) for weight in packed][0]
     dense = [values.to(device, x.dtype)[order] for _ in range(1 if exact else count)]
     return lambda: [F.linear(x, weight) for weight in dense][0]

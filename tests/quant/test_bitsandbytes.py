@@ -3,6 +3,7 @@
 import copy
 import os
 import random
+import re
 import tomllib
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from torch_ocl.runtime.native import core
 bnb = pytest.importorskip("bitsandbytes")
 B, ops = bnb.functional, torch.ops.bitsandbytes
 slow = pytest.mark.slow
+pytestmark = pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning")
+ROOT = Path(__file__).parents[2]
 HALF, BRAIN, FLOAT = DTYPES = torch.float16, torch.bfloat16, torch.float32
 KINDS, CODES = ("cpu", "gpu"), ("nf4", "fp4")
 
@@ -251,6 +254,36 @@ def test_weights_stay_packed(bits, is_compiled):
     assert peak_bytes(lambda: forward(many).backward(many.detach())) < 2 * size * size / 3
 
 
+@grid("is_nested", (True, False), quick=[])
+@torch.no_grad()
+def test_compiled_layers_are_joined_and_take_epilogues(kernel_kind, is_nested):
+    shapes = (64, 96), (64, 96), (24, 96), (40, 96)
+    layers, weights = zip(*(layer_4bit(shape, "nf4", is_nested, FLOAT) for shape in shapes), strict=True)
+    x = torch.randn(1, 96)
+
+    def block(gate, up, key, value):
+        return gate.sigmoid() * up, key, value
+
+    compiled = torch.compile(lambda x: block(*(layer(x) for layer in layers)), fullgraph=True)
+    compiled(on_device := x.to("ocl"))
+    with torch_ocl.profile() as profile:
+        results = compiled(on_device)
+    exact = block(*(x.double() @ own.T + layer.bias.cpu() for own, layer in zip(weights, layers, strict=True)))
+    for result, expected in zip(results, exact, strict=True):
+        assert_near(result, expected)
+    assert {row.name for row in profile.by_op()} == {"ocl::finished_packed_linear", "ocl::joined_packed_linears"}
+
+
+@slow
+def test_the_documented_model_answers():
+    page = (ROOT / "docs" / "quantisation.md").read_text().partition("## bitsandbytes")[2]
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(names["name"])
+    chat = [{"role": "user", "content": "What is the capital of France?"}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt").to("ocl")
+    assert "Paris" in tokenizer.decode(names["model"].generate(**prompt, max_new_tokens=12, do_sample=False)[0])
+
+
 @pytest.fixture
 def tiny_llama(tmp_path):
     import transformers
@@ -343,12 +376,11 @@ import torch_ocl{_USE}""",
 @slow
 @pytest.mark.parametrize("order", _SCRIPTS)
 def test_the_entry_point_waits_for_our_import(order, tmp_path):
-    root = Path(__file__).parents[2]
-    group = tomllib.loads((root / "pyproject.toml").read_text())["project"]["entry-points"]["bitsandbytes.backends"]
+    group = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]["bitsandbytes.backends"]
     (metadata := tmp_path / "entry_point-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: entry-point\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text(f"[bitsandbytes.backends]\nocl = {group['ocl']}\n")
-    ran = run_python(_SCRIPTS[order], env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{root / 'src'}"})
+    ran = run_python(_SCRIPTS[order], env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT / 'src'}"})
     assert ran.returncode == 0, ran.stderr
 
 

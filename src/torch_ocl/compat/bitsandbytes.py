@@ -60,17 +60,19 @@ def _multiply_vector(x: Tensor, storage: Tensor, shape: Any, absmax: Tensor, cod
 
 
 def keep_4bit_packed(backward: Callable[..., Any]) -> Any:
-    from torch_ocl.quant import weights  # with the planners, which `import torch_ocl` need not wait for
+    # They bring the planners, which `import torch_ocl` need not wait for.
+    from torch_ocl.gemm.packed.bitsandbytes_formats import weight_4bit
+    from torch_ocl.quant import weights
 
     def backward_by_panels(ctx: Any, gradient: Tensor) -> Any:
         if gradient.device.type != "ocl" or ctx.is_empty or not ctx.needs_input_grad[0]:
             return backward(ctx, gradient)
         state, storage = ctx.state, ctx.tensors[1]
         blocks = storage.reshape(-1).view(torch.uint8)[: (math.prod(state.shape) + 1) // 2]
-        name, sides = state.quant_type, [state.absmax]
+        scales = [state.absmax]
         if state.nested:
-            name, sides = name + "_nested", [state.absmax, state.state2.absmax, state.state2.code, state.offset]
-        weight = weights.PackedWeight(blocks, name, state.shape, sides, [state.blocksize // 32])
+            scales = [state.state2.absmax, state.absmax, state.state2.code, state.offset]
+        weight = weights.PackedWeight(*weight_4bit(blocks, state.quant_type, state.shape, state.blocksize, *scales))
         return _gradients(ctx, gradient, weights.transposed_linear(gradient, weight))
 
     return staticmethod(backward_by_panels)

@@ -25,6 +25,19 @@ CODES_4BIT = {
 }
 
 
+def weight_4bit(
+    blocks: Any, kind: str, shape: Sequence[int], block_size: int, absmax: Any, *nesting: Any
+) -> tuple[Any, str, Sequence[int], list[Any], list[int]]:
+    """A packed weight's arguments, from gemm_4bit's. `nesting` is its absmax_8bit, absmax_code and absmax_offset."""
+    if kind not in CODES_4BIT or block_size < 1 or block_size % CHUNK:
+        raise ValueError(f"expected quant_type nf4 or fp4 in blocks of a multiple of {CHUNK}: {kind!r}, {block_size}")
+    if not nesting or nesting[0] is None:
+        return blocks, kind, shape, [absmax], [block_size // CHUNK]
+    if any(tensor is None for tensor in nesting):
+        raise ValueError("absmax_8bit needs absmax_code and absmax_offset")
+    return blocks, f"{kind}_nested", shape, [nesting[0], absmax, *nesting[1:]], [block_size // CHUNK]
+
+
 def _check_side(name: str, side: Any, count: int, dtype: torch.dtype | None = None) -> None:
     """Any float will do, unless a dtype is given."""
     given = side.numel() if isinstance(side, Tensor) else side.numel

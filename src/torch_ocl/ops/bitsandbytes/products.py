@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_ocl.gemm.packed.bitsandbytes_formats import CODES_4BIT
-from torch_ocl.gemm.packed.formats import CHUNK
+from torch_ocl.gemm.packed.bitsandbytes_formats import weight_4bit
 from torch_ocl.kernels.copy import reshape
 from torch_ocl.ops.bitsandbytes.blockwise import check, flat
 from torch_ocl.ops.packed import planners
@@ -21,7 +20,7 @@ from torch_ocl.plan.layout import ceil_div
 def dequantise_4bit(
     p: Builder, storage: View, absmax: View, block_size: int, kind: str, shape: Sequence[int], dtype: torch.dtype
 ) -> View:
-    weight = _weight(p, storage, kind, (1, math.prod(shape)), block_size, [absmax])
+    weight = weight_4bit(_blocks(p, storage, shape), kind, (1, math.prod(shape)), block_size, absmax)
     return planners.dequantize(p, dtype, *weight).view(shape)
 
 
@@ -35,26 +34,16 @@ def multiply_4bit(
     block_size: int,
     kind: str,
     bias: View | None,
-    quantised_absmax: View | None,
-    absmax_code: View | None,
-    absmax_offset: View | None,
+    *nesting: View | None,
 ) -> View:
-    sides = [absmax]
-    if quantised_absmax:
-        check(bool(absmax_code and absmax_offset), "absmax_8bit needs absmax_code and absmax_offset")
-        sides = list(filter(None, (quantised_absmax, absmax, absmax_code, absmax_offset)))
-    return planners.linear(p, x, bias, False, *_weight(p, storage, kind, shape, block_size, sides))
+    weight = weight_4bit(_blocks(p, storage, shape), kind, shape, block_size, absmax, *nesting)
+    return planners.linear(p, x, bias, False, *weight)
 
 
-def _weight(
-    p: Builder, storage: View, kind: str, shape: Sequence[int], block_size: int, sides: Sequence[View]
-) -> tuple[object, ...]:
-    """As the packed ops take it. The bytes may be stored as any dtype, and padded to a whole element."""
-    check(kind in CODES_4BIT, f"quant_type must be 'nf4' or 'fp4', not {kind!r}")
-    check(block_size > 0 and block_size % CHUNK == 0, f"blocksize must be a multiple of {CHUNK}, not {block_size}")
+def _blocks(p: Builder, storage: View, shape: Sequence[int]) -> View:
+    """The bytes may be stored as any dtype, and padded to a whole element."""
     blocks = flat(p, flat(p, storage).reinterpret(torch.uint8))
-    blocks = blocks.narrow(0, 0, min(blocks.numel, ceil_div(math.prod(shape), 2)))
-    return blocks, kind + "_nested" * (len(sides) > 1), shape, sides, [block_size // CHUNK]
+    return blocks.narrow(0, 0, min(blocks.numel, ceil_div(math.prod(shape), 2)))
 
 
 @planner("ocl::bnb_int8_linear_matmul")
