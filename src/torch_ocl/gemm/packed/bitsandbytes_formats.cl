@@ -10,9 +10,15 @@ INLINE run_t decode_{{ FORMAT.name }}(const block_t block, const int chunk, cons
   {% else %}
   const float scale = LOAD(absmax, at);
   {% endif %}
+  {% if device.is_gpu %}
   const uint4 bytes = bytes_at(block, 0);
   const uint2 own = run ? bytes.hi : bytes.lo;
   return scaled(looked_up(block, (uint4)(own >> 4u, own)).s08192a3b4c5d6e7f, scale, 0);
+  {% else %}
+  const uint8 places = (uint8)(4, 0, 12, 8, 20, 16, 28, 24);
+  const uint8 first = word_at(block, 8 * run), second = word_at(block, 8 * run + 4);
+  return scaled((float16)(eight_looked_up(first >> places), eight_looked_up(second >> places)), scale, 0);
+  {% endif %}
 }
 {% else %}
 // signed bytes 32
