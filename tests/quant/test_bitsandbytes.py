@@ -214,6 +214,19 @@ def test_the_remaining_ops_and_out_forms():
             assert_near(B.gemv_4bit(x.to("ocl"), packed.t(), out, state=state), x.double() @ weights.T)
 
 
+@slow
+def test_verify_checks_the_layers_and_passes_the_optimizers():
+    layers = torch.nn.Sequential(bnb.nn.Linear4bit(64, 96), bnb.nn.Linear8bitLt(96, 64, has_fp16_weights=False))
+    x = torch.nn.Parameter(torch.randn(70, 64).to("ocl"))
+    start = x.detach().cpu()
+    with torch_ocl.verify():
+        layers.to("ocl")(x).square().sum().backward()
+        bnb.optim.AdamW8bit([x]).step()
+    assert (x.cpu() != start).all()
+    with pytest.raises(NotImplementedError, match="bnb_gemm_4bit"), torch_ocl.fallback.force("ocl::bnb_gemm_4bit"):
+        layers[0](x)
+
+
 def test_tensors_that_are_too_short_are_refused():
     x, packed, scales = torch.ones(1, 64), torch.zeros(256, 1, dtype=torch.uint8), torch.ones(8)
     for arguments, cause in (
