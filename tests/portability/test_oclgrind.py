@@ -56,6 +56,19 @@ assert_close(x.grad, values[[2, 0]].sum(1))
 print(torch.ocl.get_device_name())
 """
 
+BITSANDBYTES = """
+import torch, torch_ocl, bitsandbytes as bnb
+for inputs, rows in ((96, 1), (96, 17), (35, 1)):
+    for layer in (bnb.nn.LinearNF4(inputs, 11), bnb.nn.Linear8bitLt(inputs, 11, has_fp16_weights=False, threshold=2)):
+        layer.to("ocl")(torch.randn(rows, inputs).to("ocl").requires_grad_()).sum().backward()
+weight = torch.randn(2100).to("ocl").requires_grad_()
+weight.grad = torch.randn(2100).to("ocl")
+bnb.optim.AdEMAMix8bit([weight], min_8bit_size=0).step()
+tiles = torch._convert_weight_to_int4pack(torch.zeros(8, 64, dtype=torch.uint8).to("ocl"), 4)
+torch._weight_int4pack_mm(torch.ones(1, 128).to("ocl"), tiles, 32, torch.ones(4, 8, 2).to("ocl")).cpu()
+print(torch.ocl.get_device_name())
+"""
+
 
 @pytest.fixture
 def simulate(tmp_path):
@@ -108,4 +121,9 @@ def test_torchvisions_kernels_have_no_race_or_stray_access(simulate):
 
 def test_packed_weights_have_no_race_or_stray_access(simulate):
     output, complaints = simulate("-c", PACKED)
+    assert "Oclgrind" in output and not complaints, complaints
+
+
+def test_bitsandbytes_kernels_have_no_race_or_stray_access(simulate):
+    output, complaints = simulate("-c", BITSANDBYTES)
     assert "Oclgrind" in output and not complaints, complaints
