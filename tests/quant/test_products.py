@@ -3,23 +3,25 @@
 import itertools
 import random
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from quant.packing import GGUF_FORMATS, random_weight
-from support import matrix_units, on_device_only, relative_error
+from support import matrix_units, on_device_only, pose_as, relative_error
 
 import torch_ocl
 from torch_ocl import quant
 from torch_ocl.frontend.compiling import UnfusedWarning
 from torch_ocl.gemm.packed import products, thin
+from torch_ocl.runtime import devices
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
 BOUNDS = {torch.float32: 2e-6, torch.float16: 1e-3, torch.bfloat16: 8e-3}
-MODEST_GPU = {"kind": "gpu", "fp64": False, "work_group": 64, "local_memory": 32 << 10, "argument_bytes": 1024}
+MODEST_GPU = {"kind": "gpu", "registers": 64, "work_group": 64, "local_memory": 32 << 10, "argument_bytes": 1024}
 slow = pytest.mark.slow
 
 
@@ -88,6 +90,22 @@ def test_random_sizes_and_alignments(limits):
         for format, block in [("q4_0", 32), ("q8_0", 32), ("q5_1", 32), ("q4_k", 256), ("q6_k", 256)] * 4:
             rows, inputs = draw.choice([1, 1, 2, 5, 16, 19]), block * draw.randint(1, 9000 // block)
             check_linear(format, rows, draw.randint(1, 150), inputs, offset=draw.choice([0, 0, 1, 2, 4, 14]))
+
+
+@slow
+@pytest.mark.parametrize("format", GGUF_FORMATS)
+def test_every_format_with_few_registers(format):
+    with limited(**MODEST_GPU):
+        check_linear(format, 2, 37, 1280)
+
+
+@slow
+@pytest.mark.parametrize("format", ["q4_0", "q4_k"])
+def test_many_registers(format, replanned):
+    large = {"kind": "gpu", "registers": 255, "most_registers": 255, "compute_units": 1}
+    pose_as(replanned, replace(devices.device().capabilities, **large))
+    for rows in (1, 2, 7):
+        check_linear(format, rows, 67, 14336, torch.bfloat16)
 
 
 @slow

@@ -4,8 +4,8 @@
 
    It gives run 0 or 1 of the block's chunk: weights 32 * chunk + 16 * run and the 15 that follow. A format with sides
    or scalars ends its parameters with `SIDES`. That declares each by its name, and two more: `row`, which counts
-   through a stack's matrices, and `flat_chunk`, the chunk's number in the flattened weight. Where a run straddles
-   rows, it is decoded once for each.
+   through a stack's matrices, and `flat_chunk`, the chunk's number in the flattened weight. Where there are sides, the
+   scale and offset must come from them alone. A run that straddles rows is decoded once for each.
 
    A read's place `at` must be a multiple of its size, or else of the greatest power of two in the block's bytes. #}
 {% set is_staged = is_staged | default(false) %}
@@ -102,14 +102,16 @@ INLINE uint4 bytes_at(const block_t block, const int at) {
 }
 {% endif %}
 
-// Of the fp16 in a word's low bits.
-INLINE float half_value(const uint word) { return decode_float16_1((ushort)word); }
-INLINE float half_at(const block_t block, const int at) { return half_value(short_at(block, at)); }
+INLINE float half_at(const block_t block, const int at) { return decode_float16_1((ushort)short_at(block, at)); }
 
-{# integers(fields, bits, zero) is the low `bits` of each byte less `zero`, which must fit a signed byte.
-   looked_up(block, fields) is the table's value for the low nibble of each byte. #}
-{% if device.is_gpu %}
-// GPUs convert integers slowly, so the field goes into the mantissa of 2^23, and exact arithmetic takes it out.
+#define FOUR(function, word, a, b) function(word, 0, a, b), function(word, 1, a, b), function(word, 2, a, b), \
+  function(word, 3, a, b)
+#define SIXTEEN(function, words, a, b) (float16)(FOUR(function, words.x, a, b), FOUR(function, words.y, a, b), \
+  FOUR(function, words.z, a, b), FOUR(function, words.w, a, b))
+
+// integers(fields, bits, zero) is the low `bits` of each byte less `zero`, which must fit a signed byte.
+{% if device.is_gpu and device.registers >= 128 %}
+// Conversion can be slow, so the field goes into the mantissa of 2^23, and exact arithmetic takes it out.
 // The group's number is 0. It keeps the exponent in a register, so that the mask and the OR are one instruction.
 INLINE float integer(const uint word, const int byte, const int bits, const int zero) {
   const int dropped = 8 * byte + bits > 23 ? 16 : 0, place = 8 * byte - dropped;
@@ -118,19 +120,12 @@ INLINE float integer(const uint word, const int byte, const int bits, const int 
   return biased * (1.0f / (1 << place)) - (float)((1 << (23 - place)) + zero);
 }
 
-#define FOUR(function, word, a, b) function(word, 0, a, b), function(word, 1, a, b), function(word, 2, a, b), \
-  function(word, 3, a, b)
-#define SIXTEEN(function, words, a, b) (float16)(FOUR(function, words.x, a, b), FOUR(function, words.y, a, b), \
-  FOUR(function, words.z, a, b), FOUR(function, words.w, a, b))
-
 INLINE float16 integers(const uint4 fields, const int bits, const int zero) {
   return SIXTEEN(integer, fields, bits, zero);
 }
-
-#define ENTRY(offsets, byte, table, type) *(type)((__local const uchar*)table + (offsets >> 8 * byte & 255))
-INLINE float16 looked_up(const block_t block, const uint4 fields) {
-  const uint4 offsets = fields << 2u & 0x3c3c3c3cu;
-  return SIXTEEN(ENTRY, offsets, block.table, __local const float*);
+{% elif device.is_gpu %}
+INLINE float16 integers(const uint4 fields, const int bits, const int zero) {
+  return convert_float16(as_uchar16(fields & 0x01010101u * ((1u << bits) - 1))) - zero;
 }
 {% else %}
 INLINE float16 widened(const char16 bytes) { return (float16)(convert_float8(bytes.lo), convert_float8(bytes.hi)); }
@@ -138,8 +133,16 @@ INLINE float16 widened(const char16 bytes) { return (float16)(convert_float8(byt
 INLINE float16 integers(const uint4 fields, const int bits, const int zero) {
   return widened(as_char16((as_uchar16(fields) & (uchar)((1 << bits) - 1)) - (uchar)zero));
 }
+{% endif %}
 
-{% if FORMAT.table %}
+// looked_up(block, fields) is the table's value for the low nibble of each byte.
+{% if device.is_gpu %}
+#define ENTRY(offsets, byte, table, type) *(type)((__local const uchar*)table + (offsets >> 8 * byte & 255))
+INLINE float16 looked_up(const block_t block, const uint4 fields) {
+  const uint4 offsets = fields << 2u & 0x3c3c3c3cu;
+  return SIXTEEN(ENTRY, offsets, block.table, __local const float*);
+}
+{% elif FORMAT.table %}
 // The compiler's own form is one instruction.
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define SHUFFLE __builtin_shufflevector
@@ -161,7 +164,6 @@ INLINE float16 looked_up(const block_t block, const uint4 fields) {
   return (float16)(eight_looked_up(convert_uint8(codes.lo)), eight_looked_up(convert_uint8(codes.hi)));
   {% endif %}
 }
-{% endif %}
 {% endif %}
 
 INLINE float16 signed_bytes(const uint4 bytes) { return integers(bytes ^ 0x80808080u, 8, 128); }

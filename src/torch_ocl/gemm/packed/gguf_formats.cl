@@ -62,11 +62,10 @@ INLINE run_t decode_q3_k(const block_t block, const int chunk, const int run) {
 
 // The first 16 bytes of Q4_K and Q5_K: scale of scales 2, scale of minima 2, each chunk's 6-bit scale and minimum 12.
 INLINE run_t scaled_by_header(const float16 numbers, const block_t block, const int chunk) {
-  const uint4 header = bytes_at(block, 0);
-  const uint place = 8 * (chunk & 3), scales = header.y >> place, minima = header.z >> place, rest = header.w >> place;
-  const int scale = chunk < 4 ? scales & 63 : (rest & 15) | (scales >> 2 & 48);
-  const int minimum = chunk < 4 ? minima & 63 : (rest >> 4 & 15) | (minima >> 2 & 48);
-  return scaled(numbers, half_value(header.x) * scale, -(half_value(header.x >> 16) * minimum));
+  const uint first = byte_at(block, chunk), second = byte_at(block, 4 + chunk), third = byte_at(block, 8 + chunk);
+  const int scale = chunk < 4 ? second & 63 : (third & 15) | (first >> 2 & 48);
+  const int minimum = chunk < 4 ? third & 63 : third >> 4 | (second >> 2 & 48);
+  return scaled(numbers, half_at(block, 0) * scale, -(half_at(block, 2) * minimum));
 }
 
 // Two chunks share 32 bytes, and each has one nibble of every byte.

@@ -14,13 +14,24 @@
 #define STEP_BYTES (LANES / BLOCK_CHUNKS * BLOCK_BYTES)
 #define COPIERS (LANES / ROWS)  // the lanes that copy one row
 #define COPIES ((ROW_WORDS + COPIERS - 1) / COPIERS)
-#define RUNS_AT_ONCE (X_ROWS == 1 ? 2 : 1)
+{# Compilers hold all that an unrolled loop reads at once, so where registers are few, a chunk's runs take turns. #}
+{% set keeps_chunk = X_ROWS == 1 and device.registers >= 128 %}
+{% set unrolls_runs = keeps_chunk or device.registers > 128 %}
+{% set scales_early = unrolls_runs and FORMAT.sides %}
+#define RUNS_AT_ONCE {{ 2 if keeps_chunk else 1 }}
 #define SUMS (ROWS * X_ROWS)
 #define ADDERS (LANES / SUMS)  // the lanes that add up one sum
 
 // Past the edge, a row repeats the last one and its sums are dropped.
 #define ROW(r) (first_row + MIN(first_column + (r) % OWN_ROWS, n - 1))
 #define ROW_BYTES(r) (({{ "(r) >= OWN_ROWS ? twin_blocks : " if twin is defined }}blocks) + ROW(r) * row_bytes)
+#define DECODED_FROM(prefix, block, r, run) \
+  DECODE_RUN(prefix, block, (uint)lane % BLOCK_CHUNKS, run, ROW(r), ROW(r) * chunks + own_chunk)
+{% if twin is defined and (FORMAT.sides or FORMAT.scalars) %}
+#define DECODED(block, r, run) ((r) < OWN_ROWS ? DECODED_FROM(, block, r, run) : DECODED_FROM(twin_, block, r, run))
+{% else %}
+#define DECODED(block, r, run) DECODED_FROM(, block, r, run)
+{% endif %}
 #define SKEW(bytes) ((int)(size_t)(bytes) & 15)
 
 // Each word that is read holds at least one of the row's bytes.
@@ -87,14 +98,25 @@ INLINE float16 load_run(__global const x_stored* const x) {
   {% endif %}
   index_t done = 0, chunk = lane;
   do {
+    const index_t own_chunk = MIN(chunk, chunks - 1);
+    float16 factors[RUNS_AT_ONCE][X_ROWS];
+    {% if keeps_chunk %}
+    UNROLL for (int run = 0; run < 2; run++) {
+      factors[run][0] = load_run(x + X_ROW(0) * x_stride + 32 * own_chunk + 16 * run);
+    }
+    {% endif %}
     {% if not TILING.prefetches %}
     UNROLL for (int i = 0; i < COPIES; i++) fetched[i] = 0;
     FETCH(done);
     {% endif %}
-    float16 factors[RUNS_AT_ONCE][X_ROWS];
-    {% if X_ROWS == 1 %}
-    UNROLL for (int run = 0; run < 2; run++) {
-      factors[run][0] = load_run(x + X_ROW(0) * x_stride + 32 * MIN(chunk, chunks - 1) + 16 * run);
+    {% if scales_early %}
+    // Later, each row would wait for its own load from the sides.
+    float scales[ROWS][2], offsets[ROWS][2];
+    UNROLL for (int r = 0; r < ROWS; r++) {
+      UNROLL for (int side = 0; side < 2; side++) {
+        const run_t run = DECODED(block_at((__local const uchar*)staged, table, 0), r, side);
+        scales[r][side] = run.scale, offsets[r][side] = run.offset;
+      }
     }
     {% endif %}
     UNROLL for (int i = 0; i < COPIES; i++) {
@@ -106,8 +128,9 @@ INLINE float16 load_run(__global const x_stored* const x) {
     {% endif %}
 
     if (chunk < chunks) {
-      UNROLL for (int first_run = 0; first_run < 2; first_run += RUNS_AT_ONCE) {
-        {% if X_ROWS > 1 %}
+      #pragma unroll {{ 2 if unrolls_runs else 1 }}
+      for (int first_run = 0; first_run < 2; first_run += RUNS_AT_ONCE) {
+        {% if not keeps_chunk %}
         UNROLL for (int i = 0; i < X_ROWS; i++) {
           factors[0][i] = load_run(x + X_ROW(i) * x_stride + 32 * chunk + 16 * first_run);
         }
@@ -117,9 +140,10 @@ INLINE float16 load_run(__global const x_stored* const x) {
           __local const uchar* const bytes = (__local const uchar*)(staged + r * ROW_WORDS) + skew;
           const block_t block = block_at(bytes + (uint)lane / BLOCK_CHUNKS * BLOCK_BYTES, table, 0);
           UNROLL for (int j = 0; j < RUNS_AT_ONCE; j++) {
-            #define DECODED(prefix) \
-              DECODE_RUN(prefix, block, (uint)lane % BLOCK_CHUNKS, first_run + j, ROW(r), ROW(r) * chunks + chunk)
-            const run_t run = {{ "r >= OWN_ROWS ? DECODED(twin_) : " if twin is defined }}DECODED();
+            run_t run = DECODED(block, r, first_run + j);
+            {% if scales_early %}
+            run.scale = scales[r][first_run + j], run.offset = offsets[r][first_run + j];
+            {% endif %}
             UNROLL for (int i = 0; i < X_ROWS; i++) {
               sums[r][i] += run.scale * dot_of(run.numbers, factors[j][i]);
               {% if FORMAT.has_offset %}

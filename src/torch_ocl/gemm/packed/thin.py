@@ -39,16 +39,17 @@ class Tiling:
 def choose_tiling(p: Builder, weight: Packed, x_rows: int, launch_rows: int) -> Tiling:
     """`launch_rows` counts the rows of all the weights that the launch reads, once for each pass."""
     chunks, items = weight.columns // CHUNK, min(p.device.group_size, 128)
-    # The most lanes of which few are idle in the last step.
-    lanes = next((n for n in (128, 64, 32) if n <= items and -chunks % n <= chunks / 7), 16)
-    tiling = Tiling(lanes, items // lanes, 8 if x_rows == 1 else 4, prefetches=x_rows == 1 and chunks > lanes)
+    rows = 1 if p.device.registers < 128 else 8 if x_rows == 1 and p.device.registers > 128 else 4
+    # The most lanes of which few are idle in the last step. With one row, a lane needs more steps to be worth starting.
+    lanes = next((n for n in (128, 64, 32) if n <= min(items, 32 * rows) and -chunks % n <= chunks / 7), 16)
+    tiling = Tiling(lanes, items // lanes, rows, prefetches=rows == 8 and chunks > lanes)
     # Several work-groups must fit a multiprocessor, so that some load while others multiply.
     while tiling.rows > 2 and (
         16 * tiling.local_words(weight.format, x_rows) > min(20 << 10, p.device.local_memory - 64)
         or ceil_div(launch_rows, tiling.teams * tiling.rows) < 3 * p.device.multiprocessors
     ):
         tiling = replace(tiling, rows=tiling.rows // 2)
-    return replace(tiling, prefetches=tiling.prefetches and p.device.registers >= 128)
+    return tiling
 
 
 def applies(p: Builder, rows: int, weight: Packed) -> bool:
@@ -73,7 +74,7 @@ def multiply(
     if not applies(p, 1, weight):
         raise Declined("a packed product needs 16 work-items in a group")
     m, x = out.sizes[0], _aligned(p, x)
-    x_rows = 1 if m == 1 or indices else 2 if m == 2 or p.device.is_gpu and p.device.registers < 128 else 4
+    x_rows = 1 if indices else min(_most_x_rows(p), 1 << (m - 1).bit_length())
     result = Matrix.of(out)
     constants, arguments = Product(result, result, result, epilogue.map(Matrix.of)).for_kernel(None, None)
     constants |= weight.constants | {"X_ROWS": x_rows}
@@ -101,7 +102,8 @@ def takes_twin(p: Builder, rows: int, weight: Packed, twin: Packed) -> bool:
     def form(packed: Packed) -> object:
         return packed.constants, tuple(packed.shape), [side.dtype for side in packed.sides]
 
-    return p.device.is_gpu and applies(p, rows, weight) and form(weight) == form(twin)
+    has_room = p.device.is_gpu and p.device.registers >= 128
+    return has_room and applies(p, rows, weight) and form(weight) == form(twin)
 
 
 def side_by_side(p: Builder, x: View, products: Sequence[tuple[View, Packed, Epilogue[View]]]) -> None:
@@ -111,6 +113,11 @@ def side_by_side(p: Builder, x: View, products: Sequence[tuple[View, Packed, Epi
         for out, weight, epilogue in products:
             rows = sum(other.rows for _, other, _ in products if other.format == weight.format)
             multiply(p, out, x, weight, epilogue, joined_rows=rows)
+
+
+def _most_x_rows(p: Builder) -> int:
+    """In one pass over the weight."""
+    return 4 if not p.device.is_gpu or p.device.registers > 128 else 2 if p.device.registers == 128 else 1
 
 
 def _aligned(p: Builder, x: View) -> View:
