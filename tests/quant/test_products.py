@@ -128,14 +128,14 @@ def test_matrix_units_read_the_panels(dtype, monkeypatch):
 def test_few_rows_never_write_the_weight(kernel_kind):
     weight, _ = random_weight("q8_0", 67, 160)
     x, bias = (torch.zeros(sizes, dtype=torch.float16, device="ocl") for sizes in ((16, 160), (67,)))
-    assert kernels_of(quant.linear, x, weight, bias) == [f"packed_thin_{kernel_kind}"]
+    assert kernels_of(quant.linear, x, weight, bias) == [f"packed_thin_{devices.device().capabilities.kind}"]
 
 
 def test_many_rows_and_gradients_expand_a_panel_at_a_time(replanned):
     replanned.setattr(products, "workspace_bound", lambda _: 1 << 19)
-    weight, values = random_weight("q4_0", 1001, 800)
-    x, bias = torch.randn(2, 9, 800, requires_grad=True), torch.randn(1001, requires_grad=True)
-    gradient, exact = torch.randn(2, 9, 1001), F.linear(x.double(), values, bias.double())
+    weight, values = random_weight("q4_0", 1501, 1568)
+    x, bias = torch.randn(2, 9, 1568, requires_grad=True), torch.randn(1501, requires_grad=True)
+    gradient, exact = torch.randn(2, 9, 1501), F.linear(x.double(), values, bias.double())
     ours = [tensor.detach().to("ocl").requires_grad_() for tensor in (x, bias)]
     on_device = gradient.to("ocl")
     torch.ocl.reset_peak_memory_stats()
@@ -238,10 +238,13 @@ def block(linear, weights, x, bias):
     )
 
 
+BLOCK_SHAPES = [(70, 256), (33, 256), (33, 256), (96, 256), (96, 256), (256, 96)]
+
+
 def random_block(value_format):
-    shapes = [(70, 256), (33, 256), (33, 256), (96, 256), (96, 256), (256, 96)]
     formats = ["q4_0", "q4_0", value_format, "q4_0", "q4_0", "q4_0"]
-    return zip(*(random_weight(format, *shape) for format, shape in zip(formats, shapes, strict=True)), strict=True)
+    pairs = [random_weight(format, *shape) for format, shape in zip(formats, BLOCK_SHAPES, strict=True)]
+    return zip(*pairs, strict=True)
 
 
 def check_block(compiled, weights, values, rows, dtype=torch.float32):
@@ -252,21 +255,32 @@ def check_block(compiled, weights, values, rows, dtype=torch.float32):
     return arguments
 
 
-@pytest.mark.parametrize(
-    ("kind", "value_format", "rows", "launches"),
-    [
-        ("gpu", "q4_0", 1, 3),
-        pytest.param("gpu", "q6_k", 5, 4, marks=slow),
-        pytest.param("cpu", "q4_0", 1, 4, marks=slow),
-        pytest.param("cpu", "q6_k", 5, 5, marks=slow),
-    ],
-)
-def test_compiled_products_share_launches_and_take_epilogues(kind, value_format, rows, launches):
+def assert_launches(compiled, arguments, formats):
+    """One for each format of the first three products, one or two for the gated pair, and the last with its sum."""
+    device, kernels = devices.device().capabilities, kernels_of(compiled, *arguments)
+    launches = formats + (1 if device.is_gpu and device.registers >= 128 else 2) + 1
+    assert kernels.count(f"packed_thin_{device.kind}") == launches
+    assert len(kernels) == launches + 1  # the bias's flip
+
+
+@pytest.mark.parametrize("kind", quick(["gpu", "cpu"], "gpu"))
+@pytest.mark.parametrize(("value_format", "rows"), [("q4_0", 1), pytest.param("q6_k", 5, marks=slow)])
+def test_compiled_products_share_launches_and_take_epilogues(kind, value_format, rows):
     compiled = torch.compile(block, fullgraph=True)
     with limited(kind=kind):
         arguments = check_block(compiled, *random_block(value_format), rows)
-        kernels = kernels_of(compiled, *arguments)
-    assert kernels.count(f"packed_thin_{kind}") == launches and len(kernels) == launches + 1  # and the bias's flip
+        assert_launches(compiled, arguments, len({"q4_0", value_format}))
+
+
+@slow
+def test_compiled_products_keep_their_own_sides(kernel_kind):
+    def with_sides(rows, columns):
+        blocks = torch.randint(256, (rows * columns // 2,), dtype=torch.uint8)
+        return quant.PackedWeight(blocks, "nf4", (rows, columns), [torch.rand(rows * columns // 32) / 4], [1]).to("ocl")
+
+    compiled, weights = torch.compile(block, fullgraph=True), [with_sides(*shape) for shape in BLOCK_SHAPES]
+    values = [weight.dequantize().cpu().double() for weight in weights]
+    assert_launches(compiled, check_block(compiled, weights, values, 1), 1)
 
 
 @slow
