@@ -81,7 +81,7 @@ for line in filter(str.strip, arguments.prompt or typed_lines()):
         continue
     streamer = TimingStreamer(tokenizer)
     tokens = model.generate(
-        **prompt.to(model.device), max_new_tokens=arguments.tokens, streamer=streamer, past_key_values=cache, **options
+        **prompt.to(model.device), max_new_tokens=arguments.tokens, streamer=streamer, cache=cache, **options
     )
     print(streamer.summary(), file=sys.stderr)
     chat = [*turns[first:], {"role": "assistant", "content": tokenizer.decode(tokens[0, length:], True)}]

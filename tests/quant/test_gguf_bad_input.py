@@ -1,5 +1,6 @@
 """A file that cannot be loaded is named, with the cause, before anything is put on the device."""
 
+import gc
 import random
 import re
 import struct
@@ -110,11 +111,17 @@ def test_split_files(model, tmp_path):
 
 
 def test_a_model_too_large_says_what_it_needs(path):
+    gc.collect()
+    torch.ocl.empty_cache()
     floats = 3 * 64 * 2
     needed = sum(tensor.n_bytes for tensor in gguf.GGUFReader(path).tensors if len(tensor.shape) == 2) + floats
     torch.ocl.set_per_process_memory_fraction((torch.ocl.memory_allocated() + 20500) / torch.ocl.mem_get_info()[1])
     try:
         assert_refused(path, f"need {needed / 1000:.1f}kB, and ocl has 20.5kB free", torch.OutOfMemoryError)
+        room = torch.ocl.memory_allocated() + needed + 100  # too little for the allocator's rounding
+        torch.ocl.set_per_process_memory_fraction(room / torch.ocl.mem_get_info()[1])
+        with pytest.raises(torch.OutOfMemoryError, match=f"need {needed / 1000:.1f}kB, and ocl ran out"):
+            quant.load_gguf(path)
     finally:
         torch.ocl.set_per_process_memory_fraction(1.0)
 

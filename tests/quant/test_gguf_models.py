@@ -97,6 +97,26 @@ def test_the_tokenizer_and_the_end_tokens(tmp_path):
     assert [LETTERS[index] for index in model.generation_config.eos_token_id] == ["</s>", "<|im_end|>"]
 
 
+@pytest.mark.parametrize("name", ["mistral", "gemma"])
+def test_a_sentencepiece_vocabulary(name, tmp_path):
+    pieces = ["<unk>", "<s>", "</s>", "<end_of_turn>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁ab", "ab", "▁ab"]
+
+    def change(writer):
+        for key in ("model", "pre", "tokens", "merges", "token_type", "eos_token_id"):
+            del writer.kv_data[0][f"tokenizer.ggml.{key}"]
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(pieces)
+        writer.add_token_scores([-float(index) for index in range(len(pieces))])
+        writer.add_token_types([2, 3, 3, 3, *[6] * 256, *[1] * 5])
+        writer.add_bos_token_id(1)
+        writer.add_eos_token_id(2)
+
+    _, model, tokenizer = written(name, tmp_path, change=change)
+    ids = tokenizer("b abé").input_ids
+    assert pieces[ids[0]] == "<s>" and [pieces[index] for index in ids[-4:]] == ["b", "▁ab", "<0xC3>", "<0xA9>"]
+    assert tokenizer.decode(ids, skip_special_tokens=True) == "b abé" and model.generation_config.eos_token_id == [2, 3]
+
+
 def test_a_tied_head_stays_tied(tmp_path):
     original, model, _ = written("gemma", tmp_path)
     model.tie_weights()

@@ -47,12 +47,16 @@ def load(path: Path, device: torch.device, dtype: torch.dtype | None, progress: 
     dtype = dtype or (torch.bfloat16 if architecture_of(header).startswith("gemma") else torch.float16)
     model = _empty_model(header, dtype)
     sources = _sources(header, model)
-    _check_memory(header, [size for source in sources for size in source.sizes(dtype)], device)
+    sizes = [size for source in sources for size in source.sizes(dtype)]
+    _check_memory(header, sizes, device)
     tokenizer = tokenizer_of(header, model.config)
     _make_buffers(model, device)
     total = sum(tensor.data.nbytes for source in sources for tensor in source.tensors)
     with tqdm(total=total, desc=path.name, unit="B", unit_scale=True, disable=not progress) as bar:
-        _Uploader(architecture_of(header), model.config, device, dtype, bar).fill(model, sources)
+        try:
+            _Uploader(architecture_of(header), model.config, device, dtype, bar).fill(model, sources)
+        except torch.OutOfMemoryError as error:  # sizes are rounded up, and other programs hold memory too
+            raise _too_large(header, f"its weights need {_amount(sum(sizes))}, and {device} ran out") from error
     model.generation_config.eos_token_id = ends = end_tokens(header) or None
     if ends and model.generation_config.pad_token_id is None:
         model.generation_config.pad_token_id = ends[0]
@@ -115,12 +119,15 @@ def _check_memory(header: Header, sizes: list[int], device: torch.device) -> Non
     allowed = ocl.mem_get_info(device)[1] * ocl.get_per_process_memory_fraction(device)
     free, largest = allowed - ocl.memory_allocated(device), ocl.get_device_properties(device).largest_buffer
     if sum(sizes) > free:
-        cause = f"its weights need {_amount(sum(sizes))}, and {device} has {_amount(max(free, 0))} free"
-    elif max(sizes) > largest:
-        cause = f"one tensor needs {_amount(max(sizes))}, and {device}'s largest buffer has {_amount(largest)}"
-    else:
-        return
-    raise torch.OutOfMemoryError(f"Cannot load {header.path}: {cause}. Take a smaller model, or one with fewer bits.")
+        raise _too_large(header, f"its weights need {_amount(sum(sizes))}, and {device} has {_amount(free)} free")
+    if max(sizes) > largest:
+        raise _too_large(
+            header, f"a tensor needs {_amount(max(sizes))}, and {device}'s buffers hold {_amount(largest)}"
+        )
+
+
+def _too_large(header: Header, cause: str) -> torch.OutOfMemoryError:
+    return torch.OutOfMemoryError(f"Cannot load {header.path}: {cause}. Take a smaller model, or one with fewer bits.")
 
 
 def _amount(size: float) -> str:
