@@ -188,6 +188,17 @@ def test_llm_int8_matches_the_cpu(kernel_kind, threshold, rows):
 
 
 @slow
+@pytest.mark.parametrize("threshold", [0.0, 6.0])
+def test_llm_int8_compiles(threshold):
+    layer, x = layer_8bit((45, 96), threshold).to("ocl"), torch.randn(5, 96).half()
+    x[2, 7], found = 40, []
+    for forward in (layer, torch.compile(layer)):
+        result = forward(own := x.to("ocl").requires_grad_())
+        found.append([result.detach(), *torch.autograd.grad(result, own, result.detach())])
+    assert_same_bits(found[1], [tensor.cpu() for tensor in found[0]])
+
+
+@slow
 def test_llm_int8_trains_16_bit_weights():
     layer, x = layer_8bit((48, 96), 6.0, has_fp16_weights=True).train().to("ocl"), torch.randn(40, 96).half()
     x[3, 7], gradient = 40, torch.randn(40, 48).half()

@@ -3,7 +3,18 @@
 {% set space = "__local" if LANES > 1 else "__global" %}
 {% with code_space = space %}{% include "ops/bitsandbytes/codes.cl" %}{% endwith %}
 {% set items = local_size[0] %}
-#define EACH_ELEMENT {{ "UNROLL" if LANES > 1 }} for (int j = 0; j < {{ 256 // LANES }}; j++)
+
+{# Written out on a GPU: Mesa would leave the loop rolled, and its arrays in memory. #}
+{% macro each_element() %}
+  {% for j in range(256 // LANES if LANES > 1 else 1) %}
+  {% if LANES > 1 %}{ const int j = {{ j }};{% else %}for (int j = 0; j < 256; j++) {{ "{" }}{% endif +%}
+    const index_t i = first + j * {{ LANES }};
+    if (i < size) {
+{{ caller() }}
+    }
+  }
+  {% endfor %}
+{% endmacro %}
 
 {% call kernel() %}
   const int item = get_local_id(0), lane = item % {{ LANES }};
@@ -23,21 +34,18 @@
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // the old scales are read before any is replaced
   {% endif %}
 
-  EACH_ELEMENT {
-    const index_t i = first + j * {{ LANES }};
-    if (i < size) {
-      float param = LOAD(param_data, i), g = LOAD(grad, i) * gnorm_scale;
-      {% for name in STATES %}
-      float {{ name }} = {{ name }}_table[{{ name }}_data[i]] * {{ name }}_scale;
-      {% endfor %}
-      {{ RULE }}
-      STORE(param_data, i, param);
-      {% for name in STATES %}
-      {{ name }}_values[j] = {{ name }};
-      {{ name }}_peak = larger_magnitude({{ name }}_peak, {{ name }});
-      {% endfor %}
-    }
-  }
+  {% call each_element() %}
+    float param = LOAD(param_data, i), g = LOAD(grad, i) * gnorm_scale;
+    {% for name in STATES %}
+    float {{ name }} = {{ name }}_table[{{ name }}_data[i]] * {{ name }}_scale;
+    {% endfor %}
+    {{ RULE }}
+    STORE(param_data, i, param);
+    {% for name in STATES %}
+    {{ name }}_values[j] = {{ name }};
+    {{ name }}_peak = larger_magnitude({{ name }}_peak, {{ name }});
+    {% endfor %}
+  {% endcall %}
 
   {% if LANES > 1 %}
   {% for name in STATES %}
@@ -57,11 +65,8 @@
 
   {% for name in STATES %}
   if (lane == 0 && first < size) {{ name }}_absmax[block] = {{ name }}_peak;
-  EACH_ELEMENT {
-    const index_t i = first + j * {{ LANES }};
-    if (i < size) {
-      {{ name }}_data[i] = nearest_code({{ name }}_table, normalised({{ name }}_values[j], {{ name }}_peak, true));
-    }
-  }
+  {% call each_element() %}
+    {{ name }}_data[i] = nearest_code({{ name }}_table, normalised({{ name }}_values[j], {{ name }}_peak, true));
+  {% endcall %}
   {% endfor %}
 {% endcall %}
