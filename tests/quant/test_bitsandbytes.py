@@ -408,6 +408,25 @@ def test_the_entry_point_waits_for_our_import(order, tmp_path):
     assert ran.returncode == 0, ran.stderr
 
 
+_FOR_CUDA = """
+import torch_ocl.frontend.as_cuda
+with torch_ocl.frontend.as_cuda.as_cuda(), torch_ocl.fallback.forbid():
+    import torch, bitsandbytes, transformers
+    config = transformers.BitsAndBytesConfig(load_in_4bit=True)
+    model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], quantization_config=config)
+    layer = bitsandbytes.nn.Linear8bitLt(100, 8, has_fp16_weights=False).cuda()
+    layer(model(torch.randint(100, (1, 5), device="cuda")).logits).sum().backward()
+    bitsandbytes.optim.PagedAdamW8bit(model.lm_head.parameters()).step()
+    assert model.lm_head.weight.is_ocl and model.lm_head.weight.isfinite().all() and layer.weight.dtype == torch.int8
+"""
+
+
+@slow
+def test_a_script_for_cuda(tiny_llama, tmp_path):
+    ran = run_python(_FOR_CUDA, str(tmp_path / "model"))
+    assert ran.returncode == 0, ran.stderr[-3000:]
+
+
 OPTIMIZERS = {
     "AdamW": {"weight_decay": 0.1},
     "AdEMAMix": {"t_alpha": 3, "t_beta3": 3},

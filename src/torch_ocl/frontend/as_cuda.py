@@ -62,9 +62,9 @@ def _changed(target: str, change: Callable[[Any], Any]) -> Iterator[Replacement]
         yield *found, change(getattr(*found))
 
 
-def _is_asked_by_pytorch() -> bool:
-    """PyTorch's own code knows ocl by name, and would call CUDA's libraries if told that it has CUDA."""
-    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] == "torch"
+def _caller_knows_ocl() -> bool:
+    """PyTorch and bitsandbytes know ocl by name, and would call CUDA's libraries if told that they have CUDA."""
+    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] in ("torch", "bitsandbytes")
 
 
 @functools.cache
@@ -102,7 +102,7 @@ def _tensor_methods() -> Iterator[Replacement]:
         return result.replace("torch.ocl.", "torch.cuda.") if isinstance(result, str) else result
 
     def is_cuda(self: torch.Tensor) -> bool:
-        return self.device.type == "cuda" or self.device.type == "ocl" and not _is_asked_by_pytorch()
+        return self.device.type == "cuda" or self.device.type == "ocl" and not _caller_knows_ocl()
 
     names = [name for name in _names_taking_a_device() | {"new", "new_tensor"} if name.startswith("new")] + ["to"]
     methods = {name: translating(getattr(torch.Tensor, name)) for name in names if hasattr(torch.Tensor, name)}
@@ -117,7 +117,7 @@ def _tensor_methods() -> Iterator[Replacement]:
 def _cuda_module() -> Iterator[Replacement]:
     def except_for_pytorch(name: str) -> Callable[[], Any]:
         real, ours = getattr(torch.cuda, name), values[name]
-        return functools.wraps(real)(lambda: real() if _is_asked_by_pytorch() else ours())
+        return functools.wraps(real)(lambda: real() if _caller_knows_ocl() else ours())
 
     public = {name: value for name, value in vars(device_module).items() if callable(value) and name[0] != "_"}
     values = public | cuda_names.CUDA_OVERRIDES
@@ -143,7 +143,7 @@ def _device_arguments() -> Iterator[Replacement]:
     def answering_as_cuda(original: Callable[..., Any]) -> Callable[..., Any]:
         def get_device_module(device: Any = None) -> Any:
             module = original(translate(device))
-            return torch.cuda if module is device_module and not _is_asked_by_pytorch() else module
+            return torch.cuda if module is device_module and not _caller_knows_ocl() else module
 
         return functools.wraps(original)(get_device_module)
 
