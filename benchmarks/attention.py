@@ -77,6 +77,8 @@ def cases() -> Iterator[Case]:
     )
     yield attention("decoding", "GPT-2 fp32", DECODING["GPT-2"], torch.float32, trains=False)
     yield attention("decoding", "Llama bf16", DECODING["Llama"], torch.bfloat16, trains=False)
+    longer = DECODING["Llama"]._replace(length=32768)
+    yield attention("decoding", "Llama bf16, 32,768 keys", longer, torch.bfloat16, trains=False)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ DTYPE, DENSE = (torch.bfloat16, "bf16") if IS_GPU else (torch.float16, "fp16")
 FORMATS = ("q8_0", "q4_0", "q4_k", "q6_k", "nf4", "nf4_nested")
 OTHER_FORMATS = ("q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q5_k", "iq4_nl", "iq4_xs", "mxfp4")
 UP, DOWN, SQUARE = (14336, 4096), (4096, 14336), (4096, 4096)  # Llama 3 8B's
+LARGE = (28672, 8192)  # Llama 3 70B's, which alone is larger than a cache
 UNCACHED_BYTES = 256 << 20
 DISTINCT_ROWS = 509
 NF4_SCALE_BYTES = {"nf4": 4, "nf4_nested": 1}  # for 64 weights
@@ -118,8 +119,8 @@ def cases() -> Iterator[Case]:
     yield copy()
     yield from (layer(format, 1, UP) for format in (DENSE, *FORMATS, *OTHER_FORMATS))
     if IS_GPU:
-        yield from (layer(format, 1, shape) for shape in (DOWN, SQUARE) for format in (DENSE, *FORMATS))
-        yield from (layer(format, 1, UP, ptx=0) for format in FORMATS)
+        yield from (layer(format, 1, shape) for shape in (LARGE, DOWN, SQUARE) for format in (DENSE, *FORMATS))
+        yield from (layer(format, 1, LARGE, ptx=0) for format in FORMATS)
     for rows in (4, 16, 64, 2048) if IS_GPU else (4, 16, 128):
         yield from (layer(format, rows, UP) for format in (DENSE, "q4_0", "q4_k", "q6_k"))
 

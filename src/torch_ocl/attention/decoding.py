@@ -14,6 +14,7 @@ from torch_ocl.plan.layout import ceil_div, round_up
 MOST_QUERIES = 4
 MOST_UNSHARED = 1 << 15  # key elements that one work-group reads sooner than a second launch would start
 KEY_STEP = 64
+GROUPS_PER_MULTIPROCESSOR = 2
 MOST_HEADS = 4  # that share one reading of the keys and values
 _LOCAL_BYTES_PER_HEAD = 10 << 10
 _RESULTS = ("out", "logsumexp", "remainder", "peaks")
@@ -37,7 +38,8 @@ def launch(
     sharing = problem.heads // problem.key_heads
     groups = ceil_div(sharing, 1 if flex else _most_heads(p, rows, is_long))  # for each key head
     wholes = rows // sharing * groups
-    span = round_up(ceil_div(problem.keys, ceil_div(2 * p.device.multiprocessors, wholes) if is_long else 1), KEY_STEP)
+    wanted_parts = max(GROUPS_PER_MULTIPROCESSOR * p.device.multiprocessors // wholes, 1) if is_long else 1
+    span = round_up(ceil_div(problem.keys, wanted_parts), KEY_STEP)
     parts = ceil_div(problem.keys, span)
     shape = {"queries": Divisor(problem.queries), "parts": Divisor(parts)}
     partial = None

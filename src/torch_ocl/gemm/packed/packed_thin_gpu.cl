@@ -86,35 +86,31 @@ INLINE float16 load_run(__global const x_stored* const x) {
   const int copier = lane % COPIERS;
   __global const uchar* const copied_row = ROW_BYTES(lane / COPIERS);
   __local uint4* const staged = shared + team * ROWS * ROW_WORDS;
-  uint4 fetched[COPIES];
-  UNROLL for (int i = 0; i < COPIES; i++) fetched[i] = 0;
   float sums[ROWS][X_ROWS];
   UNROLL for (int r = 0; r < ROWS; r++) {
     UNROLL for (int i = 0; i < X_ROWS; i++) sums[r][i] = 0;
   }
 
-  {% if TILING.prefetches %}
-  FETCH(0);
-  {% endif %}
+  // Neighbouring lanes begin with different runs, so that fewer of their loads meet in one bank.
+  const int stagger = {{ "lane >> 1 & 1" if TILING.staggers and keeps_chunk else 0 }};
   index_t done = 0, chunk = lane;
   do {
     const index_t own_chunk = MIN(chunk, chunks - 1);
     float16 factors[RUNS_AT_ONCE][X_ROWS];
     {% if keeps_chunk %}
     UNROLL for (int run = 0; run < 2; run++) {
-      factors[run][0] = load_run(x + X_ROW(0) * x_stride + 32 * own_chunk + 16 * run);
+      factors[run][0] = load_run(x + X_ROW(0) * x_stride + 32 * own_chunk + 16 * (run ^ stagger));
     }
     {% endif %}
-    {% if not TILING.prefetches %}
+    uint4 fetched[COPIES];
     UNROLL for (int i = 0; i < COPIES; i++) fetched[i] = 0;
     FETCH(done);
-    {% endif %}
     {% if scales_early %}
     // Later, each row would wait for its own load from the sides.
     float scales[ROWS][2], offsets[ROWS][2];
     UNROLL for (int r = 0; r < ROWS; r++) {
       UNROLL for (int side = 0; side < 2; side++) {
-        const run_t run = DECODED(block_at((__local const uchar*)staged, table, 0), r, side);
+        const run_t run = DECODED(block_at((__local const uchar*)staged, table, 0), r, side ^ stagger);
         scales[r][side] = run.scale, offsets[r][side] = run.offset;
       }
     }
@@ -123,9 +119,6 @@ INLINE float16 load_run(__global const x_stored* const x) {
       if (copier + COPIERS * i < ROW_WORDS) staged[lane / COPIERS * ROW_WORDS + copier + COPIERS * i] = fetched[i];
     }
     BARRIER();
-    {% if TILING.prefetches %}
-    if (done + STEP_BYTES < row_bytes) FETCH(done + STEP_BYTES);
-    {% endif %}
 
     if (chunk < chunks) {
       #pragma unroll {{ 2 if unrolls_runs else 1 }}
@@ -140,7 +133,7 @@ INLINE float16 load_run(__global const x_stored* const x) {
           __local const uchar* const bytes = (__local const uchar*)(staged + r * ROW_WORDS) + skew;
           const block_t block = block_at(bytes + (uint)lane / BLOCK_CHUNKS * BLOCK_BYTES, table, 0);
           UNROLL for (int j = 0; j < RUNS_AT_ONCE; j++) {
-            run_t run = DECODED(block, r, first_run + j);
+            run_t run = DECODED(block, r, (first_run + j) ^ stagger);
             {% if scales_early %}
             run.scale = scales[r][first_run + j], run.offset = offsets[r][first_run + j];
             {% endif %}

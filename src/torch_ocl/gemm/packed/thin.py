@@ -1,7 +1,7 @@
 """A few rows times a packed weight, which is decoded in registers and never written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Matrix
@@ -24,7 +24,7 @@ class Tiling:
     lanes: int  # work-items in a team, which take neighbouring chunks of the same rows; at least a block's chunks
     teams: int  # in a work-group
     rows: int  # of the weight, for each team; at most `lanes` over the rows of x in a pass
-    prefetches: bool  # the next step's bytes wait in registers while this step's are multiplied
+    staggers: bool
 
     def row_words(self, format: Format) -> int:
         """The 16-byte words that hold a row's bytes for one step, wherever they begin."""
@@ -36,20 +36,15 @@ class Tiling:
         return max(self.teams * self.rows * self.row_words(format) + 1, ceil_div(sums, 4))
 
 
-def choose_tiling(p: Builder, weight: Packed, x_rows: int, launch_rows: int) -> Tiling:
-    """`launch_rows` counts the rows of all the weights that the launch reads, once for each pass."""
-    chunks, items = weight.columns // CHUNK, min(p.device.group_size, 128)
-    rows = 1 if p.device.registers < 128 else 8 if x_rows == 1 and p.device.registers > 128 else 4
+def choose_tiling(p: Builder, weight: Packed, x_rows: int, weights: int = 1) -> Tiling:
+    """Work-groups are small, so that some of a multiprocessor's load while others multiply."""
+    chunks, items = weight.columns // CHUNK, min(p.device.group_size, 64)
+    rows = (
+        1 if p.device.registers < 128 else 2 if x_rows == weights == 1 and weight.format.bytes_for(CHUNK) >= 32 else 4
+    )
     # The most lanes of which few are idle in the last step. With one row, a lane needs more steps to be worth starting.
-    lanes = next((n for n in (128, 64, 32) if n <= min(items, 32 * rows) and -chunks % n <= chunks / 7), 16)
-    tiling = Tiling(lanes, items // lanes, rows, prefetches=rows == 8 and chunks > lanes)
-    # Several work-groups must fit a multiprocessor, so that some load while others multiply.
-    while tiling.rows > 2 and (
-        16 * tiling.local_words(weight.format, x_rows) > min(20 << 10, p.device.local_memory - 64)
-        or ceil_div(launch_rows, tiling.teams * tiling.rows) < 3 * p.device.multiprocessors
-    ):
-        tiling = replace(tiling, rows=tiling.rows // 2)
-    return tiling
+    lanes = next((n for n in (64, 32) if n <= min(items, 32 * rows) and -chunks % n <= chunks / 7), 16)
+    return Tiling(lanes, items // lanes, rows, False)
 
 
 def applies(p: Builder, rows: int, weight: Packed) -> bool:
@@ -65,12 +60,8 @@ def multiply(
     *,
     indices: View | None = None,
     twin: Packed | None = None,
-    joined_rows: int = 0,
 ) -> None:
-    """With `indices`, each row of out has its own matrix of the stack. Statements read `x @ twin.T` as `twin`.
-
-    joined_rows: of all the weights that are to share a launch, and therefore a tiling.
-    """
+    """With `indices`, each row of out has its own matrix of the stack. Statements read `x @ twin.T` as `twin`."""
     if not applies(p, 1, weight):
         raise Declined("a packed product needs 16 work-items in a group")
     m, x = out.sizes[0], _aligned(p, x)
@@ -91,7 +82,7 @@ def multiply(
         p.launch(kernel, [passes * ceil_div(weight.rows, _CPU_TILE)], [1], **arguments)
         return
     weights = 2 if twin else 1
-    tiling = choose_tiling(p, weight, x_rows, passes * (joined_rows or weights * weight.rows))
+    tiling = choose_tiling(p, weight, x_rows, weights)
     sizes = {"ROW_WORDS": tiling.row_words(weight.format), "LOCAL_WORDS": tiling.local_words(weight.format, x_rows)}
     kernel = Kernel("gemm/packed/packed_thin_gpu.cl", TILING=tiling, is_staged=True, **sizes, **constants)
     columns = tiling.teams * tiling.rows // weights
@@ -111,8 +102,7 @@ def side_by_side(p: Builder, x: View, products: Sequence[tuple[View, Packed, Epi
     x = _aligned(p, x)
     with batched(p):
         for out, weight, epilogue in products:
-            rows = sum(other.rows for _, other, _ in products if other.format == weight.format)
-            multiply(p, out, x, weight, epilogue, joined_rows=rows)
+            multiply(p, out, x, weight, epilogue)
 
 
 def _most_x_rows(p: Builder) -> int:
