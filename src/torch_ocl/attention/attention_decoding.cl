@@ -1,4 +1,4 @@
-{# The forward pass for one query of up to HEADS heads that share their keys, and one `span` of those, in each work-group.
+{# The forward pass. A work-group has one query of up to HEADS heads that share their keys, and one `span` of those.
 
    The items form teams, whose MEMBERS share the dims of a row. In each TILE, a team scores KEYS keys and adds up their
    values under a running peak of its own. The teams meet once, at the end. #}
@@ -70,7 +70,9 @@ INLINE float sum_of(const run_t run) {
     const int count = MIN(end - tile, TILE);
     {% for tensor in ("key", "value") if device.is_gpu %}
     PACKED(RUN, {{ tensor }}) fetched_{{ tensor }}[KEYS * OWN_RUNS];
-    EACH_RUN(i, dim, {{ tensor }}_width) EACH_KEY(j, k) fetched_{{ tensor }}[j * OWN_RUNS + i] = FETCH({{ tensor }}, k, dim);
+    EACH_RUN(i, dim, {{ tensor }}_width) {
+      EACH_KEY(j, k) fetched_{{ tensor }}[j * OWN_RUNS + i] = FETCH({{ tensor }}, k, dim);
+    }
     {% endfor %}
     EACH_KEY(j, k) {
       run_t products[HEADS];
