@@ -113,11 +113,8 @@ def test_random_4_bit_blocks_decode_exactly(kernel_kind, uncompiled, kind, dtype
     for block_size, shape in ((64, (40, 128)), (32, (37, 50)), (1024, (3, 5, 334)), (128, (3, 7))):
         packed, absmax = ops.quantize_4bit(torch.randn(shape), block_size, kind, torch.uint8)
         arguments = torch.randint_like(packed, 256), absmax, block_size, kind, shape, dtype
-        expected = ops.dequantize_4bit(*arguments)
-        actual = on_ocl(ops.dequantize_4bit, *arguments)
-        if shape[-1] % 2:  # bitsandbytes then takes another kernel, which drops the sign of FP4's second zero
-            actual = (actual.cpu() + 0).to("ocl")
-        assert_same_bits(actual, expected)
+        # Its kernels for the CPU give FP4's second zero a sign or not, by the processor.
+        assert_same_bits(on_ocl(ops.dequantize_4bit, *arguments), portable(ops.dequantize_4bit, *arguments))
 
 
 def layer_4bit(shape, kind, is_nested, dtype, block_size=64, storage=torch.uint8):
