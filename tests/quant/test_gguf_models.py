@@ -167,7 +167,7 @@ def test_compiled_and_with_a_static_cache(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("format", ["q8_0", pytest.param("q4_0", marks=pytest.mark.libraries)])
 def test_smollm2_gives_the_tokens_of_transformers_on_the_cpu(format, tmp_path):
     path = convert(SMOL, format, tmp_path / "smol.gguf")
     model, tokenizer = quant.load_gguf(path, dtype=torch.float32)

@@ -31,7 +31,7 @@ def tied():
 
 
 @pytest.mark.parametrize("device", ["ocl", "cpu"])
-@pytest.mark.parametrize("format", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("format", [pytest.param("q8_0", marks=pytest.mark.slow), "q4_0"])
 def test_blocks_are_those_of_the_gguf_package(format, device, monkeypatch):
     monkeypatch.setattr(quantizing, "PIECE", 4000)
     layer = nn.Linear(96, 201)
@@ -163,6 +163,7 @@ def test_a_qlora_steps_gradients_match_the_cpus(how, tmp_path):
     assert max(relative_error(gradients[name], expected[name]) for name in expected) < 1e-4
 
 
+@pytest.mark.slow
 def test_an_adapter_saves_loads_and_merges_once_expanded(tmp_path):
     import peft
 
