@@ -53,7 +53,12 @@ INLINE float sum_of(const float8 eight) {
             UNROLL for (int i = 0; i < X_ROWS; i++) {
               const float8* const own = factors[2 * (start + chunk) + side][i];
               const float8 products = run.numbers.lo * own[0] + run.numbers.hi * own[1];
-              totals[side][i] += run.scale * products{{ " + run.offset * own[2]" if FORMAT.has_offset }};
+              {% if FORMAT.has_offset %}
+              totals[0][i] += run.scale * products;
+              totals[1][i] += run.offset * own[2];
+              {% else %}
+              totals[side][i] += run.scale * products;
+              {% endif %}
             }
           }
         }
