@@ -78,5 +78,5 @@ def _most_heads(p: Builder, rows: int, is_long: bool) -> int:
     """Heads share a work-group only while enough groups are left to fill the device."""
     if not is_long and rows < MOST_HEADS * p.device.multiprocessors:
         return 1
-    fitting = min(p.device.local_memory // _LOCAL_BYTES_PER_HEAD, p.device.registers // 32)
+    fitting = min(p.device.local_memory // _LOCAL_BYTES_PER_HEAD, ceil_div(p.device.registers, 64))
     return max(min(MOST_HEADS, fitting), 1)
