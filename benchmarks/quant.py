@@ -146,7 +146,7 @@ def sweep(formats: list[str]) -> None:
 
     room = torch.ocl.get_device_properties().local_memory - 64
     teams = [(32, 2), (32, 4), (64, 1), (64, 2), (128, 1), (128, 2)]
-    tilings = [thin.Tiling(*team, *rest) for team, *rest in itertools.product(teams, (2, 4, 8), (False, True))]
+    tilings = [thin.Tiling(*team, rows) for team in teams for rows in (2, 4, 8)]
     for format, shape in itertools.product(formats, (UP, DOWN, SQUARE)):
         size = weight_bytes(format, shape)
         count = -(-UNCACHED_BYTES // size)

@@ -6,6 +6,7 @@ import random
 import re
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -16,7 +17,9 @@ import torch_ocl
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
-bnb = pytest.importorskip("bitsandbytes")
+# Beside a card its import would start CUDA, whose pinned memory every other test would then get.
+with mock.patch("torch.cuda.is_available", return_value=False):
+    bnb = pytest.importorskip("bitsandbytes")
 B, ops = bnb.functional, torch.ops.bitsandbytes
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning")

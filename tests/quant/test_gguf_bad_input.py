@@ -1,6 +1,7 @@
 """A file that cannot be loaded is named, with the cause, before anything is put on the device."""
 
 import gc
+import importlib.metadata
 import random
 import re
 import struct
@@ -163,3 +164,12 @@ def test_random_damage_is_refused_or_leaves_the_weights_right(path, seed):
             assert weights.keys() == expected.keys()
             assert all(torch.equal(weights[name].cpu(), expected[name].cpu()) for name in weights)
     assert refused > 50
+
+
+def test_a_transformers_with_wrong_tokenizers_is_refused(monkeypatch, tmp_path):
+    version = importlib.metadata.version
+    monkeypatch.setattr(
+        importlib.metadata, "version", lambda name: "5.18.0" if name == "transformers" else version(name)
+    )
+    with pytest.raises(ImportError, match=r"transformers>=5\.27"):
+        quant.load_gguf(tmp_path / "model.gguf")

@@ -109,7 +109,7 @@ def test_many_registers(format, replanned):
 
 
 @slow
-@pytest.mark.parametrize("tiling", [(16, 4, 2, True), (32, 2, 8, False), (64, 2, 4, True), (128, 1, 8, True)], ids=str)
+@pytest.mark.parametrize("tiling", [(16, 4, 2), (32, 2, 8), (64, 2, 4), (128, 1, 8)], ids=str)
 def test_any_tiling(tiling, replanned):
     replanned.setattr(thin, "choose_tiling", lambda *_: thin.Tiling(*tiling))
     with limited(kind="gpu"):

@@ -14,7 +14,6 @@ from torch_ocl.plan.layout import ceil_div, round_up
 MOST_QUERIES = 4
 MOST_UNSHARED = 1 << 15  # key elements that one work-group reads sooner than a second launch would start
 KEY_STEP = 64
-GROUPS_PER_MULTIPROCESSOR = 2
 MOST_HEADS = 4  # that share one reading of the keys and values
 _LOCAL_BYTES_PER_HEAD = 10 << 10
 _RESULTS = ("out", "logsumexp", "remainder", "peaks")
@@ -37,8 +36,9 @@ def launch(
     is_long = p.device.is_gpu and problem.keys * head > MOST_UNSHARED
     sharing = problem.heads // problem.key_heads
     groups = ceil_div(sharing, 1 if flex else _most_heads(p, rows, is_long))  # for each key head
-    wholes = rows // sharing * groups
-    wanted_parts = max(GROUPS_PER_MULTIPROCESSOR * p.device.multiprocessors // wholes, 1) if is_long else 1
+    heads, wholes = ceil_div(sharing, groups), rows // sharing * groups
+    resident = MOST_HEADS // heads * p.device.multiprocessors  # further parts would only lengthen the join
+    wanted_parts = max(resident // wholes, 1) if is_long else 1
     span = round_up(ceil_div(problem.keys, wanted_parts), KEY_STEP)
     parts = ceil_div(problem.keys, span)
     shape = {"queries": Divisor(problem.queries), "parts": Divisor(parts)}
@@ -52,7 +52,7 @@ def launch(
     constants, flexing = flex.for_decoding() if flex else ({}, {})
     constants |= {"head": head, "is_causal": problem.is_causal, "is_partial": parts > 1}
     p.launch(
-        Kernel("attention/attention_decoding.cl", HEADS=ceil_div(sharing, groups), **constants),
+        Kernel("attention/attention_decoding.cl", HEADS=heads, **constants),
         [wholes * parts],
         [p.device.group_size if p.device.is_gpu else 1],
         writes=partial or _RESULTS,

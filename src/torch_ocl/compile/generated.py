@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torch_ocl.compile.fused.ops import fused
+from torch_ocl.runtime.torch_internals import without_subclass_functions
 
 __all__ = ["conform", "fused", "without_subclasses"]
 
@@ -16,7 +17,7 @@ def without_subclasses(call: Callable[[list[Any]], Any]) -> Callable[[list[Any]]
 
     @functools.wraps(call)
     def call_plainly(arguments: list[Any]) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
+        with without_subclass_functions():
             return call(arguments)
 
     return call_plainly

@@ -15,7 +15,6 @@ aten = torch.ops.aten
 
 Ranks = Sequence[int]  # of each dimension, from the innermost
 _CONTIGUOUS, _CHANNELS_LAST = (3, 2, 1, 0), (3, 0, 2, 1)
-_MANY_PIXELS = 256
 # Each op, and the places of the picture that it is given, of its input, of its weight and of `groups`.
 _CONVOLUTIONS = {
     aten.convolution.default: (0, 0, 1, 8),
@@ -54,9 +53,7 @@ def _call_with_layouts(op: OpOverload, layouts: Sequence[tuple[int, Ranks]], *ar
 
 
 def _gains(x: torch.Tensor, weight: torch.Tensor) -> bool:
-    """Matrix units read 16-bit channels in eights. The weight must be turned too, so it must be small or much used."""
+    """Matrix units read 16-bit channels in eights. The weight must be turned round too, so it must be the smaller."""
     elements, weights, channels = x.numel(), weight.numel(), x.shape[1]
     is_static = all(isinstance(size, int) for size in (elements, weights, channels))
-    return (
-        is_static and x.dtype.itemsize == 2 and channels % 8 == 0 and min(weights, channels * _MANY_PIXELS) < elements
-    )
+    return is_static and x.dtype.itemsize == 2 and channels % 8 == 0 and weights < elements

@@ -26,6 +26,7 @@ class Extent:
     is_gathered: bool = False  # k spans several dimensions or an operand is bounded, so places take more registers
     is_along_k: bool = False  # the larger operand is known to lie so
     has_whole_addend: bool = False  # and not only a bias
+    is_unaligned: bool = False  # both operands are plain, but are loaded one element at a time
 
     @property
     def flops(self) -> int:
@@ -46,7 +47,9 @@ class Product:
         batch, m, n = (extent(dims) for dims in (self.out.batch, self.out.rows, self.out.columns))
         is_gathered = any(len(operand.columns) > 1 or operand.is_bounded for operand in (self.a, self.b))
         is_whole = bool(self.epilogue.addend and not self.epilogue.addend.broadcast_layout("addend").broadcast)
-        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes, is_gathered, has_whole_addend=is_whole)
+        is_unaligned = not (is_gathered or self.a.allows_vectors(4) or self.b.allows_vectors(4))
+        traits = {"is_gathered": is_gathered, "has_whole_addend": is_whole, "is_unaligned": is_unaligned}
+        return Extent(batch, m, n, depth, self.out.tensor.dtype, self.planes, **traits)
 
     @property
     def accumulator(self) -> torch.dtype:

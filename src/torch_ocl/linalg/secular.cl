@@ -63,8 +63,7 @@ INLINE R find_root(__global const R* poles, __global const R* weights, const int
 INLINE R exact_weight(__global const R* poles, __global const R* origins, __global const R* origin_ranks,
                       __global const R* offsets, const int size, const int i, const R spacing) {
   const R pole = poles[i];
-  union { wide_t whole; R each[WIDTH]; } product;
-  product.whole = 1;
+  wide_t product = 1;
   EACH_RUN(start, size - 1) {
     wide_t part = 1;
     EACH_IN_RUN(j, start, size - 1) {
@@ -74,9 +73,9 @@ INLINE R exact_weight(__global const R* poles, __global const R* origins, __glob
                                          : BETWEEN(WIDE(poles + j + 1), rank + 1, pole, (R)i);
       part *= rank < (R)(size - 1) ? to_root / to_pole : (wide_t)1;
     }
-    product.whole *= part;
+    product *= part;
   }
   R weight = BETWEEN(origins[size - 1], origin_ranks[size - 1], pole, (R)i) + offsets[size - 1];
-  UNROLL for (int lane = 0; lane < WIDTH; lane++) weight *= product.each[lane];
+  UNROLL for (int lane = 0; lane < WIDTH; lane++) weight *= LANE(R, product, lane);
   return weight;
 }

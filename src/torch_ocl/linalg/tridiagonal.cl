@@ -85,11 +85,10 @@ enum { POLE, WEIGHT, ORIGIN, ORIGIN_RANK, OFFSET, UNIT, RHO, OWN_POLE, OWN_RANK,
   }
   factor /= sqrt(squares);
   for (int i = 0; i < size; i += WIDTH) {
-    union { wide_t whole; R each[WIDTH]; } kept;
-    const wide_t elements = ELEMENTS(i);
-    kept.whole = WITHOUT_DUST(elements);
+    wide_t elements = ELEMENTS(i);
+    elements = WITHOUT_DUST(elements);
     UNROLL for (int lane = 0; lane < WIDTH; lane++) {
-      if (i + lane < size) AT(mixing, first + i + lane, own) = kept.each[lane];
+      if (i + lane < size) AT(mixing, first + i + lane, own) = LANE(R, elements, lane);
     }
   }
 

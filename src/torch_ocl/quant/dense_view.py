@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_ocl.quant.weights import PackedWeight, linear
+from torch_ocl.runtime import torch_internals
+from torch_ocl.runtime.torch_internals import tree_leaves, tree_map_only
 
 READ_ONLY = "A packed weight cannot be changed. Call torch_ocl.quant.dequantize_(model) first."
 
@@ -27,7 +28,7 @@ class DenseView(torch.Tensor):
         return view
 
     def __new__(cls, like: torch.Tensor, device: torch.device, read: Callable[[], torch.Tensor]) -> Self:
-        view = torch.Tensor._make_wrapper_subclass(
+        view = torch_internals.make_wrapper_subclass(
             cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
         )
         view.read = read
@@ -46,17 +47,17 @@ class DenseView(torch.Tensor):
             args = args[0].read(), *args[1:]
         elif function is torch.nn.functional.linear and not kwargs and (packed := getattr(args[1], "packed", None)):
             return linear(args[0], packed, *args[2:])
-        with torch._C.DisableTorchFunctionSubclass():
+        with torch_internals.without_subclass_functions():
             return function(*args, **kwargs or {})
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        kwargs = kwargs or {}
-        given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
-        written = [given.get(a.name) for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+        kwargs, declared = kwargs or {}, torch_internals.schema_of(op).arguments
+        given = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
+        written = [given.get(a.name) for a in declared if a.alias_info and a.alias_info.is_write]
         if any(isinstance(tensor, cls) for tensor in tree_leaves(written)):
             raise RuntimeError(READ_ONLY)
-        if op.is_view and not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"):
+        if op.is_view and not torch_internals.has_kernel(op.name(), "CompositeImplicitAutograd"):
             return args[0]._viewed(lambda tensor: op(tensor, *args[1:], **kwargs))
         args, kwargs = tree_map_only(cls, lambda view: view.read(), (args, kwargs))
         return op(*args, **kwargs)

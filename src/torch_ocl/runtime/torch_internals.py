@@ -43,6 +43,8 @@ cudnn_benchmark = torch._C._get_cudnn_benchmark
 fp32_precision = torch._C._get_fp32_precision_getter
 set_conj = torch._C._set_conj
 set_neg = torch._C._set_neg
+make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
+without_subclass_functions = torch._C.DisableTorchFunctionSubclass
 
 AUTOCAST_KEY = parse_dispatch_key("AutocastPrivateUse1")
 _CPU_AUTOCAST = torch.DispatchKeySet(DispatchKey.AutocastCPU)

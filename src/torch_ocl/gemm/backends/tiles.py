@@ -52,7 +52,7 @@ class Tiles(TiledBackend):
         side = _side(p.device)
         share = _SHARES[m // side, n // side]
         # The next step's operands and their places wait in registers.
-        is_large = m != n or (extent.has_whole_addend and share.registers > 0)
+        is_large = m != n or ((extent.has_whole_addend or extent.is_unaligned) and share.registers > 0)
         is_tight = extent.dtype.itemsize == 8 or (is_large and p.device.registers < Capabilities.registers)
         depth = (8 if is_tight else share.depth) * side // 16
         if extent.is_gathered and p.device.most_registers <= 64:

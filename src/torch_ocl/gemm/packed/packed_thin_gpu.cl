@@ -91,15 +91,13 @@ INLINE float16 load_run(__global const x_stored* const x) {
     UNROLL for (int i = 0; i < X_ROWS; i++) sums[r][i] = 0;
   }
 
-  // Neighbouring lanes begin with different runs, so that fewer of their loads meet in one bank.
-  const int stagger = {{ "lane >> 1 & 1" if TILING.staggers and keeps_chunk else 0 }};
   index_t done = 0, chunk = lane;
   do {
     const index_t own_chunk = MIN(chunk, chunks - 1);
     float16 factors[RUNS_AT_ONCE][X_ROWS];
     {% if keeps_chunk %}
     UNROLL for (int run = 0; run < 2; run++) {
-      factors[run][0] = load_run(x + X_ROW(0) * x_stride + 32 * own_chunk + 16 * (run ^ stagger));
+      factors[run][0] = load_run(x + X_ROW(0) * x_stride + 32 * own_chunk + 16 * run);
     }
     {% endif %}
     uint4 fetched[COPIES];
@@ -110,7 +108,7 @@ INLINE float16 load_run(__global const x_stored* const x) {
     float scales[ROWS][2], offsets[ROWS][2];
     UNROLL for (int r = 0; r < ROWS; r++) {
       UNROLL for (int side = 0; side < 2; side++) {
-        const run_t run = DECODED(block_at((__local const uchar*)staged, table, 0), r, side ^ stagger);
+        const run_t run = DECODED(block_at((__local const uchar*)staged, table, 0), r, side);
         scales[r][side] = run.scale, offsets[r][side] = run.offset;
       }
     }
@@ -133,7 +131,7 @@ INLINE float16 load_run(__global const x_stored* const x) {
           __local const uchar* const bytes = (__local const uchar*)(staged + r * ROW_WORDS) + skew;
           const block_t block = block_at(bytes + (uint)lane / BLOCK_CHUNKS * BLOCK_BYTES, table, 0);
           UNROLL for (int j = 0; j < RUNS_AT_ONCE; j++) {
-            run_t run = DECODED(block, r, (first_run + j) ^ stagger);
+            run_t run = DECODED(block, r, first_run + j);
             {% if scales_early %}
             run.scale = scales[r][first_run + j], run.offset = offsets[r][first_run + j];
             {% endif %}

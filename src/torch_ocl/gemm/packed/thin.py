@@ -24,7 +24,6 @@ class Tiling:
     lanes: int  # work-items in a team, which take neighbouring chunks of the same rows; at least a block's chunks
     teams: int  # in a work-group
     rows: int  # of the weight, for each team; at most `lanes` over the rows of x in a pass
-    staggers: bool
 
     def row_words(self, format: Format) -> int:
         """The 16-byte words that hold a row's bytes for one step, wherever they begin."""
@@ -44,7 +43,7 @@ def choose_tiling(p: Builder, weight: Packed, x_rows: int, weights: int = 1) -> 
     )
     # The most lanes of which few are idle in the last step. With one row, a lane needs more steps to be worth starting.
     lanes = next((n for n in (64, 32) if n <= min(items, 32 * rows) and -chunks % n <= chunks / 7), 16)
-    return Tiling(lanes, items // lanes, rows, False)
+    return Tiling(lanes, items // lanes, rows)
 
 
 def applies(p: Builder, rows: int, weight: Packed) -> bool:

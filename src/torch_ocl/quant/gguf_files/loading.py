@@ -11,6 +11,7 @@ import torch
 import transformers
 from torch import nn
 from tqdm.auto import tqdm
+from transformers.utils.versions import require_version
 
 from torch_ocl.gemm.packed import gguf_formats
 from torch_ocl.quant import modules
@@ -43,6 +44,7 @@ class _Source:
 
 
 def load(path: Path, device: torch.device, dtype: torch.dtype | None, progress: bool) -> tuple[Any, Any]:
+    require_version("transformers>=5.27", "Older versions convert GGUF tokenizers wrongly.")
     header = headers.read(path)
     dtype = dtype or (torch.bfloat16 if architecture_of(header).startswith("gemma") else torch.float16)
     model = _empty_model(header, dtype)
