@@ -12,7 +12,8 @@
 #define COLUMNS (ACROSS * OWN_N)
 #define STEP (DEEP * OWN_K)
 {% set kept = ROWS * (B.width if B.along_rows and device.registers < 128 else A.width) %}
-#define PARTS {{ 4 if kept <= 8 or device.registers > 128 else 2 }}  // a work-item's loads of b in flight
+{% set parts = 4 if kept <= 8 or device.registers > 128 else 1 if kept > 16 and device.most_registers <= 64 else 2 %}
+#define PARTS {{ parts }}  // a work-item's loads of b in flight
 {% set fetches_a = B.along_rows or A.width == B.width %}
 
 {# Past an edge, a load repeats the last one and its products are dropped. The loop so needs no branches. #}
