@@ -26,6 +26,19 @@ assert_accurate(*operands(1, 2, 1, 24, 70, 32, 24), awkward_bias(1, 2, 24, 70), 
 print(torch.ocl.get_device_name())
 """
 
+# These kernels need many multiprocessors, or long work for few.
+WIDE_AND_LONG = """
+import dataclasses, pytest, torch, torch.nn.functional as F
+from linalg.residuals import CHECKS, devices, usual_bound
+from support import assert_matches_cpu, pose_as
+torch.manual_seed(0)
+query, key, value = torch.randn(1, 3, 1, 128), *torch.randn(2, 1, 1, 270, 128)
+pose_as(pytest.MonkeyPatch(), dataclasses.replace(devices.device().capabilities, compute_units=64))
+assert_matches_cpu(F.scaled_dot_product_attention, query, key, value, enable_gqa=True)
+CHECKS["lu"](a := torch.randn(1, 140, 36), usual_bound(a))
+print(torch.ocl.get_device_name())
+"""
+
 VISION = """
 import torch, torch_ocl
 from ops.test_vision import assert_matches_cpu, ops, random_regions
@@ -121,6 +134,11 @@ def test_torchvisions_kernels_have_no_race_or_stray_access(simulate):
 
 def test_packed_weights_have_no_race_or_stray_access(simulate):
     output, complaints = simulate("-c", PACKED)
+    assert "Oclgrind" in output and not complaints, complaints
+
+
+def test_wide_lu_and_shared_decoding_have_no_race_or_stray_access(simulate):
+    output, complaints = simulate("-c", WIDE_AND_LONG)
     assert "Oclgrind" in output and not complaints, complaints
 
 
