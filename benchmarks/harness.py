@@ -96,9 +96,9 @@ def seconds_per_call(run: Callable[[], Any], device: str) -> float:
         synchronize(device)
         return (time.perf_counter() - start) / calls
 
-    if timed(1) > LONG_SECONDS:
-        return statistics.median(timed(1) for _ in range(3))
-    timed(1)
+    timed(1)  # it may build kernels, so it says nothing of the call's length
+    if (second := timed(1)) > LONG_SECONDS:
+        return statistics.median([second, timed(1), timed(1)])
     calls = math.ceil(BATCH_SECONDS / timed(1))
     return statistics.median(timed(calls) for _ in range(BATCHES))
 
