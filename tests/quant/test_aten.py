@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from quant.grids import grid
-from support import matrix_units, needs_matrix_units, on_device_only, relative_error
+from support import matrix_units, needs_matrix_units, relative_error
 
 from torch_ocl import gemm
 from torch_ocl.runtime.limits import limited
@@ -14,18 +14,7 @@ slow = pytest.mark.slow
 HALF, BRAIN, FLOAT = DTYPES = torch.float16, torch.bfloat16, torch.float32
 E4M3, E5M2, *_ = FLOAT8 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
 ROWS = (1, 3, 17, 4096)
-
-
-@pytest.fixture(autouse=True)
-def no_fallback():
-    with on_device_only():
-        yield
-
-
-@pytest.fixture
-def kernel_kind(request):
-    with limited(kind=request.param):
-        yield
+pytestmark = pytest.mark.usefixtures("no_fallback")
 
 
 def on_ocl(op, *arguments, **keywords):

@@ -11,10 +11,9 @@ from unittest import mock
 import pytest
 import torch
 from quant.grids import grid
-from support import on_device_only, relative_error, run_python
+from support import relative_error, run_python
 
 import torch_ocl
-from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
 
 # Beside a card its import would start CUDA, whose pinned memory every other test would then get.
@@ -22,22 +21,13 @@ with mock.patch("torch.cuda.is_available", return_value=False):
     bnb = pytest.importorskip("bitsandbytes")
 B, ops = bnb.functional, torch.ops.bitsandbytes
 slow = pytest.mark.slow
-pytestmark = pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning")
+pytestmark = [
+    pytest.mark.usefixtures("no_fallback"),
+    pytest.mark.filterwarnings("error::torch_ocl.frontend.compiling.UnfusedWarning"),
+]
 ROOT = Path(__file__).parents[2]
 HALF, BRAIN, FLOAT = DTYPES = torch.float16, torch.bfloat16, torch.float32
 KINDS, CODES = ("cpu", "gpu"), ("nf4", "fp4")
-
-
-@pytest.fixture(autouse=True)
-def no_fallback():
-    with on_device_only():
-        yield
-
-
-@pytest.fixture
-def kernel_kind(request):
-    with limited(kind=request.param):
-        yield
 
 
 @pytest.fixture

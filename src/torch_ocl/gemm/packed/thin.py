@@ -35,12 +35,11 @@ class Tiling:
         return max(self.teams * self.rows * self.row_words(format) + 1, ceil_div(sums, 4))
 
 
-def choose_tiling(p: Builder, weight: Packed, x_rows: int, weights: int = 1) -> Tiling:
+def choose_tiling(p: Builder, weight: Packed, x_rows: int, weights: int) -> Tiling:
     """Work-groups are small, so that some of a multiprocessor's load while others multiply."""
     chunks, items = weight.columns // CHUNK, min(p.device.group_size, 64)
-    rows = (
-        1 if p.device.registers < 128 else 2 if x_rows == weights == 1 and weight.format.bytes_for(CHUNK) >= 32 else 4
-    )
+    has_long_steps = x_rows == weights == 1 and weight.format.bytes_for(CHUNK) >= 32  # 8 bits a weight, or more
+    rows = 1 if p.device.registers < 128 else 2 if has_long_steps else 4
     # The most lanes of which few are idle in the last step. With one row, a lane needs more steps to be worth starting.
     lanes = next((n for n in (64, 32) if n <= min(items, 32 * rows) and -chunks % n <= chunks / 7), 16)
     return Tiling(lanes, items // lanes, rows)
