@@ -9,22 +9,21 @@ SITE_PACKAGES := python -c "import sysconfig; print(sysconfig.get_path('platlib'
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
 APART := compile quant targets
 
-.PHONY: demo test $(APART:%=test-%) test-all test-modest-gpu test-sub-groups test-newest-torch conformance vendors lint
+.PHONY: demo test $(APART:%=test-%) test-all test-modest-gpu test-sub-groups test-newest-torch test-apps conformance vendors lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
 
 test: $(READY)
 	$(BIN)/python -c "import torch_ocl"
-	$(PYTEST) -m "not slow" $(APART:%=--ignore tests/%)
+	$(PYTEST) -m "not slow" $(APART:%=--ignore tests/%) --ignore tests/apps
 
 # Apart from the rest, since nearly every test waits for a large program to build.
 $(APART:%=test-%): test-%: $(READY)
 	$(PYTEST) -m "not slow" tests/$*
 
 test-all: $(READY)
-	$(BIN)/pip install --quiet lightning==2.6.6
-	$(PYTEST)
+	$(PYTEST) --ignore tests/apps
 
 # GPU-shaped kernels within the least that a GPU may offer, on whatever device is present.
 test-modest-gpu: $(READY)
@@ -42,7 +41,12 @@ test-sub-groups: $(READY) $(SUB_GROUPS)/.ready
 # The quick tests again, with torchvision, and the libraries that we patch.
 test-newest-torch: $(NEWEST)/.ready
 	$(NEWEST)/bin/python -c "import torch_ocl"
-	$(call PYTEST,$(NEWEST)) -m "not slow or libraries" $(ARGS)
+	$(call PYTEST,$(NEWEST)) -m "not slow or libraries" --ignore tests/apps $(ARGS)
+
+# The libraries and applications of docs/applications.md. It downloads small models.
+test-apps: $(NEWEST)/.apps
+	$(NEWEST)/bin/python -c "import torch_ocl"
+	$(call PYTEST,$(NEWEST)) -m "not slow" tests/apps $(ARGS)
 
 conformance: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m conformance $(or $(ARGS),--docs docs/ops.md)
@@ -69,6 +73,10 @@ $(NEWEST)/.ready: $(READY) requirements-newest.txt
 	$(NEWEST)/bin/pip install --quiet --no-compile -r $(NEWEST)/requirements.txt -r requirements-newest.txt -e .
 	$(NEWEST)/bin/pip uninstall --quiet --yes pyopencl pocl-binary-distribution
 	$(BIN)/$(SITE_PACKAGES) > "$$($(NEWEST)/bin/$(SITE_PACKAGES))/first_venv.pth"
+	touch $@
+
+$(NEWEST)/.apps: $(NEWEST)/.ready requirements-apps.txt
+	$(NEWEST)/bin/pip install --quiet --no-compile -r requirements-apps.txt -r requirements-newest.txt
 	touch $@
 
 $(SUB_GROUPS)/.ready:

@@ -1,4 +1,4 @@
-"""Every lasting patch of PyTorch or another library. table.py lists them."""
+"""Every lasting patch of PyTorch or another library. table/ lists them."""
 
 import functools
 from types import ModuleType

@@ -1,4 +1,4 @@
-"""Changes to PyTorch's attention. table.py gives the reasons."""
+"""Changes to PyTorch's attention. The table gives the reasons."""
 
 import functools
 import pkgutil

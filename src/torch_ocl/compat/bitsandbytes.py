@@ -1,4 +1,4 @@
-"""Makes ocl a device of bitsandbytes. table.py gives the reasons."""
+"""Makes ocl a device of bitsandbytes. The table gives the reasons."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Gives transformers' and diffusers' GGUF layers our kernels. table.py gives the reasons."""
+"""Gives transformers' and diffusers' GGUF layers our kernels. The table gives the reasons."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Changes to Hugging Face's libraries. table.py gives the reasons."""
+"""Changes to Hugging Face's libraries. The table gives the reasons."""
 
 import functools
 from abc import ABC

@@ -1,4 +1,4 @@
-"""Changes to PyTorch. table.py gives the reasons."""
+"""Changes to PyTorch. The table gives the reasons."""
 
 import functools
 from collections.abc import Callable, Sequence
