@@ -1,5 +1,32 @@
-"""Every application runs with its telemetry off."""
+"""Every application runs with its telemetry off, and may not fall back to the CPU."""
 
 import os
+from pathlib import Path
+
+import pytest
+
+from torch_ocl import fallback
+from torch_ocl.compat import default_device
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_fallback():
+    """Covers a module's fixtures and child processes too. The report sees the threads that `forbid` does not."""
+    with pytest.MonkeyPatch.context() as patch, fallback.forbid(), fallback.report() as report:
+        patch.setenv("PYTORCH_ENABLE_OCL_FALLBACK", "0")
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("children")), prepend=os.pathsep)
+        yield
+    assert not report.rows, report
+
+
+@pytest.fixture
+def on_a_gpu(monkeypatch):
+    """Libraries take ocl:0 for a GPU. Its kernels stay the same, so none is built anew."""
+    monkeypatch.setattr(default_device, "is_gpu", lambda: True)
+
+
+@pytest.fixture
+def on_a_cpu(monkeypatch):
+    monkeypatch.setattr(default_device, "is_gpu", lambda: False)
