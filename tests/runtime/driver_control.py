@@ -84,6 +84,17 @@ def stalled(stream=None):
 
 
 @contextmanager
+def launch_thread(is_on):
+    index = torch.ocl.current_device()
+    core.start(index)
+    was_on = core.set_launch_thread(index, is_on)
+    try:
+        yield
+    finally:
+        core.set_launch_thread(index, was_on)
+
+
+@contextmanager
 def intercepted(name, replacement):
     """The core calls `replacement(real, *arguments)` in place of an OpenCL function."""
     torch.ocl.synchronize()
@@ -91,7 +102,8 @@ def intercepted(name, replacement):
     _replaced[name] = _PROTOTYPES[name](lambda *arguments: replacement(real, *arguments))
     _bind()
     try:
-        yield
+        with launch_thread(False):  # it would need the GIL for the replacement, while the caller may wait for it
+            yield
     finally:
         del _replaced[name]
         _bind()

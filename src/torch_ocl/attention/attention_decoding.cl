@@ -20,14 +20,19 @@
 #define EACH_HEAD(h) UNROLL for (int h = 0; h < HEADS; h++)
 #define EACH_RUN(i, dim, width) \
   UNROLL for (int i = 0, dim = member * RUN; i < OWN_RUNS; i++, dim += MEMBERS * RUN) if (dim < (width))
-#define FETCH(tensor, k, dim) LOAD_PACKED(RUN, tensor, ROW(tensor, key_head, tile + MIN(k, count - 1)) + dim)
+#define FETCH(tensor, at, dim) LOAD_PACKED(RUN, tensor, ROW(tensor, key_head, MIN(at, end - 1)) + dim)
+#define TILE_FROM(at) {{ "FIRST_LISTED(at)" if flex is defined else "(at)" }}
 {% if device.is_gpu %}
-// A GPU has a whole tile's loads under way before it uses any.
+// A GPU asks for the next tile's keys, or values, as soon as it has used this tile's.
 #define EACH_KEY(j, k) UNROLL for (int j = 0, k = team; j < KEYS; j++, k += TEAMS)
 #define RUN_OF(tensor, j, k, i, dim) UNPACK(RUN, tensor)(fetched_##tensor[j * OWN_RUNS + i])
+#define PREFETCH(tensor, tile) if ((tile) < end) EACH_RUN(i, dim, tensor##_width) { \
+    EACH_KEY(j, k) fetched_##tensor[j * OWN_RUNS + i] = FETCH(tensor, (tile) + k, dim); \
+  }
 {% else %}
 #define EACH_KEY(j, k) for (int k = 0; k < count; k++)
-#define RUN_OF(tensor, j, k, i, dim) UNPACK(RUN, tensor)(FETCH(tensor, k, dim))
+#define RUN_OF(tensor, j, k, i, dim) UNPACK(RUN, tensor)(FETCH(tensor, tile + k, dim))
+#define PREFETCH(tensor, tile)
 {% endif %}
 typedef VECTOR(float, RUN) run_t;
 
@@ -51,6 +56,16 @@ INLINE float sum_of(const run_t run) {
   const int head_count = MIN(sharing - earlier_heads, HEADS);
   const index_t end = MIN(start + span, {{ "MIN(keys, row + 1)" if is_causal else "keys" }});
 
+  {% if flex is defined %}
+  const index_t head = first_head;
+  {{ flexing.declare_failures() }}
+  {% endif %}
+  index_t tile = TILE_FROM(start);
+  {% for tensor in ("key", "value") if device.is_gpu %}
+  PACKED(RUN, {{ tensor }}) fetched_{{ tensor }}[KEYS * OWN_RUNS];
+  PREFETCH({{ tensor }}, tile)
+  {% endfor %}
+
   run_t own_query[HEADS * OWN_RUNS], sums[HEADS * OWN_RUNS];
   float peak[HEADS], total[HEADS];
   EACH_HEAD(h) {
@@ -60,20 +75,9 @@ INLINE float sum_of(const run_t run) {
     peak[h] = -INFINITY, total[h] = 0;
   }
 
-  {% if flex is defined %}
-  const index_t head = first_head;
-  {{ flexing.declare_failures() }}
-  for (index_t tile = FIRST_LISTED(start); tile < end; tile = FIRST_LISTED(tile + TILE)) {
-  {% else %}
-  for (index_t tile = start; tile < end; tile += TILE) {
-  {% endif %}
+  while (tile < end) {
     const int count = MIN(end - tile, TILE);
-    {% for tensor in ("key", "value") if device.is_gpu %}
-    PACKED(RUN, {{ tensor }}) fetched_{{ tensor }}[KEYS * OWN_RUNS];
-    EACH_RUN(i, dim, {{ tensor }}_width) {
-      EACH_KEY(j, k) fetched_{{ tensor }}[j * OWN_RUNS + i] = FETCH({{ tensor }}, k, dim);
-    }
-    {% endfor %}
+    const index_t next_tile = TILE_FROM(tile + TILE);
     EACH_KEY(j, k) {
       run_t products[HEADS];
       EACH_HEAD(h) products[h] = 0;
@@ -83,6 +87,7 @@ INLINE float sum_of(const run_t run) {
       }
       EACH_HEAD(h) exchange.products[h * TILE + k][member] = sum_of(products[h]);
     }
+    PREFETCH(key, next_tile)
     BARRIER();
     for (int place = item; place < HEADS * TILE; place += ITEMS) {
       const int k = place % TILE, h = MIN(place / TILE, head_count - 1);
@@ -113,6 +118,8 @@ INLINE float sum_of(const run_t run) {
         EACH_HEAD(h) sums[h * OWN_RUNS + i] += weights[h] * run;
       }
     }
+    PREFETCH(value, next_tile)
+    tile = next_tile;
   }
 
   {% if flex is defined %}

@@ -14,6 +14,7 @@ from torch_ocl.plan.layout import ceil_div, round_up
 MOST_QUERIES = 4
 MOST_UNSHARED = 1 << 15  # key elements that one work-group reads sooner than a second launch would start
 KEY_STEP = 64
+RESIDENT = 1
 MOST_HEADS = 4  # that share one reading of the keys and values
 _LOCAL_BYTES_PER_HEAD = 10 << 10
 _RESULTS = ("out", "logsumexp", "remainder", "peaks")
@@ -37,7 +38,7 @@ def launch(
     sharing = problem.heads // problem.key_heads
     groups = ceil_div(sharing, 1 if flex else _most_heads(p, rows, is_long))  # for each key head
     heads, wholes = ceil_div(sharing, groups), rows // sharing * groups
-    resident = MOST_HEADS // heads * p.device.multiprocessors  # further parts would only lengthen the join
+    resident = RESIDENT * MOST_HEADS // heads * p.device.multiprocessors  # further parts would only lengthen the join
     wanted_parts = max(resident // wholes, 1) if is_long else 1
     span = round_up(ceil_div(problem.keys, wanted_parts), KEY_STEP)
     parts = ceil_div(problem.keys, span)

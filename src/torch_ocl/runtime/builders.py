@@ -19,7 +19,7 @@ from typing import Any
 
 from torch_ocl import targets
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import drivers, environment
+from torch_ocl.runtime import drivers, environment, system
 from torch_ocl.runtime.environment import log
 
 VARIABLE = "PYTORCH_OCL_BUILD_PROCESSES"
@@ -98,9 +98,8 @@ def pool_size(hardware: Capabilities) -> int:
         return 0
     if chosen is not None:
         return chosen
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     context_bytes = max(100, 4 * hardware.multiprocessors) * 1e6
-    return min(MOST_PROCESSES, cores // 2, int(MEMORY_SHARE * hardware.memory / context_bytes))
+    return min(MOST_PROCESSES, system.usable_cores() // 2, int(MEMORY_SHARE * hardware.memory / context_bytes))
 
 
 @contextmanager

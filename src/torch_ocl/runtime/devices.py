@@ -25,7 +25,7 @@ from torch_ocl.runtime.measurement import Rates, measure
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import ProgramCache
 from torch_ocl.runtime.templates import ProgramSpec
-from torch_ocl.runtime.traits import core_traits
+from torch_ocl.runtime.traits import core_traits, wants_launch_thread
 from torch_ocl.targets.profiles import profiles
 
 if TYPE_CHECKING:
@@ -137,6 +137,7 @@ def start(index: int) -> tuple[int, int, int, int, Any]:
     """What the core needs to use a device."""
     started = device(index)
     traits = core_traits(started.handle, started.hardware, started.context)
+    core.set_launch_thread(index, wants_launch_thread(started.hardware))
     with settings.scoped(limits=()):  # the core keeps these for good, so a block's limits must not reach it
         capabilities = started.capabilities
     return started.context.int_ptr, started.handle.int_ptr, capabilities.memory, capabilities.largest_buffer, traits

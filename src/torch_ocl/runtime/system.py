@@ -28,6 +28,10 @@ def others_can_write(folder: Path) -> bool:
     return bool(owners - {0, os.getuid()} or folder.stat().st_mode & 0o022)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def can_load(library: str) -> bool:
     try:
         ctypes.CDLL(library)

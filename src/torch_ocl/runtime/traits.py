@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch_ocl import targets
 from torch_ocl.plan import Capabilities
+from torch_ocl.runtime import environment, system
 from torch_ocl.runtime.native import core
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _APART_SECONDS = 0.03
 _TRIES = 4
+_CORES_WITH_ONE_TO_SPARE = 4
 
 
 class _Reading(NamedTuple):
@@ -32,6 +34,11 @@ def core_traits(handle: cl.Device, hardware: Capabilities, context: cl.Context) 
         reported_largest_buffer=handle.max_mem_alloc_size,
         tick_nanoseconds=1.0 if traits.counts_nanoseconds else _tick_nanoseconds(context),
     )
+
+
+def wants_launch_thread(hardware: Capabilities) -> bool:
+    pays = targets.of(hardware).traits(hardware).launches_slowly and system.usable_cores() >= _CORES_WITH_ONE_TO_SPARE
+    return environment.boolean("PYTORCH_OCL_LAUNCH_THREAD", pays)
 
 
 def _tick_nanoseconds(context: cl.Context) -> float:

@@ -23,6 +23,7 @@ class Traits:
     calls_back: bool = True  # a long wait asks for a callback when its event ends
     times_every_queue: bool = False  # queues always have profiling on, and not only while something is timed
     hides_out_of_memory: bool = False  # it refuses a command with CL_OUT_OF_RESOURCES when memory is short
+    launches_slowly: bool = False  # it does all of a launch's work in the caller's thread, so ours takes that over
     large_buffer_flags: int = 0  # they allow a buffer above the size that it reports as the largest
     counts_nanoseconds: bool = True  # in its event times; otherwise their unit is measured
 

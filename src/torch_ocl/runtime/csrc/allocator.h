@@ -82,16 +82,31 @@ class Allocator final : public c10::DeviceAllocator {
       if (recorder->is_input(source.slot)) recorder->refuse("it copies an argument's whole storage");
       if (recorder->is_capture) return;
     }
-    const int status = submit(queue, [&](cl::Handle handle) {
-      return cl::clEnqueueCopyBuffer(handle, from.buffer(), to.buffer(), from.offset, to.offset, bytes, 0, nullptr,
-                                     nullptr);
-    });
-    queue.check(status, "copy a buffer");
+    const auto copy = [source = from.buffer(), target = to.buffer(), from, to, bytes](cl::Handle handle) {
+      return cl::clEnqueueCopyBuffer(handle, source, target, from.offset, to.offset, bytes, 0, nullptr, nullptr);
+    };
+    if (may_defer(queue, {from.block, to.block})) return queue.defer(copy);
+    queue.check(submit(queue, {from.block, to.block}, copy), "copy a buffer");
+  }
+
+  // A deferred command could not be tried again with more room.
+  static bool may_defer(const Queue& queue, c10::ArrayRef<Block*> blocks) {
+    const auto is_resident = [](const Block* block) { return !block || block->is_resident; };
+    return queue.is_deferring() && std::ranges::all_of(blocks, is_resident);
+  }
+
+  template <typename Enqueue>
+  int submit(Queue& queue, c10::ArrayRef<Block*> blocks, const Enqueue& enqueue, Timing timing = Timing::kOff) {
+    const int status = submit_with_retry(queue, enqueue, timing);
+    for (Block* block : blocks) {
+      if (block && status >= 0) block->is_resident.store(true, std::memory_order_relaxed);
+    }
+    return status;
   }
 
   // Drivers may give a buffer its memory only at first use, so any enqueue can be the one that runs out.
   template <typename Enqueue>
-  int submit(Queue& queue, const Enqueue& enqueue, Timing timing = Timing::kOff) {
+  int submit_with_retry(Queue& queue, const Enqueue& enqueue, Timing timing) {
     const auto may_be_short = [&](int status) {
       return status == cl::kOutOfResources ? traits[queue.device].hides_out_of_memory : cl::is_out_of_memory(status);
     };
@@ -295,6 +310,7 @@ class Allocator final : public c10::DeviceAllocator {
 
   void destroy(Block* block) {
     auto& stats = pools_[block->device].stats;
+    for (Queue* queue : started_devices[block->device].load()->queues()) queue->keep_for_backlog(block->buffer);
     cl::clReleaseMemObject(block->buffer);
     by_address_.erase(block->address);
     stats.reserved_bytes[0].decrease(block->size);

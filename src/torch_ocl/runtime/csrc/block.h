@@ -48,6 +48,7 @@ struct Block {
   uint64_t allocation = 0;       // tells this use of the block from earlier ones
   std::atomic<int> holders = 1;  // its storage, and tapes
   std::shared_ptr<PrivatePool> pool;
+  std::atomic<bool> is_resident = false;  // the driver has accepted a command on it, and so has found it memory
 
   // Libraries start an upload on a side stream and use the tensor at once, which CUDA's timing mostly forgives.
   void begin_access(Queue& queue, bool writes, Taint& read) {

@@ -10,23 +10,35 @@ inline thread_local std::optional<std::vector<std::pair<uintptr_t, uintptr_t>>> 
 using Extent = std::array<size_t, 3>;
 
 // A kernel takes its buffers, and then one struct of all else.
-inline void enqueue_kernel(Queue& queue, cl::Handle kernel, const Extent& global, const Extent& local,
-                           c10::ArrayRef<cl::Handle> buffers, c10::ArrayRef<char> arguments) {
-  cl::Handle event = nullptr;
-  const bool is_traced = trace.has_value();
-  const auto bind_and_enqueue = [&](cl::Handle handle) {
-    std::lock_guard lock(device(queue.device).launch_mutex);
+struct KernelCommand {
+  cl::Handle kernel;
+  Extent global, local;
+  c10::SmallVector<cl::Handle, 12> buffers;
+  c10::SmallVector<char, 384> arguments;
+
+  int enqueue(std::mutex& launch_mutex, cl::Handle on, cl::Handle* event = nullptr) const {
+    std::lock_guard lock(launch_mutex);
     unsigned position = 0;
     for (const cl::Handle& buffer : buffers) {
-      queue.check(cl::clSetKernelArg(kernel, position++, sizeof buffer, &buffer), "bind a buffer");
+      if (const int status = cl::clSetKernelArg(kernel, position++, sizeof buffer, &buffer)) return status;
     }
-    queue.check(cl::clSetKernelArg(kernel, position, arguments.size(), arguments.data()), "bind arguments");
-    return cl::clEnqueueNDRangeKernel(handle, kernel, 3, nullptr, global.data(), local.data(), 0, nullptr,
-                                      is_traced ? &event : nullptr);
-  };
+    if (const int status = cl::clSetKernelArg(kernel, position, arguments.size(), arguments.data())) return status;
+    return cl::clEnqueueNDRangeKernel(on, kernel, 3, nullptr, global.data(), local.data(), 0, nullptr, event);
+  }
+};
+
+// `has_run` says that the driver has accepted this launch before, with other buffers perhaps.
+inline void enqueue_kernel(Queue& queue, KernelCommand&& command, c10::ArrayRef<Block*> blocks, bool has_run) {
+  std::mutex* mutex = &device(queue.device).launch_mutex;
+  const bool is_traced = trace.has_value();
+  if (has_run && !is_traced && Allocator::may_defer(queue, blocks)) {
+    return queue.defer([mutex, command = std::move(command)](cl::Handle on) { return command.enqueue(*mutex, on); });
+  }
+  cl::Handle event = nullptr;
+  const auto launch = [&](cl::Handle on) { return command.enqueue(*mutex, on, is_traced ? &event : nullptr); };
   const Timing timing = is_traced ? Timing::kOn : Timing::kOff;
-  queue.check(Allocator::instance().submit(queue, bind_and_enqueue, timing), "launch a kernel");
-  if (event) trace->emplace_back(reinterpret_cast<uintptr_t>(kernel), reinterpret_cast<uintptr_t>(event));
+  queue.check(Allocator::instance().submit(queue, blocks, launch, timing), "launch a kernel");
+  if (event) trace->emplace_back(reinterpret_cast<uintptr_t>(command.kernel), reinterpret_cast<uintptr_t>(event));
 }
 
 inline void enqueue_fill(Queue& queue, const Location& to, size_t bytes, std::string_view pattern) {
@@ -34,25 +46,32 @@ inline void enqueue_fill(Queue& queue, const Location& to, size_t bytes, std::st
     recorder->add(Tape::Fill{recorder->use(to, true), bytes, std::string(pattern)});
     if (recorder->is_capture) return;
   }
-  const int status = Allocator::instance().submit(queue, [&](cl::Handle handle) {
-    return cl::clEnqueueFillBuffer(handle, to.buffer(), pattern.data(), pattern.size(), to.offset, bytes, 0, nullptr,
-                                   nullptr);
-  });
-  queue.check(status, "fill a buffer");
+  const auto fill = [buffer = to.buffer(), offset = to.offset, bytes, value = std::string(pattern)](cl::Handle on) {
+    return cl::clEnqueueFillBuffer(on, buffer, value.data(), value.size(), offset, bytes, 0, nullptr, nullptr);
+  };
+  if (Allocator::may_defer(queue, to.block)) return queue.defer(fill);
+  queue.check(Allocator::instance().submit(queue, to.block, fill), "fill a buffer");
 }
 
 // `owner` holds the host's memory.
 inline Event enqueue_transfer(Queue& queue, Direction direction, const Location& location, size_t bytes, void* host,
                               const c10::Storage& owner) {
-  cl::Handle event = nullptr;
-  const int status = Allocator::instance().submit(queue, [&](cl::Handle handle) {
+  constexpr size_t kMostDeferred = 1 << 16;  // a driver may need room to stage more
+  const auto transfer = [=, buffer = location.buffer()](cl::Handle on, cl::Handle* event) {
     const auto enqueue = [&](auto command) {
-      return command(handle, location.buffer(), false, location.offset, bytes, host, 0, nullptr, &event);
+      return command(on, buffer, false, location.offset, bytes, host, 0, nullptr, event);
     };
     return direction == Direction::kUpload ? enqueue(cl::clEnqueueWriteBuffer) : enqueue(cl::clEnqueueReadBuffer);
-  });
-  queue.check(status, "transfer a tensor");
-  const Event done = queue.flushed(event);
+  };
+  Event done;
+  if (bytes <= kMostDeferred && Allocator::may_defer(queue, location.block)) {
+    done = queue.defer_with_event(transfer);
+  } else {
+    cl::Handle event = nullptr;
+    const auto enqueue = [&](cl::Handle on) { return transfer(on, &event); };
+    queue.check(Allocator::instance().submit(queue, location.block, enqueue), "transfer a tensor");
+    done = queue.flushed(event);
+  }
   queue.keep_alive(done, owner);
   return done;
 }

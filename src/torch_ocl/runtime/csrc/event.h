@@ -10,6 +10,7 @@
 #include <optional>
 #include <thread>
 
+#include "backlog.h"
 #include "traits.h"
 
 namespace ocl {
@@ -53,12 +54,22 @@ class Event {
   Event() = default;
   Event(cl::Handle handle, c10::DeviceIndex device) : device_(device), shared_(std::make_shared<Shared>(handle)) {}
 
-  explicit operator bool() const { return handle() != nullptr; }
-  cl::Handle handle() const { return shared_ ? shared_->handle : nullptr; }
+  // Of a command in a backlog, which is to call set_handle().
+  Event(const Backlog& backlog, c10::DeviceIndex device) : Event(nullptr, device) { shared_->backlog = &backlog; }
+  void set_handle(cl::Handle handle) const { shared_->handle = handle; }
+
+  explicit operator bool() const { return shared_ != nullptr; }
+
+  cl::Handle handle() const {
+    if (is_in_backlog()) shared_->backlog->drain();
+    return shared_ ? shared_->handle.load() : nullptr;
+  }
+
   c10::DeviceIndex device() const { return device_; }
 
   // Positive while the command is to come, zero once it is done, and negative if it failed.
   int status() const {
+    if (is_in_backlog()) return shared_->backlog->failure() ? shared_->backlog->failure() : cl::kQueued;
     int status = 0;
     const int error = *this ? cl::clGetEventInfo(handle(), cl::kEventStatus, sizeof status, &status, nullptr) : 0;
     return error < 0 ? error : status;
@@ -120,12 +131,15 @@ class Event {
   struct Shared {
     explicit Shared(cl::Handle handle) : handle(handle) {}
     ~Shared() {
-      if (!forked) cl::clReleaseEvent(handle);
+      if (handle && !forked) cl::clReleaseEvent(handle);
     }
 
-    const cl::Handle handle;
+    std::atomic<cl::Handle> handle;
+    const Backlog* backlog = nullptr;
     std::atomic<bool> is_watched = false;
   };
+
+  bool is_in_backlog() const { return shared_ && shared_->backlog && !shared_->handle; }
 
   // Whether the event's end rings the alarm. Intel's driver looks for a hung GPU only while something waits in it, as
   // its own thread does for a callback. If the driver refuses, the event is still polled.

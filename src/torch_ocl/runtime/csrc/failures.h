@@ -58,13 +58,10 @@ class FailureLog {
         if (ticket <= pending.up_to) return pending.event;
       }
       reading = {issued, c10::Storage(c10::Storage::use_byte_size_t(), sizeof(Flag), c10::GetCPUAllocator())};
-      cl::Handle event = nullptr;
-      const int status = queue.submit([&](cl::Handle handle) {
-        void* copy = reading.flag.mutable_data();
-        return cl::clEnqueueReadBuffer(handle, flag_, false, 0, sizeof(Flag), copy, 0, nullptr, &event);
-      });
-      cl::check(status, "read a buffer", queue.device);
-      reading.event = queue.flushed(event);
+      const auto read = [flag = flag_, copy = reading.flag.mutable_data()](cl::Handle on, cl::Handle* event) {
+        return cl::clEnqueueReadBuffer(on, flag, false, 0, sizeof(Flag), copy, 0, nullptr, event);
+      };
+      reading.event = queue.submit_with_event(read, "read a buffer");
       readings_.push_back(reading);
     }
     queue.keep_alive(reading.event, reading.flag);

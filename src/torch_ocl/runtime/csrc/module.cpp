@@ -32,7 +32,10 @@ py::list run_plan(const Plan& plan, int device, const std::vector<at::Tensor>& t
 
 void set_memory_fraction(int index, double fraction) { Allocator::instance().set_memory_fraction(index, fraction); }
 
-void synchronize_at_exit(int index) { synchronize(device(index).queues(), true); }
+void synchronize_at_exit(int index) {
+  has_launch_thread[index] = false;  // it must be out of the driver when that unloads
+  synchronize(device(index).queues(), true);
+}
 
 std::pair<uintptr_t, size_t> buffer_of(const at::Tensor& tensor) {
   const Location location = locate(tensor);
@@ -130,6 +133,8 @@ void bind_devices(py::module_& module) {
            py::arg("times_every_queue"), py::arg("hides_out_of_memory"), py::arg("large_buffer_flags"),
            py::arg("reported_largest_buffer"), py::arg("tick_nanoseconds"));
   module.def("tick_nanoseconds", [](int index) { return traits.at(index).tick_nanoseconds; });
+  module.def("set_launch_thread", [](int index, bool is_on) { return has_launch_thread.at(index).exchange(is_on); });
+  module.def("deferred_commands", [](int index) { return current_queue(index).deferred_commands(); });
   module.def("start", OCL_GUARDED(start));
   module.def("bind_entry_points", cl::bind_entry_points);
   module.def("mark_forked", [] { forked = true; });

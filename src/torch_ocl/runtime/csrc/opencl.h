@@ -16,7 +16,7 @@ using EventCallback = void (*)(Handle, int, void*);
 constexpr uint64_t kReadWrite = 1, kAllocHostPtr = 1 << 4, kCopyHostPtr = 1 << 5;
 constexpr uint64_t kMapReadWrite = 3, kProfilingEnabled = 2;
 constexpr unsigned kEventStatus = 0x11D3, kProfilingEnd = 0x1283;
-constexpr int kComplete = 0, kAllocationFailure = -4, kOutOfResources = -5, kOutOfHostMemory = -6;
+constexpr int kComplete = 0, kQueued = 3, kAllocationFailure = -4, kOutOfResources = -5, kOutOfHostMemory = -6;
 
 // Every enqueue ends with the wait list's length, the wait list and the event to fill.
 #define OCL_EVENTS unsigned, const Handle*, Handle*
@@ -39,6 +39,7 @@ constexpr int kComplete = 0, kAllocationFailure = -4, kOutOfResources = -5, kOut
   X(int, clReleaseEvent, Handle)                                                                          \
   X(int, clReleaseMemObject, Handle)                                                                      \
   X(int, clRetainEvent, Handle)                                                                           \
+  X(int, clRetainMemObject, Handle)                                                                       \
   X(int, clSetEventCallback, Handle, int, EventCallback, void*)                                           \
   X(int, clSetKernelArg, Handle, unsigned, size_t, const void*)
 

@@ -40,6 +40,7 @@ struct Launch {
   std::string arguments;
   std::vector<Patch> patches;
   std::vector<size_t> allocate_before, free_after;
+  Latch has_run;
 };
 
 struct Result {
@@ -132,13 +133,19 @@ struct Plan {
         return;
       }
     }
-    c10::SmallVector<char, 512> packed(launch.arguments.begin(), launch.arguments.end());
-    for (const Patch& patch : launch.patches) apply(patch, call, locations, log.get(), &packed[patch.position]);
-    c10::SmallVector<cl::Handle, 8> buffers;
-    for (const Binding& binding : launch.bindings) {
-      buffers.push_back(binding.memory == Memory::kFailureFlag ? log->flag() : locations[buffers.size()].buffer());
+    KernelCommand command{launch.kernel, launch.global, launch.local};
+    command.arguments.assign(launch.arguments.begin(), launch.arguments.end());
+    for (const Patch& patch : launch.patches) {
+      apply(patch, call, locations, log.get(), &command.arguments[patch.position]);
     }
-    enqueue_kernel(queue, launch.kernel, launch.global, launch.local, buffers, packed);
+    c10::SmallVector<Block*, 12> blocks;
+    for (const Binding& binding : launch.bindings) {
+      const Location& location = locations[blocks.size()];
+      command.buffers.push_back(binding.memory == Memory::kFailureFlag ? log->flag() : location.buffer());
+      blocks.push_back(location.block);
+    }
+    enqueue_kernel(queue, std::move(command), blocks, launch.has_run);
+    launch.has_run.set();
     call.has_written |= writes_argument;
     if (log) run.taint.add_launch(std::move(log));
     queue.pace();

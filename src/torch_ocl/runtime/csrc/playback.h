@@ -20,6 +20,7 @@ class Playback {
       for (const Tape::Index slot : step.finish_after) finish(slot);
       queue_.pace();
     }
+    tape_.has_run.set();
   }
 
   c10::DataPtr take_output(Tape::Index slot) {
@@ -71,21 +72,23 @@ class Playback {
 
   void enqueue(const Tape::Kernel& kernel) {
     if (!kernel.tickets.empty() && !log_) log_ = ThreadFailures::on(queue_).log();
-    buffers_.clear();
+    KernelCommand command{kernel.handle, kernel.global, kernel.local};
+    c10::SmallVector<Block*, 12> blocks;
     for (const Tape::Index slot : kernel.buffers) {
-      buffers_.push_back(slot == Tape::kNoBuffer      ? nullptr
-                         : slot == Tape::kFailureFlag ? log_->flag()
-                                                      : bound_[slot].block->buffer);
+      const bool is_flag = slot == Tape::kFailureFlag;
+      blocks.push_back(is_flag || slot == Tape::kNoBuffer ? nullptr : bound_[slot].block);
+      command.buffers.push_back(is_flag ? log_->flag() : Location{blocks.back()}.buffer());
     }
-    arguments_.assign(kernel.arguments.begin(), kernel.arguments.end());
+    command.arguments.assign(kernel.arguments.begin(), kernel.arguments.end());
+    char* fields = command.arguments.data();
     for (const auto& [position, input] : kernel.offsets) {
-      if (const int64_t shift = bound_[input].shift) write(position, read(position) + shift);
+      if (const int64_t shift = bound_[input].shift) write(fields + position, read(fields + position) + shift);
     }
     for (const auto& [position, generator, counters] : kernel.draws) {
-      write(position, generator.get<Generator>()->reserve(counters));
+      write(fields + position, generator.get<Generator>()->reserve(counters));
     }
-    for (const size_t position : kernel.tickets) write(position, log_->next_ticket());
-    enqueue_kernel(queue_, kernel.handle, kernel.global, kernel.local, buffers_, arguments_);
+    for (const size_t position : kernel.tickets) write(fields + position, log_->next_ticket());
+    enqueue_kernel(queue_, std::move(command), blocks, tape_.has_run);
     if (!kernel.tickets.empty()) taint_.add_launch(log_);
   }
 
@@ -101,15 +104,15 @@ class Playback {
                      transfer.pinned);
   }
 
-  int64_t read(size_t position) const {
+  static int64_t read(const char* field) {
     int64_t value = 0;
-    std::memcpy(&value, &arguments_[position], sizeof value);
+    std::memcpy(&value, field, sizeof value);
     return value;
   }
 
   template <typename Value>
-  void write(size_t position, const Value& value) {
-    std::memcpy(&arguments_[position], &value, sizeof value);
+  static void write(char* field, const Value& value) {
+    std::memcpy(field, &value, sizeof value);
   }
 
   const Tape& tape_;
@@ -117,8 +120,6 @@ class Playback {
   std::vector<Bound> bound_;  // by slot
   Taint taint_;
   std::shared_ptr<FailureLog> log_;
-  c10::SmallVector<cl::Handle, 32> buffers_;
-  c10::SmallVector<char, 1024> arguments_;
 };
 
 }  // namespace ocl

@@ -14,7 +14,7 @@
 
 namespace ocl {
 
-class Queue : public CommandQueues {
+class Queue : CommandQueues {
  public:
   Queue(cl::Handle context, cl::Handle device_id, c10::DeviceIndex device, c10::StreamId stream)
       : CommandQueues(context, device_id), device(device), stream(stream) {
@@ -24,8 +24,47 @@ class Queue : public CommandQueues {
   const c10::DeviceIndex device;
   const c10::StreamId stream;
 
-  // For other code, which may keep it.
+  // Hands a command to the driver now, after those in the backlog.
+  template <typename Enqueue>
+  int submit(const Enqueue& enqueue, Timing timing = Timing::kOff) {
+    const int failure = backlog_.drain();
+    return failure ? failure : CommandQueues::submit(enqueue, timing);
+  }
+
+  // Whether the next command had better be deferred. Only one that the driver has no reason to refuse may be.
+  bool is_deferring() const { return has_launch_thread[device] && !is_shared_ && backlog_.is_in_use(); }
+
+  template <typename Enqueue>
+  void defer(Enqueue enqueue) {
+    backlog_.add([this, enqueue = std::move(enqueue)] { return CommandQueues::submit(enqueue); });
+  }
+
+  // `enqueue` also gets the place for its event.
+  template <typename Enqueue>
+  Event defer_with_event(Enqueue enqueue) {
+    const Event event(backlog_, device);
+    defer([event, enqueue = std::move(enqueue)](cl::Handle on) {
+      cl::Handle handle = nullptr;
+      if (const int status = enqueue(on, &handle); status < 0) return status;
+      event.set_handle(handle);
+      return cl::clFlush(on);
+    });
+    return event;
+  }
+
+  // The driver keeps a released buffer only for the commands that it has been given.
+  void keep_for_backlog(cl::Handle buffer) {
+    if (backlog_.is_empty()) return;
+    cl::clRetainMemObject(buffer);
+    backlog_.add([buffer] { return cl::clReleaseMemObject(buffer); });
+  }
+
+  uint64_t deferred_commands() const { return backlog_.added(); }
+
+  // For other code, which may keep it, and enqueue at any time.
   cl::Handle native_handle() {
+    is_shared_ = true;
+    check(backlog_.drain(), "submit work");
     check(settle(), "create a queue");
     return current();
   }
@@ -39,11 +78,19 @@ class Queue : public CommandQueues {
     return event;
   }
 
-  Event mark(Timing timing = Timing::kOff) {
+  template <typename Enqueue>
+  Event submit_with_event(const Enqueue& enqueue, const char* action, Timing timing = Timing::kOff) {
+    if (timing == Timing::kOff && is_deferring()) return defer_with_event(enqueue);
     cl::Handle event = nullptr;
-    const auto marker = [&](cl::Handle on) { return cl::clEnqueueMarkerWithWaitList(on, 0, nullptr, &event); };
-    check(submit(marker, timing), "record an event");
+    check(submit([&](cl::Handle on) { return enqueue(on, &event); }, timing), action);
     return flushed(event);
+  }
+
+  Event mark(Timing timing = Timing::kOff) {
+    const auto marker = [](cl::Handle on, cl::Handle* event) {
+      return cl::clEnqueueMarkerWithWaitList(on, 0, nullptr, event);
+    };
+    return submit_with_event(marker, "record an event", timing);
   }
 
   void wait_on_device(const Event& event) {
@@ -54,9 +101,10 @@ class Queue : public CommandQueues {
 
   // Some drivers start nothing until a flush, and none bounds what a fast host can queue.
   void pace() {
+    backlog_.count_launch();
     const auto count = ++launches_;
     if (count % kLaunchesPerFlush != 0) return;
-    if (count % kLaunchesPerWindow != 0) return check(cl::clFlush(current()), "submit work");
+    if (count % kLaunchesPerWindow != 0) return flush();
     Event newest = mark(), oldest;
     {
       std::lock_guard lock(mutex_);
@@ -79,6 +127,7 @@ class Queue : public CommandQueues {
 
   // Waits for `last`, the newest command of this queue.
   void finish(const Event& last) {
+    backlog_.end_streak();
     last.wait_until_over();
     release_finished();
     last.done();
@@ -96,6 +145,11 @@ class Queue : public CommandQueues {
 
  private:
   static constexpr uint64_t kLaunchesPerFlush = 16, kLaunchesPerWindow = 256, kWindows = 4;
+
+  void flush() {
+    if (is_deferring()) return backlog_.add([this] { return cl::clFlush(current()); });
+    check(cl::clFlush(current()), "submit work");
+  }
 
   // A driver may take a while to tell that a marker will never pass, so the oldest one is kept from query to query.
   void watch_for_hang(const Event& marker) {
@@ -120,6 +174,8 @@ class Queue : public CommandQueues {
     check(worst, "transfer a tensor");
   }
 
+  Backlog backlog_;
+  std::atomic<bool> is_shared_ = false;
   std::atomic<uint64_t> launches_ = 0;
   std::mutex mutex_;
   std::deque<Event> windows_;

@@ -10,6 +10,20 @@ namespace ocl {
 
 enum class Direction { kUpload, kDownload };
 
+// A flag that any thread may set on a constant object.
+class Latch {
+ public:
+  Latch() = default;
+  Latch(const Latch& other) : is_set_(bool(other)) {}
+  Latch& operator=(const Latch& other) { return is_set_ = bool(other), *this; }
+
+  operator bool() const { return is_set_.load(std::memory_order_relaxed); }
+  void set() const { is_set_.store(true, std::memory_order_relaxed); }
+
+ private:
+  mutable std::atomic<bool> is_set_ = false;
+};
+
 struct Tape {
   using Index = uint32_t;
   // In place of a slot, among a kernel's buffers.
@@ -79,6 +93,7 @@ struct Tape {
   c10::DeviceIndex device;
   std::vector<Slot> slots;
   std::vector<Step> steps;
+  Latch has_run;
   // Between them, these keep every fixed block.
   std::shared_ptr<PoolLease> pool;
   std::vector<Hold> holds;

@@ -1,6 +1,7 @@
 // What the core must know of each device's driver. `Traits` in targets/target.py says what the fields mean.
 #pragma once
 #include <array>
+#include <atomic>
 
 #include "opencl.h"
 
@@ -20,5 +21,6 @@ struct Traits {
 };
 
 inline std::array<Traits, kMaxDevices> traits{};  // each is set as its device starts
+inline std::array<std::atomic<bool>, kMaxDevices> has_launch_thread{};
 
 }  // namespace ocl
