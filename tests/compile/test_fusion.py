@@ -157,6 +157,19 @@ def test_new_shapes_share_a_graph_and_a_program(kernel_kind):
     assert 0 < len(set().union(*programs)) <= 2 * len(programs[0])
 
 
+def test_a_long_softmax_sums_in_the_pass_that_finds_its_peak(kernel_kind):
+    def function(x):
+        return x.log_softmax(-1), x.amax(-1)
+
+    x = randn(7, 9001) * 30
+    x[1], x[2], x[3, 1:], x[4, 77], x[5, 8000] = -torch.inf, torch.finfo().min, -torch.inf, torch.inf, torch.nan
+    compiled = torch.compile(function)
+    with torch_ocl.profile() as profile:
+        results = compiled(x.to("ocl"))
+    torch.testing.assert_close([result.cpu() for result in results], list(function(x)), equal_nan=True)
+    assert any("a.peak" in templates.render(run.program) for call in profile.calls for run in call.kernels)
+
+
 def test_ragged_rows_move_in_vectors_on_a_gpu():
     def function(x):
         return x.log_softmax(-1)

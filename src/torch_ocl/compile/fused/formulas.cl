@@ -1,5 +1,7 @@
 {# The pointwise ops' functions. math.cl serves one type T, so each type gets a copy under its own names. #}
-{% if functions | selectattr(2, "gt", 1) | first is defined %}{% include "kernels/reduction/exp.cl" %}{% endif %}
+{% if functions | selectattr(2, "gt", 1) | first is defined or folds | default(()) and not device.is_gpu %}
+{% include "kernels/reduction/exp.cl" %}
+{% endif %}
 {% for lanes, of_width in functions | groupby(2) %}
 {% for compute in of_width | map(attribute="1.compute") | unique %}
 {% filter suffixed("_" ~ (compute | c_name) ~ "_" ~ lanes) %}

@@ -13,8 +13,12 @@ from torch_ocl.kernels.reduction.moments import MOMENTS
 from torch_ocl.plan import Declined, Scalar, View
 from torch_ocl.plan.dtypes import compute_dtype
 
+_FLOATS = Operand("tensor", torch.float32)
 # For a comparison of the indices a and b: it holds where sign * (a - b) + offset >= 0.
 _COMPARISONS = {"ge": (1, 0), "gt": (1, -1), "le": (-1, 0), "lt": (-1, -1)}
+_SUBTRACT = Call("aten::sub.Tensor", (_FLOATS, _FLOATS, 1)).to_text()
+_EXPONENTIATE = Call("aten::exp", (_FLOATS,)).to_text()
+_MOST_IN_REGISTERS = 8192  # elements of a row; each pass along a longer one reads it again
 
 
 def read(
@@ -43,6 +47,8 @@ class _Reader:
         self, graph: Graph, tensors: Sequence[View | Scalar], sizes: Sequence[int], numbers: Sequence[Scalar]
     ) -> None:
         self.graph, self.tensors, self.sizes, self.numbers = graph, tensors, sizes, numbers
+        self.calls: dict[tuple[str, Node], Sequence[Node]] = {}  # their operands, by text and result
+        self.peaks: dict[Node, Node] = {}  # of the sums that online_softmax has made
 
     def sinks(self, program: Sequence[Instruction]) -> list[Node]:
         nodes: list[Node] = []
@@ -92,10 +98,18 @@ class _Reader:
             case "cast":
                 return self.cast(operands[0], dtype)
             case "call":
-                return self.comparison(Call.from_text(detail), operands) or self.call(detail, dtype, operands)
+                result = self.comparison(Call.from_text(detail), operands) or self.call(detail, dtype, operands)
+                self.calls[detail, result] = operands
+                return result
+            case "reduce" if detail == "sum" and (online := self.online_softmax(operands[0], dtype)):
+                return online
             case "reduce":
                 inputs = [self.cast(operands[0], compute_dtype(dtype))] if self.sizes[1] else []
                 return graph.node("reduce", None, *inputs, detail=fold(detail, dtype))
+            case "field" if peak := self.peaks.get(operands[0]):
+                # An infinite peak must make the sum NaN, as it does each term.
+                total, zero = graph.node("field", dtype, *operands, detail=detail), self.subtract(peak, peak)
+                return self.subtract(total, zero)
             case "field":
                 return graph.node("field", dtype, *operands, detail=detail)
             case "trial":
@@ -107,6 +121,23 @@ class _Reader:
             case "check":
                 return graph.node("check", None, *operands)
         raise ValueError(f"A fused kernel has no instruction {kind!r}")
+
+    def online_softmax(self, term: Node, dtype: torch.dtype) -> Node | None:
+        """Sums exp(x - the largest x) under a running peak, and so in the pass that finds the largest."""
+        (difference,) = self.calls.get((_EXPONENTIATE, term), [term])
+        operands = self.calls.get((_SUBTRACT, difference))
+        if difference is term or not operands or dtype != torch.float32 or self.sizes[1] <= _MOST_IN_REGISTERS:
+            return None
+        x, peak = operands
+        largest = self.graph.node("reduce", None, x, detail=fold("largest", dtype))
+        if peak.kind != "field" or peak.operands != (largest,):
+            return None
+        total = self.graph.node("reduce", None, x, detail=Fold(reducers.exponentials(dtype), dtype, ("x",)))
+        self.peaks[total] = peak
+        return total
+
+    def subtract(self, a: Node, b: Node) -> Node:
+        return self.call(_SUBTRACT, torch.float32, (a, b))
 
     def constant(self, number: float, dtype: torch.dtype) -> Node:
         widest = torch.float64 if isinstance(number, float) else torch.uint64 if number >> 63 > 0 else torch.int64
