@@ -7,7 +7,7 @@ from torch_ocl.dispatch import registration
 from torch_ocl.dispatch.profile.profiles import profile
 from torch_ocl.dispatch.verify.mismatches import MismatchError, replay_mismatch, verify
 from torch_ocl.fallback import FallbackWarning
-from torch_ocl.frontend import device_module
+from torch_ocl.frontend import as_cuda, device_module
 from torch_ocl.frontend.backend_module import backend_module
 from torch_ocl.frontend.user_kernels import kernel
 from torch_ocl.plan import table
@@ -24,3 +24,4 @@ if torch.distributed.is_available():
 
     registration.wrap_collectives(distributed.kernels())
 fallback._read_environment()
+as_cuda.read_environment()

@@ -83,3 +83,17 @@ def test_a_patch_waits_for_its_library_and_skips_a_missing_target(tmp_path, monk
     assert "some_library" not in sys.modules
     assert __import__("some_library").number == 2
     del sys.modules["some_library"]
+
+
+def test_a_patch_waits_for_a_library_whose_import_brought_us_in(tmp_path, monkeypatch):
+    """As under PYTORCH_OCL_AS_CUDA, where the library's `import torch` does."""
+    start = "from torch_ocl import compat\ncompat.install()\nnumber = 1\n"
+    (tmp_path / "importing_us.py").write_text(start)
+    (tmp_path / "failing_later.py").write_text(start + "1 / 0")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(compat, "PATCHES", [Patch("importing_us:number", "", "", lambda old: old + 1)] * 2)
+    assert __import__("importing_us").number == 3
+    del sys.modules["importing_us"]
+    monkeypatch.setattr(compat, "PATCHES", [Patch("failing_later:number", "", "", pytest.fail)])
+    with pytest.raises(ZeroDivisionError):
+        __import__("failing_later")

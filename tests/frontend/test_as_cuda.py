@@ -1,5 +1,6 @@
 import copy
 import gc
+import inspect
 import io
 import threading
 import weakref
@@ -8,9 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support import card, pose_as
 from torch import nn
 
+from torch_ocl.frontend import cuda_only, patching
 from torch_ocl.frontend.as_cuda import as_cuda
+from torch_ocl.plan import Capabilities
 from torch_ocl.runtime import devices
 
 
@@ -266,3 +270,77 @@ def test_what_this_torch_lacks_is_left_out(monkeypatch):
     monkeypatch.delattr(torch, "get_autocast_gpu_dtype", raising=False)
     with as_cuda():
         assert torch.empty(1, device="cuda").is_ocl and not hasattr(torch.jit, "load")
+
+
+def test_an_inner_block_changes_nothing(cuda):
+    ones = torch.ones
+    with as_cuda():
+        assert torch.ones is ones
+    assert torch.ones(1, device="cuda").is_ocl
+
+
+@pytest.mark.parametrize("profile, capability", [("portable", (6, 2)), (52, (6, 2)), (86, (8, 6))])
+def test_the_capability_promises_float16_and_no_more(cuda, monkeypatch, profile, capability):
+    pose_as(monkeypatch, Capabilities() if profile == "portable" else card(profile))
+    assert torch.cuda.get_device_capability() == capability
+
+
+def test_default_generators(cuda):
+    torch.cuda.default_generators[torch.cuda.current_device()].manual_seed(11)
+    assert torch.ocl.initial_seed() == 11 and len(torch.cuda.default_generators) == torch.cuda.device_count()
+
+
+def test_what_only_cuda_has_is_refused_in_one_line(cuda):
+    refused = 0
+    for way_round, names in cuda_only.FEATURES.items():
+        for name in filter(lambda name: patching.find(f"torch.cuda:{name}"), names.split()):
+            with pytest.raises(NotImplementedError) as caught:
+                getattr(*patching.find(f"torch.cuda:{name}"))()
+            assert str(caught.value) == f"torch.cuda.{name} needs CUDA, and this program runs on OpenCL: {way_round}."
+            refused += 1
+    assert refused > 30
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_function_of_torch_cuda_asks_for_a_driver_or_another_build(cuda):
+    def takes_no_argument(function):
+        return all(each.default is not each.empty for each in inspect.signature(function).parameters.values())
+
+    changing = {"seed", "seed_all", "caching_allocator_enable"}
+    functions = [getattr(torch.cuda, name, None) for name in sorted(set(torch.cuda.__all__) - changing)]
+    for function in filter(takes_no_argument, filter(inspect.isfunction, functions)):
+        try:
+            function()
+        except NotImplementedError as error:
+            assert "runs on OpenCL" in str(error)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
+def test_an_unlisted_way_to_start_cuda_is_explained(cuda):
+    with pytest.raises(NotImplementedError, match='^This call needs CUDA.*pass "ocl"'):
+        torch.cuda._lazy_init()
+
+
+def test_an_extension_with_cuda_sources_is_refused(cuda):
+    from torch.utils.cpp_extension import CUDAExtension
+
+    with pytest.raises(NotImplementedError, match="^An extension with CUDA sources needs CUDA.*torch_ocl.kernel"):
+        CUDAExtension("fused", ["fused.cu"])
+
+
+def test_a_triton_kernel_is_refused():
+    triton = pytest.importorskip("triton")
+
+    @triton.jit
+    def kernel(x):
+        pass
+
+    for launched in (kernel, triton.autotune([triton.Config({}, warps) for warps in (1, 2)], [])(kernel)):
+        with pytest.raises(NotImplementedError, match="^A Triton kernel needs CUDA.*torch_ocl.kernel"):
+            launched[(1,)](torch.empty(1, device="ocl"))
+
+
+def test_torchrun_counts_the_devices_as_gpus(cuda):
+    from torch.distributed.run import determine_local_world_size
+
+    assert determine_local_world_size("gpu") == torch.cuda.device_count()

@@ -11,11 +11,12 @@ from typing import Any
 
 from torch_ocl.cli import UsageError, output
 from torch_ocl.cli.crash_report import crash_report
-from torch_ocl.cli.scripts import run_script
+from torch_ocl.cli.scripts import add_script_arguments, run_script
 from torch_ocl.dispatch import Key
 from torch_ocl.dispatch.fallback.reports import Report, Row, report
 from torch_ocl.dispatch.profile.profiles import Profile, profile
-from torch_ocl.runtime import settings
+from torch_ocl.frontend import as_cuda
+from torch_ocl.runtime import environment, settings
 
 _REFRESH_SECONDS = 1
 
@@ -28,7 +29,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--trace", type=Path, metavar="FILE", help="profile, and write a Chrome trace")
     parser.add_argument("--as-cuda", action="store_true", help='run a script written for "cuda" on ocl')
     output.add_json_flag(parser)
-    parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script and its arguments")
+    add_script_arguments(parser)
     parser.set_defaults(run=run)
 
 
@@ -44,13 +45,12 @@ def run(arguments: argparse.Namespace) -> int:
         settings.change(included_keys=outer_keys | keys.value)
         stack.callback(settings.change, included_keys=outer_keys)
         if arguments.as_cuda:
-            from torch_ocl.frontend.as_cuda import as_cuda
-
-            stack.enter_context(as_cuda())
+            stack.enter_context(as_cuda.as_cuda())
+            stack.enter_context(environment.exported(as_cuda.VARIABLE, "1"))
         fallbacks = stack.enter_context(report())
         _keep_current(stack.enter_context(crash_report()), fallbacks, arguments.json)
         times = stack.enter_context(profile()) if profiles else None
-        status = run_script(arguments.script[0], arguments.script[1:])
+        status = run_script(arguments)
 
     if arguments.json:
         print(_as_json(status, fallbacks, times, arguments.shapes))

@@ -1,23 +1,29 @@
-"""Runs a user's script in this process, as `python SCRIPT ARGS` would."""
+"""Runs a user's script in this process, as `python SCRIPT ARGS` or `python -m MODULE ARGS` would."""
 
+import argparse
 import runpy
 import sys
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 
 from torch_ocl.cli import UsageError
 
 
-def run_script(script: str, arguments: Sequence[str]) -> int:
+def add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", action="store_true", dest="is_module", help="SCRIPT names a module, as in `python -m`")
+    parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script and its arguments")
+
+
+def run_script(arguments: argparse.Namespace) -> int:
     """Returns the exit status. An exception is printed as Python prints it, not raised."""
-    if not Path(script).exists():
+    script, is_module = arguments.script[0], arguments.is_module
+    if not is_module and not Path(script).exists():
         raise UsageError(f"there is no script at {script}")
     outer_argv, outer_path, outer_threads = sys.argv, sys.path[:], set(threading.enumerate())
-    sys.argv = [script, *arguments]
-    sys.path.insert(0, str(Path(script).resolve().parent))
+    sys.argv = list(arguments.script)
+    sys.path.insert(0, str(Path.cwd() if is_module else Path(script).resolve().parent))
     try:
-        status = _run(script)
+        status = _run(script, is_module)
         for thread in set(threading.enumerate()) - outer_threads:
             # An executor's idle workers end only when the interpreter does.
             if not thread.daemon and not thread.name.startswith("ThreadPoolExecutor"):
@@ -27,9 +33,12 @@ def run_script(script: str, arguments: Sequence[str]) -> int:
         sys.argv, sys.path[:] = outer_argv, outer_path
 
 
-def _run(script: str) -> int:
+def _run(script: str, is_module: bool) -> int:
     try:
-        runpy.run_path(script, run_name="__main__")
+        if is_module:
+            runpy.run_module(script, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(script, run_name="__main__")
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
             return request.code or 0
@@ -39,6 +48,8 @@ def _run(script: str) -> int:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             frames = frames.tb_next
+        if frames is None and isinstance(error, ImportError):  # runpy's own, before any of the user's code
+            raise UsageError(str(error)) from None
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0

@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import os
 from contextlib import ExitStack
 from typing import Any
 
 from torch_ocl.cli import UsageError, output
-from torch_ocl.cli.scripts import run_script
+from torch_ocl.cli.scripts import add_script_arguments, run_script
+from torch_ocl.runtime import environment
 
 
 def add_parser(subparsers: Any) -> None:
@@ -15,7 +15,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--mode", help="the find mode; normal times afresh")
     parser.add_argument("--exhaustive", action="store_true", help="time every config of every solver")
     output.add_json_flag(parser)
-    parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script and its arguments")
+    add_script_arguments(parser)
     parser.set_defaults(run=run)
 
 
@@ -40,12 +40,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     with ExitStack() as stack:
         for name, value in variables.items():
-            stack.callback(os.environ.__setitem__, name, os.environ.get(name, ""))
-            os.environ[name] = value
+            stack.enter_context(environment.exported(name, value))
         choice.observers.append(observe)
         stack.callback(choice.observers.remove, observe)
         core.clear_routes()
-        status = run_script(arguments.script[0], arguments.script[1:])
+        status = run_script(arguments)
 
     if arguments.json:
         # On one line, the last, which a reader can tell from the script's own output.

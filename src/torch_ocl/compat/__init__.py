@@ -3,8 +3,6 @@
 import functools
 from types import ModuleType
 
-import wrapt
-
 from torch_ocl.compat.table import PATCHES, Patch
 from torch_ocl.frontend import patching
 
@@ -12,7 +10,7 @@ from torch_ocl.frontend import patching
 def install() -> None:
     """Each patch is applied once its module is imported, whether that was before this call or comes after."""
     for patch in PATCHES:
-        wrapt.register_post_import_hook(functools.partial(_apply, patch), patch.target.partition(":")[0])
+        patching.after_import(patch.target.partition(":")[0], functools.partial(_apply, patch))
 
 
 def _apply(patch: Patch, _: ModuleType) -> None:

@@ -6,17 +6,17 @@ A TorchFunctionMode would add a Python call to each op, and serve one thread.
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
-from torch_ocl.frontend import cuda_names, device_module, patching, selection
-from torch_ocl.frontend.cuda_names import translate, translating, translating_class, translating_defaults
-from torch_ocl.runtime import torch_internals
+from torch_ocl.frontend import cuda_names, cuda_only, device_module, patching, selection
+from torch_ocl.frontend.cuda_names import caller_knows_ocl, stand_in_class, translate, translating, translating_defaults
+from torch_ocl.runtime import environment, torch_internals
 
+VARIABLE = "PYTORCH_OCL_AS_CUDA"
 Replacement = tuple[Any, str, Any]  # an owner, the name of its attribute, and the new value
 
 # Beside the factories, the functions that take a device or its type and do not just pass it to another that is here.
@@ -45,11 +45,27 @@ _TAKING_A_DEVICE = {
 }
 
 
+_for_good = ExitStack()
+
+
+def read_environment() -> None:
+    if environment.boolean(VARIABLE):
+        _for_good.enter_context(as_cuda())
+
+
+def is_active() -> bool:
+    return "cuda" in selection.DEVICE_TYPES
+
+
 @contextmanager
 def as_cuda() -> Iterator[None]:
     """Inside the block, "cuda" means "ocl" and `torch.cuda` answers for it, in the whole process."""
+    if is_active():
+        yield
+        return
     torch_internals.cache_device_constructors()  # caches the functions that it must recognise: the originals
-    groups = (_factories, _tensor_methods, _cuda_module, _device_arguments, _autocast, _checkpoints, _distributed)
+    groups = [_factories, _tensor_methods, _cuda_module, _cuda_only_features]
+    groups += [_device_arguments, _autocast, _checkpoints, _distributed]
     with ExitStack() as undo:
         for replacement in [replacement for group in groups for replacement in group()]:
             undo.enter_context(patching.replaced(*replacement))
@@ -60,11 +76,6 @@ def _changed(target: str, change: Callable[[Any], Any]) -> Iterator[Replacement]
     """Nothing, if this version of PyTorch lacks the target."""
     if found := patching.find(target):
         yield *found, change(getattr(*found))
-
-
-def _caller_knows_ocl() -> bool:
-    """PyTorch and bitsandbytes know ocl by name, and would call CUDA's libraries if told that they have CUDA."""
-    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] in ("torch", "bitsandbytes")
 
 
 @functools.cache
@@ -102,7 +113,7 @@ def _tensor_methods() -> Iterator[Replacement]:
         return result.replace("torch.ocl.", "torch.cuda.") if isinstance(result, str) else result
 
     def is_cuda(self: torch.Tensor) -> bool:
-        return self.device.type == "cuda" or self.device.type == "ocl" and not _caller_knows_ocl()
+        return self.device.type == "cuda" or self.device.type == "ocl" and not caller_knows_ocl()
 
     names = [name for name in _names_taking_a_device() | {"new", "new_tensor"} if name.startswith("new")] + ["to"]
     methods = {name: translating(getattr(torch.Tensor, name)) for name in names if hasattr(torch.Tensor, name)}
@@ -117,12 +128,12 @@ def _tensor_methods() -> Iterator[Replacement]:
 def _cuda_module() -> Iterator[Replacement]:
     def except_for_pytorch(name: str) -> Callable[[], Any]:
         real, ours = getattr(torch.cuda, name), values[name]
-        return functools.wraps(real)(lambda: real() if _caller_knows_ocl() else ours())
+        return functools.wraps(real)(lambda: real() if caller_knows_ocl() else ours())
 
     public = {name: value for name, value in vars(device_module).items() if callable(value) and name[0] != "_"}
     values = public | cuda_names.CUDA_OVERRIDES
     values |= {name: except_for_pytorch(name) for name in ("is_available", "is_initialized", "device_count")}
-    for module in (torch.cuda, torch.cuda.graphs, torch.cuda.memory, torch.cuda.random):
+    for module in (torch.cuda, torch.cuda.graphs, torch.cuda.memory, torch.cuda.random, torch.cuda.streams):
         yield from ((module, name, value) for name, value in values.items() if hasattr(module, name))
     for name in ("mark", "range_push", "range_pop", "range_start", "range_end", "range"):
         yield from _changed(f"torch.cuda.nvtx:{name}", lambda _: lambda *_, **__: nullcontext())
@@ -131,19 +142,31 @@ def _cuda_module() -> Iterator[Replacement]:
         yield from _changed(query, lambda _: lambda: "ocl")
 
 
+def _cuda_only_features() -> Iterator[Replacement]:
+    for way_round, names in cuda_only.FEATURES.items():
+        for name in names.split():
+            refuse = functools.partial(cuda_only.refusing, f"torch.cuda.{name}", way_round)
+            module, _, attribute = f"torch.cuda.{name}".rpartition(".")
+            yield from _changed(f"{module}:{attribute}", refuse)
+            if module == "torch.cuda":
+                yield from _changed(f"torch.cuda.memory:{attribute}", refuse)
+    for module in ("torch.cuda", "torch.cuda.memory"):
+        yield from _changed(f"{module}:_lazy_init", cuda_only.explaining_absence)
+
+
 def _device_arguments() -> Iterator[Replacement]:
     for module, names in _TAKING_A_DEVICE.items():
         for name in names.split():
             yield from _changed(f"{module}:{name}", translating_defaults)
     for name in ("Generator", "Stream", "Event"):
-        yield from _changed(f"torch:{name}", translating_class)
+        yield from _changed(f"torch:{name}", lambda original: stand_in_class(original, translating))
     yield from _changed("torch:UntypedStorage.__new__", lambda new: staticmethod(translating(new)))
     yield from _changed("torch:set_default_tensor_type", cuda_names.setting_default_device)
 
     def answering_as_cuda(original: Callable[..., Any]) -> Callable[..., Any]:
         def get_device_module(device: Any = None) -> Any:
             module = original(translate(device))
-            return torch.cuda if module is device_module and not _caller_knows_ocl() else module
+            return torch.cuda if module is device_module and not caller_knows_ocl() else module
 
         return functools.wraps(original)(get_device_module)
 

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
-from torch_ocl.frontend import device_module
+from torch_ocl.frontend import device_module, random
 from torch_ocl.frontend.selection import DeviceLike, DeviceProperties, unchecked_index
 from torch_ocl.runtime import devices, drivers, torch_internals
 from torch_ocl.targets.nvidia import compute_capability
@@ -17,6 +18,10 @@ from torch_ocl.targets.nvidia import compute_capability
 DEVICE_TYPE_QUERIES = [
     f"{module}:_get_available_device_type" for module in ("torch._utils", "torch.nn.parallel.data_parallel")
 ]
+# Packages and modules that would call CUDA's libraries or Triton if told that they have CUDA, and do well without.
+KNOWING_OCL = {"torch", "bitsandbytes"}
+# What scripts read into it is true of every device: float16 works, and Triton (7.0) and FlashAttention (8.0) do not.
+_LEAST_CAPABILITY = (6, 2)
 _TENSOR_TYPES = {
     "FloatTensor": torch.float32,
     "DoubleTensor": torch.float64,
@@ -29,6 +34,14 @@ _TENSOR_TYPES = {
     "ByteTensor": torch.uint8,
     "BoolTensor": torch.bool,
 }
+
+
+def caller_knows_ocl() -> bool:
+    """About whoever called the function that asks."""
+    module = sys._getframe(2).f_globals.get("__name__", "")
+    if module == "torch.distributed.run":  # torchrun only counts the GPUs
+        return False
+    return module in KNOWING_OCL or module.partition(".")[0] in KNOWING_OCL
 
 
 def translate(value: Any) -> Any:
@@ -72,13 +85,13 @@ def _is_cuda(value: Any) -> bool:
     return translate(value) is not value
 
 
-def translating_class(original: type) -> type:
-    """Stands in for a class whose constructor takes a device. What it makes is an instance of the original."""
+def stand_in_class(original: type, wrap: Callable[[Any], Any]) -> type:
+    """Stands in for a class, with its constructor wrapped. What it makes is an instance of the original."""
     members = {
-        "__call__": staticmethod(translating(original)),
+        "__call__": staticmethod(wrap(original)),
         "__instancecheck__": lambda _, instance: isinstance(instance, original),
     }
-    metaclass = type("Translating", (type(original),), members)
+    metaclass = type("StandIn", (type(original),), members)
     return metaclass(original.__name__, (original,), {"__module__": original.__module__})
 
 
@@ -115,11 +128,30 @@ def setting_default_device(set_default_tensor_type: Callable[[Any], None]) -> Ca
 class _CudaProperties(DeviceProperties):
     @property
     def major(self) -> int:
-        return compute_capability(self)[0]
+        return _capability(self)[0]
 
     @property
     def minor(self) -> int:
-        return compute_capability(self)[1]
+        return _capability(self)[1]
+
+    @property
+    def gcnArchName(self) -> str:
+        """Inductor reads it wherever `torch.version.cuda` is None. On CUDA too it is the name."""
+        return self.name
+
+
+def _capability(properties: DeviceProperties) -> tuple[int, int]:
+    return max(compute_capability(properties), _LEAST_CAPABILITY)
+
+
+class _DefaultGenerators(Sequence[Any]):
+    """Counting devices starts the drivers, so it waits until a script looks."""
+
+    def __len__(self) -> int:
+        return _device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(map(random.default_generator, range(len(self))))[index]
 
 
 def _properties(device: DeviceLike = None) -> _CudaProperties:
@@ -136,10 +168,12 @@ def _nested_memory_stats(device: DeviceLike = None) -> dict[str, Any]:
 
 
 CUDA_OVERRIDES: dict[str, Any] = {
-    "Stream": translating_class(torch.Stream),
+    "Stream": stand_in_class(torch.Stream, translating),
     "device_count": _device_count,
     "get_device_properties": _properties,
-    "get_device_capability": lambda device=None: compute_capability(_properties(device)),
+    "get_device_capability": lambda device=None: _capability(_properties(device)),
+    "get_allocator_backend": lambda: "native",
+    "default_generators": _DefaultGenerators(),
     "CUDAGraph": device_module.Graph,
     "graph": lambda cuda_graph, *arguments, **keywords: device_module.graph(cuda_graph, *arguments, **keywords),
     "ipc_collect": lambda: None,

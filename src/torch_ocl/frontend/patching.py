@@ -2,14 +2,34 @@
 
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+import wrapt
+
 from torch_ocl.runtime.environment import log
 
 _ABSENT = object()
+
+
+def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
+    """Calls the hook once the module is whole: now, later, or at the end of an import that is under way."""
+    module = sys.modules.get(name)
+    spec: Any = getattr(module, "__spec__", None)
+    if module is None or not getattr(spec, "_initializing", False):
+        wrapt.register_post_import_hook(hook, name)
+        return
+
+    # wrapt would call the hook at once. Clearing this flag is the only sign that importlib gives of the end.
+    def set_attribute(_: Any, attribute: str, value: Any) -> None:
+        kind.__setattr__(spec, attribute, value)
+        if attribute == "_initializing" and not value and sys.modules.get(name) is module:
+            hook(module)
+
+    kind: Any = type(spec)
+    spec.__class__ = type(kind.__name__, (kind,), {"__setattr__": set_attribute})
 
 
 def find(target: str) -> tuple[Any, str] | None:

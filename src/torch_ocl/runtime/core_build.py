@@ -112,7 +112,8 @@ def _compile(folder: Path, log_file: Path) -> None:
     command = [sys.executable, "-c", _BUILD_SCRIPT, NAME, str(SOURCES / "module.cpp"), str(folder)]
     built = subprocess.run(
         command + _FLAGS,
-        env=os.environ | {"PATH": path, "CXX": compiler},
+        # Autoloading us would wait for this very build.
+        env=os.environ | {"PATH": path, "CXX": compiler, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
         capture_output=True,
         text=True,
         errors="replace",

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 _BOOLEANS = dict.fromkeys(["1", "true", "on", "yes"], True) | dict.fromkeys(["0", "false", "off", "no"], False)
 
@@ -41,6 +42,20 @@ def parse_whole_number(what: str, value: str) -> int:
 
 def items(variable: str) -> list[str]:
     return [item.strip() for item in (text(variable) or "").split(",") if item.strip()]
+
+
+@contextmanager
+def exported(variable: str, value: str) -> Iterator[None]:
+    """Sets a variable for a block, and so for the processes that start in it."""
+    outer = os.environ.get(variable)
+    os.environ[variable] = value
+    try:
+        yield
+    finally:
+        if outer is None:
+            os.environ.pop(variable, None)
+        else:
+            os.environ[variable] = outer
 
 
 def configure_logging() -> None:
