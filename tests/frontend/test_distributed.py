@@ -37,7 +37,7 @@ def free_port():
 
 
 def assert_both_passed(printed):
-    for check in ("collectives", "messages", "gradients"):
+    for check in ("collectives", "messages", "gradients", "asynchrony", "overlap", "failures"):
         assert f"rank 0 passed {check}" in printed and f"rank 1 passed {check}" in printed, printed
 
 

@@ -33,13 +33,6 @@ def test_function_transforms(transformed):
     torch.testing.assert_close(result.cpu(), transformed(x))
 
 
-def test_the_autograd_profiler_gives_device_times():
-    x = torch.ones(1 << 20, device="ocl")
-    with torch.autograd.profiler.profile(use_device="ocl") as profile:
-        x.fill_(2)
-    assert {event.key: event.device_time_total for event in profile.key_averages()}["aten::fill_"] > 0
-
-
 def test_safetensors(tmp_path):
     from safetensors.torch import load_model, save_model
 

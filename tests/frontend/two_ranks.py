@@ -2,7 +2,9 @@
 
 import copy
 import sys
+from datetime import timedelta
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -73,6 +75,72 @@ def messages(rank):
         assert dist.recv(received) == 0 and received.item() == 42
 
 
+def signal(name):
+    dist.group.WORLD.get_group_store().set(name, "1")
+
+
+def wait_for(name):
+    """A rank that blocks where it should not never gives the signal."""
+    dist.group.WORLD.get_group_store().wait([name], timedelta(seconds=300))
+
+
+def asynchrony(rank):
+    summed, joined, strided = on_device(rank + 1), on_device(-1, -1), on_device(rank, 7, rank, 7)
+    if rank == 1:
+        wait_for("returned")
+    with torch.ocl.stream(torch.ocl.Stream()):
+        torch.ocl.current_stream().wait_stream(torch.ocl.default_stream())
+        works = [
+            dist.all_reduce(summed, async_op=True),
+            dist.all_gather_into_tensor(joined, on_device(rank), async_op=True),
+            dist.broadcast(strided[::2], src=1, async_op=True),
+        ]
+    on_host = torch.tensor([rank + 10.0])  # it keeps its place among the others
+    works.append(dist.all_reduce(on_host, async_op=True))
+    chained = works[0].get_future().then(lambda done: done.value()[0].tolist())
+    if rank == 0:
+        assert not any(work.is_completed() for work in works) and not chained.done()
+        signal("returned")
+    assert chained.wait() == [3]
+    works[1].wait()
+    works[3].wait()
+    dist.barrier()  # as on the CPU, this also ends a collective that nobody waits for
+    assert (joined.tolist(), strided.tolist(), on_host.item()) == ([0, 1], [1, 7, 1, 7], 21)
+
+
+def overlap(rank):
+    """Rank 0 gets to its first layer's gradient while its last layer's is still waiting for rank 1."""
+    torch.manual_seed(0)
+    whole, inputs = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)), torch.randn(6, 4)
+    model = DistributedDataParallel(copy.deepcopy(whole).to("ocl"), bucket_cap_mb=1e-6)
+    whole(inputs).square().mean().backward()
+    for is_watched in (False, True):  # the first step has one bucket
+        model.zero_grad()
+        loss = model(inputs.chunk(2)[rank].to("ocl")).square().mean()
+        if is_watched and rank == 0:
+            model.module[0].weight.register_hook(lambda _: signal("first layer"))
+        elif is_watched:
+            wait_for("first layer")
+        loss.backward()
+    for ours, expected in zip(model.parameters(), whole.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad.cpu(), expected.grad)
+
+
+def failures(rank):
+    group, kept = dist.new_group(), on_device(5)
+    if rank == 1:
+        wait_for("timed out")
+        return
+    options = dist.AllreduceOptions()
+    options.timeout = timedelta(milliseconds=50)
+    work = group.allreduce([kept], options)
+    for wait in (work.wait, work.get_future().wait):
+        with pytest.raises(RuntimeError, match="Timed out"):
+            wait()
+    assert work.is_completed() and kept.item() == 5
+    signal("timed out")
+
+
 def gradients(rank):
     torch.manual_seed(0)
     whole = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
@@ -95,7 +163,7 @@ def gradients(rank):
 
 if __name__ == "__main__":
     dist.init_process_group(*sys.argv[1:])
-    for check in (collectives, messages, gradients):
+    for check in (collectives, messages, gradients, asynchrony, overlap, failures):
         check(dist.get_rank())
         print(f"rank {dist.get_rank()} passed {check.__name__}", flush=True)
     dist.destroy_process_group()

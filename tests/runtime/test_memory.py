@@ -6,6 +6,9 @@ import torch
 from runtime.driver_control import ALLOCATION_FAILURE, commands_ending_with, intercepted, refusing
 from support import on_device_only
 
+from torch_ocl import targets
+from torch_ocl.runtime import devices
+
 MIB = 1 << 20
 
 
@@ -32,7 +35,8 @@ def room_for_64_mib():
     torch.ocl.set_per_process_memory_fraction(1.0)
 
 
-def test_statistics_follow_tensors():
+def test_statistics_follow_tensors(monkeypatch):
+    monkeypatch.setattr(type(targets.of(devices.device().hardware)), "free_memory", lambda *_: 1 << 60)
     before, (free, total) = torch.ocl.memory_allocated(), torch.ocl.mem_get_info()
     torch.ocl.reset_peak_memory_stats()
     tensor = allocate(4 * MIB)

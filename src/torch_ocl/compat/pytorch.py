@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.frontend import compiling
+from torch_ocl.frontend import compiling, selection
 from torch_ocl.runtime import torch_internals
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
@@ -108,3 +108,12 @@ def register_compiler(register_backend: Function) -> None:
 def offer_gloo(backends: Any) -> None:
     backends.backend_capability["gloo"].append("ocl")
     backends.default_device_backend_map["ocl"] = "gloo"
+
+
+def profile_the_device_in_use(supported_activities: Function) -> Function:
+    @functools.wraps(supported_activities)
+    def activities() -> set[Any]:
+        is_ours = selection.is_initialized() and not torch.cuda.is_initialized()
+        return supported_activities() - ({torch.profiler.ProfilerActivity.CUDA} if is_ours else set())
+
+    return activities

@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend
 from torch_ocl.dispatch.fallback.causes import keep_on_cpu
 from torch_ocl.dispatch.routed_ops import routed_ops, sparse_ops
 from torch_ocl.runtime import devices, torch_internals
+from torch_ocl.runtime.available_memory import available_memory
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.untraced import untraced
 
@@ -43,7 +44,8 @@ _aten = torch.library.Library("aten", "IMPL")
 def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("ocl")
     count_devices = untraced(lambda: len(devices.all_devices()))
-    core.register_device(count_devices, untraced(devices.start), untraced(_resolve), untraced(_is_thread_alive))
+    callbacks = (devices.start, _resolve, _is_thread_alive, available_memory)
+    core.register_device(count_devices, *map(untraced, callbacks))
     torch_internals.register_device_module("ocl", device_module)
     sys.modules["torch.backends.ocl"] = vars(torch.backends)["ocl"] = backend_module
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)

@@ -39,7 +39,7 @@ def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
-    """Free and total bytes. OpenCL cannot see other programs, so free is the total less what this process holds."""
+    """Free and total bytes. Free leaves out what this process has cached, what others hold, and room for a display."""
     return torch.accelerator.get_memory_info(index_of(device))
 
 

@@ -20,15 +20,21 @@ NAME = "torch_ocl_core"
 SOURCES = Path(__file__).parent / "csrc"
 # Some of PyTorch's classes have more fields in a debug build.
 _FLAGS = system.COMPILER_FLAGS + ([] if torch.version.debug else ["-DNDEBUG"])
+if torch.distributed.is_available():
+    _FLAGS.append("-DOCL_DISTRIBUTED")
+# Kineto's classes are not marked for export, so only Linux's linker is known to find them.
+if sys.platform == "linux" and torch.__version__ >= (2, 13) and torch.autograd.kineto_available():
+    _FLAGS += ["-DOCL_KINETO", "-DKINETO_NAMESPACE=libkineto", "-DFMT_HEADER_ONLY"]
 
 # In a process of its own, because cpp_extension also imports what it builds, from a folder that is about to go.
 _BUILD_SCRIPT = """
-import shlex, sys
+import os, shlex, sys
 from torch.utils import cpp_extension
 name, source, folder, *flags = sys.argv[1:]
 if sys.platform != "win32":  # elsewhere it leaves this path unquoted in the linker's command
     cpp_extension.TORCH_LIB_PATH = shlex.quote(cpp_extension.TORCH_LIB_PATH)
-cpp_extension.load(name, [source], extra_cflags=flags, build_directory=folder, with_cuda=False)
+headers = [os.path.join(path, "kineto") for path in cpp_extension.include_paths()[:1]]
+cpp_extension.load(name, [source], flags, extra_include_paths=headers, build_directory=folder, with_cuda=False)
 """
 
 

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Capabilities
+from torch_ocl.targets import system_memory
 from torch_ocl.targets.matrix_unit import MatrixUnit
 from torch_ocl.targets.portable import extensions
 
@@ -53,6 +54,14 @@ class Target:
 
     def traits(self, device: Capabilities) -> Traits:
         return Traits()
+
+    def free_memory(self, device: cl.Device, address: str | None) -> int | None:
+        """The bytes that no program holds, if anything tells them. `address` is the card's on the bus."""
+        free = system_memory.free_under_amdgpu(device, address)
+        return system_memory.free_on_host() if free is None and system_memory.is_shared(device) else free
+
+    def drives_display(self, address: str | None) -> bool:
+        return system_memory.drives_display(address)
 
     def why_unusable(self, device: cl.Device) -> str | None:
         return None

@@ -1,6 +1,6 @@
 """The patches of PyTorch itself."""
 
-from torch_ocl.compat import attention, data_parallel, pytorch
+from torch_ocl.compat import attention, data_parallel, processes, pytorch
 from torch_ocl.compat.table.patch import Patch
 
 ROWS = (
@@ -117,5 +117,29 @@ ROWS = (
         "torch 2.11 to 2.16",
         "Gloo lists the devices that it serves",
         pytorch.offer_gloo,
+    ),
+    Patch(
+        "torch.multiprocessing.reductions:reduce_storage",
+        "torch 2.11 to 2.16",
+        "it can send only the CPU's and CUDA's memory, and a queue that fails to send leaves its reader waiting",
+        processes.send_a_copy,
+    ),
+    Patch(
+        "torch:UntypedStorage.share_memory_",
+        "torch 2.11 to 2.16",
+        "it takes any accelerator's memory for shared already",
+        processes.refuse_to_share,
+    ),
+    Patch(
+        "torch:UntypedStorage.is_shared",
+        "torch 2.11 to 2.16",
+        "it takes any accelerator's memory for shared already",
+        processes.deny_sharing,
+    ),
+    Patch(
+        "torch.profiler.profiler:supported_activities",
+        "torch 2.11 to 2.16, built for CUDA or ROCm",
+        "unless it is told which device to profile, it takes CUDA wherever there is a card",
+        pytorch.profile_the_device_in_use,
     ),
 )

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "recorder.h"
+#include "timeline.h"
 
 namespace ocl {
 
@@ -82,24 +83,35 @@ class Allocator final : public c10::DeviceAllocator {
       if (recorder->is_input(source.slot)) recorder->refuse("it copies an argument's whole storage");
       if (recorder->is_capture) return;
     }
-    const auto copy = [source = from.buffer(), target = to.buffer(), from, to, bytes](cl::Handle handle) {
-      return cl::clEnqueueCopyBuffer(handle, source, target, from.offset, to.offset, bytes, 0, nullptr, nullptr);
+    const auto copy = [=, source = from.buffer(), target = to.buffer()](cl::Handle on, cl::Handle* event = nullptr) {
+      return cl::clEnqueueCopyBuffer(on, source, target, from.offset, to.offset, bytes, 0, nullptr, event);
     };
     if (may_defer(queue, {from.block, to.block})) return queue.defer(copy);
-    queue.check(submit(queue, {from.block, to.block}, copy), "copy a buffer");
+    queue.check(submit(queue, {Command::Kind::kCopy, bytes}, {from.block, to.block}, copy), "copy a buffer");
   }
 
-  // A deferred command could not be tried again with more room.
+  // A deferred command could not be tried again with more room, nor profiled.
   static bool may_defer(const Queue& queue, c10::ArrayRef<Block*> blocks) {
     const auto is_resident = [](const Block* block) { return !block || block->is_resident; };
-    return queue.is_deferring() && std::ranges::all_of(blocks, is_resident);
+    return queue.is_deferring() && !Timeline::is_recording() && std::ranges::all_of(blocks, is_resident);
   }
 
+  // `enqueue` gets the OpenCL queue, and where to leave the command's event if anyone wants it.
   template <typename Enqueue>
-  int submit(Queue& queue, c10::ArrayRef<Block*> blocks, const Enqueue& enqueue, Timing timing = Timing::kOff) {
-    const int status = submit_with_retry(queue, enqueue, timing);
+  int submit(Queue& queue, const Command& command, c10::ArrayRef<Block*> blocks, const Enqueue& enqueue,
+             cl::Handle* event = nullptr, Timing timing = Timing::kOff) {
+    const bool is_profiled = Timeline::is_recording();
+    const int64_t start = is_profiled ? c10::getTime() : 0;
+    cl::Handle profiled = nullptr;
+    const auto with_event = [&](cl::Handle on) { return enqueue(on, is_profiled ? &profiled : event); };
+    const int status = submit_with_retry(queue, with_event, is_profiled ? Timing::kOn : timing);
+    if (status < 0) return status;
     for (Block* block : blocks) {
-      if (block && status >= 0) block->is_resident.store(true, std::memory_order_relaxed);
+      if (block) block->is_resident.store(true, std::memory_order_relaxed);
+    }
+    if (C10_UNLIKELY(profiled)) {
+      if (event) cl::clRetainEvent(*event = profiled);
+      timeline.add(command, queue, start, Event(profiled, queue.device));
     }
     return status;
   }
@@ -167,11 +179,11 @@ class Allocator final : public c10::DeviceAllocator {
     for_each_stat(index, [](auto& stat) { stat.reset_peak(); });
   }
 
-  // OpenCL cannot tell free memory: it is the device's less what we hold.
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
     const size_t total = device(index).memory;
-    std::lock_guard lock(mutex_);
-    return {total - pools_[index].reserved(), total};
+    const size_t unreserved = total - getDeviceStats(index).reserved_bytes[0].current;
+    py::gil_scoped_acquire gil;
+    return {python.available_memory(static_cast<int>(index), unreserved).cast<size_t>(), total};
   }
 
  private:
@@ -328,6 +340,9 @@ class Allocator final : public c10::DeviceAllocator {
     count(pool.stats.allocated_bytes, block.size);
     count(pool.stats.active_bytes, block.size);
     count(pool.stats.requested_bytes, block.requested);
+    if (C10_LIKELY(!Timeline::is_recording())) return;
+    c10::reportMemoryUsageToProfiler(reinterpret_cast<void*>(block.address), sign * static_cast<int64_t>(block.size),
+                                     pool.stats.allocated_bytes[0].current, pool.reserved(), {kOcl, block.device});
   }
 
   template <typename Visit>

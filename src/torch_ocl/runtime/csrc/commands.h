@@ -35,9 +35,11 @@ inline void enqueue_kernel(Queue& queue, KernelCommand&& command, c10::ArrayRef<
     return queue.defer([mutex, command = std::move(command)](cl::Handle on) { return command.enqueue(*mutex, on); });
   }
   cl::Handle event = nullptr;
-  const auto launch = [&](cl::Handle on) { return command.enqueue(*mutex, on, is_traced ? &event : nullptr); };
+  const auto launch = [&](cl::Handle on, cl::Handle* launched) { return command.enqueue(*mutex, on, launched); };
   const Timing timing = is_traced ? Timing::kOn : Timing::kOff;
-  queue.check(Allocator::instance().submit(queue, blocks, launch, timing), "launch a kernel");
+  const int status = Allocator::instance().submit(queue, {Command::Kind::kKernel, 0, command.kernel}, blocks, launch,
+                                                  is_traced ? &event : nullptr, timing);
+  queue.check(status, "launch a kernel");
   if (event) trace->emplace_back(reinterpret_cast<uintptr_t>(command.kernel), reinterpret_cast<uintptr_t>(event));
 }
 
@@ -46,11 +48,12 @@ inline void enqueue_fill(Queue& queue, const Location& to, size_t bytes, std::st
     recorder->add(Tape::Fill{recorder->use(to, true), bytes, std::string(pattern)});
     if (recorder->is_capture) return;
   }
-  const auto fill = [buffer = to.buffer(), offset = to.offset, bytes, value = std::string(pattern)](cl::Handle on) {
-    return cl::clEnqueueFillBuffer(on, buffer, value.data(), value.size(), offset, bytes, 0, nullptr, nullptr);
+  const cl::Handle buffer = to.buffer();
+  const auto fill = [=, value = std::string(pattern)](cl::Handle on, cl::Handle* event = nullptr) {
+    return cl::clEnqueueFillBuffer(on, buffer, value.data(), value.size(), to.offset, bytes, 0, nullptr, event);
   };
   if (Allocator::may_defer(queue, to.block)) return queue.defer(fill);
-  queue.check(Allocator::instance().submit(queue, to.block, fill), "fill a buffer");
+  queue.check(Allocator::instance().submit(queue, {Command::Kind::kFill, bytes}, to.block, fill), "fill a buffer");
 }
 
 // `owner` holds the host's memory.
@@ -68,8 +71,8 @@ inline Event enqueue_transfer(Queue& queue, Direction direction, const Location&
     done = queue.defer_with_event(transfer);
   } else {
     cl::Handle event = nullptr;
-    const auto enqueue = [&](cl::Handle on) { return transfer(on, &event); };
-    queue.check(Allocator::instance().submit(queue, location.block, enqueue), "transfer a tensor");
+    const Command command{direction == Direction::kUpload ? Command::Kind::kUpload : Command::Kind::kDownload, bytes};
+    queue.check(Allocator::instance().submit(queue, command, location.block, transfer, &event), "transfer a tensor");
     done = queue.flushed(event);
   }
   queue.keep_alive(done, owner);

@@ -13,7 +13,7 @@ constexpr int kPooledStreams = 32, kMappingStream = kPooledStreams + 1, kMaxStre
 
 // Never destroyed, like all of the core's globals: tensors are still freed while the process exits.
 struct PythonCallbacks {
-  py::object count_devices, start_device, resolve, is_thread_alive;
+  py::object count_devices, start_device, resolve, is_thread_alive, available_memory;
 };
 inline PythonCallbacks& python = *new PythonCallbacks;
 

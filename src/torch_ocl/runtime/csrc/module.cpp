@@ -5,6 +5,7 @@
 #include "call_tapes.h"
 #include "graph.h"
 #include "registration.h"
+#include "staged_work.h"
 
 namespace ocl {
 namespace {
@@ -205,8 +206,8 @@ void bind_tapes(py::module_& module) {
 
 void bind_registration(py::module_& module) {
   module.def("register_device", [](py::object count_devices, py::object start_device, py::object resolve,
-                                   py::object is_thread_alive) {
-    python = {std::move(count_devices), std::move(start_device), std::move(resolve), std::move(is_thread_alive)};
+                                   py::object is_thread_alive, py::object available_memory) {
+    python = {count_devices, start_device, resolve, is_thread_alive, available_memory};
     register_device();
   });
   module.def("present_kernel", [](const std::string& name) { return present_kernel(find_op(name, "")); });
@@ -214,6 +215,9 @@ void bind_registration(py::module_& module) {
   module.def("register_routed_ops", register_routed_ops);
   module.def("register_autocast", register_autocast);
   module.def("register_attention_choice", register_attention_choice);
+#ifdef OCL_DISTRIBUTED
+  module.def("upload_after", OCL_GUARDED(upload_after));
+#endif
 }
 
 }  // namespace

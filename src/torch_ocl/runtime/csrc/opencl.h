@@ -15,7 +15,8 @@ using EventCallback = void (*)(Handle, int, void*);
 
 constexpr uint64_t kReadWrite = 1, kAllocHostPtr = 1 << 4, kCopyHostPtr = 1 << 5;
 constexpr uint64_t kMapReadWrite = 3, kProfilingEnabled = 2;
-constexpr unsigned kEventStatus = 0x11D3, kProfilingEnd = 0x1283;
+constexpr unsigned kEventStatus = 0x11D3, kFunctionName = 0x1190;
+constexpr unsigned kProfilingQueued = 0x1280, kProfilingStart = 0x1282, kProfilingEnd = 0x1283;
 constexpr int kComplete = 0, kQueued = 3, kAllocationFailure = -4, kOutOfResources = -5, kOutOfHostMemory = -6;
 
 // Every enqueue ends with the wait list's length, the wait list and the event to fill.
@@ -36,6 +37,7 @@ constexpr int kComplete = 0, kQueued = 3, kAllocationFailure = -4, kOutOfResourc
   X(int, clFlush, Handle)                                                                                 \
   X(int, clGetEventInfo, Handle, unsigned, size_t, void*, size_t*)                                        \
   X(int, clGetEventProfilingInfo, Handle, unsigned, size_t, void*, size_t*)                               \
+  X(int, clGetKernelInfo, Handle, unsigned, size_t, void*, size_t*)                                       \
   X(int, clReleaseEvent, Handle)                                                                          \
   X(int, clReleaseMemObject, Handle)                                                                      \
   X(int, clRetainEvent, Handle)                                                                           \

@@ -1,4 +1,4 @@
-// Lets torch.profiler time each op on the device, between two events.
+// Lets torch.autograd.profiler time each op on the device, between two events.
 #pragma once
 #include <c10/util/ApproximateClock.h>
 #include <torch/csrc/profiler/stubs/base.h>

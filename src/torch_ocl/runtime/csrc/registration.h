@@ -16,6 +16,7 @@
 
 #include "autocast.h"
 #include "copies.h"
+#include "kineto.h"
 #include "profiler.h"
 
 namespace ocl {
@@ -36,6 +37,7 @@ inline void register_device() {
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   at::setHostAllocator(kOcl, &PinnedAllocator::instance());
   torch::profiler::impl::registerPrivateUse1Methods(new ProfilerHooks);
+  register_with_kineto();
   new auto(c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<OpListener>()));
   at::globalContext().lazyInitDevice(kOcl);  // starts nothing, but until then is_pinned() is always false
 }

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Capabilities
+from torch_ocl.targets import queries, system_memory
 from torch_ocl.targets.amd.units import MFMA, WMMA_GFX11, WMMA_GFX12
 from torch_ocl.targets.target import Target
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
+_FREE_MEMORY = 0x4039  # CL_DEVICE_GLOBAL_FREE_MEMORY_AMD: the KiB in all, and in the largest block
 _GFX10 = 0x1000
 _INSTINCTS = (0x90A, 0x940, 0x941, 0x942, 0x950)  # gfx908 lacks their bf16 product
 _GFX11, _GFX12 = range(0x1100, 0x1160), range(0x1200, 0x1210)  # later chips of each family have other layouts
@@ -49,6 +52,13 @@ class Amd(Target):
             # Not measured. Their peaks are 512 on gfx11, and at least 1024 on the others.
             matrix_rate={"none": device.matrix_rate, "wmma_gfx11": 256}.get(units, 384),
         )
+
+    def free_memory(self, device: cl.Device, address: str | None) -> int | None:
+        """The kernel's figure comes first, since the extension does not promise to count other programs."""
+        free = system_memory.free_under_amdgpu(device, address)
+        if free is None and (kibibytes := queries.integers(device, _FREE_MEMORY, ctypes.c_size_t)):
+            return kibibytes[0] << 10
+        return super().free_memory(device, address) if free is None else free
 
     def header(self, device: Capabilities) -> str:
         return "targets/amd/header.cl" if device.isa else super().header(device)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from torch_ocl.plan import Capabilities
 from torch_ocl.targets.matrix_unit import Digit, Fragment, MatrixUnit
-from torch_ocl.targets.nvidia import retargeting
+from torch_ocl.targets.nvidia import nvml, retargeting
 from torch_ocl.targets.target import Target, Traits
 
 if TYPE_CHECKING:
@@ -64,6 +64,14 @@ class Nvidia(Target):
     def traits(self, device: Capabilities) -> Traits:
         """Its callbacks can be milliseconds late, which is sooner than a sleep ends only on Windows."""
         return Traits(calls_back=sys.platform == "win32", times_every_queue=True, launches_slowly=True)
+
+    def free_memory(self, device: cl.Device, address: str | None) -> int | None:
+        free = nvml.free_memory(address)
+        return super().free_memory(device, address) if free is None else free
+
+    def drives_display(self, address: str | None) -> bool:
+        answer = nvml.drives_display(address)
+        return super().drives_display(address) if answer is None else answer
 
     def header(self, device: Capabilities) -> str:
         return "targets/nvidia/header.cl" if device.isa else super().header(device)
