@@ -356,6 +356,22 @@ def test_the_choice_of_back_end():
         assert backend(*unfit, enable_gqa=True) == SDPBackend.MATH
 
 
+@pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
+def test_a_repeated_call_follows_what_has_changed():
+    def is_fused(*inputs):
+        with torch_ocl.profile() as profile:
+            F.scaled_dot_product_attention(*inputs)
+        return any("overrideable" in call.op for call in profile.calls)
+
+    query, key, value = (tensor.to("ocl") for tensor in operands(1, 2, 2, 1, 1, 8))
+    for context in (sdpa_kernel(SDPBackend.MATH), exclude(Key.KERNEL)):
+        assert is_fused(query, key, value)
+        with context:
+            assert not is_fused(query, key, value)
+    assert is_fused(query, key, value)
+    assert not is_fused(query.requires_grad_(), key, value)
+
+
 @pytest.mark.parametrize(
     ("key", "mask", "message"),
     [((1, 2, 5, 8), (5, 5), "must match the size"), ((1, 4, 5, 8), (5, 6), "must match the")],

@@ -15,7 +15,7 @@
 #define MEMBERS {{ [head // run, local_size[0]] | min }}
 #define OWN_RUNS (RUNS / MEMBERS)
 #define TEAMS (ITEMS / MEMBERS)
-#define KEYS {{ 4 if device.is_gpu else 64 }}
+#define KEYS {{ KEYS if device.is_gpu else 64 }}
 #define TILE (KEYS * TEAMS)
 #define EACH_HEAD(h) UNROLL for (int h = 0; h < HEADS; h++)
 #define EACH_RUN(i, dim, width) \
@@ -26,8 +26,9 @@
 // A GPU asks for the next tile's keys, or values, as soon as it has used this tile's.
 #define EACH_KEY(j, k) UNROLL for (int j = 0, k = team; j < KEYS; j++, k += TEAMS)
 #define RUN_OF(tensor, j, k, i, dim) UNPACK(RUN, tensor)(fetched_##tensor[j * OWN_RUNS + i])
-#define PREFETCH(tensor, tile) if ((tile) < end) EACH_RUN(i, dim, tensor##_width) { \
-    EACH_KEY(j, k) fetched_##tensor[j * OWN_RUNS + i] = FETCH(tensor, (tile) + k, dim); \
+// No load is under a condition, since copying its result to where the branches meet would wait for it.
+#define PREFETCH(tensor, tile) EACH_RUN(i, dim, RUNS * RUN) { \
+    EACH_KEY(j, k) fetched_##tensor[j * OWN_RUNS + i] = FETCH(tensor, (tile) + k, MIN(dim, tensor##_width - RUN)); \
   }
 {% else %}
 #define EACH_KEY(j, k) for (int k = 0; k < count; k++)
@@ -36,10 +37,27 @@
 {% endif %}
 typedef VECTOR(float, RUN) run_t;
 
+{% if device.is_gpu %}
+typedef float product_t;
+
+INLINE float with_products(float sum, const run_t a, const run_t b) {
+  {% for lane in range(run) %}
+  sum += a.s{{ lane }} * b.s{{ lane }};
+  {% endfor %}
+  return sum;
+}
+
+INLINE float sum_of(const float sum) { return sum; }
+{% else %}
+typedef run_t product_t;
+
+INLINE run_t with_products(const run_t sums, const run_t a, const run_t b) { return sums + a * b; }
+
 INLINE float sum_of(const run_t run) {
-  const float4 quad = {{ "run" if run == 4 else "run.lo + run.hi" }};
+  const float4 quad = run.lo + run.hi;
   return (quad.x + quad.y) + (quad.z + quad.w);
 }
+{% endif %}
 
 {% call kernel() %}
   __local union {
@@ -79,11 +97,11 @@ INLINE float sum_of(const run_t run) {
     const int count = MIN(end - tile, TILE);
     const index_t next_tile = TILE_FROM(tile + TILE);
     EACH_KEY(j, k) {
-      run_t products[HEADS];
+      product_t products[HEADS];
       EACH_HEAD(h) products[h] = 0;
       EACH_RUN(i, dim, key_width) {
         const run_t run = RUN_OF(key, j, k, i, dim);
-        EACH_HEAD(h) products[h] += own_query[h * OWN_RUNS + i] * run;
+        EACH_HEAD(h) products[h] = with_products(products[h], own_query[h * OWN_RUNS + i], run);
       }
       EACH_HEAD(h) exchange.products[h * TILE + k][member] = sum_of(products[h]);
     }

@@ -15,6 +15,7 @@ MOST_QUERIES = 4
 MOST_UNSHARED = 1 << 15  # key elements that one work-group reads sooner than a second launch would start
 KEY_STEP = 64
 RESIDENT = 1
+KEYS = 4
 MOST_HEADS = 4  # that share one reading of the keys and values
 _LOCAL_BYTES_PER_HEAD = 10 << 10
 _RESULTS = ("out", "logsumexp", "remainder", "peaks")
@@ -53,7 +54,7 @@ def launch(
     constants, flexing = flex.for_decoding() if flex else ({}, {})
     constants |= {"head": head, "is_causal": problem.is_causal, "is_partial": parts > 1}
     p.launch(
-        Kernel("attention/attention_decoding.cl", HEADS=heads, **constants),
+        Kernel("attention/attention_decoding.cl", HEADS=heads, KEYS=KEYS, **constants),
         [wholes * parts],
         [p.device.group_size if p.device.is_gpu else 1],
         writes=partial or _RESULTS,

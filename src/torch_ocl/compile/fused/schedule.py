@@ -16,6 +16,8 @@ CPU_SERIAL_RUNS = 1024  # the longest serial sum of runs, for accuracy
 LONG_ROW = 2048  # elements that keep a work-group busy
 SHORTEST_COLUMN = 8  # that is worth a loop
 WORTH_HOISTING = 3  # nodes
+HOISTED_PER_BATCH = 6  # nodes whose cost one batch of steps hides
+SWEPT = 4
 WORTH_PEELING = 512  # elements in a row
 
 
@@ -98,7 +100,7 @@ class _Work:
         dims = (*self.kept, *self.reduced)
         flat = self._loops((), dims)
         outer = [dim for axis in flat.looped[:-1] for dim in axis.dims]
-        hoisted = {axis: self._hoisted(axis) for axis in flat.looped[:-1] if axis.size >= SHORTEST_COLUMN}
+        hoisted = {axis: self.hoisted(axis) for axis in flat.looped[:-1] if axis.size >= SHORTEST_COLUMN}
         along = max(hoisted, key=lambda axis: (self._dense_traffic(axis.dims[-1]), hoisted[axis]), default=None)
         if along and (self._dense_traffic(along.dims[-1]) or device.is_gpu and hoisted[along] >= WORTH_HOISTING):
             return self._loops([dim for dim in dims if dim not in along.dims], along.dims)
@@ -142,7 +144,7 @@ class _Work:
     def _dense_traffic(self, dim: int) -> int:
         return sum(_cost(node) for node in self.streams if abs(node.operands[0].stride(dim)) == 1)
 
-    def _hoisted(self, axis: Axis) -> int:
+    def hoisted(self, axis: Axis) -> int:
         """What a work-item would compute once for all of its steps along `axis`, and otherwise for each element."""
         values = (node for node in self.nodes if node.kind in ("load", "apply"))
         return sum(self.inner in node.dims and axis.dims[-1] not in node.dims for node in values)
@@ -183,7 +185,7 @@ def _for_gpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
     batch = 1 if step_bytes > 64 else 2 if step_bytes > 16 else 4 if step_bytes > 4 else 8
     sweeps = len(passes(work.sinks, loops.looped_dims)) > 1
     if sweeps:  # as much of the row as a third of the registers hold
-        batch = min(max(device.registers // (3 * width * max(len(loaded), 1)), 1), 4 if width > 1 else 8)
+        batch = min(max(device.registers // (3 * width * max(len(loaded), 1)), 1), SWEPT if width > 1 else 8)
     batch = 1 << (min(batch, 4) if _is_merging(work) else batch).bit_length() - 1
     steps, local = loops.length // (1 if loops.is_columns else width), device.group_size
     rows = loops.rows // (width if loops.is_columns else 1)
@@ -195,7 +197,9 @@ def _for_gpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
         batch = batch if loops.is_columns else max(batch // 2, 1)
         while batch > 1 and rows * steps < 2 * batch * local * device.multiprocessors:
             batch //= 2
-        schedule = _pointwise_schedule(local, rows, steps, batch, _slots(work, loops, rows, width))
+        hoisted = work.hoisted(loops.looped[-1]) if loops.is_columns and loops.looped else 0
+        batches = min(hoisted // HOISTED_PER_BATCH, rows * steps // (16 * batch * local * device.multiprocessors))
+        schedule = _pointwise_schedule(local, rows, steps, batch * max(batches, 1), _slots(work, loops, rows, width))
     batch = min(batch, ceil_div(schedule.chunk, schedule.lanes))
     return replace(loops, width=width, batch=batch, schedule=schedule, peeling=peeling)
 

@@ -12,7 +12,8 @@ from torch_ocl.runtime import torch_internals
 MATH, FUSED = SDPBackend.MATH.value, SDPBackend.OVERRIDEABLE.value
 
 
-# A routine, since a plan's signature does not hold what `sdpa_kernel` allows.
+# A routine, since a plan's signature does not hold what `sdpa_kernel` allows. csrc/attention_choice.h keeps the last
+# answer, and must know of all that decides it.
 @routine("_fused_sdp_choice")
 def choose(
     query: torch.Tensor,

@@ -7,6 +7,13 @@
 #include <thread>
 #include <vector>
 
+#if defined(__x86_64__) || defined(_M_X64)
+#include <emmintrin.h>
+#define OCL_PAUSE() _mm_pause()  // leaves the core to its other hardware thread, which may be Python's
+#else
+#define OCL_PAUSE() std::this_thread::yield()
+#endif
+
 #include "opencl.h"
 
 namespace ocl {
@@ -14,7 +21,7 @@ namespace ocl {
 // Never destroyed, since its thread never ends. That thread takes neither the GIL nor a lock that a caller may hold.
 class Backlog {
  public:
-  using Command = std::function<int()>;  // gives OpenCL's status
+  using Task = std::function<int()>;  // gives OpenCL's status
 
   // Waking the thread costs more than a launch, so only a streak of launches is worth it.
   void count_launch() { streak_.store(streak_.load(kRelaxed) + 1, kRelaxed); }
@@ -24,7 +31,7 @@ class Backlog {
   // Once the driver has refused a command, none runs again: later results would be wrong without it.
   int failure() const { return failure_; }
 
-  void add(Command command) {
+  void add(Task command) {
     std::lock_guard lock(mutex_);
     if (ring_.empty()) {
       std::thread([this] { work(); }).detach();
@@ -62,7 +69,7 @@ class Backlog {
   bool spin() const {
     if (!is_empty()) return true;
     const auto deadline = std::chrono::steady_clock::now() + kLongestSpin;
-    while (is_empty() && std::chrono::steady_clock::now() < deadline) continue;
+    while (is_empty() && std::chrono::steady_clock::now() < deadline) OCL_PAUSE();
     return !is_empty();
   }
 
@@ -74,7 +81,7 @@ class Backlog {
   }
 
   std::mutex mutex_;  // among those that add
-  std::vector<Command> ring_;
+  std::vector<Task> ring_;
   std::atomic<int> failure_ = 0;
   std::atomic<bool> is_awake_ = true;
   // Each on a cache line of its own.

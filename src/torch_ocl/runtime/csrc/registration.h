@@ -1,7 +1,5 @@
 // What dispatch/registration.py calls to hand the device and its ops to PyTorch.
 #pragma once
-#include <ATen/native/DispatchStub.h>
-#include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_efficientzerotensor_native.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
@@ -11,9 +9,9 @@
 #include <ATen/ops/view_as_complex_native.h>
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
-#include <ATen/ops/_fused_sdp_choice.h>
 #include <torch/library.h>
 
+#include "attention_choice.h"
 #include "autocast.h"
 #include "copies.h"
 #include "kineto.h"
@@ -82,17 +80,6 @@ inline void register_routed_ops(const std::vector<std::string>& aten_names) {
 inline void register_autocast() {
   library("_", autocast::kKey).fallback(torch::CppFunction::makeFallthrough());
   autocast::register_ops(library("aten", autocast::kKey));
-}
-
-// Attention asks a dispatch stub which implementation to use, and ignores the op of the same name.
-inline int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                                const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
-                                std::optional<double> scale, bool enable_gqa) {
-  return at::_fused_sdp_choice(query, key, value, mask, dropout, is_causal, scale, enable_gqa);
-}
-
-inline void register_attention_choice() {
-  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
 }
 
 }  // namespace ocl
