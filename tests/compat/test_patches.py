@@ -25,6 +25,7 @@ thread = threading.Thread(target=lambda: (x * x).backward())
 thread.start(), thread.join()
 assert x.grad.item() == 4
 assert imported_before(sys.argv[1], "pt", "ocl").get_tensor("weight").is_ocl
+os.environ.pop("PYOPENCL_HOME"), variables.pop("PYOPENCL_HOME", None)  # importing PyOpenCL sets it
 assert dict(os.environ) == variables
 """
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 
+from torch_ocl.frontend import streams
 from torch_ocl.frontend.graphs import is_current_stream_capturing
 from torch_ocl.runtime import devices
 
@@ -103,6 +104,14 @@ def defer_stopping(check: Any) -> None:
             self.slots = type(self.slots)(slots)
 
     check.is_supported, check.__init__ = staticmethod(is_supported_on_ocl), start_pinned
+
+
+def give_our_default_stream(default_stream: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(default_stream)
+    def default_stream_of(device: Any = None) -> Any:
+        return streams.default_stream(device) if is_ocl(device) else default_stream(device)
+
+    return default_stream_of
 
 
 def notice_captures(is_capturing: Callable[[], bool]) -> Callable[[], bool]:

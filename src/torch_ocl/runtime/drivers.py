@@ -43,7 +43,7 @@ def candidates(offered: list[cl.Device]) -> list[cl.Device]:
     usable = [device for device in offered if not why_unusable(device)]
     usable = [device for device in usable if not _target(device).is_repeat(device, usable)]
     usable.sort(key=lambda device: targets.driver_rank(device.platform.name))
-    return sorted(distinct(usable), key=_rank)
+    return sorted(distinct(usable), key=rank)
 
 
 def why_unusable(device: cl.Device) -> str | None:
@@ -112,7 +112,7 @@ def is_cpu(device: cl.Device) -> bool:
     return bool(device.type & 2)
 
 
-def _rank(device: cl.Device) -> tuple[bool, bool]:
+def rank(device: cl.Device) -> tuple[bool, bool]:
     return is_cpu(device), bool(_or_none(lambda: device.host_unified_memory))
 
 
