@@ -5,6 +5,7 @@ import torch
 
 import torch_ocl  # noqa: F401
 from torch_ocl.runtime.limits import limited
+from torch_ocl.runtime.native import core
 
 
 def pytest_configure():
@@ -19,6 +20,13 @@ def pytest_report_header():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def our_pinned_memory():
+    """Beside an NVIDIA card, PyTorch's own test helpers start CUDA, which would then pin every later test's memory."""
+    if torch.cuda.is_initialized():
+        core.let_cuda_pin_memory(False)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -154,6 +154,7 @@ def test_a_replay_needs_no_more_memory_than_the_call():
         return torch.ocl.max_memory_allocated() - before, torch.ocl.memory_allocated() - before
 
     gc.collect()
+    torch.ocl.empty_cache()  # or a slightly larger block may serve
     replayed = replaying(call)
     assert [peak(replayed) for _ in range(4)] == [peak(call)] * 4 and len(replayed.tapes) == 1
 

@@ -170,6 +170,16 @@ def test_a_long_softmax_sums_in_the_pass_that_finds_its_peak(kernel_kind):
     assert any("a.peak" in templates.render(run.program) for call in profile.calls for run in call.kernels)
 
 
+def test_a_work_item_takes_many_rows_for_many_values_of_each_channel():
+    def function(x, *channels):
+        return sum((x - mean) * weight.rsqrt() for mean, weight in zip(channels[::2], channels[1::2], strict=True))
+
+    with limited(kind="gpu", compute_units=2), torch_ocl.profile() as profile:
+        assert_matches_eager(function, randn(9001, 64), *(torch.rand(64) + 1 for _ in range(8)))
+    fused = next(call for call in profile.calls if call.op == "ocl::fused")
+    assert "for (index_t base" in templates.render(fused.kernels[0].program)
+
+
 def test_ragged_rows_move_in_vectors_on_a_gpu():
     def function(x):
         return x.log_softmax(-1)

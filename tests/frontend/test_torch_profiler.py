@@ -113,6 +113,7 @@ def test_launches_ask_for_no_event_unless_the_device_is_profiled(x):
 def test_beside_an_idle_cuda_card_the_default_is_our_device(x, monkeypatch):
     offered = {ProfilerActivity.CPU, ProfilerActivity.CUDA, ProfilerActivity.PrivateUse1}
     activities = pytorch.profile_the_device_in_use(lambda: offered)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     assert activities() == offered - {ProfilerActivity.CUDA}
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     assert activities() == offered

@@ -15,7 +15,7 @@
 #define MEMBERS {{ [head // run, local_size[0]] | min }}
 #define OWN_RUNS (RUNS / MEMBERS)
 #define TEAMS (ITEMS / MEMBERS)
-#define KEYS {{ KEYS if device.is_gpu else 64 }}
+#define KEYS {{ 64 if not device.is_gpu else 2 if HEADS > 2 else 4 }}  // so two work-groups fit in registers
 #define TILE (KEYS * TEAMS)
 #define EACH_HEAD(h) UNROLL for (int h = 0; h < HEADS; h++)
 #define EACH_RUN(i, dim, width) \

@@ -14,8 +14,6 @@ from torch_ocl.plan.layout import ceil_div, round_up
 MOST_QUERIES = 4
 MOST_UNSHARED = 1 << 15  # key elements that one work-group reads sooner than a second launch would start
 KEY_STEP = 64
-RESIDENT = 1
-KEYS = 4
 MOST_HEADS = 4  # that share one reading of the keys and values
 _LOCAL_BYTES_PER_HEAD = 10 << 10
 _RESULTS = ("out", "logsumexp", "remainder", "peaks")
@@ -39,7 +37,7 @@ def launch(
     sharing = problem.heads // problem.key_heads
     groups = ceil_div(sharing, 1 if flex else _most_heads(p, rows, is_long))  # for each key head
     heads, wholes = ceil_div(sharing, groups), rows // sharing * groups
-    resident = RESIDENT * MOST_HEADS // heads * p.device.multiprocessors  # further parts would only lengthen the join
+    resident = (2 if heads > 2 else 4) * p.device.multiprocessors  # further parts would only wait their turn
     wanted_parts = max(resident // wholes, 1) if is_long else 1
     span = round_up(ceil_div(problem.keys, wanted_parts), KEY_STEP)
     parts = ceil_div(problem.keys, span)
@@ -54,7 +52,7 @@ def launch(
     constants, flexing = flex.for_decoding() if flex else ({}, {})
     constants |= {"head": head, "is_causal": problem.is_causal, "is_partial": parts > 1}
     p.launch(
-        Kernel("attention/attention_decoding.cl", HEADS=heads, KEYS=KEYS, **constants),
+        Kernel("attention/attention_decoding.cl", HEADS=heads, **constants),
         [wholes * parts],
         [p.device.group_size if p.device.is_gpu else 1],
         writes=partial or _RESULTS,

@@ -16,8 +16,7 @@ CPU_SERIAL_RUNS = 1024  # the longest serial sum of runs, for accuracy
 LONG_ROW = 2048  # elements that keep a work-group busy
 SHORTEST_COLUMN = 8  # that is worth a loop
 WORTH_HOISTING = 3  # nodes
-HOISTED_PER_BATCH = 6  # nodes whose cost one batch of steps hides
-SWEPT = 4
+HOISTED_PER_BATCH = 3  # nodes whose cost one batch of steps hides
 WORTH_PEELING = 512  # elements in a row
 
 
@@ -185,7 +184,9 @@ def _for_gpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
     batch = 1 if step_bytes > 64 else 2 if step_bytes > 16 else 4 if step_bytes > 4 else 8
     sweeps = len(passes(work.sinks, loops.looped_dims)) > 1
     if sweeps:  # as much of the row as a third of the registers hold
-        batch = min(max(device.registers // (3 * width * max(len(loaded), 1)), 1), SWEPT if width > 1 else 8)
+        batch = min(max(device.registers // (3 * width * max(len(loaded), 1)), 1), 4 if width > 1 else 8)
+        if loops.length > space.LARGE_GROUP * batch * width:  # it stays in none, and a long last batch is partly idle
+            batch = min(batch, 16 // width)
     batch = 1 << (min(batch, 4) if _is_merging(work) else batch).bit_length() - 1
     steps, local = loops.length // (1 if loops.is_columns else width), device.group_size
     rows = loops.rows // (width if loops.is_columns else 1)
@@ -198,7 +199,7 @@ def _for_gpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
         while batch > 1 and rows * steps < 2 * batch * local * device.multiprocessors:
             batch //= 2
         hoisted = work.hoisted(loops.looped[-1]) if loops.is_columns and loops.looped else 0
-        batches = min(hoisted // HOISTED_PER_BATCH, rows * steps // (16 * batch * local * device.multiprocessors))
+        batches = min(hoisted // HOISTED_PER_BATCH, rows * steps // (4 * batch * local * device.multiprocessors))
         schedule = _pointwise_schedule(local, rows, steps, batch * max(batches, 1), _slots(work, loops, rows, width))
     batch = min(batch, ceil_div(schedule.chunk, schedule.lanes))
     return replace(loops, width=width, batch=batch, schedule=schedule, peeling=peeling)
