@@ -12,6 +12,8 @@ import torch
 from apps.tiny_models import QUIET, regression, rows
 from support import relative_error
 
+from torch_ocl.compat import default_device
+
 PRECISIONS = pytest.mark.parametrize(
     ("precision", "dtype", "tolerance"),
     [("32-true", torch.float32, 1e-5), ("bf16-mixed", torch.bfloat16, 2**-7), ("16-mixed", torch.float16, 2**-10)],
@@ -112,5 +114,7 @@ def test_two_ranks_match_one_on_the_cpu(tmp_path):
     command = [sys.executable, Path(__file__).with_name("training_on_two_ranks.py")]
     ran = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert ran.returncode == 0, ran.stderr
+    peers = [0, 1] if torch.ocl.device_count() < 2 else default_device.peers()
     for rank in (0, 1):
-        assert f"Lightning passed on ocl:{rank}" in ran.stdout and f"Trainer passed on ocl:{rank}" in ran.stdout
+        assert f"Lightning passed on ocl:{rank}" in ran.stdout
+        assert f"Trainer passed on ocl:{peers[rank % len(peers)]}" in ran.stdout
