@@ -2,6 +2,7 @@ import copy
 import gc
 import inspect
 import io
+import sys
 import threading
 import weakref
 import zipfile
@@ -290,6 +291,13 @@ def test_default_generators(cuda):
     assert torch.ocl.initial_seed() == 11 and len(torch.cuda.default_generators) == torch.cuda.device_count()
 
 
+def test_a_cuda_that_starts_in_the_block_keeps_its_generators(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "default_generators", ())
+    with as_cuda():
+        torch.cuda.default_generators = started = (torch.Generator(),)
+    assert torch.cuda.default_generators is started
+
+
 def test_what_only_cuda_has_is_refused_in_one_line(cuda):
     refused = 0
     for way_round, names in cuda_only.FEATURES.items():
@@ -344,3 +352,11 @@ def test_torchrun_counts_the_devices_as_gpus(cuda):
     from torch.distributed.run import determine_local_world_size
 
     assert determine_local_world_size("gpu") == torch.cuda.device_count()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13" or sys.platform != "linux", reason="this profiler takes no other device")
+def test_the_profilers_cuda_activity_times_our_kernels(cuda):
+    x, activity = torch.ones(4).cuda(), torch.profiler.ProfilerActivity
+    with torch.profiler.profile(activities=[activity.CPU, activity.CUDA]) as profile:
+        (x + x).tolist()
+    assert any(row.key.startswith("ocl_") and row.self_device_time_total > 0 for row in profile.key_averages())

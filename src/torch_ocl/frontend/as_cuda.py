@@ -69,7 +69,20 @@ def as_cuda() -> Iterator[None]:
     with ExitStack() as undo:
         for replacement in [replacement for group in groups for replacement in group()]:
             undo.enter_context(patching.replaced(*replacement))
+        undo.enter_context(_default_generators())
         yield
+
+
+@contextmanager
+def _default_generators() -> Iterator[None]:
+    module: Any = torch.cuda
+    real, ours = module.default_generators, cuda_names.DefaultGenerators()
+    module.default_generators = ours
+    try:
+        yield
+    finally:
+        if module.default_generators is ours:  # or a real CUDA has started meanwhile, and needs those that it put there
+            module.default_generators = real
 
 
 def _changed(target: str, change: Callable[[Any], Any]) -> Iterator[Replacement]:

@@ -144,7 +144,7 @@ def _capability(properties: DeviceProperties) -> tuple[int, int]:
     return max(compute_capability(properties), _LEAST_CAPABILITY)
 
 
-class _DefaultGenerators(Sequence[Any]):
+class DefaultGenerators(Sequence[Any]):
     """Counting devices starts the drivers, so it waits until a script looks."""
 
     def __len__(self) -> int:
@@ -173,7 +173,6 @@ CUDA_OVERRIDES: dict[str, Any] = {
     "get_device_properties": _properties,
     "get_device_capability": lambda device=None: _capability(_properties(device)),
     "get_allocator_backend": lambda: "native",
-    "default_generators": _DefaultGenerators(),
     "CUDAGraph": device_module.Graph,
     "graph": lambda cuda_graph, *arguments, **keywords: device_module.graph(cuda_graph, *arguments, **keywords),
     "ipc_collect": lambda: None,
