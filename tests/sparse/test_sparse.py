@@ -268,7 +268,52 @@ def test_a_fallback_saves_what_its_gradient_needs():
         return torch.autograd.grad(torch.sparse.mm(a, b.requires_grad_(), "amax").sum(), b)[0]
 
     a, b = holed(4, 5).to_sparse_csr(), torch.randn(5, 3)
-    assert_same(gradient(a.to("ocl"), b.to("ocl")), gradient(a, b))
+    with fallback.force("_sparse_mm_reduce_impl"):
+        assert_same(gradient(a.to("ocl"), b.to("ocl")), gradient(a, b))
+
+
+def reduced(a, b, reduce):
+    a, b = a.requires_grad_(), b.requires_grad_()
+    out = torch.sparse.mm(a, b, reduce)
+    return out, *torch.autograd.grad(out, (a, b), torch.linspace(-1, 1, out.numel()).view(out.shape).to(out))
+
+
+def check_reduced(a, b, reduce, **tolerances):
+    with fallback.forbid():
+        actual = reduced(a.to("ocl"), b.to("ocl"), reduce)
+    assert all(result.is_ocl for result in actual)
+    torch.testing.assert_close(actual, reduced(a, b, reduce), check_device=False, equal_nan=True, **tolerances)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax", "amin"])
+def test_products_with_a_reduction(kernel_kind, reduce):
+    for rows, depth, length in [(0, 3, 2), (3, 4, 0), (2, 600, 3), *torch.randint(1, 9, (12, 3)).tolist()]:
+        a, b = holed(rows, depth).round(), torch.randn(length, depth).round().t()  # with ties and empty rows
+        check_reduced(a.to_sparse_csr(), b, reduce)
+    check_reduced(torch.zeros(3, 4).to_sparse_csr(), torch.randn(4, 2), "mean")
+    a = holed(5, 4).to_sparse_csr()
+    narrow = torch.sparse_csr_tensor(a.crow_indices().int(), a.col_indices().int(), a.values(), a.shape)
+    check_reduced(narrow, torch.randn(4, 2), reduce)
+    check_reduced(a.bfloat16(), torch.randn(4, 2).bfloat16(), reduce, rtol=0.02, atol=0.04)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+def test_extremes_of_nans_and_infinities(reduce):
+    b = torch.tensor([[1, torch.nan, -torch.inf, torch.inf], [torch.nan, torch.nan, -torch.inf, torch.inf]])
+    check_reduced(torch.tensor([[1.0, 2], [0, 0], [0, 3]]).to_sparse_csr(), b, reduce)
+
+
+@pytest.mark.slow
+def test_a_reduction_refuses_bad_input():
+    a, b = holed(3, 4).to_sparse_csr().to("ocl"), torch.ones(4, 2).to("ocl")
+    with pytest.raises(RuntimeError, match="prod"):
+        torch.sparse.mm(a, b, "prod")
+    for starts, column, error in (([0, 1], 4, IndexError), ([0, 2], 0, RuntimeError)):
+        bad = torch.sparse_csr_tensor(starts, [column], [1.0], (1, 4), check_invariants=False).to("ocl")
+        with pytest.raises(error, match="sparse tensor"):
+            torch.sparse.mm(bad, b, "amax").cpu()
 
 
 @pytest.mark.slow
