@@ -70,7 +70,9 @@ def test_hub_kernels_are_skipped_for_the_device_alone():
     assert "USE_HUB_KERNELS" not in os.environ
 
 
-@pytest.mark.parametrize("patch", [patch for patch in PATCHES if patch.target.startswith("torch")], ids=lambda p: p[0])
+@pytest.mark.parametrize(
+    "patch", [patch for patch in PATCHES if patch.target.startswith(("torch.", "torch:"))], ids=lambda p: p[0]
+)
 def test_this_torch_has_each_target(patch):
     assert patching.find(patch.target)
 

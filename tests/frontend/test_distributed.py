@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+import torch.distributed as dist
 from support import run_python
 
 SCRIPT = Path(__file__).with_name("two_ranks.py")
@@ -51,6 +53,18 @@ def test_two_ranks_over_gloo():
     finally:
         for rank in ranks:
             rank.kill()
+
+
+def test_a_group_with_no_backend_named_takes_the_cpus_tensors_too(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        for device in ("cpu", "ocl"):
+            gathered = torch.zeros(2).to(device)
+            dist.all_gather([gathered], torch.ones(2).to(device))
+            assert gathered.tolist() == [1, 1]
+    finally:
+        dist.destroy_process_group()
 
 
 def test_a_collective_does_not_deadlock_with_gloos_worker():

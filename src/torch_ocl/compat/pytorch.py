@@ -117,3 +117,13 @@ def profile_the_device_in_use(supported_activities: Function) -> Function:
         return supported_activities() - ({torch.profiler.ProfilerActivity.CUDA} if is_ours else set())
 
     return activities
+
+
+def serve_the_cpu_too(configure: Function) -> Function:
+    @functools.wraps(configure)
+    def configure_both(config: Any, backend: str) -> None:
+        configure(config, backend)
+        if backend == "undefined" and "ocl" in config.device_backend_map:
+            config.device_backend_map.setdefault("cpu", config.device_backend_map["ocl"])
+
+    return configure_both

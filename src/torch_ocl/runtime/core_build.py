@@ -23,7 +23,7 @@ _FLAGS = system.COMPILER_FLAGS + ([] if torch.version.debug else ["-DNDEBUG"])
 if torch.distributed.is_available():
     _FLAGS.append("-DOCL_DISTRIBUTED")
 # Kineto's classes are not marked for export, so only Linux's linker is known to find them.
-if sys.platform == "linux" and torch.__version__ >= (2, 13) and torch.autograd.kineto_available():
+if sys.platform == "linux" and torch.__version__ >= "2.13" and torch.autograd.kineto_available():
     _FLAGS += ["-DOCL_KINETO", "-DKINETO_NAMESPACE=libkineto", "-DFMT_HEADER_ONLY"]
 
 # In a process of its own, because cpp_extension also imports what it builds, from a folder that is about to go.

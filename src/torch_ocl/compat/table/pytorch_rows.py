@@ -119,6 +119,12 @@ ROWS = (
         pytorch.offer_gloo,
     ),
     Patch(
+        "torch.distributed.distributed_c10d:BackendConfig.__init__",
+        "torch 2.11 to 2.16",
+        "a group whose backend is not named serves only the accelerator, so our import would take the CPU's away",
+        pytorch.serve_the_cpu_too,
+    ),
+    Patch(
         "torch.multiprocessing.reductions:reduce_storage",
         "torch 2.11 to 2.16",
         "it can send only the CPU's and CUDA's memory, and a queue that fails to send leaves its reader waiting",
