@@ -214,6 +214,11 @@ def test_rows_that_turn_out_empty(kernel_kind):
             assert_matches_eager(function, randn(4, 9), torch.arange(9) < count, compiled=compiled)
 
 
+@pytest.mark.parametrize("norm", [torch.native_batch_norm, torch._native_batch_norm_legit])
+def test_batch_norm_outside_training_has_no_statistics(norm):
+    assert_matches_eager(lambda *inputs: norm(*inputs, False, 0.1, 1e-5), trained(6, 5), *channels(5))
+
+
 def test_autocast():
     def function(x, weight):
         with torch.autocast("ocl", BF16):

@@ -42,6 +42,8 @@ def table() -> dict[Any, Callable[..., Any]]:
     chosen = {op: function for op, function in inductor.decompositions.items() if _is_taken_apart(op)}
     chosen[aten.index_copy.default] = functools.partial(_index_copy, chosen[aten.index_copy.default])
     chosen[aten._softmax.default] = functools.partial(_softmax, chosen[aten._softmax.default])
+    for norm in (aten.native_batch_norm, aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional):
+        chosen[norm.default] = functools.partial(_batch_norm, chosen[norm.default])
     for name in _FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         overloads = (getattr(packet, overload) for overload in packet.overloads())
@@ -76,6 +78,13 @@ def _softmax(decomposition: Callable[..., Any], x: torch.Tensor, dim: int, half_
     wide = x.contiguous().to(compute_dtype(x.dtype))
     weights = (wide - wide.amax(dim, keepdim=True)).exp()
     return (weights * weights.sum(dim, keepdim=True).reciprocal()).to(wide.dtype if half_to_float else x.dtype)
+
+
+def _batch_norm(decomposition: Callable[..., Any], *arguments: Any) -> Any:
+    """Outside training, eager returns no statistics."""
+    result, mean, inverse_deviation, *running = decomposition(*arguments)
+    is_training = arguments[5]
+    return result, *(x if is_training else x.new_empty(0) for x in (mean, inverse_deviation)), *running
 
 
 def _for_each(name: str, *arguments: Any, **keywords: Any) -> list[torch.Tensor]:
