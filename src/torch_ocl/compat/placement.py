@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+import psutil
 import torch
 
 from torch_ocl.compat import default_device
@@ -64,8 +65,6 @@ def budget_gpus_only(get_max_memory: Callable[..., dict[Any, Any]]) -> Callable[
     def get_for_gpus(max_memory: dict[Any, Any] | None = None) -> dict[Any, Any]:
         if max_memory is not None:
             return get_max_memory(max_memory)
-        import psutil  # Accelerate requires it
-
         wanted = default_device.peers() if default_device.is_preferred() else []
         budgets: dict[Any, int] = {index: memory.mem_get_info(index)[0] for index in wanted}
         return budgets | {"cpu": psutil.virtual_memory().available}
