@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-import psutil
 import torch
 
 from torch_ocl.compat import default_device
 from torch_ocl.compat.hugging_face import is_ocl
 from torch_ocl.frontend import memory, patching
+from torch_ocl.targets import system_memory
 
 
 def place_pipeline(start: Callable[..., None]) -> Callable[..., None]:
@@ -67,7 +67,7 @@ def budget_gpus_only(get_max_memory: Callable[..., dict[Any, Any]]) -> Callable[
             return get_max_memory(max_memory)
         wanted = default_device.peers() if default_device.is_preferred() else []
         budgets: dict[Any, int] = {index: memory.mem_get_info(index)[0] for index in wanted}
-        return budgets | {"cpu": psutil.virtual_memory().available}
+        return budgets | {"cpu": system_memory.free_on_host()}
 
     return get_for_gpus
 
