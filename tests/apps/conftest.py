@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from torch_ocl import fallback
 from torch_ocl.compat import default_device
@@ -39,3 +40,4 @@ def on_a_gpu(monkeypatch):
 @pytest.fixture
 def on_a_cpu(monkeypatch):
     monkeypatch.setattr(default_device, "is_gpu", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -67,6 +67,7 @@ def test_fp16_skips_the_steps_that_overflow(on_a_gpu):
 )
 def test_the_device_is_the_one_asked_for(machine, variable, use_cpu, expected, cpus_losses, request, monkeypatch):
     request.getfixturevalue(machine)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # the Trainer's own choice ignores the variable
     if variable:
         monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", variable)
     seen = products_of(model := llama())

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from support import needs_a_cpu
 
 from torch_ocl.compat import default_device
 from torch_ocl.frontend.as_cuda import as_cuda
@@ -8,6 +9,8 @@ from torch_ocl.runtime.limits import limited
 
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_a_gpu_is_preferred_and_so_is_any_device_that_runs_as_cuda(kind):
+    if kind == "cpu":
+        needs_a_cpu()
     with limited(kind=kind):
         assert default_device.is_gpu() == default_device.is_preferred() == (kind == "gpu")
         with as_cuda():

@@ -23,9 +23,10 @@ def choose_device(state_class: Any) -> None:
     set_device = state_class.set_device
 
     def default_to_a_gpu(state: Any) -> torch.device:
+        if default_device.is_preferred():
+            return torch.device("ocl")
         device = find_default(state)
-        is_unwanted = is_ocl(device) and not default_device.is_preferred()
-        return torch.device(default_device.without_ocl()) if is_unwanted else device
+        return torch.device(default_device.without_ocl()) if is_ocl(device) else device
 
     def prepare_gloo(state: Any, cpu: bool = False, sagemaker_dp: bool = False, backend: str | None = None) -> Any:
         """Its mode for several CPUs is plain DDP over Gloo, on whichever device the state names."""

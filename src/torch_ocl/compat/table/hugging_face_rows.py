@@ -54,8 +54,8 @@ _CHOOSING_A_DEVICE = (
 _TRAINING = (
     Patch(
         "accelerate.state:PartialState",
-        "accelerate 1.16",
-        "it takes ocl even where that is the CPU, and under torchrun each process would train alone",
+        "accelerate 1.15 and 1.16",
+        "it takes CUDA first, or ocl even where that is the CPU, and under torchrun each process would train alone",
         training.choose_device,
     ),
     Patch(
