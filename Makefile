@@ -7,9 +7,9 @@ SUB_GROUPS := $(CURDIR)/.vendors/sub-groups
 PYTEST = OMP_NUM_THREADS=1 $(or $1,$(VENV))/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
 SITE_PACKAGES := python -c "import sysconfig; print(sysconfig.get_path('platlib'))"
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
-APART := compile quant targets
+APART := compile conv linalg quant targets
 
-.PHONY: demo test $(APART:%=test-%) test-all test-modest-gpu test-sub-groups test-newest-torch test-apps conformance vendors lint
+.PHONY: demo test $(APART:%=test-%) test-rest test-all test-modest-gpu test-sub-groups test-newest-torch test-apps conformance vendors lint
 
 demo: $(READY)
 	$(BIN)/torch-ocl demo
@@ -21,6 +21,9 @@ test: $(READY)
 # Apart from the rest, since nearly every test waits for a large program to build.
 $(APART:%=test-%): test-%: $(READY)
 	$(PYTEST) -m "not slow" tests/$*
+
+test-rest: $(READY)
+	$(PYTEST) -m "not slow" $(APART:%=tests/%)
 
 test-all: $(READY)
 	$(PYTEST) --ignore tests/apps
