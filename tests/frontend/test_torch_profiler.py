@@ -67,7 +67,7 @@ def test_the_chrome_trace_has_kernels_and_copies_on_their_streams(x, tmp_path):
     assert all(first["ts"] + first["dur"] <= second["ts"] + 0.01 for first, second in pairwise(work))
     assert Counter(event["ph"] for event in events if event.get("cat") == "ac2g") == {"s": 4, "f": 4}
     labels = [event["args"]["labels"] for event in events if event["name"] == "process_labels" and event["pid"] == 0]
-    assert labels in (["ocl:0"], ["ocl:0", "GPU 0"])  # some versions of Kineto add their own
+    assert "ocl:0" in labels  # Kineto may add its own
 
 
 @needs_kineto
