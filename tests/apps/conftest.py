@@ -41,3 +41,9 @@ def on_a_gpu(monkeypatch):
 def on_a_cpu(monkeypatch):
     monkeypatch.setattr(default_device, "is_gpu", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture
+def exact_4_bits(monkeypatch):
+    """On a CPU with AVX512-BF16, bitsandbytes would repack the reference's weights for a kernel in bfloat16."""
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)

@@ -66,7 +66,7 @@ def test_a_cached_loss_repeats_its_dropout():
 @pytest.mark.parametrize("device_map", [None, "auto"])
 @pytest.mark.parametrize("bits", [4, 8])
 @torch.no_grad()
-def test_bitsandbytes(bits, device_map, default, saved):
+def test_bitsandbytes(bits, device_map, default, saved, exact_4_bits):
     def load(device_map):
         config = transformers.BitsAndBytesConfig(**{f"load_in_{bits}bit": True}, bnb_4bit_quant_type="nf4")
         return transformers.LlamaForCausalLM.from_pretrained(saved, quantization_config=config, device_map=device_map)

@@ -73,8 +73,9 @@ def test_fabric(package, precision, dtype, tolerance, cpus_weight, on_a_gpu):
         ("on_a_cpu", "auto", "ocl:0", "ocl"),
     ],
 )
-def test_the_device_is_the_one_asked_for(machine, accelerator, single_device, expected, request):
+def test_the_device_is_the_one_asked_for(machine, accelerator, single_device, expected, request, monkeypatch):
     request.getfixturevalue(machine)
+    monkeypatch.setattr(lightning.pytorch.accelerators.CUDAAccelerator, "is_available", staticmethod(lambda: False))
     strategy = lightning.pytorch.strategies.SingleDeviceStrategy(single_device) if single_device else "auto"
     assert fit(accelerator=accelerator, strategy=strategy)[0].seen == {(expected, torch.float32)}
 

@@ -85,7 +85,7 @@ def test_the_gpu_goes_ahead_of_cuda(on_a_gpu, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("quantised", [False, True], ids=["lora", "qlora"])
-def test_an_adapter_trains_resumes_and_merges(quantised, on_a_gpu, tmp_path):
+def test_an_adapter_trains_resumes_and_merges(quantised, on_a_gpu, exact_4_bits, tmp_path):
     llama().save_pretrained(tmp_path / "base")
     four_bits = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4") if quantised else None
 
