@@ -76,6 +76,7 @@ $(NEWEST)/.ready: $(READY) requirements-newest.txt
 	$(NEWEST)/bin/pip install --quiet --no-compile -r $(NEWEST)/requirements.txt -r requirements-newest.txt -e .
 	$(NEWEST)/bin/pip uninstall --quiet --yes pyopencl pocl-binary-distribution
 	$(BIN)/$(SITE_PACKAGES) > "$$($(NEWEST)/bin/$(SITE_PACKAGES))/first_venv.pth"
+	$(NEWEST)/bin/python -c "import torch_ocl"
 	touch $@
 
 $(NEWEST)/.apps: $(NEWEST)/.ready requirements-apps.txt
