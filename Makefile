@@ -46,7 +46,7 @@ test-newest-torch: $(NEWEST)/.ready
 	$(NEWEST)/bin/python -c "import torch_ocl"
 	$(call PYTEST,$(NEWEST)) -m "not slow or libraries" --ignore tests/apps $(ARGS)
 
-# The libraries and applications of docs/applications.md. It downloads small models.
+# The libraries and applications of docs/applications.md. Their models are tiny, with random weights.
 test-apps: $(NEWEST)/.apps
 	$(NEWEST)/bin/python -c "import torch_ocl"
 	$(call PYTEST,$(NEWEST)) -m "not slow" tests/apps $(ARGS)

@@ -185,7 +185,7 @@ def _for_gpu(device: Capabilities, work: _Work, loops: Loops) -> Loops:
     sweeps = len(passes(work.sinks, loops.looped_dims)) > 1
     if sweeps:  # as much of the row as a third of the registers hold
         batch = min(max(device.registers // (3 * width * max(len(loaded), 1)), 1), 4 if width > 1 else 8)
-        if loops.length > space.LARGE_GROUP * batch * width:  # it stays in none, and a long last batch is partly idle
+        if loops.length > space.LARGE_GROUP * batch * width:  # too long for registers; short batches idle less
             batch = min(batch, 16 // width)
     batch = 1 << (min(batch, 4) if _is_merging(work) else batch).bit_length() - 1
     steps, local = loops.length // (1 if loops.is_columns else width), device.group_size
