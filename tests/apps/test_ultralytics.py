@@ -1,3 +1,4 @@
+import importlib
 import itertools
 import shutil
 import socket
@@ -21,6 +22,8 @@ def ultralytics(tmp_path_factory):
         patch.setattr(torch, "save", torch.save)
         patch.setattr(Image, "open", Image.open)
         library = pytest.importorskip("ultralytics")
+        for name in ("ops", "torch_utils"):  # it loads its modules lazily, and any test may be the first
+            importlib.import_module(f"ultralytics.utils.{name}")
         patch.setattr(library.utils, "WEIGHTS_DIR", tmp_path_factory.mktemp("weights"))
         yield library
     library.utils.torch_utils.unset_deterministic()
