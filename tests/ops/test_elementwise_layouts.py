@@ -167,3 +167,7 @@ def test_a_copy_that_no_kernel_takes_falls_back():
         scales = x.to("ocl")[:, ::2].to(torch.float8_e8m0fnu).float()
     torch.testing.assert_close(scales.cpu(), x[:, ::2].to(torch.float8_e8m0fnu).float())
     assert {(row.op, row.kind) for row in report.rows} == {("aten::copy_", "explicit")}
+
+
+def test_rows_of_a_few_elements():
+    assert_matches_cpu(torch.add, torch.randn(2, 37, 3), torch.randn(2, 37, 1))

@@ -134,9 +134,10 @@ def test_wrong_arguments_raise_pytorchs_error(call, message):
 
 
 @pytest.mark.parametrize("mode", ["mean", *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("sum", "max"))])
-def test_embedding_bag(mode):
+@pytest.mark.parametrize("width", [5, 32])
+def test_embedding_bag(mode, width):
     scales = torch.randn(12, requires_grad=True) if mode == "sum" else None
-    arguments = torch.randint(6, (12,)), torch.randn(6, 5, requires_grad=True), torch.tensor([0, 4, 4, 9])
+    arguments = torch.randint(6, (12,)), torch.randn(6, width, requires_grad=True), torch.tensor([0, 4, 4, 9])
     assert_matches_cpu(F.embedding_bag, *arguments, mode=mode, per_sample_weights=scales, padding_idx=2)
 
 

@@ -66,9 +66,7 @@ def test_gradients_are_as_accurate_as_the_cpus(kernel_kind, function, shapes):
         assert relative_error(ours, exact) < max(2 * relative_error(theirs, exact), 2e-7)
 
 
-@pytest.mark.parametrize(
-    "memory_format", [torch.contiguous_format, pytest.param(torch.channels_last, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_group_norm(memory_format):
     x, weight, bias = leaves((2, 12, 4, 6), 12, 12)
     assert_matches_cpu(

@@ -34,6 +34,13 @@ def test_neighbouring_16_bit_windows_keep_their_own_edges(width):
         assert_matches_cpu(F.max_pool2d, x, 3, 2, 1, ceil_mode=True, return_indices=True)
 
 
+@FORMATS
+def test_rows_that_end_within_a_vector(memory_format):
+    x = image(2, 70, 5, 21, memory_format=memory_format)
+    assert_matches_cpu(F.max_pool2d, x, 3, 2, 1)
+    assert_matches_cpu(F.avg_pool2d, x, 4, 2, 1)
+
+
 def test_three_dimensions():
     assert_matches_cpu(F.max_pool3d, image(2, 6, 7, 8), (2, 3, 4), 2, 1, (2, 1, 1), ceil_mode=True)
 
@@ -43,7 +50,7 @@ def test_random_windows(kernel_kind, cases):
     rng = random.Random(0)
     for _ in range(cases):
         memory_format = rng.choice([torch.contiguous_format, torch.channels_last])
-        x = image(2, rng.choice([1, 3, 8]), rng.randint(5, 9), rng.randint(5, 12), memory_format=memory_format)
+        x = image(2, rng.choice([1, 3, 8, 70]), rng.randint(5, 9), rng.randint(5, 30), memory_format=memory_format)
         size = [rng.randint(1, 4) for _ in range(2)]
         geometry = size, [rng.randint(1, 3) for _ in size], [rng.randint(0, side // 2) for side in size]
         assert_matches_cpu(F.avg_pool2d, x, *geometry, rng.random() < 0.5, rng.random() < 0.5)

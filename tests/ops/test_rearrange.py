@@ -47,6 +47,6 @@ def test_roll(arguments):
 
 
 @pytest.mark.parametrize("diagonal", [-(2**40), -2, 0, 1, 9])
-def test_triangles(diagonal):
+def test_triangles(kernel_kind, diagonal):
     x = torch.randn(2, 5, 4).mT
     assert_matches_cpu(lambda x: (x.tril(diagonal), x.triu(diagonal), x.triu_(diagonal)), x)

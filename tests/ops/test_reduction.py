@@ -120,3 +120,8 @@ def test_random_views(kernel_kind, cases):
         x = torch.randint(-9, 9, sizes).float()[view].permute(rng.sample(range(len(sizes)), len(sizes)))
         dims = rng.sample(range(x.ndim), rng.randint(1, x.ndim))
         assert_matches_cpu(torch.sum, x, dims, keepdim=rng.random() < 0.5, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("function", [torch.sum, torch.argmax, torch.var, torch.softmax])
+def test_many_short_rows(function):
+    assert_matches_cpu(function, torch.randn(2, 300, 3), -1)

@@ -15,10 +15,10 @@ def images(*sizes, channels_last=False):
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])
 @pytest.mark.parametrize("rank", [pytest.param(1, marks=slow), 2, pytest.param(3, marks=slow)])
-def test_padding_and_cropping(mode, rank):
+def test_padding_and_cropping(kernel_kind, mode, rank):
     choose = random.Random(0)
     for attempt in range(12):
-        sizes = [choose.randint(1, 6) for _ in range(rank)]
+        sizes = [choose.randint(1, 6 if attempt < 6 else 15) for _ in range(rank)]
         padding = [choose.randint(-((size - 1) // 2), size - 1) for size in reversed(sizes) for _ in range(2)]
         assert_matches_cpu(F.pad, images(2, 3, *sizes, channels_last=attempt % 2), padding, mode)
 
@@ -35,10 +35,10 @@ def test_padding_and_cropping(mode, rank):
         pytest.param(3, {"mode": "trilinear", "align_corners": True}, marks=slow),
     ],
 )
-def test_interpolation(rank, options):
+def test_interpolation(kernel_kind, rank, options):
     choose = random.Random(0)
     for attempt in range(8):
-        x = images(2, 3, *(choose.randint(3, 12) for _ in range(rank)), channels_last=attempt % 2)
+        x = images(2, 3 if attempt < 4 else 9, *(choose.randint(3, 12) for _ in range(rank)), channels_last=attempt % 2)
         size = [choose.randint(2, 20) for _ in range(rank)]
         target = {"size": size} if attempt % 3 else {"scale_factor": choose.choice([0.7, 1.7, 2])}
         assert_matches_cpu(F.interpolate, x, **target, **options, rtol=1e-5, atol=2e-5)
@@ -46,7 +46,7 @@ def test_interpolation(rank, options):
 
 @slow
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-def test_bytes_interpolate_to_within_rounding(mode):
+def test_bytes_interpolate_to_within_rounding(kernel_kind, mode):
     """The CPU rounds its weights to 16 bits, so each of the two passes may differ by one."""
     x = torch.randint(256, (1, 3, 20, 30), dtype=torch.uint8)
     assert_matches_cpu(F.interpolate, x, (13, 41), mode=mode, antialias=True, rtol=0, atol=2)
@@ -77,7 +77,16 @@ def test_a_wild_grid_samples_nothing():
     assert not F.grid_sample(torch.ones(1, 1, 3, 3, device="ocl"), grid.to("ocl"), align_corners=False).cpu().any()
 
 
-def test_sliding_windows():
+@pytest.mark.parametrize("cases", [3, pytest.param(60, marks=slow)])
+def test_random_folds(cases):
+    choose = random.Random(0)
+    for _ in range(cases):
+        size, dilation, padding, stride = ([choose.randint(low, 3) for _ in "hw"] for low in (1, 1, 0, 1))
+        assert_matches_cpu(F.unfold, images(2, 2, 9, choose.randint(7, 30)), size, dilation, padding, stride)
+        assert_matches_cpu(torch.Tensor.unfold, images(2, 90), 1, choose.randint(1, 40), choose.randint(1, 9))
+
+
+def test_sliding_windows(kernel_kind):
     assert_matches_cpu(F.unfold, images(2, 3, 7, 9), (2, 3), (2, 1), (1, 2), (1, 2))
     for size, step in ((3, 1), (2, 4)):
         assert_matches_cpu(torch.Tensor.unfold, images(2, 11, 3), 1, size, step)

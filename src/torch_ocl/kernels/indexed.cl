@@ -4,7 +4,7 @@
 {% from "kernels/atomic.cl" import atomic_combine, atomic_sum with context %}
 {% set names = ("table", "index", "plain") %}
 
-{% macro move() %}
+{% macro move(width) %}
   const long chosen = indices[index_at];
   const bool is_valid = chosen >= lowest && chosen < bound;
   const index_t place = is_valid ? table_at + (index_t)(chosen < 0 ? chosen + bound : chosen) * step : -1;
@@ -21,6 +21,10 @@
   plain[plain_at] = place;
   {% else %}
   if (is_valid) {
+    {% if width > 1 %}
+    const VECTOR(table_t, {{ width }}) a = LOADN({{ width }}, table, place), b = LOADN({{ width }}, plain, plain_at);
+    STOREN({{ width }}, table, place, {{ combine }});
+    {% else %}
     const table_t b = LOAD(plain, plain_at);
     {% if action == "combine" %}
     const table_t a = LOAD(table, place);
@@ -30,6 +34,7 @@
     {% else %}
     {{ atomic_combine("table + place", table.dtype.value, combine) }}
     {% endif %}
+    {% endif %}
   }
   {% endif %}
 {% endmacro %}
@@ -37,7 +42,7 @@
 {% if device.is_gpu %}
 {% call kernel_for_each("element") %}
   {{ locate("element", sizes.length, names) }}
-  {{ move() }}
+  {{ move(width) }}
 {% endcall %}
 {% else %}
 {% call kernel() %}
@@ -46,8 +51,18 @@
   while (element < end) {
     {{ locate("element", sizes.length, names) }}
     const index_t row_end = min(end, element + sizes[{{ sizes.length - 1 }}].value - column);
+    {% if width > 1 or action == "combine" and table.dtype.value == plain.dtype.value == "float" %}
+    {% set last = sizes.length - 1 %}
+    // Where one index serves a dense row, 16 words move at a time.
+    const bool is_dense = table_strides[{{ last }}] == {{ width }} && plain_strides[{{ last }}] == {{ width }};
+    if (is_dense && index_strides[{{ last }}] == 0) {
+      for (; element + {{ 16 // width }} <= row_end; element += {{ 16 // width }}, table_at += 16, plain_at += 16) {
+        {{ move(16) }}
+      }
+    }
+    {% endif %}
     for (; element < row_end; element++) {
-      {{ move() }}
+      {{ move(width) }}
       {% for name in names %}
       {{ name }}_at += {{ name }}_strides[{{ sizes.length - 1 }}];
       {% endfor %}

@@ -15,6 +15,7 @@ Inner = Literal["dense", "broadcast", "strided", "number"]
 
 CPU_CHUNK = 16384  # elements for each work-item
 CPU_LANES = 8
+CPU_SHORT_ROW = 4  # starting such rows costs more than striding down their columns
 MOVE = "out = a;"  # right for vectors of any type
 
 
@@ -64,7 +65,7 @@ def map_elements(
         return
     operands = {**outputs, **inputs}
     tensors = {name: value.expand(first.sizes) for name, value in operands.items() if isinstance(value, View)}
-    sizes, strides = _iteration_space(first, tensors)
+    sizes, strides = _iteration_space(first, tensors, p.device.is_gpu)
     inners: dict[str, Inner] = {name: _inner(steps[-1]) for name, steps in strides.items()}
 
     if p.device.is_gpu:
@@ -110,11 +111,13 @@ def map_elements(
     p.launch(kernel, [groups], [local], writes=writes, count=first.numel, inner_sizes=inner_sizes, **arguments)
 
 
-def _iteration_space(first: View, tensors: Mapping[str, View]) -> tuple[Shape, dict[str, Shape]]:
+def _iteration_space(first: View, tensors: Mapping[str, View], is_gpu: bool) -> tuple[Shape, dict[str, Shape]]:
     """The fewest dimensions, in the first output's memory order. Beyond two they come in pairs, for fewer programs."""
     order = first.order
     layouts = ([tensor.strides[dim] for dim in order] for tensor in tensors.values())
     sizes, strides = coalesce([first.sizes[dim] for dim in order], *layouts)
+    if not is_gpu and len(sizes) > 1 and sizes[-1] <= CPU_SHORT_ROW and sizes[-2] >= 2 * CPU_LANES:
+        sizes, *strides = ((*own[:-2], own[-1], own[-2]) for own in (sizes, *strides))
     padding = round_up(len(sizes), 2) - len(sizes) if len(sizes) > 1 else 0
     return (1,) * padding + sizes, {name: (0,) * padding + own for name, own in zip(tensors, strides, strict=True)}
 

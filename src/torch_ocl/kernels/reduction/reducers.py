@@ -32,6 +32,12 @@ class Reducer:
     vectors: bool = True  # the statements are also right where T is a float vector
     is_positional: bool = False  # `take` reads `position`, the element's row-major index among those reduced
 
+    def of_states(self, inputs: Iterable[str]) -> "Reducer":
+        """A reducer of this one's closed states, which come as one input for each field."""
+        return Reducer(
+            self.fields, declare_other(self.fields, inputs) + " a = merged(a, b);", self.merge, vectors=False
+        )
+
 
 def sums(*, vectors: bool = True, **terms: str) -> Reducer:
     """One sum for each named expression."""

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from torch_ocl import targets
-from torch_ocl.kernels.reduction.reducers import Reducer, declare_other, sums
+from torch_ocl.kernels.reduction.reducers import Reducer, sums
 from torch_ocl.kernels.reduction.space import (
     CPU_BLOCK,
     CPU_BLOCKS,
+    CPU_STRIP,
+    CPU_WIDTH,
     Axes,
     Schedule,
     Space,
@@ -155,11 +157,10 @@ def _plan(p: Builder, stage: _Stage) -> None:
     _launch(p, replace(stage, results=firsts, report=report, updated=(), shared={}, sweep=None), vectors, schedule)
 
     shared = {name: p.empty(kept_sizes, stage.compute, order) for name in stage.shared if stage.sweep}
-    take = declare_other(fields, partials) + " a = merged(a, b);"
     results = {**stage.results, **{f"shared_{name}": tensor for name, tensor in shared.items()}}
     merging = replace(
         stage,
-        reducer=Reducer(fields, take, stage.reducer.merge, vectors=False),
+        reducer=stage.reducer.of_states(partials),
         dims=[len(kept_sizes)],
         inputs=partials,
         results={name: tensor and tensor.expand(kept_sizes).unsqueeze(-1) for name, tensor in results.items()},
@@ -185,11 +186,12 @@ def _space(p: Builder, stage: _Stage) -> Space:
     order = sorted(first.order, key=lambda dim: first.strides[dim] != 0)
     reduced = sorted(stage.dims) if stage.reducer and stage.reducer.is_positional else order
     moving = [dim for dim in order if sizes[dim] > 1]
-    return Space(
-        Axes.of(tensors, [dim for dim in order if dim not in stage.dims], keeps_one=False),
-        Axes.of(tensors, [dim for dim in reduced if dim in stage.dims], keeps_one=p.device.is_gpu),
-        is_columns=bool(moving) and moving[-1] not in stage.dims and 0 not in sizes,
-    )
+    kept_axes = Axes.of(tensors, [dim for dim in order if dim not in stage.dims], keeps_one=False)
+    reduced_axes = Axes.of(tensors, [dim for dim in reduced if dim in stage.dims], keeps_one=p.device.is_gpu)
+    # Starting a row costs a CPU more than a few elements do, so it takes many short rows side by side.
+    has_short_rows = not p.device.is_gpu and reduced_axes.count < CPU_WIDTH and kept_axes.sizes[-1] >= CPU_STRIP
+    is_columns = has_short_rows or bool(moving) and moving[-1] not in stage.dims
+    return Space(kept_axes, reduced_axes, is_columns and 0 not in sizes)
 
 
 def _vectors(p: Builder, stage: _Stage, space: Space) -> Vectors:

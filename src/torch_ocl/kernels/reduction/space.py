@@ -44,7 +44,7 @@ class Axes:
 class Space:
     kept: Axes
     reduced: Axes
-    is_columns: bool  # neighbours in memory belong to different results
+    is_columns: bool  # work goes across neighbouring results, as it must where they are neighbours in memory
 
     @property
     def inner(self) -> Axes:

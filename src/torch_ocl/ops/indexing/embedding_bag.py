@@ -1,5 +1,6 @@
 """Sums, means and maxima over bags of an embedding table's rows."""
 
+import math
 from typing import Any
 
 import torch
@@ -40,14 +41,16 @@ def embedding_bag(
     out = p.empty((offsets.numel - include_last_offset, weight.sizes[1]), weight.dtype)
     bag_of_index, bag_sizes = zeros(p, [indices.numel], dtype), zeros(p, out.sizes[:1], dtype)
     best_rows = p.empty(out.sizes, dtype) if _MODES[mode] == "max" else zeros(p, bag_sizes.sizes, dtype)
+    has_vectors = not p.device.is_gpu and _MODES[mode] != "max" and weight.strides[1] == 1
+    width = math.gcd(weight.sizes[1], 16) if has_vectors else 1
     p.launch_each(
-        Kernel("ops/indexing/embedding_bag.cl", mode=_MODES[mode], is_long=True),
-        out.numel,
+        Kernel("ops/indexing/embedding_bag.cl", mode=_MODES[mode], width=width, is_long=True),
+        out.numel // width,
         writes=["out", "bag_of_index", "bag_sizes", "best_rows"],
         weight=weight,
         strides=weight.strides,
         rows=weight.sizes[0],
-        columns=Divisor(weight.sizes[1]),
+        columns=Divisor(weight.sizes[1] // width),
         indices=contiguous(p, to_dtype(p, indices, dtype)),
         index_count=indices.numel,
         offsets=contiguous(p, to_dtype(p, offsets, dtype)),

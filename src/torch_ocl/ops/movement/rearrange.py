@@ -101,7 +101,7 @@ def _band(p: Builder, self: View, lowest: int, highest: int) -> View:
     bits = BITS[min(8, self.dtype.itemsize)]
     p.launch_each(
         Kernel("ops/movement/band.cl", parts=self.dtype.itemsize // bits.itemsize),
-        self.numel,
+        self.numel if p.device.is_gpu else self.numel // columns,
         out=out.reinterpret(bits),
         x=matrices.reinterpret(bits),
         strides=matrices.strides,

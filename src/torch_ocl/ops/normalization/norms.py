@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from torch_ocl.kernels.copy import contiguous, reshape
+from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.moments import MOMENTS
 from torch_ocl.kernels.reduction.reducers import sums
@@ -15,6 +16,9 @@ from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
 
 Gradients = tuple[View | None, ...]
+
+_NORMALISE = "y = ((x - mean) * rstd - shift) * weight + bias;"
+_SAVE = "saved_mean = mean; saved_rstd = rstd;"
 
 
 def parameter_dtype(p: Builder, x: View, *parameters: View | None) -> torch.dtype:
@@ -103,7 +107,10 @@ def group_norm(
     mean, rstd = (p.empty([batch, groups], dtype) for _ in range(2))
     weight, bias = (parameter and reshape(p, parameter, [1, *sizes[1:3], 1]) for parameter in (weight, bias))
     statistics = (statistic.view([batch, groups, 1, 1]) for statistic in (mean, rstd))
-    _normalise(p, contiguous(p, x, order).view(sizes), (2, 3), weight, bias, eps, y.view(sizes), *statistics)
+    if p.device.is_gpu or y.is_contiguous:
+        _normalise(p, contiguous(p, x, order).view(sizes), (2, 3), weight, bias, eps, y.view(sizes), *statistics)
+    else:
+        _normalise_by_channel(p, contiguous(p, x, order).view(sizes), weight, bias, eps, y.view(sizes), *statistics)
     return y, mean, rstd
 
 
@@ -192,14 +199,31 @@ def _normalise(
     mean: View,
     rstd: View,
 ) -> None:
-    sweep = Sweep(
-        "y = ((x - mean) * rstd - shift) * weight + bias;",
-        {"y": y},
-        {"mean": "a.mean", "rstd": "1 / sqrt(a.squares / n + eps)", "shift": "a.drift * rstd"},
-        {"weight": weight or 1.0, "bias": bias or 0.0},
-    )
-    results, report = {"saved_mean": mean, "saved_rstd": rstd}, "saved_mean = mean; saved_rstd = rstd;"
-    reduce_elements(p, MOMENTS, x.dtype, dims, {"x": x}, results, report, parameters={"eps": eps}, sweep=sweep)
+    sweep = Sweep(_NORMALISE, {"y": y}, _statistics("n"), {"weight": weight or 1.0, "bias": bias or 0.0})
+    results = {"saved_mean": mean, "saved_rstd": rstd}
+    reduce_elements(p, MOMENTS, x.dtype, dims, {"x": x}, results, _SAVE, parameters={"eps": eps}, sweep=sweep)
+
+
+def _normalise_by_channel(
+    p: Builder, x: View, weight: View | None, bias: View | None, eps: Scalar, y: View, mean: View, rstd: View
+) -> None:
+    """For channels-last groups, whose few neighbouring channels would not fill a vector: finds each channel's moments,
+    merges them in groups, and hands the statistics back to each channel."""
+    compute, sizes, statistics = compute_dtype(x.dtype), (*x.sizes[:3], 1), _statistics("a.count")
+    moments = {f"own_{field.name}": p.empty(sizes, compute) for field in MOMENTS.fields}
+    report = " ".join(f"own_{field.name} = a.{field.name};" for field in MOMENTS.fields)
+    reduce_elements(p, MOMENTS, compute, [3], {"x": x}, moments, report)
+    spread = {name: p.empty(sizes, compute) for name in statistics}
+    code = " ".join(f"own_{name}_out = {name};" for name in spread)
+    sweep = Sweep(code, {f"own_{name}_out": tensor for name, tensor in spread.items()}, statistics)
+    results, merging = {"saved_mean": mean, "saved_rstd": rstd}, MOMENTS.of_states(moments)
+    reduce_elements(p, merging, compute, [2], moments, results, _SAVE, parameters={"eps": eps}, sweep=sweep)
+    inputs = {"x": x, **spread, "weight": weight or 1.0, "bias": bias or 0.0}
+    map_elements(p, _NORMALISE, compute, {"y": y}, inputs, vectors=True)
+
+
+def _statistics(count: str) -> dict[str, str]:
+    return {"mean": "a.mean", "rstd": f"1 / sqrt(a.squares / {count} + eps)", "shift": "a.drift * rstd"}
 
 
 def _trailing_gradients(

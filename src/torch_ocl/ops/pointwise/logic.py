@@ -12,11 +12,10 @@ for _name, _operator in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">
     _ops, _code = f"{_name}.Tensor {_name}.Scalar", _COMPLEX_COMPARISONS.get(_name, "")
     pointwise(_ops, "a, b", f"a {_operator} b", Takes.ALL, complex=_code, is_predicate=True, rounds="a, b")
 
-pointwise("logical_and", "a, b", "a != 0 && b != 0", Takes.ALL, complex="!is_zero(a) && !is_zero(b)", is_predicate=True)
-pointwise("logical_or", "a, b", "a != 0 || b != 0", Takes.ALL, complex="!is_zero(a) || !is_zero(b)", is_predicate=True)
-pointwise(
-    "logical_xor", "a, b", "(a != 0) != (b != 0)", Takes.ALL, complex="is_zero(a) != is_zero(b)", is_predicate=True
-)
+_BIT_OPERATORS = {"and": "&", "or": "|", "xor": "^"}
+for _name, _operator in _BIT_OPERATORS.items():  # a CPU would branch on && and ||
+    _code, _complex = f"(a != 0) {_operator} (b != 0)", f"(!is_zero(a)) {_operator} (!is_zero(b))"
+    pointwise(f"logical_{_name}", "a, b", _code, Takes.ALL, complex=_complex, is_predicate=True)
 pointwise("logical_not", "a", "a == 0", Takes.ALL, complex="is_zero(a)", is_predicate=True, casts_output=True)
 
 pointwise("isnan", "a", "a != a", Takes.ALL, complex="has_nan(a)", is_predicate=True)
@@ -25,7 +24,7 @@ pointwise("isposinf", "a", "a == INFINITY", Takes.ALL, integer="0", is_predicate
 pointwise("isneginf", "a", "a == -INFINITY", Takes.ALL, integer="0", is_predicate=True)
 pointwise("signbit", "a", "copysign((T)1, a) < 0", Takes.ALL, integer="a < 0", is_predicate=True)
 
-for _name, _operator in {"and": "&", "or": "|", "xor": "^"}.items():
+for _name, _operator in _BIT_OPERATORS.items():
     _ops = f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar bitwise_{_name}.Scalar_Tensor"
     pointwise(_ops, "a, b", f"a {_operator} b", Takes.BITS)
 pointwise("bitwise_not", "a", "~a", Takes.BITS, boolean="!a")

@@ -6,6 +6,20 @@
 {# Where the stride divides a row's vector, which lanes each window covers is known here. #}
 {% set row_slide = unrolled and not is_channels_last and width % unrolled[last].stride == 0 and unrolled[last] %}
 {% include "kernels/summation.cl" %}
+
+{# A CPU, which comes here only for averages, chooses among lanes with masks. #}
+{% macro add_to_all_lanes() %}
+    typedef VECTOR(int, {{ width }}) places_t;
+    typedef VECTOR(target_t, {{ width }}) values_t;
+    const places_t along = (places_t)({{ 0 if is_channels_last else range(width) | join(", ") }});
+    places_t counts = -(int)exists{{ last }};
+    {% for d in range(rank) %}
+    const places_t places{{ d }} = (int)point{{ d }}{{ " + along" if d == last }};
+    counts &= ((int)start{{ d }} <= places{{ d }}) & (places{{ d }} < (int)end{{ d }});
+    {% endfor %}
+    ADD(values_t, result, lost, counts ? (values_t)grads : 0);
+{% endmacro %}
+
 {% call kernel_for_each("item") %}
 {% call windows.for_each_vector("input_sizes", "output_sizes") %}
   const index_t point = {{ windows.flat("point", "input_sizes") }};
@@ -41,6 +55,9 @@
     const index_t at = source_start + {{ windows.flat("at", "output_sizes") }} * pitch;
     const VECTOR(source_t, {{ loaded }}) grads = LOADN({{ loaded }}, source, at)
       {%- if not indices %} / {{ windows.window_divisor() }}{% endif %};
+    {% if width > 1 and not device.is_gpu %}
+    {{ add_to_all_lanes() }}
+    {% else %}
     {% if indices %}
     index_t chosen[{{ loaded }}];
     {% if loaded == 1 %}
@@ -71,6 +88,7 @@
       const target_t term = counts ? LANE(source_t, grads, {{ lane }}) : 0;
       ADD(target_t, LANE(target_t, result, k), LANE(target_t, lost, k), term);
     }
+    {% endif %}
   {{ "}" * rank }}
   STOREN({{ width }}, target, offset, result);
 {% endcall %}

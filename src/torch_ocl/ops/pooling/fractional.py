@@ -1,7 +1,6 @@
 """Fractional max pooling, whose windows start at pseudo-random places."""
 
 import functools
-import math
 
 import torch
 
@@ -35,7 +34,7 @@ def _forward(rank: int, p: Builder, x: View, window: Shape, counts: Shape, sampl
 def _backward(rank: int, p: Builder, grad: View, x: View, window: Shape, counts: Shape, indices: View) -> View:
     require(grad.sizes == indices.sizes == _pooled_sizes(rank, p, x, window, counts), "the shapes do not match")
     require((grad.dtype, indices.dtype) == (x.dtype, torch.int64), "the dtypes do not match")
-    return scatter_planes(p, grad, indices, x.sizes, math.prod(x.sizes[:-rank]))
+    return scatter_planes(p, grad, indices, x.sizes, rank)
 
 
 for _rank in (2, 3):

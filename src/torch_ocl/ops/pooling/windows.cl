@@ -45,12 +45,17 @@
   const index_t pitch = {{ "channels.value" if is_channels_last else 1 }};
   const index_t first_plane = rest * pitch{% for d in range(rank) %} * {{ source_sizes }}[{{ d }}].value{% endfor %};
   {{ "" if device.is_gpu else "for (index_t vector = 0; vector < vectors.value; vector++)" }} {
-    const index_t offset = (row * vectors.value + vector) * {{ width }};
+    {% if device.is_gpu %}
+    const index_t column = vector * {{ width }}, offset = (row * vectors.value + vector) * {{ width }};
+    {% else %}
+    // A row's last vector may overlap the one before.
+    const index_t column = MIN(vector * {{ width }}, row_size - {{ width }}), offset = row * row_size + column;
+    {% endif %}
     {% if is_channels_last %}
-    const index_t source_start = first_plane + vector * {{ width }};
+    const index_t source_start = first_plane + column;
     {% else %}
     const index_t source_start = first_plane;
-    const index_t point{{ rank - 1 }} = vector * {{ width }};
+    const index_t point{{ rank - 1 }} = column;
     {% endif %}
     {{ caller() }}
   }

@@ -24,6 +24,9 @@ INLINE T sinc(const T x) {
   const index_t first = min((index_t)(float)((position{{ " + (T)0.5f" if shape == "nearest_exact" }}) * scale), last);
   const index_t end = first + 1;
   row[0] = 1;
+{% elif shape == "area" %}
+  const index_t first = (long)position * size / count, end = ((position + 1L) * size - 1) / count + 1;
+  for (index_t tap = first; tap < end; tap++) row[tap - first] = 1 / (T)(end - first);
 {% elif is_antialiased %}
   // Shrinking widens the filter.
   const T widening = max(scale, (T)1);

@@ -2,8 +2,8 @@
 {% from "ops/spatial/planes.cl" import split, source_offset %}
 {% set rank = before.length %}
 {% include "kernels/summation.cl" %}
-{% call kernel_for_each("element") %}
-  {{ split("element", rank) }}
+
+{% macro find_element() %}
 {% if not is_backward %}
   {% for axis in range(rank) %}
   index_t tap{{ axis }} = position{{ axis }} - before[{{ axis }}];
@@ -35,5 +35,44 @@
       ADD(out_t, sum, lost, LOAD(source, {{ source_offset(rank) }}));
   {{ "}}" * rank }}
   STORE(out, element, sum);
+{% endif %}
+{% endmacro %}
+
+{# A CPU's work-item takes a row. Its inside, from `inside_starts` to `inside_ends`, is a plain copy. #}
+{% macro find_row() %}
+  {% set last = rank - 1 %}
+  const index_t first = item * out_sizes[{{ last }}].value * inner.value;
+  {{ split("first", rank) }}
+  bool has_inside = inside_starts[{{ last }}] < inside_ends[{{ last }}];
+  {% for axis in range(last) %}
+  has_inside &= inside_starts[{{ axis }}] <= position{{ axis }} && position{{ axis }} < inside_ends[{{ axis }}];
+  {% endfor %}
+  for (index_t position{{ last }} = 0; position{{ last }} < out_sizes[{{ last }}].value;) {
+    const index_t to = first + position{{ last }} * inner.value;
+    if (has_inside && position{{ last }} == inside_starts[{{ last }}]) {
+      {% for axis in range(rank) %}
+      const index_t tap{{ axis }} = position{{ axis }} {{ "+" if is_backward else "-" }} before[{{ axis }}];
+      {% endfor %}
+      const long from = {{ source_offset(rank) }}, run = (inside_ends[{{ last }}] - position{{ last }}) * inner.value;
+      long k = 0;
+      for (; k + 8 <= run; k += 8) WRITE(8, out_stored, out + to + k, READ(8, source_stored, source + from + k));
+      for (; k < run; k++) out[to + k] = source[from + k];
+      position{{ last }} = inside_ends[{{ last }}];
+      continue;
+    }
+    for (index_t lane = 0, element = to; lane < inner.value; lane++, element++) {
+      {{ find_element() }}
+    }
+    position{{ last }}++;
+  }
+{% endmacro %}
+
+{% call kernel_for_each("item") %}
+{% if device.is_gpu %}
+  const index_t element = item;
+  {{ split("element", rank) }}
+  {{ find_element() }}
+{% else %}
+  {{ find_row() }}
 {% endif %}
 {% endcall %}

@@ -19,9 +19,11 @@ def pad(p: Builder, self: View, padding: Shape, *, rank: int, reflects: bool) ->
     order = self.image_order(rank)
     out = p.empty(_padded_sizes(self, padding, rank, reflects), self.dtype, order)
     bits = BITS[self.dtype.itemsize]
-    planes = plane_arguments(contiguous(p, self, order).reinterpret(bits), out.reinterpret(bits), rank, order)
     kernel = Kernel("ops/spatial/padding.cl", is_backward=False, is_long=False)
-    p.launch_each(kernel, out.numel, before=padding[-2::-2], reflects=int(reflects), **planes)
+    sides = zip(out.sizes[-rank:], padding[-2::-2], padding[::-2], strict=True)
+    insides = [range(max(before, 0), size - max(after, 0)) for size, before, after in sides]
+    source = contiguous(p, self, order).reinterpret(bits)
+    _launch(p, kernel, out.reinterpret(bits), source, order, padding, reflects, insides)
     return out
 
 
@@ -30,12 +32,37 @@ def pad_backward(p: Builder, grad: View, self: View, padding: Shape, *, rank: in
     require(grad.dtype == self.dtype, "the gradient has another dtype")
     order = self.image_order(rank)
     out = p.empty(self.sizes, self.dtype, order)
-    planes = plane_arguments(contiguous(p, grad, order), out, rank, order)
     copies = math.prod(1 + max(sides) for sides in zip(padding[::2], padding[1::2], (0,) * rank, strict=True))
     is_long = not reflects and self.dtype.is_floating_point and copies > LONGEST_PLAIN_SUM
     kernel = Kernel("ops/spatial/padding.cl", is_backward=True, is_long=is_long)
-    p.launch_each(kernel, out.numel, before=padding[-2::-2], reflects=int(reflects), **planes)
+    sides = zip(out.sizes[-rank:], padding[-2::-2], padding[::-2], strict=True)
+    insides = [range(_rim(before, reflects), size - _rim(after, reflects)) for size, before, after in sides]
+    _launch(p, kernel, out, contiguous(p, grad, order), order, padding, reflects, insides)
     return out
+
+
+def _rim(padding: int, reflects: bool) -> int:
+    """How far from one edge the input's elements may have been copied twice, or never."""
+    return -padding if padding <= 0 else padding + 1 if reflects else 1
+
+
+def _launch(
+    p: Builder,
+    kernel: Kernel,
+    out: View,
+    source: View,
+    order: Shape,
+    padding: Shape,
+    reflects: bool,
+    insides: list[range],
+) -> None:
+    arguments = plane_arguments(source, out, len(insides), order)
+    count = out.numel
+    if not p.device.is_gpu:
+        count //= max(out.sizes[-1] * arguments["inner"].value, 1)
+        arguments["inside_starts"] = tuple(inside.start for inside in insides)
+        arguments["inside_ends"] = tuple(inside.stop for inside in insides)
+    p.launch_each(kernel, count, before=padding[-2::-2], reflects=int(reflects), **arguments)
 
 
 def _padded_sizes(self: View, padding: Shape, rank: int, reflects: bool) -> Shape:

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import torch
 
-from torch_ocl.kernels.copy import copy, zeros
+from torch_ocl.kernels.copy import copy, to_dtype, zeros
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM, strided
+from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import Shape, wrap_dim
+
+MOST_PASSES = 16
 
 
 class Sliding(NamedTuple):
@@ -78,6 +81,10 @@ def _image_axes(dtype: torch.dtype, sizes: Shape, *geometry: Shape) -> list[Slid
 
 def _fold(p: Builder, source: View, dim: int, axis: Sliding, dtype: torch.dtype) -> View:
     """`source` has its windows along `dim`, and their taps along its last dimension."""
+    apart = axis.step if axis.dilation == 1 else 1  # so many neighbouring taps never meet those of another window
+    if not p.device.is_gpu and axis.taps <= MOST_PASSES * apart:
+        sums = _fold_in_passes(p, source, dim, axis, apart)
+        return copy(p, p.empty(sums.sizes, dtype), sums) if axis.padding else to_dtype(p, sums, dtype)
     sizes, strides = list(source.sizes[:-1]), list(source.strides[:-1])
     sizes[dim], strides[dim] = axis.size, 0
     out = p.empty(sizes, dtype)
@@ -98,3 +105,16 @@ def _fold(p: Builder, source: View, dim: int, axis: Sliding, dtype: torch.dtype)
         **strided(sizes, source=strides, position=[int(axis == dim) for axis in range(out.ndim)]),
     )
     return out
+
+
+def _fold_in_passes(p: Builder, source: View, dim: int, axis: Sliding, apart: int) -> View:
+    """Adds `apart` taps at a time, which a CPU can do on vectors. The result may have gaps."""
+    sizes = (*source.sizes[:dim], axis.size + 2 * axis.padding, *source.sizes[dim + 1 : -1])
+    sums = zeros(p, sizes, compute_dtype(source.dtype))
+    pitch = sums.strides[dim]
+    strides = (*sums.strides[:dim], pitch * axis.step, *sums.strides[dim + 1 :], pitch * axis.dilation)
+    windows = sums.as_strided(source.sizes, strides)
+    for first in range(0, axis.taps, apart):
+        covered, taps = (tensor.narrow(-1, first, min(apart, axis.taps - first)) for tensor in (windows, source))
+        map_elements(p, "sum += tap;", sums.dtype, {"sum": covered}, {"sum": covered, "tap": taps}, vectors=True)
+    return sums.narrow(dim, axis.padding, axis.size)

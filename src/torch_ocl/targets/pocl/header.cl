@@ -9,12 +9,26 @@
   for (int i = get_global_id(0) >> 40, goes_on = 1; goes_on; goes_on = ++i < (n))
 {% endblock %}
 
-{# Between barriers, PoCL 3.0 returns garbage from a lone half in private memory. #}
+{% block mathematics %}
+{{ super() }}
+{% if not device.is_gpu %}{% include "targets/pocl/functions.cl" %}{% endif %}
+{% endblock %}
+
+{# Between barriers, PoCL 3.0 returns garbage from a lone half in private memory. It calls vstore_half, too. #}
 {% block encode %}
   {% if name == "float16" and n == 1 and device.is_gpu %}
   ushort2 pair;
   vstore_half2_rte((float2)(value), 0, (half*)&pair);
   return pair.x;
+  {% elif name == "float16" and n <= 8 and not device.is_gpu %}
+#ifdef __F16C__
+  float8 padded = 0;
+  padded.s{{ "01234567"[:n] }} = value;
+  const ushort8 bits = as_ushort8(__builtin_ia32_vcvtps2ph256(padded, 0));
+  return bits.s{{ "01234567"[:n] }};
+#else
+  {{ super() }}
+#endif
   {% else %}
   {{ super() }}
   {% endif %}

@@ -1,0 +1,57 @@
+{# resample.cl for a CPU, along the middle axis of [outer, inputs, inner]. A work-item takes one position's `inner`
+   elements or, where those are few, all of eight lines, which then share each look at the tables. #}
+{% include "kernels/summation.cl" %}
+{% set table = "readers" if readers else "windows" %}
+{% set is_bytes = weights and out.dtype.name == "uint8" %}
+
+{# `result` is what `position` gets from the `values` of each `tap`. #}
+{% macro filtered(values) %}
+  const index_t first = {{ table }}[2 * position];
+  {% if weights %}
+  VECTOR(weights_t, 8) result = 0, lost = 0;
+  for (index_t tap = first; tap < {{ table }}[2 * position + 1]; tap++) {
+    const weights_t weight = weights[{{ "tap * taps + position - windows[2 * tap]" if readers
+                                        else "position * taps + tap - first" }}];
+    const VECTOR(source_t, 8) values = {{ values }};
+    ADD(VECTOR(weights_t, 8), result, lost, {{ "convert_float8" if is_bytes }}(values) * weight);
+  }
+  {% else %}
+  const index_t tap = first;
+  const VECTOR(source_t, 8) result = {{ values }};
+  {% endif %}
+{% endmacro %}
+#define ROUNDED(value) {{ "convert_uchar8_sat(value + 0.5f)" if is_bytes else "(value)" }}
+
+{% call kernel() %}
+  const index_t last_item = MIN(count, (get_global_id(0) + 1) * chunk);
+  for (index_t item = get_global_id(0) * chunk; item < last_item; item++) {
+{% if has_rows %}
+    index_t outer = item;
+    const index_t position = DIVMOD(outer, outputs);
+    const long from = outer * inputs * inner.value, to = item * inner.value;
+    for (long next = 0; next < inner.value; next += 8) {
+      const long at = MIN(next, inner.value - 8);  // the last vector overlaps the one before
+      {{ filtered("LOADN(8, source, from + tap * inner.value + at)") }}
+      STOREN(8, out, to + at, ROUNDED(result));
+    }
+{% else %}
+    long from[8], to[8];
+    UNROLL for (int k = 0; k < 8; k++) {
+      index_t outer = MIN(item * 8 + k, lines - 1);  // spare lanes repeat the last line
+      const index_t lane = DIVMOD(outer, inner);
+      from[k] = outer * inputs * inner.value + lane;
+      to[k] = outer * outputs.value * inner.value + lane;
+    }
+    for (index_t position = 0; position < outputs.value; position++) {
+      {% set gathered %}DECODE(8, source)((VECTOR(source_stored, 8))(
+        {%- for k in range(8) %}source[from[{{ k }}] + tap * inner.value]{{ ", " if not loop.last }}{% endfor %}))
+      {%- endset %}
+      {{ filtered(gathered) }}
+      const VECTOR(out_stored, 8) bits = ENCODE(8, out)(ROUNDED(result));
+      {% for k in range(8) %}
+      out[to[{{ k }}] + position * inner.value] = bits.s{{ k }};
+      {% endfor %}
+    }
+{% endif %}
+  }
+{% endcall %}
