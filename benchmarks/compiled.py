@@ -151,7 +151,7 @@ def cases(compiler: Compiler = replayed) -> Iterator[Case]:
     yield case("GPT-2 step", train(language, checks_loss=True), "fp32", 1e-2)
     yield case("Llama-1B step", train(Model(llama, 4, 1024), autocast=True), "bf16")
     yield case("ResNet-50 step", train(Model(vision("resnet50"), 64), autocast=True, checks_loss=True), "bf16", 1e-2)
-    yield case("ResNet-18 step", train(Model(vision("resnet18"), 8, side=64)), "fp32")
+    yield case("ResNet-18 step", train(Model(vision("resnet18"), 8, shape=(3, 64, 64))), "fp32")
     yield case("UNet", infer(unet, torch.float16, (2, 4, 64, 64), (2,), (2, 77, 768)), "fp16")
     yield case("Llama-1B generate", generation, "bf16")
     yield case("ViT-B/16 step", train(Model(vision("vit_b_16"), 64), autocast=True), "bf16")

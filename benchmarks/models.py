@@ -21,13 +21,13 @@ class Model:
     batch: int
     tokens: int = 0  # or 0 for a model of pictures
     uses_sgd: bool = False
-    side: int = 224
+    shape: tuple[int, ...] = (3, 224, 224)  # of a picture, a sound or a clip
 
     def inputs(self, device: str, dtype: torch.dtype, layout: torch.memory_format) -> tuple[torch.Tensor, torch.Tensor]:
         if self.tokens:
             ids = torch.randint(30000, (self.batch, self.tokens)).to(device)
             return ids, ids
-        pictures = torch.randn(self.batch, 3, self.side, self.side).to(device, dtype, memory_format=layout)
+        pictures = torch.randn(self.batch, *self.shape).to(device, dtype, memory_format=layout)
         return pictures, torch.randint(1000, (self.batch,)).to(device)
 
     def loss(self, network: torch.nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -72,7 +72,8 @@ def bert() -> torch.nn.Module:
 def training(model: Model, autocast: bool = False) -> Callable[[str, bool], Workload]:
     def prepare(device: str, exact: bool) -> Workload:
         dtype = torch.float64 if exact else torch.float32
-        layout = torch.channels_last if autocast and not model.tokens else torch.contiguous_format
+        is_channels_last = autocast and not model.tokens and len(model.shape) == 3
+        layout = torch.channels_last if is_channels_last else torch.contiguous_format
         network = fresh(model.build).to(device, dtype).to(memory_format=layout)
         inputs, labels = model.inputs(device, dtype, layout)
         if model.uses_sgd:
@@ -92,7 +93,8 @@ def training(model: Model, autocast: bool = False) -> Callable[[str, bool], Work
 
         def gradients() -> torch.Tensor:
             for module in network.modules():
-                module.training = isinstance(module, torch.nn.BatchNorm2d)
+                # cuDNN's recurrent layers have a gradient only in training.
+                module.training = isinstance(module, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d | torch.nn.RNNBase)
             backward(max(model.batch // 4, 2))
             network.train()
             return torch.cat([weight.grad.flatten() for weight in network.parameters() if weight.grad is not None])
