@@ -35,7 +35,7 @@ def test_redirecting_moves_every_view_of_a_temporary():
     target = Slots().describe(torch.empty(9)).narrow(0, 1, 8)
     temporary, other = p.empty([8], torch.float32), p.empty([8], torch.float32)
     p.launch(KERNEL, [1], [1], writes=["half", "other"], half=temporary.narrow(0, 4, 4), other=other)
-    p.redirect(temporary, target)
+    p.redirect({temporary.memory: target})
     assert p.launches[0].arguments == {"half": target.narrow(0, 4, 4), "other": other}
 
 

@@ -1,15 +1,21 @@
 """What rests on each launch's reads and writes."""
 
+import gc
+import itertools
+import math
 import random
+import sys
 
 import pytest
 import torch
 from support import assert_matches_cpu
 
 from torch_ocl.gemm.loaders.split import split
+from torch_ocl.kernels import batch
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, fill
 from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.ops.movement.rearrange import cat
 from torch_ocl.plan import Builder, Kernel
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import launcher
@@ -70,3 +76,69 @@ def test_a_write_that_is_not_declared_does_not_build(write, tmp_path, capfd):
         launcher.run(lambda p, x: p.launch_each(Kernel(str(template)), 1, x=x), x)
     launcher.run(lambda p, x: p.launch_each(Kernel(str(template)), 1, writes=["x"], x=x), x)
     assert x[0].item() == 1
+
+
+def test_stages_follow_every_overlap_of_ranges():
+    chance = random.Random(0)
+    for _ in range(50):
+        p, row = Builder(), Slots().describe(torch.ones(24))
+        for _ in range(12):
+            length = chance.randint(1, 9)
+            copy(p, *(row.narrow(0, chance.randint(0, 24 - length), length) for _ in range(2)))
+        uses = [({*job.outputs[0].byte_range}, {*job.inputs[0].byte_range}) for job in p.launches]
+        expected = []
+        for writes, reads in uses:
+            earlier = zip(uses, expected, strict=False)
+            after = [stage for (wrote, read), stage in earlier if wrote & (writes | reads) or read & writes]
+            expected.append(max(after, default=-1) + 1)
+        assert list(batch._stages(p.launches, None)) == expected
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_work_of_planning_a_list_follows_its_length(dim):
+    def lines_run(count):
+        parts, lines = Slots().describe([torch.ones(2, 2)] * count), itertools.count()
+
+        def trace(*_):
+            next(lines)
+            return trace
+
+        outer = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            cat(Builder(), parts, dim)
+        finally:
+            sys.settrace(outer)
+        return next(lines)
+
+    assert lines_run(512) < 4.4 * lines_run(128)
+
+
+def test_parts_that_share_a_plan_get_the_launches_that_their_own_would_have():
+    chance = random.Random(0)
+    for _ in range(40):
+        dim, dtypes = chance.randrange(2), chance.sample([torch.float32, torch.float16, torch.uint8, torch.int64], 2)
+        tensors = []
+        for _ in range(30):
+            sizes, start = [4, 4], chance.choice([0, 1, 4])
+            sizes[dim] = chance.choice([0, 1, 4])
+            flat = torch.ones(20, dtype=chance.choice(dtypes))[start : start + math.prod(sizes)]
+            tensors.append(chance.choice([flat.view(sizes), flat.view(sizes[::-1]).T]))
+        shared, own, parts = Builder(), Builder(), Slots().describe(tensors)
+        out, start = own.empty_like(cat(shared, parts, dim)), 0
+        with batched(own):
+            for part in parts:
+                copy(own, out.narrow(dim, start, part.sizes[dim]), part)
+                start += part.sizes[dim]
+        assert shared.launches == own.launches
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_a_long_list_leaves_the_garbage_collector_as_it_was(collects):
+    parts = list(torch.randn(300 + collects, 3))
+    gc.enable() if collects else gc.disable()
+    try:
+        assert_matches_cpu(torch.stack, parts)
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()

@@ -1,8 +1,10 @@
 """The KERNEL key: runs an op's planner, and fits its results to the call's in-place or out= form."""
 
 import functools
+import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -23,6 +25,7 @@ from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import BuildError
 
 _NOT_FOR_PLANNERS = ("layout", "device", "pin_memory", "generator")
+_LONG_LIST = 256  # tensors
 
 
 class _MustResize(Exception):
@@ -50,7 +53,8 @@ def route(call: Call) -> Any:
             return None
         return call.handled_by(routine_handler(call.op, form, implementation))
     try:
-        return _plan_route(call, form, implementation)
+        with _collector_paused() if len(call.tensor_places) > _LONG_LIST else nullcontext():
+            return _plan_route(call, form, implementation)
     except _MustResize as needed:
         return _resize_route(call, needed.resizes)
     except Declined as reason:
@@ -68,10 +72,22 @@ def entry(op: Op) -> str | None:
 
 
 def _plan_route(call: Call, form: Op, planner: Planner) -> Any:
-    compiled, plan, p = fit(functools.partial(_plan, call, form, planner), call.device, call.op.base_name)
+    compiled, plan, p, _ = fit(functools.partial(_plan, call, form, planner), call.device, call.op.base_name)
     route = core.Route.plan(compiled, call.guards)
     route.optional_workspace = plan.workspace if p.memory_bound_choices else 0
     return route
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long list's plan has so many objects that Python would search the whole heap for cycles, again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _plan(call: Call, form: Op, planner: Planner, p: Builder) -> Plan:
@@ -115,7 +131,7 @@ def _plan(call: Call, form: Op, planner: Planner, p: Builder) -> Plan:
 
 
 def _has_complex(specs: Sequence[Any]) -> bool:
-    dtypes = (spec.dtype if isinstance(spec, View | Scalar) else spec for spec in _flatten(specs))
+    dtypes = (spec.dtype if isinstance(spec, (View, Scalar)) else spec for spec in _flatten(specs))
     return any(isinstance(dtype, torch.dtype) and dtype.is_complex for dtype in dtypes)
 
 
@@ -159,20 +175,22 @@ def _deliver(p: Builder, results: Sequence[View | None], is_read: bool) -> None:
     overwritten = {*p.aliases, *(destination.memory for destination in p.destinations)}
     pairs = [(target, _duplicate(p, result) if result.memory in overwritten else result) for target, result in pairs]
     uses = Counter(result.memory for _, result in pairs)
+    redirected = {}
     for destination, result in pairs:
         memory = result.memory
         is_whole = memory.is_temporary and p.temporary_bytes[memory.slot] == result.numel * result.dtype.itemsize
         is_alike = result.dtype == destination.dtype and destination.has_strides(result.strides)
         is_alike &= (result.is_neg, result.is_conj) == (destination.is_neg, destination.is_conj)
         if is_whole and is_alike and uses[memory] == 1 and destination.alignment == MAX_ALIGNMENT and not is_read:
-            p.redirect(result, destination)
+            redirected[memory] = destination
         else:
             copy(p, destination, result)
+    p.redirect(redirected)
 
 
 def _owned(p: Builder, result: Any, owners: set[Memory]) -> Any:
     """Each result has new memory of its own, even where its planner found nothing to do."""
-    if isinstance(result, list | tuple):
+    if isinstance(result, (list, tuple)):
         return tuple(_owned(p, item, owners) for item in result)
     if not isinstance(result, View):
         return result
@@ -187,4 +205,4 @@ def _duplicate(p: Builder, tensor: View) -> View:
 
 
 def _flatten(values: Sequence[Any]) -> list[Any]:
-    return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+    return [item for value in values for item in (value if isinstance(value, (list, tuple)) else [value])]

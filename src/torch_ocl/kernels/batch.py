@@ -1,10 +1,11 @@
 """Joins many launches of one program into a few, as `cat` and the multi-tensor ops need."""
 
+import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Launch, Number, Scalar, View
 from torch_ocl.plan.specs import Memory
@@ -22,59 +23,89 @@ def batched(p: Builder, flag: View | None = None) -> Iterator[None]:
     """
     start = len(p.launches)
     yield
+    launches = p.launches[start:]
     alike = defaultdict(list)
-    for launch, stage in zip(p.launches[start:], _stages(p.launches[start:], flag), strict=True):
-        alike[stage, _program(launch)].append(launch)
+    for launch, stage, program in zip(launches, _stages(launches, flag), _programs(launches), strict=True):
+        alike[stage, program].append(launch)
     in_order = (alike[key] for key in sorted(alike, key=lambda key: key[0]))
     p.launches[start:] = [joined for jobs in in_order for joined in _join_all(jobs, p.device.argument_bytes)]
 
 
-class _Access(NamedTuple):
-    tensor: View
-    bytes: range
-    is_write: bool
-    has_gaps: bool
+class _Accesses:
+    """Ranges of one memory's bytes, each with the last stage that uses it."""
 
-    def conflicts_with(self, other: "_Access") -> bool:
-        if self.bytes.start >= other.bytes.stop or other.bytes.start >= self.bytes.stop:
-            return False
-        # Two outputs with gaps are slices that interleave, as those of `cat` do.
-        if self.is_write and other.is_write and self.has_gaps and other.has_gaps:
-            return self.bytes.start == other.bytes.start
-        return True
+    def __init__(self) -> None:
+        self._stages: dict[tuple[int, int], int] = {}
+        self._ranges: list[tuple[int, int]] = []  # sorted
+        self._longest = 0
+
+    def add(self, start: int, stop: int, stage: int) -> None:
+        if (start, stop) not in self._stages:
+            bisect.insort(self._ranges, (start, stop))
+            self._longest = max(self._longest, stop - start)
+        self._stages[start, stop] = max(stage, self._stages.get((start, stop), 0))
+
+    def last_stage(self, start: int, stop: int, only_at_start: bool) -> int:
+        """Of the ranges that overlap this one, or -1."""
+        lowest, highest = (start, start + 1) if only_at_start else (start - self._longest + 1, stop)
+        near = self._ranges[bisect.bisect_left(self._ranges, (lowest,)) : bisect.bisect_left(self._ranges, (highest,))]
+        return max([self._stages[other] for other in near if other[1] > start], default=-1) if near else -1
+
+
+_READ, _WRITE, _WRITE_WITH_GAPS = range(3)
 
 
 def _stages(launches: Sequence[Launch], flag: View | None) -> Iterator[int]:
     """For each launch, the length of the longest chain of launches that it depends on."""
-    earlier: dict[tuple[Memory, bool], list[tuple[_Access, int]]] = defaultdict(list)  # by memory, and whether written
+    shared = _shared_memories(launches)
+    earlier: dict[Memory, dict[int, _Accesses]] = {memory: defaultdict(_Accesses) for memory in shared}
     for launch in launches:
-        accesses = [
-            _Access(tensor, tensor.byte_range, is_write, is_write and not tensor.is_dense)
-            for tensors, is_write in ((launch.inputs, False), (launch.outputs, True))
-            for tensor in tensors
-            if tensor != flag
+        stage, accesses = 0, []
+        for name, tensor in launch.arguments.items() if shared else ():
+            if isinstance(tensor, View) and tensor.memory in shared and (flag is None or tensor != flag):
+                kind = _READ if name not in launch.writes else _WRITE if tensor.is_dense else _WRITE_WITH_GAPS
+                used, by_kind = tensor.byte_range, earlier[tensor.memory]
+                for other_kind, others in by_kind.items():
+                    if kind != _READ or other_kind != _READ:
+                        # Two outputs with gaps are slices that interleave, as those of `cat` do.
+                        interleaves = kind == other_kind == _WRITE_WITH_GAPS
+                        stage = max(stage, others.last_stage(used.start, used.stop, interleaves) + 1)
+                accesses.append((by_kind[kind], used))
+        for others, used in accesses:
+            others.add(used.start, used.stop, stage)
+        yield stage
+
+
+def _shared_memories(launches: Sequence[Launch]) -> set[Memory]:
+    """Those that one launch writes and another uses."""
+    first_users: dict[Memory, Launch] = {}
+    written, shared = set(), set()
+    for launch in launches:
+        for name, tensor in launch.arguments.items():
+            if isinstance(tensor, View):
+                if first_users.setdefault(tensor.memory, launch) is not launch:
+                    shared.add(tensor.memory)
+                if name in launch.writes:
+                    written.add(tensor.memory)
+    return shared & written
+
+
+def _programs(launches: Sequence[Launch]) -> Iterator[tuple[object, ...]]:
+    """For each launch, a key that those of one program share."""
+    numbers: dict[Kernel, int] = {}
+    kernel, number = None, 0
+    for launch in launches:
+        if launch.kernel is not kernel:  # its constants are slow to hash
+            kernel, number = launch.kernel, numbers.setdefault(launch.kernel, len(numbers))
+        forms = [
+            (type(value), value.dtype)
+            if isinstance(value, (View, Number))
+            else len(value)
+            if isinstance(value, tuple)
+            else type(value)
+            for value in launch.arguments.values()
         ]
-        stages_before = (
-            stage
-            for access in accesses
-            for is_write in ((True, False) if access.is_write else (True,))
-            for other, stage in earlier[access.tensor.memory, is_write]
-            if access.conflicts_with(other)
-        )
-        own_stage = max(stages_before, default=-1) + 1
-        for access in accesses:
-            earlier[access.tensor.memory, access.is_write].append((access, own_stage))
-        yield own_stage
-
-
-def _program(launch: Launch) -> tuple[object, ...]:
-    def form(value: Any) -> object:
-        if isinstance(value, View | Number):
-            return type(value), value.dtype
-        return len(value) if isinstance(value, tuple) else type(value)
-
-    forms = tuple((name, form(value)) for name, value in launch.arguments.items())
-    return launch.kernel, launch.local, launch.writes, forms
+        yield number, launch.local, launch.writes, *launch.arguments, *forms
 
 
 def _join_all(jobs: Sequence[Launch], argument_bytes: int) -> Sequence[Launch]:
@@ -93,7 +124,7 @@ def _join_all(jobs: Sequence[Launch], argument_bytes: int) -> Sequence[Launch]:
     sources = {name: name for name in varying}
     sources |= {name: next(twin for twin in tensors if columns[twin] == columns[name]) for name in tensors}
     own = set(sources.values())
-    is_wide = any(magnitude(value) >= NARROW_INDEX_LIMIT for job in jobs for value in job.arguments.values())
+    is_wide = magnitude([*arguments.values(), *(columns[name] for name in own)]) >= NARROW_INDEX_LIMIT
     index_bytes = 8 if is_wide else 4
     job_bytes = index_bytes + sum(_bytes(arguments[name], index_bytes) for name in own)
     shared_bytes = 16 + sum(8 + _bytes(value, index_bytes) for name, value in arguments.items() if name not in own)
@@ -115,13 +146,15 @@ def _join(jobs: Sequence[Launch], sources: dict[str, str], capacity: int) -> Lau
     )
     arguments = {name: value for name, value in leader.arguments.items() if name not in widest_first}
     written = {sources.get(name, name) for name in leader.writes}
-    writes = leader.writes | written
+    writes = {*leader.writes, *written}
     for index, job in enumerate([*jobs, *[leader] * spare]):
         suffix = f"__{index}" if index else ""
-        arguments |= {name + suffix: job.arguments[name] for name in widest_first}
-        writes |= {name + suffix for name in widest_first if name in written}
+        for name in widest_first:
+            arguments[name + suffix] = job.arguments[name]
+        writes.update([name + suffix for name in written if name in sources])
     kernel = Kernel(leader.kernel.template, **dict(leader.kernel.constants), varying=tuple(sources.items()))
-    return Launch(kernel, (groups, 1, 1), leader.local, arguments | {"first_groups": tuple(first_groups)}, writes)
+    arguments["first_groups"] = tuple(first_groups)
+    return Launch(kernel, (groups, 1, 1), leader.local, arguments, frozenset(writes))
 
 
 def _bytes(value: Any, index_bytes: int) -> int:

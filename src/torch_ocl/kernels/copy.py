@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
@@ -92,16 +91,18 @@ def _as_bits(*tensors: View) -> list[View]:
     """Tensors of one dtype and shape, as integers. Where their rows allow, as 32-bit words: those move fastest, and
     every dtype then shares one program."""
     first = tensors[0]
-    bits = [tensor.permute(first.order).reinterpret(BITS[min(8, first.dtype.itemsize)]) for tensor in tensors]
-    size = bits[0].dtype.itemsize
+    size = min(8, first.dtype.itemsize)
+    if size == 4:
+        return [tensor.reinterpret(BITS[size]) for tensor in tensors]
+    bits = [tensor.permute(first.order).reinterpret(BITS[size]) for tensor in tensors]
     sizes, layouts = coalesce(bits[0].sizes, *(tensor.strides for tensor in bits))
     lengths = [sizes[-1], *(step for strides in layouts for step in strides[:-1])]
     is_aligned = all(tensor.alignment >= 4 for tensor in bits) and all(length * size % 4 == 0 for length in lengths)
-    if size == 4 or not is_aligned or any(strides[-1] != 1 for strides in layouts):
+    if not is_aligned or any(strides[-1] != 1 for strides in layouts):
         return bits
     word_sizes = (*sizes[:-1], sizes[-1] * size // 4)
     return [
-        replace(tensor, dtype=torch.int32, sizes=word_sizes, strides=(*(step * size // 4 for step in strides[:-1]), 1))
+        View(tensor.memory, torch.int32, word_sizes, (*(step * size // 4 for step in strides[:-1]), 1), tensor.byte_offset)
         for tensor, strides in zip(bits, layouts, strict=True)
     ]
 

@@ -1,5 +1,7 @@
 """The pointwise skeleton: C statements applied to each element, for any strides and broadcasting."""
 
+import functools
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,7 +10,7 @@ import torch
 
 from torch_ocl.plan import Builder, Divisor, Kernel, Number, Scalar, View
 from torch_ocl.plan.dtypes import c_type, compute_dtype
-from torch_ocl.plan.layout import Shape, ceil_div, coalesce, dense_strides, round_up
+from torch_ocl.plan.layout import Shape, ceil_div, coalesce, dense_strides, is_dense_in, memory_order, round_up
 
 Operand = View | Scalar | float
 Inner = Literal["dense", "broadcast", "strided", "number"]
@@ -61,12 +63,15 @@ def map_elements(
     """
     p.check_dtype(compute)
     first = next(iter(outputs.values()))
-    if first.numel == 0:
+    count = first.numel
+    if count == 0:
         return
     operands = {**outputs, **inputs}
     tensors = {name: value.expand(first.sizes) for name, value in operands.items() if isinstance(value, View)}
-    sizes, strides = _iteration_space(first, tensors, p.device.is_gpu)
-    inners: dict[str, Inner] = {name: _inner(steps[-1]) for name, steps in strides.items()}
+    layouts = [tensor.strides for tensor in tensors.values()]
+    sizes, *steps = _iteration_space(p.device.is_gpu, first.sizes, first.strides, *layouts)
+    strides = dict(zip(tensors, steps, strict=True))
+    inners: dict[str, Inner] = {name: _inner(own[-1]) for name, own in strides.items()}
 
     if p.device.is_gpu:
         width, inners = _gpu_vectors(sizes, strides, tensors, inners, outputs)
@@ -81,45 +86,71 @@ def map_elements(
     may_round = compute != compute_dtype(compute) and any(tensor.dtype == compute for tensor in tensors.values())
     accesses = []
     for name, value in operands.items():
-        dtype = compute_dtype(value.dtype if name in own_type and isinstance(value, View | Scalar) else compute)
+        dtype = value.dtype if name in own_type and isinstance(value, (View, Scalar)) else compute
         if isinstance(value, View):
             arguments[f"{name}_data"] = tensors[name]
             if len(sizes) > 1 or inners[name] == "strided":
                 arguments[f"{name}_strides"] = strides[name]
         else:
-            arguments[f"{name}_number"] = Number(value, dtype)
+            arguments[f"{name}_number"] = Number(value, compute_dtype(dtype))
         rounds = may_round and name in rounded and not (isinstance(value, View) and value.dtype == compute)
-        rounding = c_type(compute).name if rounds else ""
-        accesses.append(Access(name, name in inputs, name in outputs, dtype, inners.get(name, "number"), rounding))
+        accesses.append((name, name in inputs, name in outputs, dtype, inners.get(name, "number"), rounds))
 
-    kernel = Kernel(
+    straddles = p.device.is_gpu and len(sizes) > 1 and sizes[-1] % width != 0
+    kernel = _kernel(code, setup, compute, tuple(accesses), includes, len(sizes), width, lanes, chunk, straddles)
+    inner_sizes = tuple(map(Divisor, sizes[1:])) or None
+    groups = ceil_div(count, chunk * local)
+    writes = [*also_writes, *(f"{name}_data" for name in outputs)]
+    p.launch(kernel, [groups], [local], writes=writes, count=count, inner_sizes=inner_sizes, **arguments)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel(
+    code: str,
+    setup: str,
+    compute: torch.dtype,
+    operands: tuple[tuple[str, bool, bool, torch.dtype, Inner, bool], ...],
+    includes: tuple[str, ...],
+    ndim: int,
+    width: int,
+    lanes: int,
+    chunk: int,
+    straddles: bool,
+) -> Kernel:
+    """The items of a long list get the same object, which is quick to recognise."""
+    accesses = tuple(
+        Access(name, is_input, is_output, compute_dtype(dtype), inner, c_type(compute).name if rounds else "")
+        for name, is_input, is_output, dtype, inner, rounds in operands
+    )
+    return Kernel(
         "kernels/pointwise.cl",
         code=code,
         setup=setup,
         compute=compute_dtype(compute),
-        accesses=tuple(accesses),
+        accesses=accesses,
         includes=includes,
-        ndim=len(sizes),
+        ndim=ndim,
         width=width,
         lanes=lanes,
         chunk=chunk,
-        straddles=p.device.is_gpu and len(sizes) > 1 and sizes[-1] % width != 0,
+        straddles=straddles,
     )
-    inner_sizes = tuple(map(Divisor, sizes[1:])) or None
-    groups = ceil_div(first.numel, chunk * local)
-    writes = [*also_writes, *(f"{name}_data" for name in outputs)]
-    p.launch(kernel, [groups], [local], writes=writes, count=first.numel, inner_sizes=inner_sizes, **arguments)
 
 
-def _iteration_space(first: View, tensors: Mapping[str, View], is_gpu: bool) -> tuple[Shape, dict[str, Shape]]:
-    """The fewest dimensions, in the first output's memory order. Beyond two they come in pairs, for fewer programs."""
-    order = first.order
-    layouts = ([tensor.strides[dim] for dim in order] for tensor in tensors.values())
-    sizes, strides = coalesce([first.sizes[dim] for dim in order], *layouts)
+@functools.lru_cache(maxsize=1024)
+def _iteration_space(is_gpu: bool, sizes: Shape, first_strides: Shape, *layouts: Shape) -> tuple[Shape, ...]:
+    """The sizes and each layout's strides, with the fewest dimensions, in the first output's memory order.
+
+    Beyond two they come in pairs, for fewer programs.
+    """
+    if layouts.count(first_strides) == len(layouts) and is_dense_in(sizes, first_strides, range(len(sizes))):
+        return (math.prod(sizes),), *[(1,)] * len(layouts)
+    order = memory_order(sizes, first_strides)
+    sizes, strides = coalesce([sizes[dim] for dim in order], *([own[dim] for dim in order] for own in layouts))
     if not is_gpu and len(sizes) > 1 and sizes[-1] <= CPU_SHORT_ROW and sizes[-2] >= 2 * CPU_LANES:
         sizes, *strides = ((*own[:-2], own[-1], own[-2]) for own in (sizes, *strides))
     padding = round_up(len(sizes), 2) - len(sizes) if len(sizes) > 1 else 0
-    return (1,) * padding + sizes, {name: (0,) * padding + own for name, own in zip(tensors, strides, strict=True)}
+    return (1,) * padding + sizes, *((0,) * padding + own for own in strides)
 
 
 def _inner(stride: int) -> Inner:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -34,7 +35,7 @@ class Kernel:
         return str(dict(self.constants).get("kernel_name", self.template))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Launch:
     kernel: Kernel
     groups: Shape
@@ -56,6 +57,16 @@ class Launch:
         read = (value for name, value in self.arguments.items() if name not in self.writes)
         return [value for value in read if isinstance(value, View)]
 
+    def moved(self, moves: Mapping[Memory, tuple[Memory, int]]) -> Launch:
+        """The same work elsewhere. `moves` gives a memory's replacement, and the bytes to add to its views' offsets."""
+        arguments = self.arguments.copy()
+        for name, old in self.arguments.items():
+            if isinstance(old, View) and old.memory in moves:
+                memory, shift = moves[old.memory]
+                offset = old.byte_offset + shift
+                arguments[name] = View(memory, old.dtype, old.sizes, old.strides, offset, old.is_conj, old.is_neg)
+        return Launch(self.kernel, self.groups, self.local, arguments, self.writes)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -73,9 +84,12 @@ class Plan:
     @property
     def argument_accesses(self) -> dict[int, bool]:
         """For the slot of each argument that a launch uses, whether any writes to it."""
-        written = {tensor.memory for launch in self.launches for tensor in launch.outputs}
-        used = (tensor.memory for launch in self.launches for tensor in launch.tensors)
-        return {memory.slot: memory in written for memory in used if not memory.is_temporary}
+        accesses: dict[int, bool] = {}
+        for launch in self.launches:
+            for name, value in launch.arguments.items():
+                if isinstance(value, View) and not value.memory.is_temporary:
+                    accesses[value.memory.slot] = name in launch.writes or accesses.get(value.memory.slot, False)
+        return accesses
 
     @property
     def lifetimes(self) -> dict[int, tuple[int, int]]:
@@ -91,8 +105,11 @@ class Plan:
         """The most bytes that temporaries other than results hold at once."""
         kept = self.kept
         scratch = [(self.temporary_bytes[slot], span) for slot, span in self.lifetimes.items() if slot not in kept]
-        steps = range(len(self.launches))
-        return max((sum(size for size, (first, last) in scratch if first <= step <= last) for step in steps), default=0)
+        changes = [0] * (len(self.launches) + 1)
+        for size, (first, last) in scratch:
+            changes[first] += size
+            changes[last + 1] -= size
+        return max(itertools.accumulate(changes))
 
 
 @dataclass
@@ -120,8 +137,8 @@ class Builder:
         return self.empty(tensor.sizes, dtype or tensor.dtype, None if tensor.is_expanded else tensor.order)
 
     def empty_strided(self, sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> View:
-        require(all(size >= 0 for size in sizes), "a size is negative")
-        tensor = View(Memory(len(self.temporary_bytes), is_temporary=True), dtype, tuple(sizes), tuple(strides))
+        require(min(sizes, default=0) >= 0, "a size is negative")
+        tensor = View(Memory(len(self.temporary_bytes), True), dtype, tuple(sizes), tuple(strides))
         self.temporary_bytes.append(tensor.span * dtype.itemsize)
         return tensor
 
@@ -170,47 +187,47 @@ class Builder:
         writes: the tensor arguments that the kernel may change. It may name optional ones that are absent.
         """
         for value in arguments.values():
-            if isinstance(value, View | Number):
+            if isinstance(value, View):
                 self.check_dtype(value.dtype)
-            source = value.source if isinstance(value, Number) else value
-            if isinstance(source, Scalar):
-                c_type(source.dtype)
-        present = frozenset(name for name in writes if arguments.get(name) is not None)
-        launch = Launch(kernel, (*groups, 1, 1)[:3], (*local, 1, 1)[:3], arguments, present)
-        if all(groups):
+            elif isinstance(value, Number):
+                self.check_dtype(value.dtype)
+                if isinstance(value.source, Scalar):
+                    c_type(value.source.dtype)
+            elif isinstance(value, Scalar):
+                c_type(value.dtype)
+        present = frozenset([name for name in writes if arguments.get(name) is not None])
+        self.add(Launch(kernel, (*groups, 1, 1)[:3], (*local, 1, 1)[:3], arguments, present))
+
+    def add(self, launch: Launch) -> None:
+        """As `launch`, for one whose dtypes are known to be usable."""
+        for name in launch.writes:
+            self._record_write(launch.arguments[name].memory)
+        if all(launch.groups):
             self._check_order(launch)
             self.launches.append(launch)
-        for output in launch.outputs:
-            self._record_write(output.memory)
 
     def _check_order(self, launch: Launch) -> None:
-        for memory in {tensor.memory for tensor in launch.inputs} - {tensor.memory for tensor in launch.outputs}:
-            is_blank = memory.is_temporary and memory not in self.written and self.temporary_bytes[memory.slot]
-            assert not is_blank, f"{launch.kernel.template} reads a temporary that no launch has written"
+        for value in launch.arguments.values():
+            if isinstance(value, View) and value.memory.is_temporary and value.memory not in self.written:
+                is_blank = self.temporary_bytes[value.memory.slot]
+                assert not is_blank, f"{launch.kernel.template} reads a temporary that no launch has written"
 
     def _record_write(self, memory: Memory) -> None:
         self.written.add(memory)
-        changed = {memory} if memory.is_temporary else {memory, *self.aliases}
-        for key in [key for key in self.derived if key[0].memory in changed]:
-            del self.derived[key]
+        if self.derived:
+            changed = {memory} if memory.is_temporary else {memory, *self.aliases}
+            for key in [key for key in self.derived if key[0].memory in changed]:
+                del self.derived[key]
 
     def launch_each(self, kernel: Kernel, count: int, /, **arguments: Any) -> None:
         """Runs a `kernel_for_each` template with one work-item for each of `count` items."""
         size = self.device.group_size
         self.launch(kernel, [ceil_div(count, size)], [size], count=count, **arguments)
 
-    def redirect(self, temporary: View, target: View) -> None:
-        """Makes every launch use `target`'s memory in place of a temporary with the same layout."""
-
-        def moved(value: Any) -> Any:
-            if not isinstance(value, View) or value.memory != temporary.memory:
-                return value
-            return replace(value, memory=target.memory, byte_offset=value.byte_offset + target.byte_offset)
-
-        self.launches = [
-            replace(launch, arguments={name: moved(value) for name, value in launch.arguments.items()})
-            for launch in self.launches
-        ]
+    def redirect(self, targets: Mapping[Memory, View]) -> None:
+        """Makes every launch use each target's memory in place of a temporary with the same layout."""
+        moves = {temporary: (target.memory, target.byte_offset) for temporary, target in targets.items()}
+        self.launches = [launch.moved(moves) for launch in self.launches] if moves else self.launches
 
     def finish(self, *results: Any) -> Plan:
         frozen = tuple(tuple(result) if isinstance(result, list) else result for result in results)

@@ -1,5 +1,6 @@
 """Arithmetic on sizes and strides."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 from torch_ocl.plan.errors import require
@@ -31,11 +32,40 @@ def dense_strides(sizes: Sequence[int], order: Iterable[int] | None = None) -> S
     return tuple(strides)
 
 
+@functools.lru_cache(maxsize=1024)
+def reach(sizes: Shape, strides: Shape) -> tuple[int, int]:
+    """The offset of the element that lies first in memory, and the elements from it to the last, gaps included."""
+    lowest, span = 0, 1
+    for size, stride in zip(sizes, strides, strict=True):
+        if stride < 0:
+            lowest += (size - 1) * stride
+        span += (size - 1) * abs(stride)
+    return lowest, 0 if 0 in sizes else span
+
+
+@functools.lru_cache(maxsize=1024)
+def memory_order(sizes: Shape, strides: Shape) -> Shape:
+    """Dimensions from outermost to innermost."""
+    return tuple(sorted(range(len(sizes)), key=lambda dim: (-strides[dim], sizes[dim] == 1)))
+
+
+def is_dense_in(sizes: Shape, strides: Shape, order: Sequence[int]) -> bool:
+    """Whether the elements follow each other with the dimensions in this order, from outermost to innermost."""
+    step = 1
+    for dim in reversed(order):
+        if sizes[dim] != 1 and strides[dim] != step:
+            return 0 in sizes
+        step *= sizes[dim]
+    return True
+
+
 def channels_last_order(ndim: int) -> Shape:
     return (0, *range(2, ndim), 1)
 
 
 def broadcast_sizes(*shapes: Sequence[int]) -> Shape:
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for dim, size in enumerate(shape, len(result) - len(shape)):

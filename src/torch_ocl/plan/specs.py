@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,8 +16,7 @@ from torch_ocl.plan.layout import Shape
 MAX_ALIGNMENT = 16
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     """A tensor argument of the call, or a temporary of the plan. Each kind is numbered from zero."""
 
     slot: int
@@ -25,7 +24,7 @@ class Memory:
     alignment: int = MAX_ALIGNMENT
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes four times as long to make
 class View:
     """A strided view. Its methods make other views, as torch.Tensor's do, and never copy."""
 
@@ -40,7 +39,7 @@ class View:
     @staticmethod
     def of(tensor: torch.Tensor, slot: int) -> View:
         address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
-        memory = Memory(slot, alignment=math.gcd(address, MAX_ALIGNMENT))
+        memory = Memory(slot, False, math.gcd(address, MAX_ALIGNMENT))
         return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), 0, tensor.is_conj(), tensor.is_neg())
 
     @property
@@ -54,16 +53,14 @@ class View:
     @property
     def span(self) -> int:
         """Elements from the first to the last, gaps included."""
-        if self.numel == 0:
-            return 0
-        return 1 + sum((size - 1) * abs(stride) for size, stride in zip(self.sizes, self.strides, strict=True))
+        return layout.reach(self.sizes, self.strides)[1]
 
     @property
     def byte_range(self) -> range:
         """The bytes of its memory from the first element to the end of the last."""
-        reaches = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True)]
-        start = self.byte_offset + sum(reach for reach in reaches if reach < 0) * self.dtype.itemsize
-        return range(start, start + self.span * self.dtype.itemsize)
+        lowest, span = layout.reach(self.sizes, self.strides)
+        start = self.byte_offset + lowest * self.dtype.itemsize
+        return range(start, start + span * self.dtype.itemsize)
 
     @property
     def alignment(self) -> int:
@@ -73,22 +70,23 @@ class View:
     @property
     def order(self) -> Shape:
         """Dimensions from outermost to innermost in memory."""
-        return tuple(sorted(range(self.ndim), key=lambda dim: (-self.strides[dim], self.sizes[dim] == 1)))
+        return layout.memory_order(self.sizes, self.strides)
 
     @property
     def is_contiguous(self) -> bool:
-        return self.has_strides(layout.dense_strides(self.sizes))
+        return layout.is_dense_in(self.sizes, self.strides, range(len(self.sizes)))
 
     @property
     def is_channels_last(self) -> bool:
-        return self.ndim in (4, 5) and self.permute(layout.channels_last_order(self.ndim)).is_contiguous
+        return self.ndim in (4, 5) and layout.is_dense_in(self.sizes, self.strides, layout.channels_last_order(self.ndim))
 
     @property
     def suggested_order(self) -> Shape:
         """PyTorch's suggest_memory_format: channels-last where strides rise that way, and contiguous if ambiguous."""
-        contiguous, channels_last = tuple(range(self.ndim)), layout.channels_last_order(self.ndim)
+        contiguous = tuple(range(self.ndim))
         if self.ndim not in (4, 5) or self.strides[1] == 0:
             return contiguous
+        channels_last = layout.channels_last_order(self.ndim)
         least = 0
         for dim in reversed(channels_last):
             if self.sizes[dim] == 0 or self.strides[dim] < least or (dim == 0 and least == self.strides[1]):
@@ -103,11 +101,11 @@ class View:
     @property
     def is_dense(self) -> bool:
         """No gaps and no overlap, in any order of dimensions."""
-        return self.permute(self.order).is_contiguous
+        return layout.is_dense_in(self.sizes, self.strides, self.order)
 
     @property
     def is_expanded(self) -> bool:
-        return any(size > 1 and stride == 0 for size, stride in zip(self.sizes, self.strides, strict=True))
+        return 0 in self.strides and any(size > 1 and stride == 0 for size, stride in zip(self.sizes, self.strides, strict=True))
 
     def has_strides(self, strides: Sequence[int]) -> bool:
         """Equal wherever a stride matters."""
@@ -117,7 +115,7 @@ class View:
     def as_strided(self, sizes: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
         """`offset` counts elements from this view's first."""
         byte_offset = self.byte_offset + offset * self.dtype.itemsize
-        return replace(self, sizes=tuple(sizes), strides=tuple(strides), byte_offset=byte_offset)
+        return View(self.memory, self.dtype, tuple(sizes), tuple(strides), byte_offset, self.is_conj, self.is_neg)
 
     def permute(self, dims: Sequence[int]) -> View:
         return self.as_strided([self.sizes[dim] for dim in dims], [self.strides[dim] for dim in dims])
@@ -148,6 +146,8 @@ class View:
         return self.narrow(dim, index, 1).permute([axis for axis in range(self.ndim) if axis != dim % self.ndim])
 
     def expand(self, sizes: Sequence[int]) -> View:
+        if sizes == self.sizes:
+            return self
         require(layout.broadcast_sizes(self.sizes, sizes) == tuple(sizes), "the shapes do not broadcast")
         added = len(sizes) - self.ndim
         dims = zip(self.sizes, self.strides, sizes[added:], strict=True)
@@ -166,7 +166,7 @@ class View:
     def reinterpret(self, dtype: torch.dtype) -> View:
         """The same bits as another dtype. A narrower dtype adds a last dimension for an element's parts."""
         parts = self.dtype.itemsize // dtype.itemsize
-        bits = replace(self, dtype=dtype, is_conj=False, is_neg=False)
+        bits = View(self.memory, dtype, self.sizes, self.strides, self.byte_offset)
         if parts == 1:
             return bits
         return bits.as_strided((*self.sizes, parts), (*(stride * parts for stride in self.strides), 1))

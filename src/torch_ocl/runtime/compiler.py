@@ -13,6 +13,11 @@ from torch_ocl.runtime.templates import ProgramSpec
 
 def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities | None = None) -> Any:
     """The result's `run(device index, tensors, scalars, generator)` replays it. `op` names it in failures."""
+    return compile_and_weigh(plan, device, op, capabilities or device.capabilities)[0]
+
+
+def compile_and_weigh(plan: Plan, device: Device, op: str, capabilities: Capabilities) -> tuple[Any, int]:
+    """Also gives the bytes that all of its launches spill, where the driver tells."""
     allocations: list[list[int]] = [[] for _ in plan.launches]
     frees: list[list[int]] = [[] for _ in plan.launches]
     kept = plan.kept
@@ -21,15 +26,17 @@ def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities
         if slot not in kept:
             frees[last].append(slot)
 
-    capabilities = capabilities or device.capabilities
     launches = []
+    previous, kernel, spill, spilled = None, 0, 0, 0
     for launch, allocated, freed in zip(plan.launches, allocations, frees, strict=True):
         packer = Packer.pack(launch, op)
         argument_bytes = len(packer.packed) + 8 * len(packer.bindings)
         assert argument_bytes <= capabilities.argument_bytes, f"{launch.kernel} takes {argument_bytes} bytes"
         spec = ProgramSpec.of(launch, packer, capabilities)
         items = [groups * local for groups, local in zip(launch.groups, launch.local, strict=True)]
-        kernel = device.programs.kernel_handle(spec)
+        if spec != previous:  # quicker than hashing it
+            previous, kernel, spill = spec, device.programs.kernel_handle(spec), device.programs.spilled_bytes(spec)
+        spilled += spill
         packed = bytes(packer.packed)
         launches.append(
             core.Launch(kernel, items, launch.local, packer.bindings, packed, packer.patches, allocated, freed)
@@ -37,15 +44,8 @@ def compile_plan(plan: Plan, device: Device, op: str, capabilities: Capabilities
 
     returned: set[int] = set()
     results = [_result(result, returned) for result in plan.results]
-    return core.Plan(plan.temporary_bytes, plan.range_checks, launches, results, list(plan.argument_accesses.items()))
-
-
-def spilled_bytes(plan: Plan, device: Device, capabilities: Capabilities) -> int:
-    """By all of its launches."""
-    if not device.programs.reports_spills:
-        return 0
-    specs = (ProgramSpec.of(launch, Packer.pack(launch, "a kernel"), capabilities) for launch in plan.launches)
-    return sum(map(device.programs.spilled_bytes, specs))
+    accesses = list(plan.argument_accesses.items())
+    return core.Plan(plan.temporary_bytes, plan.range_checks, launches, results, accesses), spilled
 
 
 def _result(value: Any, returned: set[int]) -> Any:

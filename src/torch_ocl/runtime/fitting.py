@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch_ocl.plan import Builder, Declined, Plan
-from torch_ocl.runtime.compiler import compile_plan, spilled_bytes
+from torch_ocl.runtime.compiler import compile_and_weigh
 from torch_ocl.runtime.devices import Device
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.limits import limited
@@ -17,6 +17,7 @@ class Fitted(NamedTuple):
     compiled: Any  # as compile_plan gives it
     plan: Plan
     builder: Builder
+    spilled_bytes: int
 
 
 def fit(planner: Callable[[Builder], Plan], device: Device, op: str) -> Fitted:
@@ -24,7 +25,7 @@ def fit(planner: Callable[[Builder], Plan], device: Device, op: str) -> Fitted:
     p = device.builder()
     try:
         plan = planner(p)
-        fitted = Fitted(compile_plan(plan, device, op, p.device), plan, p)
+        compiled, spilled_bytes = compile_and_weigh(plan, device, op, p.device)
     except WorkGroupError as refusal:
         smaller = 1 << refusal.allowed.bit_length() >> 1
         if not 0 < smaller < p.device.work_group:  # the planner has ignored the limit
@@ -32,7 +33,8 @@ def fit(planner: Callable[[Builder], Plan], device: Device, op: str) -> Fitted:
         log.debug("planning %s again for %d work-items", op, smaller)
         with limited(work_group=smaller):
             return fit(planner, device, op)
-    if p.device.registers <= FEW_REGISTERS or p.has_timed_choice or not _spill(fitted, device):
+    fitted = Fitted(compiled, plan, p, spilled_bytes)
+    if p.device.registers <= FEW_REGISTERS or p.has_timed_choice or not spilled_bytes:
         return fitted
     log.debug("planning %s again for fewer registers, since it spills", op)
     try:
@@ -42,8 +44,4 @@ def fit(planner: Callable[[Builder], Plan], device: Device, op: str) -> Fitted:
         report = log.debug if isinstance(error, Declined | BuildError) else log.warning
         report("%s keeps a plan that spills: %r", op, error)
         return fitted
-    return leaner if _spill(leaner, device) < _spill(fitted, device) else fitted
-
-
-def _spill(fitted: Fitted, device: Device) -> int:
-    return spilled_bytes(fitted.plan, device, fitted.builder.device)
+    return leaner if leaner.spilled_bytes < spilled_bytes else fitted

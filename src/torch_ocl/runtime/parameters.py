@@ -1,6 +1,9 @@
 """Lays out a launch's arguments: a buffer for each tensor, and one struct for all the rest."""
 
+import functools
+import math
 import struct
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +11,7 @@ import torch
 
 from torch_ocl.plan import Divisor, Failure, Launch, Number, Philox, Scalar, View
 from torch_ocl.plan.dtypes import CType, c_type, compute_dtype
+from torch_ocl.plan.layout import reach
 from torch_ocl.runtime.native import core
 
 # Leaves room to round an index up, or to add two, without overflow.
@@ -33,6 +37,21 @@ class Parameter:
 
 
 _failure_codes: dict[tuple[bool, str], int] = {}
+_ARGUMENT, _TEMPORARY, _OFFSET = core.Memory.ARGUMENT, core.Memory.TEMPORARY, core.Field.OFFSET
+_NUMBER_FIELDS = {
+    torch.float32: (core.Field.FLOAT, "f"),
+    torch.float64: (core.Field.DOUBLE, "d"),
+    torch.bool: (core.Field.BOOL, "q"),
+}
+# The launches of a long list have the same parameters and patches, which are slow to make and to compare.
+_parameter = functools.lru_cache(maxsize=4096)(Parameter)
+_offset_patch = functools.lru_cache(maxsize=4096)(functools.partial(core.Patch, _OFFSET))
+
+
+@functools.lru_cache(maxsize=4096)
+def _tensor_parameter(name: str, dtype: torch.dtype, is_written: bool) -> Parameter:
+    assert name not in _PRELUDE_TYPES, f"the type {name}_t is the prelude's"
+    return Parameter(name, "tensor", c_type(dtype), qualifier="" if is_written else "const ")
 
 
 @dataclass
@@ -48,40 +67,39 @@ class Packer:
 
     @classmethod
     def pack(cls, launch: Launch, op: str) -> "Packer":
-        packer = cls(op, max(map(magnitude, launch.arguments.values()), default=0) >= NARROW_INDEX_LIMIT)
+        packer = cls(op, magnitude(launch.arguments.values()) >= NARROW_INDEX_LIMIT)
         for name, value in launch.arguments.items():
             packer.parameters.append(packer._add(name, value, name in launch.writes))
         packer._put("q", 0)  # so that the struct is never empty, and its size needs no rounding
         return packer
 
     def _add(self, name: str, value: Any, is_written: bool = False) -> Parameter:
+        if isinstance(value, View):
+            memory = _TEMPORARY if value.memory.is_temporary else _ARGUMENT
+            self.patches.append(_offset_patch(self._put("q", value.byte_offset), len(self.bindings)))
+            self.bindings.append(core.Binding(memory, value.memory.slot, is_written))
+            return _tensor_parameter(name, value.dtype, is_written)
         match value:
             case None:
-                return Parameter(name, "absent")
-            case View():
-                assert name not in _PRELUDE_TYPES, f"the type {name}_t is the prelude's"
-                memory = core.Memory.TEMPORARY if value.memory.is_temporary else core.Memory.ARGUMENT
-                self._patch(core.Field.OFFSET, len(self.bindings), "q", value.byte_offset)
-                self.bindings.append(core.Binding(memory, value.memory.slot, is_written))
-                return Parameter(name, "tensor", c_type(value.dtype), qualifier="" if is_written else "const ")
+                return _parameter(name, "absent")
             case int():
                 self._put(self._index_code, value)
-                return Parameter(name, "index")
+                return _parameter(name, "index")
             case Divisor():
                 self._put_divisor(value.value)
                 return Parameter(name, "divisor")
             case (Divisor(), *_):
                 for divisor in value:
                     self._put_divisor(divisor.value)
-                return Parameter(name, "divisors", length=len(value))
+                return _parameter(name, "divisors", None, len(value))
             case tuple() | list():
                 self._put(self._index_code, *(value or [0]))
-                return Parameter(name, "indices", length=len(value))
+                return _parameter(name, "indices", None, len(value))
             case float() | Scalar():
                 return self._add(name, Number(value, torch.float32))
             case Number():
                 self._put_number(value.source, compute_dtype(value.dtype))
-                return Parameter(name, "number", c_type(compute_dtype(value.dtype)))
+                return _parameter(name, "number", c_type(compute_dtype(value.dtype)))
             case Philox():
                 self._patch(core.Field.PHILOX, value.counters, "Q", 0, 0)
                 return Parameter(name, "philox")
@@ -97,20 +115,19 @@ class Packer:
         return "q" if self.is_wide else "i"
 
     def _put(self, code: str, *values: float) -> int:
-        self.packed += bytes(-len(self.packed) % struct.calcsize(code))
+        alignment, pack = _format(code, len(values))
         position = len(self.packed)
-        self.packed += struct.pack(f"={len(values)}{code}", *values)
+        if padding := -position % alignment:
+            self.packed += bytes(padding)
+            position += padding
+        self.packed += pack(*values)
         return position
 
     def _patch(self, kind: Any, source: int, code: str, *values: float) -> None:
         self.patches.append(core.Patch(kind, self._put(code, *values), source))
 
     def _put_number(self, source: Scalar | float, dtype: torch.dtype) -> None:
-        kind, code = {
-            torch.float32: (core.Field.FLOAT, "f"),
-            torch.float64: (core.Field.DOUBLE, "d"),
-            torch.bool: (core.Field.BOOL, "q"),
-        }.get(dtype, (core.Field.LONG, "q"))
+        kind, code = _NUMBER_FIELDS.get(dtype) or (core.Field.LONG, "q")
         if isinstance(source, Scalar) and source.is_imaginary:
             self._patch(
                 core.Field.IMAGINARY_FLOAT if code == "f" else core.Field.IMAGINARY_DOUBLE, source.slot, code, 0
@@ -127,17 +144,26 @@ class Packer:
         self._put("I", *Divisor(value).multiplier_and_shift)
 
 
-def magnitude(value: Any) -> int:
-    match value:
-        case View():
-            return max(value.span, value.numel)
-        case Divisor():
-            return value.value
-        case int():
-            return abs(value)
-        case tuple() | list():
-            return max(map(magnitude, value), default=0)
-    return 0
+@functools.cache
+def _format(code: str, count: int) -> tuple[int, Callable[..., bytes]]:
+    return struct.calcsize(code), struct.Struct(f"={count}{code}").pack
+
+
+def magnitude(values: Iterable[Any]) -> int:
+    """The largest index that these arguments may need."""
+    largest = 0
+    for value in values:
+        if isinstance(value, int):
+            own = abs(value)
+        elif isinstance(value, View):
+            own = max(reach(value.sizes, value.strides)[1], math.prod(value.sizes))
+        elif isinstance(value, (tuple, list)):
+            own = magnitude(value)
+        else:
+            own = value.value if isinstance(value, Divisor) else 0
+        if own > largest:
+            largest = own
+    return largest
 
 
 def _failure_code(*failure: Any) -> int:

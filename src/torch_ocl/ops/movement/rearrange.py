@@ -2,16 +2,18 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
 
 import torch
 
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.promotion import empty_preserving
-from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
+from torch_ocl.plan import Builder, Divisor, Kernel, Launch, View, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape, wrap_dim
+from torch_ocl.plan.specs import MAX_ALIGNMENT
 
 
 @planner("cat", casts_output=True)
@@ -31,9 +33,30 @@ def cat(p: Builder, tensors: Sequence[View], dim: int) -> View:
     *starts, sizes[dim] = itertools.accumulate((part.sizes[dim] for part in parts), initial=0)
     out = p.empty(sizes, dtype, _common_order(tensors))
     with batched(p):
-        for start, part in zip(starts, parts, strict=True):
-            copy(p, out.narrow(dim, start, part.sizes[dim]), part)
+        _copy_parts(p, out, dim, zip(starts, parts, strict=True))
     return out
+
+
+def _copy_parts(p: Builder, out: View, dim: int, parts: Iterable[tuple[int, View]]) -> None:
+    """Of parts that differ only in where they lie, one is planned, and its launches serve the rest."""
+    planned: dict[Hashable, tuple[int, View, list[Launch]]] = {}
+    step = out.strides[dim] * out.dtype.itemsize
+    for start, part in parts:
+        alignments = part.alignment, math.gcd(start * step, MAX_ALIGNMENT)
+        layout = part.sizes, part.strides, part.dtype, part.is_conj, part.is_neg, alignments
+        if layout in planned:
+            first_start, first, launches = planned[layout]
+            moves = {
+                out.memory: (out.memory, (start - first_start) * step),
+                first.memory: (part.memory, part.byte_offset - first.byte_offset),
+            }
+            for launch in launches:
+                p.add(launch.moved(moves))
+        else:
+            launched, temporaries = len(p.launches), len(p.temporary_bytes)
+            copy(p, out.narrow(dim, start, part.sizes[dim]), part)
+            if len(p.temporary_bytes) == temporaries:  # parts that shared one could not run side by side
+                planned[layout] = start, part, p.launches[launched:]
 
 
 @planner("stack", "_stack", casts_output=True)
