@@ -1,16 +1,14 @@
 """The definition, with one work-item for each element written. It serves every dtype and needs no workspace."""
 
-import math
-
 import torch
 
 from torch_ocl.conv.geometry import ROLES, Geometry, Operands
-from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel
+from torch_ocl.conv.solvers import direct_cost
+from torch_ocl.plan import Builder, Divisor, Kernel
 from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.tuning.solver import Config, Solver
 
-ESTIMATE_MARGIN = 2.5  # its loads are scattered, so it may take this much longer than estimated
-GPU_ITEMS_FOR_EACH_UNIT = 512
+ESTIMATE_MARGIN = 2.5  # it may take this much longer than estimated
 
 
 class Direct(Solver[Geometry]):
@@ -21,15 +19,15 @@ class Direct(Solver[Geometry]):
         return not is_emulated
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        return 5e-6 + _seconds(p.device, problem)
+        return 5e-6 + direct_cost.seconds(p.device, problem)
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         problem = problem.with_rank(3)
         operands = operands.viewed_as(problem)
         written = operands.written(problem.direction)
         bias = operands.bias
-        seconds_at_full_width = ESTIMATE_MARGIN * problem.flops / _flops_per_second(p.device)
-        step = max(_parallel_items(p.device), int(written.numel * LONGEST_LAUNCH_SECONDS / seconds_at_full_width))
+        seconds = ESTIMATE_MARGIN * direct_cost.seconds(p.device, problem)
+        step = max(direct_cost.parallel_items(p.device), int(written.numel * LONGEST_LAUNCH_SECONDS / seconds))
         for first in range(0, written.numel, step):
             p.launch_each(
                 Kernel("conv/solvers/direct.cl", direction=problem.direction, order=problem.order),
@@ -53,16 +51,3 @@ class Direct(Solver[Geometry]):
                 padding=problem.padding,
                 dilation=problem.dilation,
             )
-
-
-def _flops_per_second(device: Capabilities) -> float:
-    return device.multiprocessors * device.cycles_per_second * (6 if device.is_gpu else 0.3)
-
-
-def _parallel_items(device: Capabilities) -> int:
-    return device.multiprocessors * (GPU_ITEMS_FOR_EACH_UNIT if device.is_gpu else device.group_size)
-
-
-def _seconds(device: Capabilities, problem: Geometry) -> float:
-    occupancy = min(1, math.prod(problem.written_sizes) / _parallel_items(device))
-    return problem.flops / (_flops_per_second(device) * occupancy)

@@ -5,12 +5,15 @@ from dataclasses import replace
 
 from torch_ocl import gemm
 from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.solvers import direct_cost
 from torch_ocl.conv.solvers.explicit import can_multiply, images_at_once, matmul_seconds, runs_of_images
 from torch_ocl.gemm import Epilogue
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.kernels.copy import reshape
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.tuning.solver import Config, Solver
+
+ADDING_SHARE = 0.8  # of that gradient's time, since it reads no weights
 
 
 class Im2col(Solver[Geometry]):
@@ -36,6 +39,12 @@ class Im2col(Solver[Geometry]):
             product = matrices, sides[0], width, sides[1]
         cycles = elements * (1 if p.device.is_gpu else 25) / p.device.multiprocessors
         moving = memory_seconds(p.device, 2 * elements * problem.dtype.itemsize) + cycles / p.device.cycles_per_second
+        if problem.direction == "backward_data" and elements:
+            # Adding the columns up walks the taps as a depthwise gradient does.
+            channels = problem.input[1]
+            weight, output = (channels, 1, *problem.weight[2:]), (batch, channels, *problem.output[2:])
+            depthwise = replace(problem, weight=weight, output=output, groups=channels)
+            moving = max(moving, ADDING_SHARE * direct_cost.seconds(p.device, depthwise))
         return matmul_seconds(p, *product, problem.dtype) + moving + LAUNCH_SECONDS
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:

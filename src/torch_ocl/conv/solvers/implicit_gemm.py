@@ -1,17 +1,18 @@
 """Implicit GEMM: a back end reads the windows straight from the operands. Only splitting k takes workspace."""
 
 import functools
+import math
 from dataclasses import replace
 
 from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.products import Grouped
 from torch_ocl.gemm import backends, precision
-from torch_ocl.gemm.backends.backend import Backend
+from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
 from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.gemm.product import Extent
 from torch_ocl.kernels.copy import copy, fill
-from torch_ocl.plan import Builder
+from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.plan.layout import round_up
 from torch_ocl.tuning.solver import Config, Solver
 
@@ -33,7 +34,8 @@ class ImplicitGemm(Solver[Geometry]):
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         backend = self._backend(p, problem)
-        return sum(backend.estimate(p, extent, config) for extent in self.extents(p, problem))
+        seconds = sum(backend.estimate(p, extent, config) for extent in self.extents(p, problem))
+        return seconds + _filling_seconds(p.device, problem)
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         fill_gaps(p, problem, operands)
@@ -58,6 +60,13 @@ def fill_gaps(p: Builder, problem: Geometry, operands: Operands) -> None:
         copy(p, operands.input, operands.bias.view((operands.bias.numel, *[1] * problem.rank)))
     else:
         fill(p, operands.input, 0)
+
+
+@functools.lru_cache(maxsize=256)
+def _filling_seconds(device: Capabilities, problem: Geometry) -> float:
+    if not products.leaves_gaps(problem):
+        return 0
+    return LAUNCH_SECONDS + memory_seconds(device, math.prod(problem.input) * problem.dtype.itemsize)
 
 
 @functools.lru_cache(maxsize=256)
