@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torch_ocl import targets
 from torch_ocl.plan import Capabilities
-from torch_ocl.runtime import builders, cache, eviction, system
+from torch_ocl.runtime import builders, cache, eviction, progress, system
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.templates import ProgramSpec, render, render_built_ins
 
@@ -91,7 +91,10 @@ class ProgramCache:
         if spec not in self._kernels:
             start, source = time.perf_counter(), render(spec)
             key = self._cache_key(source)
-            built = self._by_key.setdefault(key, self._by_key.get(key) or self._make_kernel(spec, source))
+            if key not in self._by_key:
+                with progress.building():
+                    self._by_key.setdefault(key, self._make_kernel(spec, source))
+            built = self._by_key[key]
             self.specs.setdefault(built.kernel.int_ptr, spec)
             self._kernels[spec] = built
             log.debug("loaded %s %s in %.2f s", spec.name, dict(spec.kernel.constants), time.perf_counter() - start)
