@@ -6,6 +6,7 @@ import torch
 import torch_ocl  # noqa: F401
 from torch_ocl.runtime.limits import limited
 from torch_ocl.runtime.native import core
+from torch_ocl.tuning import doubts
 
 
 def pytest_configure():
@@ -34,6 +35,14 @@ def private_find_db(tmp_path_factory):
     """Keeps tests, and the processes that they start, away from the user's find-db."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTORCH_OCL_DB_DIR", str(tmp_path_factory.mktemp("find-db")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_unasked_timing():
+    """It would depend on how long the tests have been running."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(doubts, "SHARE_OF_RUN", 0)
         yield
 
 

@@ -4,12 +4,18 @@ import argparse
 import runpy
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 from torch_ocl.cli import UsageError
+from torch_ocl.frontend import as_cuda
+from torch_ocl.runtime import environment
+
+INTERRUPTED = 130  # the exit status after Ctrl-C
 
 
 def add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--as-cuda", action="store_true", help='run a script written for "cuda" on ocl')
     parser.add_argument("-m", action="store_true", dest="is_module", help="SCRIPT names a module, as in `python -m`")
     parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script and its arguments")
 
@@ -22,7 +28,11 @@ def run_script(arguments: argparse.Namespace) -> int:
     outer_argv, outer_path, outer_threads = sys.argv, sys.path[:], set(threading.enumerate())
     sys.argv = list(arguments.script)
     sys.path.insert(0, str(Path.cwd() if is_module else Path(script).resolve().parent))
+    stack = ExitStack()
     try:
+        if arguments.as_cuda:
+            stack.enter_context(as_cuda.as_cuda())
+            stack.enter_context(environment.exported(as_cuda.VARIABLE, "1"))
         status = _run(script, is_module)
         for thread in set(threading.enumerate()) - outer_threads:
             # An executor's idle workers end only when the interpreter does.
@@ -30,6 +40,7 @@ def run_script(arguments: argparse.Namespace) -> int:
                 thread.join()
         return status
     finally:
+        stack.close()
         sys.argv, sys.path[:] = outer_argv, outer_path
 
 
@@ -51,5 +62,5 @@ def _run(script: str, is_module: bool) -> int:
         if frames is None and isinstance(error, ImportError):  # runpy's own, before any of the user's code
             raise UsageError(str(error)) from None
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        return 130 if isinstance(error, KeyboardInterrupt) else 1
+        return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     return 0

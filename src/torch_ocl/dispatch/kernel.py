@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from torch_ocl.dispatch import counted
 from torch_ocl.dispatch.call import Call, describe_entry, look_up, value_at
 from torch_ocl.dispatch.fallback import fallback
 from torch_ocl.dispatch.fallback.causes import Cause
@@ -72,10 +73,12 @@ def entry(op: Op) -> str | None:
 
 
 def _plan_route(call: Call, form: Op, planner: Planner) -> Any:
+    if call.settings.revision is not None and (route := counted.planned_route(call)):
+        return route
     compiled, plan, p, _ = fit(functools.partial(_plan, call, form, planner), call.device, call.op.base_name)
     route = core.Route.plan(compiled, call.guards)
     route.optional_workspace = plan.workspace if p.memory_bound_choices else 0
-    return route
+    return counted.route(call, p.doubts, route) if p.doubts else route
 
 
 @contextmanager

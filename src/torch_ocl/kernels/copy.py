@@ -102,7 +102,13 @@ def _as_bits(*tensors: View) -> list[View]:
         return bits
     word_sizes = (*sizes[:-1], sizes[-1] * size // 4)
     return [
-        View(tensor.memory, torch.int32, word_sizes, (*(step * size // 4 for step in strides[:-1]), 1), tensor.byte_offset)
+        View(
+            tensor.memory,
+            torch.int32,
+            word_sizes,
+            (*(step * size // 4 for step in strides[:-1]), 1),
+            tensor.byte_offset,
+        )
         for tensor, strides in zip(bits, layouts, strict=True)
     ]
 

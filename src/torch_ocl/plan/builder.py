@@ -124,6 +124,7 @@ class Builder:
     derived: dict[tuple[View, Hashable], View] = field(default_factory=dict)  # see derive()
     written: set[Memory] = field(default_factory=set)
     memory_bound_choices: list[Hashable] = field(default_factory=list)  # problems whose solver free memory decided
+    doubts: list[Any] = field(default_factory=list)  # choices of a solver that may be timed if the call recurs
     has_timed_choice: bool = False  # a solver was chosen by its measured time
     device_index: int | None = None  # where Find may time plans; None when planning without a device
 

@@ -18,6 +18,7 @@ class Settings:
     workspace_limit: int | None = None
     limits: tuple[tuple[str, Any], ...] = ()  # capabilities to mask, as (field, value)
     within_solver: bool = False  # planning one step of a solver, whose own choice covers Find and workspace
+    revision: int | None = None  # within a call that is being counted: how many of its solvers timing has replaced
     # These mirror PyTorch's own settings.
     deterministic: bool = False
     cudnn_benchmark: bool = False

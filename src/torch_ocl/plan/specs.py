@@ -78,7 +78,9 @@ class View:
 
     @property
     def is_channels_last(self) -> bool:
-        return self.ndim in (4, 5) and layout.is_dense_in(self.sizes, self.strides, layout.channels_last_order(self.ndim))
+        return self.ndim in (4, 5) and layout.is_dense_in(
+            self.sizes, self.strides, layout.channels_last_order(self.ndim)
+        )
 
     @property
     def suggested_order(self) -> Shape:
@@ -105,7 +107,9 @@ class View:
 
     @property
     def is_expanded(self) -> bool:
-        return 0 in self.strides and any(size > 1 and stride == 0 for size, stride in zip(self.sizes, self.strides, strict=True))
+        return 0 in self.strides and any(
+            size > 1 and stride == 0 for size, stride in zip(self.sizes, self.strides, strict=True)
+        )
 
     def has_strides(self, strides: Sequence[int]) -> bool:
         """Equal wherever a stride matters."""

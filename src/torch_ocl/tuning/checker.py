@@ -92,7 +92,8 @@ class Checker:
 
     def _compile(self, planner: Callable[[Builder], Any]) -> Callable[[list[torch.Tensor]], Any]:
         plan = fit(lambda p: p.finish(planner(p)), self._device, "Find").compiled
-        return lambda tensors: plan.run(self._device.index, tensors, [], None)
+        index = self._device.index  # a cycle through `self` would keep the operands until the collector runs
+        return lambda tensors: plan.run(index, tensors, [], None)
 
     def _plan_noise(self, p: Builder) -> None:
         for spec in (self._scratch.left, self._scratch.right, *self._scratch.others):

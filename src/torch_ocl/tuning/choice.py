@@ -10,7 +10,7 @@ from torch_ocl.runtime import devices
 from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.programs import BuildError, WorkGroupError
-from torch_ocl.tuning import controls, modes
+from torch_ocl.tuning import controls, doubts, modes
 from torch_ocl.tuning.modes import Option
 from torch_ocl.tuning.prebuild import prebuild
 from torch_ocl.tuning.problem import Tunable
@@ -41,13 +41,15 @@ def choose(
         task.warn_of_shortfalls()
     if chosen is None:
         raise task.refusal or Declined(why_none(task))
-    p.has_timed_choice |= chosen.source not in ("learned", "estimated")
+    p.has_timed_choice |= chosen.source not in modes.PREDICTED
     if _may_consult_free_memory(p, problem):
         p.memory_bound_choices.append(problem)
     if not p.settings.within_solver:
         log.debug("chose %s (%s) for %s", " ".join(chosen.candidate).strip(), chosen.source, task.key.problem)
         for observer in observers:
             observer(task, chosen)
+        if (doubt := doubts.about(p, task, solvers, chosen)) and doubt.is_open and doubt not in p.doubts:
+            p.doubts.append(doubt)
     return task.resolve(chosen.candidate)
 
 
@@ -66,7 +68,7 @@ def prebuild_choice(p: Builder, problem: Problem, solvers: Sequence[Solver[Probl
     is_fixed = _goes_by_estimates(p, task)
     best = modes.fitting(task, modes.by_estimates(task) if is_fixed else modes.immediate(task), 1)
     candidates = [option.candidate for option in best]
-    if will_find and not is_fixed and any(option.source in ("learned", "estimated") for option in best):
+    if will_find and not is_fixed and any(option.source in modes.PREDICTED for option in best):
         candidates = list(filter(task.fits, Search(task).shortlist()))
     prebuild(map(task.plan, candidates), 0, p.device_index)
 

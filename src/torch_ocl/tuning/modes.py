@@ -11,6 +11,7 @@ from torch_ocl.tuning.search import Search
 from torch_ocl.tuning.task import Task
 
 Source = Literal["measured", "user_db", "system_db", "learned", "estimated"]
+PREDICTED = ("learned", "estimated")
 
 VERIFY_TOLERANCE = 1.15
 
@@ -138,7 +139,18 @@ def _finish(search: Search, specialises: bool) -> list[Option]:
     search.run(search.shortlist())
     if specialises:
         search.run(search.specialised_shortlist())
+    return store_ranking(search)
+
+
+def store_ranking(search: Search) -> list[Option]:
+    """Ends a search."""
     return _store(search, Ranking(search.results, search.task.versions, search.exhaustive))
+
+
+def store_timings(search: Search) -> None:
+    """Of a search that will go on. A failure waits for the end, when it may prove to be the device's."""
+    if fresh := tuple(timing for timing in search.results if timing.time_ms and timing.candidate in search.fresh):
+        user_db.current().remember(search.task.record(fresh, None))
 
 
 def _store(search: Search, ranking: Ranking) -> list[Option]:

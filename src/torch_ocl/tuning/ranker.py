@@ -17,11 +17,12 @@ from torch_ocl.plan import Builder, Capabilities, Settings
 from torch_ocl.plan.settings import Precision
 from torch_ocl.tuning import system_db
 from torch_ocl.tuning.problem import KINDS, parse
-from torch_ocl.tuning.records import Candidate, Record, device_key
+from torch_ocl.tuning.records import Candidate, Record, device_key, fastest_first
 from torch_ocl.tuning.task import Task
 
 NEIGHBOURS = 8
 FARTHEST = 16.0  # in the units of features; a problem beyond it says nothing
+NEAR = 2.0  # a problem within it is much the same
 OTHER_PRECISION = 3.0  # the distance between precision levels
 UNTIMED_CONFIG = math.log(1.15)  # a config that a neighbour's search left out was rarely its best
 
@@ -44,6 +45,15 @@ def learned(task: Task, own_records: tuple[Record, ...] = ()) -> dict[Candidate,
         if neighbours := _neighbours(task, tables):
             return _corrected(estimated(task), neighbours)
     return None
+
+
+def is_sure(task: Task, candidate: Candidate, own_records: tuple[Record, ...] = ()) -> bool:
+    """Whether the candidate's solver has won much the same problem on this device."""
+    tables = next(_tables_by_similarity(task.device, task.problem.kind, own_records), [])
+    near = (record for table in tables for distance, record in table.nearest(task) if distance <= NEAR)
+    rankings = (record.ranking for record in near if device_key(record.device) == task.key.device)
+    winners = (timing for ranking in rankings if ranking for timing in fastest_first(ranking.timings)[:1])
+    return any(timing.solver == candidate.solver for timing in winners)
 
 
 class _Table:

@@ -65,10 +65,14 @@ class Search:
         usable = [candidate for candidate in timed if candidate in self.predictions and self.task.fits(candidate)]
         return list(map(self.task.specialised, usable[:SPECIALISED_CANDIDATES]))
 
-    def run(self, candidates: Iterable[Candidate]) -> None:
-        """Times those that fit and have no timing yet."""
+    def worth_timing(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Those that fit, have no timing yet, and are not hopeless."""
         wanted = [candidate for candidate in candidates if self.task.fits(candidate) and candidate not in self.timings]
-        wanted = [candidate for candidate in wanted if self._is_worth_timing(candidate)]
+        return list(filter(self._is_worth_timing, wanted))
+
+    def run(self, candidates: Iterable[Candidate], reference: Candidate | None = None) -> None:
+        """`reference` was timed earlier, and runs first so that there is a result to compare with in full."""
+        wanted = self.worth_timing(candidates)
         if not wanted:
             return
         device = devices.device(self.task.device_index)
@@ -76,6 +80,10 @@ class Search:
         torch.accelerator.synchronize(device.index)  # a failure of the user's own work must not be put on a solver
         checker = Checker(self.task)
         accepted: list[Candidate] = []
+        if reference and (plan := self.task.plan(reference)):
+            compiled = compile_plan(plan, device, reference.solver)
+            checker.check(lambda: compiled.run(device.index, checker.tensors, [], None))
+            accepted.append(reference)
         for candidate in wanted:
             if self._is_worth_timing(candidate):
                 self._time(candidate, device, checker, accepted)
@@ -123,3 +131,4 @@ class Search:
             candidate = accepted.pop()
             self.task.drop(candidate, f"it gave a wrong element, which {witness.solver} got right")
             self.timings[candidate] = self.timings[candidate]._replace(time_ms=None)
+            self.fresh.add(candidate)

@@ -47,6 +47,7 @@ class OpCall:
     start: float
     host_seconds: float  # planning, building, enqueuing and any fallback
     kernels: list[KernelRun] = field(default_factory=list)
+    seconds_before: float = 0.0  # since the profiler was done with its thread's last call
 
 
 @dataclass
@@ -151,10 +152,14 @@ def profile() -> Iterator[Profile]:
             _open_profiles.remove(opened)
 
 
-def record(op: str, values: list[Any], start: float, launches: list[tuple[ProgramSpec, cl.Event]]) -> None:
+def record(
+    op: str, values: list[Any], start: float, launches: list[tuple[ProgramSpec, cl.Event]], seconds_before: float
+) -> None:
     """Adds a call that has just returned to each open profile. With none open, it is logged."""
     seconds, device = time.perf_counter() - start, torch.accelerator.current_device_index()
-    call = OpCall(op, text.describe_tensors(values), device, threading.get_native_id(), start, seconds)
+    call = OpCall(
+        op, text.describe_tensors(values), device, threading.get_native_id(), start, seconds, [], seconds_before
+    )
     with _lock:
         _pending.append((call, launches))
         for opened in _open_profiles:
