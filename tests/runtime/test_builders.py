@@ -2,14 +2,16 @@ import os
 import time
 from concurrent.futures import wait
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pyopencl as cl
 import pytest
 import torch
 
 from torch_ocl import conv
-from torch_ocl.plan import Capabilities, Kernel
+from torch_ocl.plan import Builder, Capabilities, Kernel
 from torch_ocl.runtime import builders, cache, devices, programs
+from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import ProgramCache
 from torch_ocl.runtime.templates import ProgramSpec
@@ -105,6 +107,7 @@ def test_a_program_built_ahead_is_waited_for_and_not_built_again(pool, cache_roo
 def test_a_convolution_prebuilds_the_programs_of_its_gradients(has_gradients, monkeypatch):
     prebuilt, used, kernel_handle = set(), set(), ProgramCache.kernel_handle
     monkeypatch.setattr(ProgramCache, "is_worth_prebuilding", True)
+    monkeypatch.setattr(ProgramCache, "prebuild_rest", lambda self, specs: None)
     monkeypatch.setattr(ProgramCache, "prebuild", lambda self, specs: prebuilt.update(specs) or [])
     core.clear_routes()
     x, w = (torch.randn(sizes).to("ocl").requires_grad_() for sizes in ((2, 8, 8, 8), (8, 8, 3, 3)))
@@ -114,6 +117,22 @@ def test_a_convolution_prebuilds_the_programs_of_its_gradients(has_gradients, mo
     for direction in ("backward_data", "backward_weights"):
         conv.solutions(conv.Problem(x.shape, w.shape, direction=direction), count=1)[0].compile()
     assert used and prebuilt == (used if has_gradients else set())
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_running_processes_share_the_programs_of_a_plan(is_running, monkeypatch):
+    real, prebuilt = devices.device(0), []
+    built = ProgramCache(real.handle, real.hardware, lambda: real.context)
+    built.pool = SimpleNamespace(is_running=is_running)
+    monkeypatch.setattr(ProgramCache, "is_worth_prebuilding", True)
+    monkeypatch.setattr(built, "prebuild", prebuilt.extend)
+    monkeypatch.setattr(built, "kernel_handle", lambda _: 0)
+    monkeypatch.setattr(built, "spilled_bytes", lambda _: 0)
+    p = Builder()
+    for name in "abac":
+        p.launch(Kernel(name), [1], [1])
+    compile_plan(p.finish(), SimpleNamespace(programs=built), "test", p.device)
+    assert [spec.kernel.template for spec in prebuilt] == (["b", "c"] if is_running else [])
 
 
 def test_the_processes_leave_the_user_cores_and_memory(monkeypatch):

@@ -39,6 +39,10 @@ class Pool:
         self._lock = threading.Lock()
         self._processes = self._unfinished = 0
 
+    @property
+    def is_running(self) -> bool:
+        return self._processes > 0
+
     def submit(self, job: Job) -> Future[None]:
         """The future ends even if the job fails or never runs. It can be cancelled until a process takes it."""
         future: Future[None] = Future()

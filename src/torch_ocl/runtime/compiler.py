@@ -26,13 +26,14 @@ def compile_and_weigh(plan: Plan, device: Device, op: str, capabilities: Capabil
         if slot not in kept:
             frees[last].append(slot)
 
+    packers = [Packer.pack(launch, op) for launch in plan.launches]
+    specs = [ProgramSpec.of(*packed, capabilities) for packed in zip(plan.launches, packers, strict=True)]
+    device.programs.prebuild_rest(specs)
     launches = []
     previous, kernel, spill, spilled = None, 0, 0, 0
-    for launch, allocated, freed in zip(plan.launches, allocations, frees, strict=True):
-        packer = Packer.pack(launch, op)
+    for launch, packer, spec, allocated, freed in zip(plan.launches, packers, specs, allocations, frees, strict=True):
         argument_bytes = len(packer.packed) + 8 * len(packer.bindings)
         assert argument_bytes <= capabilities.argument_bytes, f"{launch.kernel} takes {argument_bytes} bytes"
-        spec = ProgramSpec.of(launch, packer, capabilities)
         items = [groups * local for groups, local in zip(launch.groups, launch.local, strict=True)]
         if spec != previous:  # quicker than hashing it
             previous, kernel, spill = spec, device.programs.kernel_handle(spec), device.programs.spilled_bytes(spec)

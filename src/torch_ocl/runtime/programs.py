@@ -117,6 +117,12 @@ class ProgramCache:
                     self._underway[key] = futures[-1]
         return futures
 
+    def prebuild_rest(self, specs: Iterable[ProgramSpec]) -> None:
+        """While this process builds the first that it lacks, those that are running anyway build the others."""
+        if self.is_worth_prebuilding and self.pool and self.pool.is_running:
+            new = [spec for spec in dict.fromkeys(specs) if spec not in self._kernels and spec not in self._prebuilt]
+            self.prebuild(new[1:])
+
     def _build_into_cache(self, key: str, source: str, build: builders.Build) -> None:
         binary = next(filter(None, (build(form, self._options) for form in self._forms(source))), None)
         if binary and (edit := self._target.binary_editor(source)):

@@ -7,7 +7,7 @@ import functools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -29,9 +29,9 @@ UNTIMED_CONFIG = math.log(1.15)  # a config that a neighbour's search left out w
 Errors = dict[Candidate, float]  # log(measured / estimated)
 
 
-def estimated(task: Task) -> dict[Candidate, float]:
+def estimated(task: Task, among: Container[Candidate] | None = None) -> dict[Candidate, float]:
     times = {}
-    for candidate in task.candidates:
+    for candidate in (candidate for candidate in task.candidates if among is None or candidate in among):
         try:
             times[candidate] = task.estimate(candidate)
         except Exception as error:
@@ -130,8 +130,8 @@ def _errors(record: Record, _versions: object) -> Errors:
     settings = Settings(precision=precision, emulate_passes=bool(emulated))
     task = Task(Builder(record.device, settings), problem, solvers, None)
     task.only = set()
-    estimates = estimated(task)
     measured = {timing.candidate: timing.time_ms for timing in task.current(record.timings) if timing.time_ms}
+    estimates = estimated(task, measured.keys())
     return {timed: math.log(time_ms / estimates[timed]) for timed, time_ms in measured.items() if timed in estimates}
 
 
