@@ -9,12 +9,14 @@ typedef {{ T | c_type }} T;
 #define ELEMENT(x, row, column) \
   LOAD(x, x##_element(row, column, x##_start, AXIS(x, rows), AXIS(x, columns), x##_origin, x##_bounds))
 
+{% set least = "min" if device.is_gpu else "MIN" %}
 {% for x in EPILOGUE.reads %}
 INLINE index_t {{ x }}_element(const index_t row, const index_t column, const index_t x_start, AXIS_PARAMETERS(x_rows),
                                AXIS_PARAMETERS(x_columns), const index_t* origin, const index_t* bounds) {
   place_t row_place, column_place;
-  {{ x }}_locate_rows(&row_place, {{ 0 if x.broadcast == "rows" else "min(row, x_rows - 1)" }}, AXIS(x, rows), origin);
-  {{ x }}_locate_columns(&column_place, {{ 0 if x.broadcast == "columns" else "min(column, x_columns - 1)" }},
+  {{ x }}_locate_rows(&row_place, {{ 0 if x.broadcast == "rows" else least ~ "(row, x_rows - 1)" }},
+                      AXIS(x, rows), origin);
+  {{ x }}_locate_columns(&column_place, {{ 0 if x.broadcast == "columns" else least ~ "(column, x_columns - 1)" }},
                          AXIS(x, columns), 0);
   {% if x.coordinates %}
   if (!{{ x }}_is_inside(&row_place, &column_place, bounds)) return 0;

@@ -2,18 +2,12 @@
    rows of a at a time, which it multiplies in sixes. Loads take eight elements along the axis closest in memory. #}
 {% include "gemm/loaders/matrix.cl" %}
 {% include "gemm/epilogue.cl" %}
+{% include "kernels/prefetch.cl" %}
 #define DEPTH {{ DEPTH }}
 #define OFFSETS {{ "long8" if program.is_wide else "int8" }}
 #define MASKS {{ {1: "char8", 2: "short8", 4: "int8", 8: "long8"}[T.itemsize] }}
 #define SUMS {{ T | c_type }}8
 typedef SUMS T8;
-
-// OpenCL's own prefetch does nothing on PoCL. No address faults. A driver that goes through SPIR-V has no such builtin.
-#if defined(__x86_64__) || defined(__aarch64__)
-#define PREFETCH(address) __builtin_prefetch((const void*)(size_t)(address))
-#else
-#define PREFETCH(address)
-#endif
 
 // The places of eight neighbours on an axis.
 typedef struct {
@@ -216,10 +210,13 @@ INLINE void transpose(T8* rows) {
   LOCATE_RESULT(matrix);
   places_t out_places[{{ MOST_N // 8 }}];
   for (int j = 0; j < 2 * panels; j++) LOCATE_EIGHT(out, LOCATE_COLUMN, out_places[j], b_first + 8 * j);
+  T biases[{{ MOST_N }}];
+  for (int j = 0; HAS_BIAS && j < columns; j++) biases[j] = ADDEND(0, b_first + j);
   for (int i = 0; i < rows; i++) {
     T* const row_sums = (T*)sums[i];
     for (int j = 0; j < columns; j++) {
-      row_sums[j] = FINISH(row_sums[j], a_first + i, b_first + j);
+      const T term = HAS_BIAS ? biases[j] : ADDEND(a_first + i, b_first + j);
+      row_sums[j] = FINISH_WITH(term, row_sums[j], a_first + i, b_first + j);
     }
     place_t out_row;
     LOCATE_ROW(out, out_row, a_first + i);
