@@ -1,11 +1,12 @@
 """Matrix products, at the chosen precision, on the best back end that the device has."""
 
 from torch_ocl import tuning
+from torch_ocl.gemm.backends import tiny
 from torch_ocl.gemm.complex import complex_matmul
 from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Matrix
 from torch_ocl.gemm.problem import Operands, Problem
-from torch_ocl.gemm.solvers import SOLVERS
+from torch_ocl.gemm.solvers import SOLVERS, plain_product
 from torch_ocl.plan import Builder, Declined, View
 
 __all__ = ["SOLVERS", "Epilogue", "Operands", "Problem", "matmul"]
@@ -27,6 +28,9 @@ def matmul(p: Builder, out: View, a: View, b: View, epilogue: Epilogue[View] | N
     if Matrix.of(out).along_rows:  # back ends store along columns
         operands = Operands(out.transpose(-1, -2), b, a, epilogue.map(lambda tensor: tensor.transpose(-1, -2)))
     problem = Problem.of(operands)
+    if tiny.applies(p, problem):
+        tiny.multiply(p, plain_product(operands))
+        return out
     if not any(solver.applies(p, problem) for solver in SOLVERS):
         raise Declined("matmul needs 64 work-items in a group")
     # Statements make split sums meet in workspace, which the problem alone does not tell.
