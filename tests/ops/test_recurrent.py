@@ -13,13 +13,3 @@ def test_two_steps_of_a_cell(cell, bias):
         return functional_call(module, parameters, (x, functional_call(module, parameters, (x,))))
 
     assert_matches_cpu(two_steps, dict(module.named_parameters()), torch.randn(3, 9, requires_grad=True))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU])
-def test_stacked_bidirectional_layers(kernel_kind, layer):
-    module = layer(5, 8, num_layers=2, bidirectional=True)
-    x = torch.randn(4, 3, 5, requires_grad=True)
-    assert_matches_cpu(
-        lambda parameters, x: functional_call(module, parameters, (x,)), dict(module.named_parameters()), x
-    )

@@ -97,6 +97,11 @@ def factorisations(x):
     )
 
 
+def recurrent_layer(x, h, *weights):
+    """Both ways, over sequences of three lengths."""
+    return torch.lstm(x, torch.tensor([5, 3, 1]), [h, h], weights, False, 1, 0.0, True, True)
+
+
 FAMILIES = {
     "copy": (copies, (35, 67)),
     "pointwise": (lambda x, y: (x * y + 0.1, F.gelu(x), x.T.tanh()), (9, 67), (67,)),
@@ -111,6 +116,8 @@ FAMILIES = {
     "ordering": (ordering, (2, 600)),
     "sparse": (sparse, (3, 4), (600, 4)),
     "recurrent": (lambda x, h, a, b: torch.lstm_cell(x, [h, h], a, b), (3, 5), (3, 2), (8, 5), (8, 2)),
+    "recurrent layer": (recurrent_layer, (9, 3), (2, 5, 7), *[(28, 3), (28, 7)] * 2),
+    "tiny products": (lambda a, b, c: (a @ b, c @ c.mT), (129, 5, 3), (129, 3, 2), (129, 4, 4)),
     "matmul": (lambda a, b: (a @ b, a[:1] @ b), (37, 19), (19, 35)),
     "convolution": (
         lambda x, dense, depthwise: (F.conv2d(x, dense, padding=1), F.conv2d(x, depthwise, stride=2, groups=3)),

@@ -25,10 +25,9 @@ _NESTED_AS_ON_CPU = (
     *("_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets", "values", "unbind.int"),
     *("_to_copy", "clone", "copy_", "detach", "empty_like", "add.Tensor", "linear", "relu", "gelu", "native_dropout"),
 )
-# PyTorch's composites read these arguments from the host, on whichever device they are.
-_READ_ON_THE_HOST = dict.fromkeys(("rnn_tanh.data", "rnn_relu.data", "lstm.data", "gru.data"), 1) | {
-    "_reshape_from_tensor": 1
-}
+# An implicit composite is replaced under autograd's key too, so that its parts still record their gradients.
+_COMPOSITE_KEYS = ("PrivateUse1", "AutogradPrivateUse1")
+_RESHAPE = torch.ops.aten._reshape_from_tensor.default
 _NESTED_OF_OUR_OWN = {
     "to_padded_tensor": "nested:to_padded_tensor",
     "native_layer_norm": "nested:native_layer_norm",
@@ -57,7 +56,8 @@ def register(device_module: ModuleType, backend_module: ModuleType) -> None:
     _register_sparse()
     _register_attention()
     _register_nested()
-    _download_host_arguments()
+    _register_recurrent()
+    _download_shape()
 
 
 def wrap_collectives(kernels: Mapping[str, Callable[..., Any]]) -> None:
@@ -114,14 +114,22 @@ def _register_nested() -> None:
         _aten.impl(name, functools.partial(call, target), "NestedTensorPrivateUse1")
 
 
-def _download_host_arguments() -> None:
-    def call(name: str, position: int, /, *arguments: Any) -> Any:
-        op = pkgutil.resolve_name(f"torch:ops.aten.{name if '.' in name else name + '.default'}")
-        return op.decompose(*arguments[:position], arguments[position].cpu(), *arguments[position + 1 :])
+def _register_recurrent() -> None:
+    @untraced
+    def call(mode: str, form: str, /, *arguments: Any) -> Any:
+        from torch_ocl.ops.layers.recurrent import network  # which `import torch_ocl` need not wait for
 
-    # Under autograd's key too, so that the composite's parts still record their gradients.
-    for (name, position), key in itertools.product(_READ_ON_THE_HOST.items(), ("PrivateUse1", "AutogradPrivateUse1")):
-        _aten.impl(name, functools.partial(call, name, position), key)
+        return getattr(network, form)(mode, *arguments)
+
+    for mode, key in itertools.product(("rnn_tanh", "rnn_relu", "lstm", "gru"), _COMPOSITE_KEYS):
+        _aten.impl(f"{mode}.input", functools.partial(call, mode, "padded"), key)
+        _aten.impl(f"{mode}.data", functools.partial(call, mode, "packed"), key)
+
+
+def _download_shape() -> None:
+    """PyTorch's composite reads it from the host, on whichever device it is."""
+    for key in _COMPOSITE_KEYS:
+        _aten.impl("_reshape_from_tensor", lambda x, shape: _RESHAPE.decompose(x, shape.cpu()), key)
 
 
 def _is_thread_alive(native_id: int) -> bool:

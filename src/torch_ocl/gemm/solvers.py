@@ -58,7 +58,7 @@ class SplitSolver(PlainSolver):
         planes = precision.planes(p.settings, problem.dtype)
         count = 1 if problem.is_ready else ceil_div(2 * planes * _elements(problem), workspace_bound(p.device))
         for panel in _panels(operands, count):
-            product = _product(panel, _split(p, panel.a, planes), _split(p, panel.b, planes))
+            product = _product(panel, split_operand(p, panel.a, planes), split_operand(p, panel.b, planes))
             self.backend.multiply(p, replace(product, planes=planes), config)
 
     def _extent(self, p: Builder, problem: Problem) -> Extent:
@@ -80,7 +80,7 @@ def _product(operands: Operands, a: Matrix, b: Matrix) -> Product:
     return Product(a, b, Matrix.of(operands.out), operands.epilogue.map(Matrix.of))
 
 
-def _split(p: Builder, operand: View, planes: int) -> Matrix:
+def split_operand(p: Builder, operand: View, planes: int) -> Matrix:
     """Splits each distinct matrix of a broadcast batch once."""
     source = in_memory_order(operand)
     for dim in range(operand.ndim - 2):

@@ -1,6 +1,6 @@
 """Our every use of PyTorch's private names, so that a release which changes one is followed here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
@@ -43,6 +43,7 @@ cudnn_benchmark = torch._C._get_cudnn_benchmark
 fp32_precision = torch._C._get_fp32_precision_getter
 set_conj = torch._C._set_conj
 set_neg = torch._C._set_neg
+unsafe_view = torch.ops.aten._unsafe_view.default  # of a temporary; autograd does not take the result for a view
 make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
 without_subclass_functions = torch._C.DisableTorchFunctionSubclass
 
@@ -62,6 +63,22 @@ def add_kernel(library: torch.library.Library, name: str, key: str, kernel: Any)
     """As `library.impl`, without its bookkeeping, which is slow for hundreds of ops."""
     assert library.m is not None
     library.m.impl(name, key, kernel, False)
+
+
+def call_composite(op: OpOverload, *arguments: Any) -> Any:
+    """Runs an implicit composite that we override. Only a tracer gets PyTorch's Python version, which checks less."""
+    if torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PythonDispatcher):
+        return op.decompose(*arguments)
+    return op._op_dk(DispatchKey.CompositeImplicitAutograd, *arguments)
+
+
+def is_transformed(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether a dispatch mode, a tensor subclass, `vmap` or forward-mode AD may have to see each op on them."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or any(map(torch._C._dispatch_isTensorSubclassLike, tensors))
+    )
 
 
 def jagged_dim(jagged: Any) -> int:

@@ -1,4 +1,4 @@
-"""The elementwise part of an LSTM or GRU step, which PyTorch asks of every device but the CPU."""
+"""The elementwise part of one LSTM or GRU step, for cells and for layers that run cell by cell."""
 
 import torch
 

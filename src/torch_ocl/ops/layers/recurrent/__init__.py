@@ -1,0 +1,1 @@
+"""Recurrent layers. docs/architecture.md tells how a layer runs."""

@@ -1,0 +1,27 @@
+"""The two ops that take a layer through all its steps, given the products of its inputs.
+
+Weights and states have a first dimension for the directions. Other tensors have a row for each token, in a
+PackedSequence's order, and then the directions. All have one dtype. A `schedule` has each sequence's length, and then
+the first token of each time. Without one, all sequences are equally long.
+"""
+
+import torch
+
+from torch_ocl.ops.layers.recurrent import formulas
+
+_library = torch.library.Library("ocl", "FRAGMENT")
+_library.define(
+    "rnn_steps(str mode, Tensor inputs, Tensor h, Tensor? c, Tensor weight, Tensor? bias, Tensor? projection,"
+    " Tensor? schedule, bool saves) -> (Tensor out, Tensor last_h, Tensor? last_c, Tensor? saved, Tensor? previous)"
+)
+# `grad_inputs` is there only where it differs from `grad_sums`, the gradient of the state's product.
+_library.define(
+    "rnn_steps_backward(str mode, Tensor grad_out, Tensor grad_last_h, Tensor? grad_last_c, Tensor saved,"
+    " Tensor previous, Tensor weight, Tensor? projection, Tensor? schedule)"
+    " -> (Tensor grad_sums, Tensor? grad_inputs, Tensor? grad_projected, Tensor grad_h, Tensor? grad_c)"
+)
+_library.impl("rnn_steps", formulas.steps, "CPU")
+_library.impl("rnn_steps_backward", formulas.steps_backward, "CPU")
+
+STEPS = torch.ops.ocl.rnn_steps.default
+STEPS_BACKWARD = torch.ops.ocl.rnn_steps_backward.default
