@@ -264,9 +264,7 @@ def test_dropout_is_that_of_pytorchs_composite():
 
 
 @pytest.mark.filterwarnings("ignore::torch_ocl.FallbackWarning")
-@pytest.mark.parametrize(
-    "kind", [kind if kind in ("lstm", "gru") else pytest.param(kind, marks=slow) for kind in KINDS]
-)
+@pytest.mark.parametrize("kind", [kind if kind == "gru" else pytest.param(kind, marks=slow) for kind in KINDS])
 def test_the_formulas_for_verify_and_the_fallback(kind):
     module = KINDS[kind](5, 19, bidirectional=True)
     x, states = sequences(module), first_states(module, 5)
