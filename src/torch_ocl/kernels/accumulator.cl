@@ -25,3 +25,8 @@ typedef struct {
   STORE({{ name }}{{ loop.index0 }}, {{ at }}, a.{{ field.name }});
   {% endfor %}
 {% endmacro %}
+
+{# Elements are taken as T, but a state's fields keep their own types. #}
+{% macro input_type(number) -%}
+{{ "elements" ~ number ~ "_t" if accumulator.takes_states else "T" }}
+{%- endmacro %}

@@ -23,12 +23,15 @@ class Accumulator:
     start: tuple[str, ...]  # each field of the state that holds only the element `x0`, which is at `position`
     merge: str  # adds the later state `b` to `a`
     results: tuple[str, ...]  # expressions of `a`
+    drifts: bool = False  # each element that it takes adds a rounding error
+    longest_run: int | None = None  # the elements that it takes accurately, one after another
+    takes_states: bool = False
 
     @property
     def of_states(self) -> "Accumulator":
         """Takes whole states, with their fields as `x0`, `x1` and so on, and gives whole states."""
         start = tuple(f"x{number}" for number in range(len(self.fields)))
-        return replace(self, start=start, results=tuple(f"a.{field.name}" for field in self.fields))
+        return replace(self, start=start, results=tuple(f"a.{field.name}" for field in self.fields), takes_states=True)
 
     @property
     def reducer(self) -> Reducer:
@@ -64,6 +67,28 @@ FLOAT_SUM = Accumulator(
     a.high = sum;
     a.large += b.large;""",
     ("(a.large * 0x1p64f + a.high) + a.low",),
+    longest_run=4096,  # `low` is a plain sum
+)
+
+# For float32 and less, where float64 is as quick. Large elements are still kept apart, since they may cancel.
+WIDE_SUM = Accumulator(
+    (Field("small", "0", torch.float64), Field("large", "0", torch.float64)),
+    (f"{_IS_SMALL} ? x0 : 0", f"{_IS_SMALL} ? 0 : x0"),
+    "a.small += b.small; a.large += b.large;",
+    ("(T)(a.large + a.small)",),
+)
+
+# Likewise. The product is value * 2^(512 * scale), so with a scale it is beyond float32.
+WIDE_PRODUCT = Accumulator(
+    (Field("value", "1", torch.float64), Field("scale", "0", torch.int64)),
+    ("x0", "0"),
+    """
+    a.value *= b.value;
+    a.scale += b.scale;
+    const double size = MAX(a.value, -a.value);
+    if (size > 0x1p256) a.value *= 0x1p-512, a.scale++;
+    else if (size < 0x1p-256) a.value *= 0x1p512, a.scale--;""",
+    ("(T)(a.value * (a.scale > 0 ? 0x1p512 : a.scale < 0 ? 0x1p-512 : 1))",),
 )
 
 # The product is (high + low) * 2^exponent.
@@ -103,6 +128,8 @@ LOG_SUM_EXP = Accumulator(
     a.others = b.peak > a.peak ? b.others + (a.others + 1) * ratio : a.others + (b.others + 1) * ratio;
     a.peak = b.peak > a.peak ? b.peak : a.peak;""",
     ("a.peak + log1p(a.others)",),
+    drifts=True,
+    longest_run=256,
 )
 
 
@@ -132,6 +159,8 @@ COMPLEX_PRODUCT = Accumulator(
     tuple(
         f"a.exponent ? ldexp(a.{part}, (int)MIN(MAX(a.exponent, -4096L), 4096L)) : a.{part}" for part in ("re", "im")
     ),
+    drifts=True,
+    longest_run=256,
 )
 
 # As on the CPU, the angle is continued from the larger term's. Grouping may change it by whole turns.
@@ -145,6 +174,8 @@ COMPLEX_LOG_SUM_EXP = Accumulator(
     a.im = (b.re > a.re ? b.im : a.im) + atan2(y, 1 + x);
     a.re = MAX(b.re, a.re) + (ratio < 0.5f ? log1p(x * (2 + x) + y * y) / 2 : log(hypot(1 + x, y)));""",
     ("a.re", "a.im"),
+    drifts=True,
+    longest_run=256,
 )
 
 

@@ -1,47 +1,83 @@
-{# Scans one chunk of one lane of a contiguous [outer, length, inner] tensor.
+{# A work-item scans one chunk of `lanes` neighbouring lanes of a contiguous [outer, length, inner] tensor.
    Without `out0`, it only writes the chunk's total. `carries0` and so on are the scanned totals. #}
 {% import "kernels/accumulator.cl" as state with context %}
-{{ state.declare("elements0_t") }}
+{{ state.declare(compute | c_type) }}
+{% set has_out, has_carries = out0 is defined, carries0 is defined %}
+#define LANES {{ lanes }}
+#define AHEAD {{ 8 if device.is_gpu else 1 }}  // elements that are loaded before the first is stored
+#define EACH_LANE for (int lane = 0; lane < {{ "width" if lanes > 1 else 1 }}; lane++)
+#define AT(position) ((outer * length + (position)) * inner + first_lane + lane)
 
-{% call kernel_for_each("item") %}
-  index_t outer = item;
-  const index_t lane = DIVMOD(outer, inner);
-  const index_t number = DIVMOD(outer, chunks);
-  const index_t start = number * chunk;
-  const index_t end = min(length, start + chunk);
-  {% if carries0 is defined %}
-  const index_t carry_at = number ? item - inner.value : item;
-  const state_t carry = {{ state.load_state("carries", "carry_at") }};
+{# Adds the element at `position` to the lane's total, and stores the result. #}
+{% macro take(is_first) %}
+  {% for input in range(inputs) %}
+  const {{ state.input_type(input) }} x{{ input }} = loaded{{ input }}[k];
+  {% endfor %}
+  const state_t element = { {{ accumulator.start | join(", ") }} };
+  {% if is_first %}
+  state_t a = element;
+  {% if has_carries and not accumulator.drifts %}
+  if (number) {
+    const state_t carry = {{ state.load_state("carries", "state_at + lane - inner") }};
+    a = carry;
+    {{ state.merge("element") }}
+  }
   {% endif %}
+  {% else %}
+  state_t a = running[lane];
+  {{ state.merge("element") }}
+  {% endif %}
+  running[lane] = a;
+  {% if has_carries and accumulator.drifts %}
+  // The carry joins last, so that rounding errors stay those of a short sum.
+  if (number) {
+    const state_t carry = {{ state.load_state("carries", "state_at + lane - inner") }};
+    a = carry;
+    {{ state.merge("running[lane]") }}
+  }
+  {% endif %}
+  {% for result in accumulator.results if has_out %}
+  STORE(out{{ loop.index0 }}, AT(position), {{ result }});
+  {% endfor %}
+{% endmacro %}
 
-  state_t total;
-  for (index_t position = start; position < end; position++) {
-    const index_t at = (outer * length + position) * inner.value + lane;
+{# Takes `size` elements of the lane from `first` on. #}
+{% macro take_from(first, size, is_first=false) %}
+  {
     {% for input in range(inputs) %}
-    const elements{{ input }}_t x{{ input }} = LOAD(elements{{ input }}, at);
+    {{ state.input_type(input) }} loaded{{ input }}[{{ size }}];
+    UNROLL for (int k = 0; k < {{ size }}; k++) loaded{{ input }}[k] = LOAD(elements{{ input }}, AT({{ first }} + k));
     {% endfor %}
-    const state_t element = { {{ accumulator.start | join(", ") }} };
-    state_t a = element;
-    if (position != start) {
-      a = total;
-      {{ state.merge("element") }}
+    {{ "UNROLL for (int k = 0; k < 1; k++)" if size == 1 or not device.is_gpu else "EACH(k, AHEAD)" }} {
+      const index_t position = {{ first }} + k;
+      {{ take(is_first) }}
     }
-    total = a;
-    {% if out0 is defined %}
-    {% if carries0 is defined %}
-    // The carry joins last, so that rounding errors stay those of a short sum.
-    if (number) {
-      a = carry;
-      {{ state.merge("total") }}
-    }
+  }
+{% endmacro %}
+
+{% call kernel() %}
+  const index_t first_item = get_global_id(0) * batch;
+  for (index_t item = first_item; item < MIN(count, first_item + batch); item++) {
+    index_t outer = item;
+    const index_t first_lane = DIVMOD(outer, blocks) * LANES;
+    const index_t state_at = outer * inner + first_lane;
+    const index_t number = DIVMOD(outer, chunks);
+    const int width = MIN(LANES, inner - first_lane);
+    const index_t end = MIN(length, (number + 1) * chunk);
+    index_t next = number * chunk;
+
+    state_t running[LANES];
+    EACH_LANE {{ take_from("next", 1, is_first=true) }}
+    next++;
+    {% if device.is_gpu %}
+    for (; next + AHEAD <= end; next += AHEAD) EACH_LANE {{ take_from("next", "AHEAD") }}
     {% endif %}
-    {% for result in accumulator.results %}
-    STORE(out{{ loop.index0 }}, at, {{ result }});
-    {% endfor %}
+    for (; next < end; next++) EACH_LANE {{ take_from("next", 1) }}
+    {% if not has_out %}
+    EACH_LANE {
+      const state_t a = running[lane];
+      {{ state.store_state("totals", "state_at + lane") }}
+    }
     {% endif %}
   }
-  {% if totals0 is defined %}
-  const state_t a = total;
-  {{ state.store_state("totals", "item") }}
-  {% endif %}
 {% endcall %}

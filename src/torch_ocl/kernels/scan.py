@@ -1,25 +1,41 @@
-"""Inclusive scans: total each chunk, scan the totals, then scan each chunk. The order is fixed, so results repeat."""
+"""Inclusive scans. Where there are too few lanes to fill the device, each is cut into chunks: total each chunk, scan the
+totals, then scan each chunk. The order is fixed, so results repeat."""
 
 import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
 
 from torch_ocl.kernels.accumulators import Accumulator, numbered, sum_of
 from torch_ocl.kernels.copy import contiguous, join_parts, parts
+from torch_ocl.kernels.tiles import cpu_parts, tile_group
 from torch_ocl.plan import Builder, Divisor, Kernel, View
+from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 
+_CPU_LANES = 256  # that a work-item scans side by side
+_COALESCED_LANES = 32
 
-def scan(p: Builder, accumulator: Accumulator, x: View, dim: int) -> list[View]:
-    """A new contiguous tensor for each of the accumulator's results: of its field's dtype, or else of `x`'s."""
-    fields = accumulator.fields[: len(accumulator.results)]
-    return _scan(
-        p, accumulator, [contiguous(p, x)], dim, [p.empty(x.sizes, field.dtype or x.dtype) for field in fields]
-    )
+# A chunk's length, and what launches a pass over the chunks, given the tensors that it writes and its carries.
+_Pass = tuple[int, Callable[[dict[str, View], dict[str, View]], None]]
+
+
+def scan(p: Builder, accumulator: Accumulator, x: View, dim: int, dtype: torch.dtype | None = None) -> list[View]:
+    """A new contiguous tensor of `dtype`, or else of `x`'s, for each of the accumulator's results. A position is int64.
+
+    `dtype` must hold every value of `x`'s.
+    """
+    dtype = dtype or x.dtype
+    outs = [p.empty(x.sizes, torch.int64 if result == "a.index" else dtype) for result in accumulator.results]
+    return _scan(p, accumulator, compute_dtype(dtype), [contiguous(p, x)], dim, outs)
 
 
 def scan_complex(p: Builder, accumulator: Accumulator, x: View, dim: int) -> View:
     """The accumulator takes the two parts as `x0` and `x1`, and has the two parts as its results."""
     planes = [contiguous(p, part) for part in parts(x)]
-    real, imaginary = _scan(p, accumulator, planes, dim, [p.empty(x.sizes, plane.dtype) for plane in planes])
+    outs = [p.empty(x.sizes, plane.dtype) for plane in planes]
+    real, imaginary = _scan(p, accumulator, compute_dtype(planes[0].dtype), planes, dim, outs)
     return join_parts(p, p.empty(x.sizes, x.dtype), real, imaginary)
 
 
@@ -27,39 +43,102 @@ def running_sum(p: Builder, x: View, dim: int) -> View:
     return scan(p, sum_of(x.dtype), x, dim)[0]
 
 
-def _scan(p: Builder, accumulator: Accumulator, inputs: list[View], dim: int, outs: list[View]) -> list[View]:
+def _scan(
+    p: Builder, accumulator: Accumulator, compute: torch.dtype, inputs: list[View], dim: int, outs: list[View]
+) -> list[View]:
     x = inputs[0]
     if not x.numel:
         return outs
-    length, inner = x.sizes[dim] if x.ndim else 1, math.prod(x.sizes[dim + 1 :])
-    chunk = _chunk(p, length, inner)
-    chunks = ceil_div(length, chunk)
-
-    def launch(written: dict[str, View], **read: View) -> None:
-        p.launch_each(
-            Kernel("kernels/scan.cl", accumulator=accumulator, inputs=len(inputs)),
-            x.numel // length * chunks,
-            writes=written,
-            length=length,
-            chunk=chunk,
-            chunks=Divisor(chunks),
-            inner=Divisor(inner),
-            **numbered("elements", inputs),
-            **read,
-            **written,
-        )
+    outer, length, inner = math.prod(x.sizes[:dim]), x.sizes[dim] if x.ndim else 1, math.prod(x.sizes[dim + 1 :])
+    inputs = [tensor.view((outer, length, inner)) for tensor in inputs]
+    constants = {"accumulator": accumulator, "compute": compute, "inputs": len(inputs)}
+    if p.device.is_gpu and inner < min(_COALESCED_LANES, tile_group(p)):
+        chunk, launch = _by_tiles(p, accumulator, inputs, outs, constants)
+    else:
+        chunk, launch = _by_lanes(p, accumulator, inputs, constants)
 
     carries: list[View] = []
-    if chunks > 1:
-        totals, carries = (accumulator.empty_states(p, (*x.sizes[:dim], chunks, inner), x.dtype) for _ in range(2))
-        launch(numbered("totals", totals))
-        _scan(p, accumulator.of_states, totals, dim, carries)
-    launch(numbered("out", outs), **numbered("carries", carries))
+    if chunk < length:
+        sizes = outer, ceil_div(length, chunk), inner
+        totals, carries = (accumulator.empty_states(p, sizes, compute) for _ in range(2))
+        launch(numbered("totals", totals), {})
+        _scan(p, accumulator.of_states, compute, totals, 1, carries)
+    launch(numbered("out", outs), numbered("carries", carries))
     return outs
 
 
-def _chunk(p: Builder, length: int, inner: int) -> int:
-    if not p.device.is_gpu:
-        return 256
-    # Along a row, neighbouring work-items read a chunk apart, and only short chunks share cache lines.
-    return 64 if length <= 64 or inner >= 32 else 16
+def _by_tiles(
+    p: Builder, accumulator: Accumulator, inputs: list[View], outs: list[View], constants: dict[str, Any]
+) -> _Pass:
+    rows, length, inner = inputs[0].sizes
+    group, tensors = tile_group(p), inputs + outs
+    widest = max(tensor.dtype.itemsize for tensor in tensors)
+    held = 16 if len(tensors) == 2 and widest <= 4 else 8 if len(inputs) == 1 else 4
+    members = min(ceil_div(length, held), group // inner)
+    piece, rows_in_tile = members * held, group // (members * inner)
+    pieces = ceil_div(length, piece)
+    # A work-group that takes a whole row reads it only once, and needs no other launch.
+    is_whole = pieces <= 4 or pieces <= 64 and (accumulator.takes_states or rows >= 2 * p.device.multiprocessors)
+    chunk = piece * (pieces if is_whole else min(ceil_div(rows * pieces, 32 * p.device.multiprocessors), 64))
+    chunks = ceil_div(length, chunk)
+    starts = [piece] * (pieces > 1) + [rows_in_tile * length] * (rows > rows_in_tile)
+    is_aligned = all(start * inner % 4 == 0 for start in starts) and all(tensor.alignment == 16 for tensor in tensors)
+
+    def launch(written: dict[str, View], carries: dict[str, View]) -> None:
+        p.launch(
+            Kernel("kernels/scan_tiles.cl", held=held, widest=widest, has_vectors=widest <= 4, **constants),
+            [ceil_div(rows, rows_in_tile) * chunks],
+            [group],
+            writes=written,
+            rows=rows,
+            length=length,
+            inner=Divisor(inner),
+            chunk=chunk,
+            chunks=Divisor(chunks),
+            members=Divisor(members),
+            rows_in_tile=rows_in_tile,
+            is_aligned=int(is_aligned),
+            **numbered("elements", inputs),
+            **carries,
+            **written,
+        )
+
+    return chunk, launch
+
+
+def _by_lanes(p: Builder, accumulator: Accumulator, inputs: list[View], constants: dict[str, Any]) -> _Pass:
+    outer, length, inner = inputs[0].sizes
+    lanes = 1 if p.device.is_gpu or inner == 1 else _CPU_LANES
+    blocks = ceil_div(inner, lanes)
+    if p.device.is_gpu:
+        local, items = p.device.group_size, 512 * p.device.multiprocessors
+        chunk = length if outer * blocks >= items else max(ceil_div(length * outer * blocks, 4 * items), 32)
+    else:
+        # Chunks are read twice, which takes more than two cores to repay.
+        local, items = 1, cpu_parts(p, inputs[0].numel)
+        is_whole = 2 * outer * blocks >= min(items, p.device.multiprocessors)
+        chunk = length if is_whole else ceil_div(length * outer * blocks, items)
+    chunk = min(chunk, accumulator.longest_run or length)
+    chunks = ceil_div(length, chunk)
+    count = outer * chunks * blocks
+    batch = 1 if p.device.is_gpu else ceil_div(count, items)
+
+    def launch(written: dict[str, View], carries: dict[str, View]) -> None:
+        p.launch(
+            Kernel("kernels/scan.cl", lanes=lanes, **constants),
+            [ceil_div(count, batch * local)],
+            [local],
+            writes=written,
+            count=count,
+            batch=batch,
+            length=length,
+            inner=inner,
+            chunk=chunk,
+            chunks=Divisor(chunks),
+            blocks=Divisor(blocks),
+            **numbered("elements", inputs),
+            **carries,
+            **written,
+        )
+
+    return chunk, launch

@@ -1,60 +1,84 @@
-"""A stable merge sort. It needs neither local memory nor barriers, so one shape serves every device."""
+"""Stable sorts and order statistics of a matrix's rows. NaN is the largest value, and the two zeros are equal."""
 
-from typing import Any
-
-import torch
-
+from torch_ocl.kernels.copy import contiguous, copy
+from torch_ocl.kernels.sort_keys import DIGIT_BITS, LONGEST_COUNTED_ROW, empty_results
+from torch_ocl.kernels.sort_merge import longest_run, merge_sort
+from torch_ocl.kernels.sort_radix import radix_sort
+from torch_ocl.kernels.sort_select import select
 from torch_ocl.plan import Builder, Divisor, Kernel, View
-from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import ceil_div
 
-# Comparisons that a multiprocessor makes in about the time of a launch. Larger first runs save launches.
-_COMPARISONS_PER_LAUNCH = 1 << 19
+_ELEMENTS_PER_LAUNCH = 1 << 11  # that a GPU's multiprocessor passes over in about the time of a launch
 
 
 def sort_rows(p: Builder, values: View, descending: bool = False, keep: int | None = None) -> tuple[View, View]:
-    """The first `keep` of each row of a matrix in sorted order, and their positions. NaN is the largest value."""
+    """The first `keep` of each row in sorted order, and their positions."""
     p.check_dtype(values.dtype)
     rows, length = values.sizes
     keep = length if keep is None else keep
-    ordered, positions = p.empty((rows, keep), values.dtype), p.empty((rows, keep), torch.int64)
-    if not ordered.numel:
-        return ordered, positions
-    is_packed = values.dtype.itemsize <= 4 and length < 1 << 32
-    entries, spare = (p.empty((rows, length, 1 if is_packed else 2), torch.int64) for _ in range(2))
-
-    def launch(step: str, items_in_row: int, **arguments: Any) -> None:
-        kernel = Kernel("kernels/sort.cl", step=step, is_packed=is_packed)
-        p.launch_each(
-            kernel,
-            rows * items_in_row,
-            writes=["target", "sorted", "positions"],
-            items_in_row=Divisor(items_in_row),
-            length=length,
-            **arguments,
-        )
-
-    launch("encode", length, values=values, strides=values.strides, descending=int(descending), target=spare)
-    run = _first_run(p, values.numel)
-    launch("rank", length, run=run, keep=keep, target=entries, source=spare)
-    span = _merge_span(p, values.numel)
-    while run < length:
-        items_in_pair = ceil_div(min(keep, 2 * run, length), span)
-        arguments = {"source": entries, "target": spare, "items_in_pair": Divisor(items_in_pair)}
-        launch("merge", ceil_div(length, 2 * run) * items_in_pair, run=run, keep=keep, span=span, **arguments)
-        entries, spare, run = spare, entries, 2 * run
-    bits = BITS[values.dtype.itemsize]
-    arguments = {"source": entries, "values": values.reinterpret(bits), "sorted": ordered.reinterpret(bits)}
-    launch("decode", keep, strides=values.strides, positions=positions, **arguments)
-    return ordered, positions
+    if not rows * keep:
+        return empty_results(p, values, keep)
+    values, key_bits = contiguous(p, values), 8 * values.dtype.itemsize
+    if keep < length and _suits_selection(p, values, keep):
+        chosen, columns = select(p, values, descending, keep - 1, keep)
+        if keep == 1:
+            return chosen, columns
+        ordered, places = sort_rows(p, chosen, descending)
+        kernel = Kernel("kernels/sort_positions.cl")
+        p.launch_each(kernel, places.numel, writes=["places"], places=places, columns=columns, keep=Divisor(keep))
+        return ordered, places
+    if not _suits_radix(p, values, key_bits):
+        return merge_sort(p, values, descending, keep)
+    ordered, positions = radix_sort(p, values, descending, key_bits, wants_positions=True)
+    assert positions
+    return _first(p, ordered, keep), _first(p, positions, keep)
 
 
-def _first_run(p: Builder, count: int) -> int:
-    """A power of two. Ranking costs this many comparisons for each element."""
-    affordable = p.device.multiprocessors * _COMPARISONS_PER_LAUNCH // count if p.device.is_gpu else 0
-    return 1 << min(max(affordable, 32), 256).bit_length() - 1
+def sorted_values(p: Builder, values: View, key_bits: int, wants_positions: bool) -> tuple[View, View | None]:
+    """As `sort_rows`, for values that differ only in their low `key_bits`."""
+    p.check_dtype(values.dtype)
+    if values.numel and _suits_radix(p, values, key_bits):
+        return radix_sort(p, contiguous(p, values), False, key_bits, wants_positions)
+    return sort_rows(p, values)
 
 
-def _merge_span(p: Builder, count: int) -> int:
-    """Outputs for each work-item. More of them share one search, but a GPU must be kept full."""
-    return min(max(count // (p.device.multiprocessors * 1024), 1), 4) if p.device.is_gpu else 256
+def ranked(p: Builder, values: View, rank: View | int) -> tuple[View, View]:
+    """The column of `sort_rows` at `rank`, which may be a vector with one for each row."""
+    p.check_dtype(values.dtype)
+    if not values.numel:
+        return empty_results(p, values, 1)
+    values = contiguous(p, values)
+    return select(p, values, False, rank, 1) if _suits_selection(p, values, 1) else merge_sort(p, values, False, 1, rank)
+
+
+def _first(p: Builder, rows: View, keep: int) -> View:
+    """A whole temporary, even of a single row."""
+    return rows if keep == rows.sizes[1] else copy(p, p.empty((rows.sizes[0], keep), rows.dtype), rows.narrow(1, 0, keep))
+
+
+def _suits_selection(p: Builder, values: View, keep: int) -> bool:
+    length = values.sizes[1]
+    if length > LONGEST_COUNTED_ROW or 2 * keep > length:
+        return False
+    if not p.device.is_gpu:
+        return length > 32
+    return _merges(p, values) > (values.dtype.itemsize + 2 if _is_small(p, values) else 0)  # by their launches
+
+
+def _suits_radix(p: Builder, values: View, key_bits: int) -> bool:
+    """A merge moves about as many bytes as a radix pass, but that takes three launches. Merges need two more."""
+    merges, passes = _merges(p, values), ceil_div(key_bits, DIGIT_BITS)
+    if not merges or values.sizes[1] > LONGEST_COUNTED_ROW:
+        return False
+    if not p.device.is_gpu:
+        return merges > 2 and 2 * merges > passes
+    return merges + 2 > (3 * passes if _is_small(p, values) else passes)
+
+
+def _merges(p: Builder, values: View) -> int:
+    return ((values.sizes[1] - 1) // longest_run(p, values)).bit_length()
+
+
+def _is_small(p: Builder, values: View) -> bool:
+    """Launches take longer than their work."""
+    return values.numel < p.device.multiprocessors * _ELEMENTS_PER_LAUNCH

@@ -1,38 +1,34 @@
-"""Ops that pack together the elements that a mask selects, by a running count of them."""
-
-from dataclasses import replace
+"""Ops that pack together the elements that a mask selects."""
 
 import torch
 
-from torch_ocl.kernels.copy import contiguous, fill, reshape, to_dtype
-from torch_ocl.kernels.indexed import gather, scatter, slices_along
-from torch_ocl.kernels.pointwise import map_elements
-from torch_ocl.kernels.scan import running_sum
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, View, planner, require, routine
+from torch_ocl.kernels.compaction import as_flags, count_selected, for_selected
+from torch_ocl.kernels.copy import contiguous, copy, fill
+from torch_ocl.kernels.loops import strided
+from torch_ocl.plan import Builder, Divisor, Failure, View, planner, require, routine
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import broadcast_sizes
 from torch_ocl.runtime.launcher import run
 
+_TOO_FEW = Failure("the source has fewer elements than the mask selects", is_index_error=False)
+
 
 @routine("nonzero")
 def nonzero(self: torch.Tensor) -> torch.Tensor:
-    counts = run(_running_counts, self)
-    return run(_nonzero, counts, _last(counts))
+    return run(_nonzero, *_counted(self))
 
 
 @planner("nonzero_static")
 def nonzero_static(p: Builder, self: View, *, size: int, fill_value: int) -> View:
-    out = fill(p, p.empty((size, self.ndim), torch.int64), fill_value)
-    return _write_coordinates(p, out, _running_counts(p, self))
+    out, flags = fill(p, p.empty((size, self.ndim), torch.int64), fill_value), as_flags(p, self)
+    return _write_coordinates(p, out, flags, count_selected(p, flags))
 
 
 @routine("masked_select")
 def masked_select(self: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     require(mask.dtype == torch.bool, "the mask must be bool")
     sizes = broadcast_sizes(self.shape, mask.shape)
-    self, mask = self.expand(sizes), mask.to(self.device).expand(sizes)
-    counts = run(_running_counts, mask)
-    return run(_pack, self, mask, counts, _last(counts))
+    return run(_pack, self.expand(sizes), *_counted(mask.to(self.device).expand(sizes)))
 
 
 @planner("masked_scatter")
@@ -41,66 +37,46 @@ def masked_scatter(p: Builder, self: View, mask: View, source: View) -> View:
     require(source.dtype == self.dtype, "the source has another dtype")
     p.check_dtype(self.dtype)
     sizes = broadcast_sizes(self.sizes, mask.sizes)
-    mask = mask.expand(sizes)
-    positions = _packed_positions(p, mask, _running_counts(p, mask))
-    source = reshape(p, source, [source.numel])
+    out, flags = copy(p, p.empty(sizes, self.dtype), self), as_flags(p, mask.expand(sizes))
     bits = BITS[self.dtype.itemsize]
-    old = self.reinterpret(bits)
-    chosen = gather(p, replace(slices_along(source, 0, positions), failure=None)) if source.numel else self
-    out = p.empty(sizes, self.dtype)
-    map_elements(
-        p,
-        "if (position >= available) RAISE(failure); out = position < 0 ? old : chosen;",
-        bits,
-        {"out": out.reinterpret(bits)},
-        {"old": old, "chosen": chosen.reinterpret(bits), "position": positions},
-        own_type=["position"],
-        available=source.numel,
-        failure=Failure("the source has fewer elements than the mask selects", is_index_error=False),
-    )
+    packed = (contiguous(p, source) if source.numel else out).reinterpret(bits)  # an empty tensor has no buffer
+    ends = count_selected(p, flags)
+    for_selected(p, "unpack", flags, ends, out.reinterpret(bits), source=packed, limit=source.numel, failure=_TOO_FEW)
     return out
 
 
-def _running_counts(p: Builder, tensor: View) -> View:
-    """For each element, how many up to and including it are not zero."""
-    tensor = to_dtype(p, tensor, torch.bool) if tensor.dtype.is_complex else tensor
-    flags = p.empty(tensor.sizes, torch.int32 if tensor.numel < 1 << 31 else torch.int64)
-    map_elements(p, "out = a;", torch.bool, {"out": flags}, {"a": tensor})
-    return running_sum(p, flags.view([flags.numel]), 0).view(tensor.sizes)
+def _counted(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int]:
+    """The flags, their tiles' running counts, and the total."""
+    ends, *made = run(_count, tensor)
+    return made[0] if made else tensor, ends, int(ends[-1]) if len(ends) else 0
 
 
-def _last(counts: torch.Tensor) -> int:
-    return int(counts.view(-1)[-1]) if counts.numel() else 0
+def _count(p: Builder, tensor: View) -> tuple[View, ...]:
+    """The flags follow the counts, unless the tensor itself serves."""
+    flags = as_flags(p, tensor)
+    return count_selected(p, flags), *([flags] if flags.memory.is_temporary else [])
 
 
-def _packed_positions(p: Builder, mask: View, counts: View) -> View:
-    """Where each selected element goes, and -1 for the others."""
-    positions = p.empty_like(counts)
-    map_elements(p, "out = mask ? seen - 1 : -1;", counts.dtype, {"out": positions}, {"mask": mask, "seen": counts})
-    return positions
-
-
-def _pack(p: Builder, self: View, mask: View, counts: View, total: int) -> View:
+def _pack(p: Builder, self: View, flags: View, ends: View, total: int) -> View:
     out = p.empty([total], self.dtype)
-    if total:
-        selection = slices_along(out, 0, _packed_positions(p, mask, counts))
-        scatter(p, replace(selection, failure=None, is_unique=True), self)
+    if not total:
+        return out
+    bits = BITS[min(self.dtype.itemsize, 8)]
+    sources, targets = [self.reinterpret(bits)], [out.reinterpret(bits)]
+    if self.dtype.itemsize > 8:
+        sources, targets = ([halves.select(-1, half) for half in range(2)] for (halves,) in (sources, targets))
+    for source, target in zip(sources, targets, strict=True):
+        layout = {"sizes": None} if source.is_contiguous else strided(source.sizes, source=source.strides)
+        for_selected(p, "pack", flags, ends, target, source=source, limit=total, step=target.strides[0], **layout)
     return out
 
 
-def _nonzero(p: Builder, counts: View, total: int) -> View:
-    return _write_coordinates(p, p.empty((total, counts.ndim), torch.int64, order=(1, 0)), counts)
+def _nonzero(p: Builder, flags: View, ends: View, total: int) -> View:
+    return _write_coordinates(p, p.empty((total, flags.ndim), torch.int64, order=(1, 0)), flags, ends)
 
 
-def _write_coordinates(p: Builder, out: View, counts: View) -> View:
+def _write_coordinates(p: Builder, out: View, flags: View, ends: View) -> View:
     if out.numel:
-        p.launch_each(
-            Kernel("ops/indexing/coordinates.cl"),
-            counts.numel,
-            counts=contiguous(p, counts),
-            sizes=tuple(map(Divisor, counts.sizes)),
-            out=out,
-            rows=out.sizes[0],
-            strides=out.strides,
-        )
+        sizes = tuple(map(Divisor, flags.sizes))
+        for_selected(p, "coordinates", flags, ends, out, sizes=sizes, strides=out.strides, limit=out.sizes[0])
     return out

@@ -7,9 +7,11 @@ import torch
 from torch_ocl.kernels.copy import contiguous, copy, fill, reshape
 from torch_ocl.kernels.indexed import elements_along, gather
 from torch_ocl.kernels.promotion import empty_preserving
+from torch_ocl.kernels.reduction import reduce_elements
+from torch_ocl.kernels.reduction.reducers import Field, Reducer
 from torch_ocl.kernels.search import search
-from torch_ocl.kernels.sort import sort_rows
-from torch_ocl.plan import Builder, Kernel, View, planner, require
+from torch_ocl.kernels.sort import ranked, sort_rows
+from torch_ocl.plan import Builder, View, planner, require
 from torch_ocl.plan.layout import wrap_dim
 
 Pair = tuple[View, ...]  # values and indices
@@ -43,10 +45,7 @@ def kthvalue(p: Builder, self: View, k: int, dim: int, keepdim: bool) -> Pair:
     require(1 <= k <= rows.sizes[1], "k is out of range")
     require(self.dtype != torch.bool, "bool has no kthvalue")
     require(not any(p.aliases.values()), "a destination is the input")
-    picked = [
-        copy(p, p.empty(rows.sizes[:1], result.dtype), result.select(1, k - 1)) for result in sort_rows(p, rows, keep=k)
-    ]
-    return _reduced(tuple(picked), self, dim, keepdim)
+    return _reduced(ranked(p, rows, k - 1), self, dim, keepdim)
 
 
 @planner("median.dim")
@@ -54,20 +53,20 @@ def median_along(p: Builder, self: View, dim: int, keepdim: bool, skips_nan: boo
     rows = _rows(p, self, wrap_dim(dim, self.ndim))
     require(rows.sizes[1], "the dimension is empty")
     require(self.dtype != torch.bool, "bool has no median")
-    ordered, positions = sort_rows(p, rows)
-    values, indices = (p.empty(rows.sizes[:1], dtype) for dtype in (self.dtype, torch.int64))
-    p.launch_each(
-        Kernel("ops/ordering/median.cl"),
-        values.numel,
-        writes=["values", "indices"],
-        sorted=ordered,
-        positions=positions,
-        length=rows.sizes[1],
-        skips_nan=int(skips_nan),
-        values=values,
-        indices=indices,
-    )
-    return _reduced((values, indices), self, dim, keepdim)
+    rows = contiguous(p, rows)
+    return _reduced(ranked(p, rows, _median_rank(p, rows, skips_nan)), self, dim, keepdim)
+
+
+def _median_rank(p: Builder, rows: View, skips_nan: bool) -> View | int:
+    """Of the lower median. NaNs, which sort last, are either left out or make the first of them the result."""
+    length = rows.sizes[1]
+    if not rows.dtype.is_floating_point or not rows.numel:
+        return (length - 1) // 2
+    ranks = p.empty((rows.sizes[0], 1), torch.int64)
+    numbers = Reducer((Field("count", "0", torch.int64),), "a.count += x == x;", "a.count += b.count;", vectors=False)
+    report = "middle = a.count < total && !skips_nan ? a.count : ((a.count ? a.count : total) - 1) >> 1;"
+    reduce_elements(p, numbers, rows.dtype, [1], {"x": rows}, {"middle": ranks}, report, total=length, skips_nan=int(skips_nan))
+    return ranks
 
 
 @planner("nanmedian.dim")

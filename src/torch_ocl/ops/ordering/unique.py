@@ -2,8 +2,14 @@
 
 import torch
 
-from torch_ocl.plan import require, routine
-from torch_ocl.plan.layout import wrap_dim
+from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.sort import sorted_values
+from torch_ocl.kernels.sort_keys import DIGIT_BITS
+from torch_ocl.plan import Builder, Kernel, Scalar, View, require, routine
+from torch_ocl.plan.layout import round_up, wrap_dim
+from torch_ocl.runtime.launcher import run
+
+_WORTH_A_WAIT = 1 << 16  # integers from which it pays to read their range before sorting them
 
 Triple = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # the distinct items, each item's number among them, counts
 
@@ -11,9 +17,26 @@ Triple = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # the distinct items, 
 @routine("_unique2")
 def unique(self: torch.Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> Triple:
     wants_inverse = return_inverse or return_counts  # as on the CPU
-    ordered, positions = self.flatten().sort()
+    items, lowest, key_bits = self.flatten(), None, 8 * self.itemsize
+    if self.dtype in (torch.int32, torch.int64) and len(items) >= _WORTH_A_WAIT:
+        low, high = torch.stack(items.aminmax()).tolist()
+        if high - low < 1 << 31:
+            lowest, key_bits = torch.tensor(low, dtype=self.dtype, device="cpu"), max((high - low).bit_length(), 1)
+    ordered, *positions = run(_sorted, items, lowest, round_up(key_bits, DIGIT_BITS), wants_inverse)
     values, inverse, counts = _runs(ordered, wants_inverse, return_counts)
-    return values, _unsort(inverse, positions).view(self.shape) if wants_inverse else inverse, counts
+    if lowest is not None:
+        values = values.to(self.dtype).add_(lowest)
+    return values, _unsort(inverse, *positions).view(self.shape) if wants_inverse else inverse, counts
+
+
+def _sorted(p: Builder, items: View, lowest: Scalar | None, key_bits: int, wants_positions: bool) -> tuple[View, ...]:
+    """With `lowest`, the items' distances from it, which have fewer digits to sort by."""
+    if lowest is not None:
+        distances = p.empty(items.sizes, torch.int32)
+        map_elements(p, "out = a - lowest;", items.dtype, {"out": distances}, {"a": items, "lowest": lowest})
+        items = distances
+    ordered, positions = sorted_values(p, items.unsqueeze(0), key_bits, wants_positions)
+    return tuple(result.view(items.sizes) for result in (ordered, positions) if result)
 
 
 @routine("_unique")
@@ -54,13 +77,23 @@ def _slices(self: torch.Tensor, dim: int) -> torch.Tensor:
 
 def _runs(items: torch.Tensor, wants_inverse: bool, wants_counts: bool) -> Triple:
     """Along the first dimension. What is not wanted is empty."""
-    is_start = items.new_ones(len(items), dtype=torch.bool)
-    differs = items[1:] != items[:-1]
-    is_start[1:] = differs.flatten(1).any(1) if items.ndim > 1 else differs
+    if items.ndim > 1 or items.is_complex():
+        is_start = items.new_ones(len(items), dtype=torch.bool)
+        differs = items[1:] != items[:-1]
+        is_start[1:] = differs.flatten(1).any(1) if items.ndim > 1 else differs
+    else:
+        is_start = run(_starts, items)
     starts = is_start.nonzero().flatten()
     inverse = is_start.cumsum(0).sub_(1) if wants_inverse else starts.new_empty(0)
     counts = starts.diff(append=starts.new_full([1], len(items))) if wants_counts else starts.new_empty(0)
     return items.index_select(0, starts), inverse, counts
+
+
+def _starts(p: Builder, items: View) -> View:
+    """Whether each element differs from the one before it."""
+    is_start = p.empty(items.sizes, torch.bool)
+    p.launch_each(Kernel("ops/ordering/run_starts.cl"), items.numel, items=items, stride=items.strides[0], out=is_start)
+    return is_start
 
 
 def _unsort(ordered: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,51 @@
+"""Numbers the elements that a mask selects: count those of each tile, sum the counts, and go through the tiles again."""
+
+from typing import Any
+
+import torch
+
+from torch_ocl.kernels.copy import contiguous, copy
+from torch_ocl.kernels.scan import running_sum
+from torch_ocl.kernels.tiles import tile_group
+from torch_ocl.plan import Builder, Kernel, View
+from torch_ocl.plan.layout import ceil_div
+
+_FLAGS = 32  # in a word
+_CPU_TILE = 1 << 14
+
+
+def as_flags(p: Builder, tensor: View) -> View:
+    """Contiguous bytes, which are zero where the tensor is."""
+    if tensor.dtype in (torch.bool, torch.uint8, torch.int8):
+        return contiguous(p, tensor)
+    return copy(p, p.empty(tensor.sizes, torch.bool), tensor)
+
+
+def count_selected(p: Builder, flags: View) -> View:
+    """For each tile, how many are selected up to its end. So the last is the total."""
+    counts = p.empty([ceil_div(flags.numel, _tile(p))], torch.int64)
+    _launch(p, "count", flags, counts)
+    return running_sum(p, counts, 0)
+
+
+def for_selected(p: Builder, action: str, flags: View, ends: View, out: View, **arguments: Any) -> View:
+    """`ends` is from `count_selected`. compaction.cl lists the actions and their arguments."""
+    _launch(p, action, flags, out, ends=ends, **arguments)
+    return out
+
+
+def _launch(p: Builder, action: str, flags: View, out: View, **arguments: Any) -> None:
+    p.launch(
+        Kernel("kernels/compaction.cl", action=action, tile=_tile(p)),
+        [ceil_div(flags.numel, _tile(p))],
+        [tile_group(p)],
+        flags=flags.reinterpret(torch.uint8),
+        count=flags.numel,
+        is_aligned=int(flags.alignment == 16 or not p.device.is_gpu),
+        out=out,
+        **arguments,
+    )
+
+
+def _tile(p: Builder) -> int:
+    return tile_group(p) * _FLAGS if p.device.is_gpu else _CPU_TILE

@@ -1,0 +1,180 @@
+{# A GPU's scan of a contiguous [outer, length, inner] tensor whose `inner` is small. The arguments are as in scan.cl.
+
+   A work-group takes a tile at a time: several whole rows, or the next piece of one row's chunk. The tile passes through
+   local memory, so that global accesses are coalesced and yet each work-item gets HELD successive elements of a lane.
+
+     work-items   [rows in the tile][members of a lane's team][inner]
+     tile         [rows in the tile][members][HELD][inner], less what lies beyond a row's end #}
+{% import "kernels/accumulator.cl" as state with context %}
+{{ state.declare(compute | c_type) }}
+{% set has_out, fields = out0 is defined, accumulator.fields %}
+#define GROUP {{ local_size[0] }}
+#define HELD {{ held }}
+#define PADDED(slot) ((slot) + ((slot) >> 5))
+#define STAGED(tensor, slot) ((__local tensor##_stored*)stage)[PADDED(slot)]
+#define EACH_HELD(j) EACH(j, HELD) if (j < own)
+
+{% macro stage_in(tensor) %}
+  {% if has_vectors %}
+  if (is_aligned && size % 4 == 0) {
+    VECTOR({{ tensor }}_stored, 4) fours[HELD / 4];
+    EACH(j, HELD / 4) fours[j] = READ(4, {{ tensor }}_stored, {{ tensor }} + start + MIN((j * GROUP + item) * 4, size - 4));
+    EACH(j, HELD / 4) {
+      {% for lane in range(4) %}
+      STAGED({{ tensor }}, (j * GROUP + item) * 4 + {{ lane }}) = fours[j].s{{ lane }};
+      {% endfor %}
+    }
+  } else
+  {% endif %}
+  {
+    {{ tensor }}_stored ones[HELD];
+    EACH(j, HELD) ones[j] = {{ tensor }}[start + MIN(j * GROUP + item, size - 1)];
+    EACH(j, HELD) STAGED({{ tensor }}, j * GROUP + item) = ones[j];
+  }
+{% endmacro %}
+
+{% macro stage_out(tensor) %}
+  {% if has_vectors %}
+  if (is_aligned && size % 4 == 0) {
+    EACH(j, HELD / 4) {
+      const int slot = (j * GROUP + item) * 4;
+      if (slot < size) {
+        VECTOR({{ tensor }}_stored, 4) four;
+        {% for lane in range(4) %}
+        four.s{{ lane }} = STAGED({{ tensor }}, slot + {{ lane }});
+        {% endfor %}
+        WRITE(4, {{ tensor }}_stored, {{ tensor }} + start + slot, four);
+      }
+    }
+  } else
+  {% endif %}
+  {
+    EACH(j, HELD) if (j * GROUP + item < size) {{ tensor }}[start + j * GROUP + item] = STAGED({{ tensor }}, j * GROUP + item);
+  }
+{% endmacro %}
+
+{# Adds the held element `j` to `a`, or starts `a` with it. #}
+{% macro take(is_empty) %}
+  const index_t position = first + member * HELD + j;
+  {% for input in range(inputs) %}
+  const {{ state.input_type(input) }} x{{ input }} = held{{ input }}[j];
+  {% endfor %}
+  const state_t element = { {{ accumulator.start | join(", ") }} };
+  if (j == 0 && {{ is_empty }}) {{ assign("a", "element") }}
+  else {{ state.merge("element") }}
+{% endmacro %}
+
+{% macro assign(target, source) -%}
+{ {% for field in fields %}{{ target }}.{{ field.name }} = {{ source }}.{{ field.name }}; {% endfor %}}
+{%- endmacro %}
+
+{% macro shared(at) -%}
+{ {% for field in fields %}shared_{{ field.name }}[{{ at }}], {% endfor %} }
+{%- endmacro %}
+
+{% macro share() %}
+  {% for field in fields %}
+  shared_{{ field.name }}[item] = a.{{ field.name }};
+  {% endfor %}
+{% endmacro %}
+
+{% call kernel() %}
+  __local {{ "ulong" if widest == 8 else "uint" }} stage[PADDED(GROUP * HELD)];
+  {% for field in fields %}
+  __local {{ field.dtype | c_type if field.dtype else "T" }} shared_{{ field.name }}[GROUP];
+  {% endfor %}
+  const int item = get_local_id(0), step = inner.value;
+  index_t row_in_tile = item, first_row = get_group_id(0);
+  const int lane = DIVMOD(row_in_tile, inner), member = DIVMOD(row_in_tile, members);
+  const index_t state_at = first_row * step + lane;
+  const index_t number = DIVMOD(first_row, chunks);
+  first_row *= rows_in_tile;
+  const int rows_here = MIN(rows_in_tile, rows - first_row);
+  const index_t end = MIN(length, (number + 1) * chunk);
+
+  // All that precedes the tile. Only a team's first member keeps it.
+  bool has_carry = false;
+  state_t carry = { {% for field in fields %}0, {% endfor %} };
+  {% if carries0 is defined %}
+  if (number) {
+    const state_t given = {{ state.load_state("carries", "state_at - step") }};
+    {{ assign("carry", "given") }}
+    has_carry = true;
+  }
+  {% endif %}
+
+  index_t first = number * chunk;
+  for (int goes_on = 1; goes_on; goes_on = (first += members.value * HELD) < end) {
+    const int piece = MIN(members.value * HELD, end - first);
+    const index_t start = (first_row * length + first) * step;
+    const int size = rows_here * piece * step;
+    const int own = row_in_tile < rows_here ? piece - member * HELD : 0;
+    const int own_slot = (row_in_tile * piece + member * HELD) * step + lane;
+
+    {% for input in range(inputs) %}
+    {% set tensor = "elements" ~ input %}
+    {{ stage_in(tensor) }}
+    BARRIER();
+    {{ state.input_type(input) }} held{{ input }}[HELD];
+    EACH(j, HELD) held{{ input }}[j] = j < own ? DECODE(1, {{ tensor }})(STAGED({{ tensor }}, own_slot + j * step)) : 0;
+    BARRIER();
+    {% endfor %}
+
+    // The team scans its members' totals. Members without elements come last, so nothing uses their states.
+    state_t a;
+    {{ assign("a", "carry") }}
+    EACH_HELD(j) {
+      {{ take("true") }}
+    }
+    if (member == 0 && has_carry) {
+      const state_t total = { {% for field in fields %}a.{{ field.name }}, {% endfor %} };
+      {{ assign("a", "carry") }}
+      {{ state.merge("total") }}
+    }
+    {{ share() }}
+    BARRIER();
+    for (int distance = 1, doubles = 1; doubles; doubles = (distance *= 2) < members.value) {
+      if (member >= distance) {
+        const state_t total = { {% for field in fields %}a.{{ field.name }}, {% endfor %} };
+        const state_t earlier = {{ shared("item - distance * step") }};
+        {{ assign("a", "earlier") }}
+        {{ state.merge("total") }}
+      }
+      BARRIER();
+      {{ share() }}
+      BARRIER();
+    }
+
+    // The first member reads the last one's total, and the others their predecessor's.
+    const int other = member ? item - step : own > 0 ? item + (piece - 1) / HELD * step : item;
+    const state_t others = {{ shared("other") }};
+    {% if has_out %}
+    if (member) {{ assign("a", "others") }}
+    else {{ assign("a", "carry") }}
+    {% for result in accumulator.results %}
+    out{{ loop.index0 }}_stored results{{ loop.index0 }}[HELD];
+    {% endfor %}
+    EACH_HELD(j) {
+      {{ take("member == 0 && !has_carry") }}
+      {% for result in accumulator.results %}
+      results{{ loop.index0 }}[j] = ENCODE(1, out{{ loop.index0 }})({{ result }});
+      {% endfor %}
+    }
+    {% for result in accumulator.results %}
+    {% set tensor = "out" ~ loop.index0 %}
+    EACH_HELD(j) STAGED({{ tensor }}, own_slot + j * step) = results{{ loop.index0 }}[j];
+    BARRIER();
+    {{ stage_out(tensor) }}
+    BARRIER();
+    {% endfor %}
+    {% endif %}
+    {{ assign("carry", "others") }}
+    has_carry = true;
+  }
+  {% if not has_out %}
+  if (item < step) {
+    const state_t a = { {% for field in fields %}carry.{{ field.name }}, {% endfor %} };
+    {{ state.store_state("totals", "state_at") }}
+  }
+  {% endif %}
+{% endcall %}
