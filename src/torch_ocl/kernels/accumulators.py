@@ -26,12 +26,15 @@ class Accumulator:
     drifts: bool = False  # each element that it takes adds a rounding error
     longest_run: int | None = None  # the elements that it takes accurately, one after another
     takes_states: bool = False
+    serial: "Accumulator | None" = None  # a cheaper one, which suffices in float64 if it takes a whole lane in order
 
     @property
     def of_states(self) -> "Accumulator":
         """Takes whole states, with their fields as `x0`, `x1` and so on, and gives whole states."""
         start = tuple(f"x{number}" for number in range(len(self.fields)))
-        return replace(self, start=start, results=tuple(f"a.{field.name}" for field in self.fields), takes_states=True)
+        return replace(
+            self, start=start, results=tuple(f"a.{field.name}" for field in self.fields), takes_states=True, serial=None
+        )
 
     @property
     def reducer(self) -> Reducer:
@@ -68,27 +71,7 @@ FLOAT_SUM = Accumulator(
     a.large += b.large;""",
     ("(a.large * 0x1p64f + a.high) + a.low",),
     longest_run=4096,  # `low` is a plain sum
-)
-
-# For float32 and less, where float64 is as quick. Large elements are still kept apart, since they may cancel.
-WIDE_SUM = Accumulator(
-    (Field("small", "0", torch.float64), Field("large", "0", torch.float64)),
-    (f"{_IS_SMALL} ? x0 : 0", f"{_IS_SMALL} ? 0 : x0"),
-    "a.small += b.small; a.large += b.large;",
-    ("(T)(a.large + a.small)",),
-)
-
-# Likewise. The product is value * 2^(512 * scale), so with a scale it is beyond float32.
-WIDE_PRODUCT = Accumulator(
-    (Field("value", "1", torch.float64), Field("scale", "0", torch.int64)),
-    ("x0", "0"),
-    """
-    a.value *= b.value;
-    a.scale += b.scale;
-    const double size = MAX(a.value, -a.value);
-    if (size > 0x1p256) a.value *= 0x1p-512, a.scale++;
-    else if (size < 0x1p-256) a.value *= 0x1p512, a.scale--;""",
-    ("(T)(a.value * (a.scale > 0 ? 0x1p512 : a.scale < 0 ? 0x1p-512 : 1))",),
+    serial=plain("a + b"),
 )
 
 # The product is (high + low) * 2^exponent.
@@ -117,10 +100,11 @@ FLOAT_PRODUCT = Accumulator(
     }
     a.high = product;""",
     ("a.exponent ? ldexp(a.high, (int)MIN(MAX(a.exponent, -4096L), 4096L)) : a.high",),
+    serial=plain("a * b", "1"),
 )
 
 # The sum of exponentials is exp(peak) * (1 + others): apart, since a large peak would round each small term away.
-LOG_SUM_EXP = Accumulator(
+_LOG_SUM_EXP = Accumulator(
     (Field("peak", "-INFINITY"), Field("others", "0")),
     ("x0", "0"),
     """
@@ -128,9 +112,8 @@ LOG_SUM_EXP = Accumulator(
     a.others = b.peak > a.peak ? b.others + (a.others + 1) * ratio : a.others + (b.others + 1) * ratio;
     a.peak = b.peak > a.peak ? b.peak : a.peak;""",
     ("a.peak + log1p(a.others)",),
-    drifts=True,
-    longest_run=256,
 )
+LOG_SUM_EXP = replace(_LOG_SUM_EXP, drifts=True, longest_run=256, serial=_LOG_SUM_EXP)
 
 
 def _rescaled(state: str) -> str:

@@ -4,12 +4,13 @@
 {{ state.declare(compute | c_type) }}
 {% set has_out, has_carries = out0 is defined, carries0 is defined %}
 #define LANES {{ lanes }}
-#define AHEAD {{ 8 if device.is_gpu else 1 }}  // elements that are loaded before the first is stored
+#define AHEAD 8  // elements that are loaded before the first is stored
 #define EACH_LANE for (int lane = 0; lane < {{ "width" if lanes > 1 else 1 }}; lane++)
-#define AT(position) ((outer * length + (position)) * inner + first_lane + lane)
+{% set is_row = lanes == 1 and not device.is_gpu %}
+#define AT(position) ((outer * length + (position)){{ " * inner + first_lane + lane" if not is_row }})
 
 {# Adds the element at `position` to the lane's total, and stores the result. #}
-{% macro take(is_first) %}
+{% macro take(is_first, stores_vectors) %}
   {% for input in range(inputs) %}
   const {{ state.input_type(input) }} x{{ input }} = loaded{{ input }}[k];
   {% endfor %}
@@ -37,7 +38,11 @@
   }
   {% endif %}
   {% for result in accumulator.results if has_out %}
+  {% if stores_vectors %}
+  LANE(out{{ loop.index0 }}_t, results{{ loop.index0 }}, k) = {{ result }};
+  {% else %}
   STORE(out{{ loop.index0 }}, AT(position), {{ result }});
+  {% endif %}
   {% endfor %}
 {% endmacro %}
 
@@ -48,10 +53,18 @@
     {{ state.input_type(input) }} loaded{{ input }}[{{ size }}];
     UNROLL for (int k = 0; k < {{ size }}; k++) loaded{{ input }}[k] = LOAD(elements{{ input }}, AT({{ first }} + k));
     {% endfor %}
-    {{ "UNROLL for (int k = 0; k < 1; k++)" if size == 1 or not device.is_gpu else "EACH(k, AHEAD)" }} {
+    {# A CPU converts a vector to 16 bits in the time of one element. #}
+    {% set vectors = accumulator.results if has_out and is_row and size != 1 else () %}
+    {% for result in vectors %}
+    VECTOR(out{{ loop.index0 }}_t, AHEAD) results{{ loop.index0 }};
+    {% endfor %}
+    {{ "EACH(k, AHEAD)" if device.is_gpu and size != 1 else "UNROLL for (int k = 0; k < " ~ size ~ "; k++)" }} {
       const index_t position = {{ first }} + k;
-      {{ take(is_first) }}
+      {{ take(is_first, vectors) }}
     }
+    {% for result in vectors %}
+    STOREN(AHEAD, out{{ loop.index0 }}, AT({{ first }}), results{{ loop.index0 }});
+    {% endfor %}
   }
 {% endmacro %}
 
@@ -69,7 +82,7 @@
     state_t running[LANES];
     EACH_LANE {{ take_from("next", 1, is_first=true) }}
     next++;
-    {% if device.is_gpu %}
+    {% if device.is_gpu or is_row and has_out and out0.dtype.name in ("float16", "bfloat16") %}
     for (; next + AHEAD <= end; next += AHEAD) EACH_LANE {{ take_from("next", "AHEAD") }}
     {% endif %}
     for (; next < end; next++) EACH_LANE {{ take_from("next", 1) }}

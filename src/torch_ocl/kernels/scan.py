@@ -3,7 +3,6 @@ totals, then scan each chunk. The order is fixed, so results repeat."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -16,6 +15,7 @@ from torch_ocl.plan.layout import ceil_div
 
 _CPU_LANES = 256  # that a work-item scans side by side
 _COALESCED_LANES = 32
+_SERIAL_GAIN = 8  # how much quicker one pass of a `serial` accumulator is than two of the general one
 
 # A chunk's length, and what launches a pass over the chunks, given the tensors that it writes and its carries.
 _Pass = tuple[int, Callable[[dict[str, View], dict[str, View]], None]]
@@ -51,11 +51,13 @@ def _scan(
         return outs
     outer, length, inner = math.prod(x.sizes[:dim]), x.sizes[dim] if x.ndim else 1, math.prod(x.sizes[dim + 1 :])
     inputs = [tensor.view((outer, length, inner)) for tensor in inputs]
-    constants = {"accumulator": accumulator, "compute": compute, "inputs": len(inputs)}
-    if p.device.is_gpu and inner < min(_COALESCED_LANES, tile_group(p)):
-        chunk, launch = _by_tiles(p, accumulator, inputs, outs, constants)
+    if accumulator.serial and not p.device.is_gpu and p.device.fp64 and _fills_cpu(p, inputs[0], _SERIAL_GAIN):
+        chunk, launch = _by_lanes(p, accumulator.serial, torch.float64, inputs, length)
+    elif p.device.is_gpu and inner < min(_COALESCED_LANES, tile_group(p)):
+        chunk, launch = _by_tiles(p, accumulator, compute, inputs, outs)
     else:
-        chunk, launch = _by_lanes(p, accumulator, inputs, constants)
+        chunk = min(_lane_chunk(p, inputs[0]), accumulator.longest_run or length)
+        chunk, launch = _by_lanes(p, accumulator, compute, inputs, chunk)
 
     carries: list[View] = []
     if chunk < length:
@@ -68,7 +70,7 @@ def _scan(
 
 
 def _by_tiles(
-    p: Builder, accumulator: Accumulator, inputs: list[View], outs: list[View], constants: dict[str, Any]
+    p: Builder, accumulator: Accumulator, compute: torch.dtype, inputs: list[View], outs: list[View]
 ) -> _Pass:
     rows, length, inner = inputs[0].sizes
     group, tensors = tile_group(p), inputs + outs
@@ -86,7 +88,14 @@ def _by_tiles(
 
     def launch(written: dict[str, View], carries: dict[str, View]) -> None:
         p.launch(
-            Kernel("kernels/scan_tiles.cl", held=held, widest=widest, has_vectors=widest <= 4, **constants),
+            Kernel(
+                "kernels/scan_tiles.cl",
+                accumulator=accumulator,
+                compute=compute,
+                inputs=len(inputs),
+                held=held,
+                widest=widest,
+            ),
             [ceil_div(rows, rows_in_tile) * chunks],
             [group],
             writes=written,
@@ -106,26 +115,31 @@ def _by_tiles(
     return chunk, launch
 
 
-def _by_lanes(p: Builder, accumulator: Accumulator, inputs: list[View], constants: dict[str, Any]) -> _Pass:
+def _fills_cpu(p: Builder, x: View, gain: int) -> bool:
+    """Whether whole lanes are the quicker way, where each element takes `gain` times as long in a chunk."""
+    outer, _, inner = x.sizes
+    return gain * outer * ceil_div(inner, _CPU_LANES) >= min(cpu_parts(p, x.numel), p.device.multiprocessors)
+
+
+def _lane_chunk(p: Builder, x: View) -> int:
+    outer, length, inner = x.sizes
+    if not p.device.is_gpu:
+        blocks = outer * ceil_div(inner, _CPU_LANES)
+        return length if _fills_cpu(p, x, 2) else ceil_div(length * blocks, cpu_parts(p, x.numel))
+    items = 512 * p.device.multiprocessors
+    return length if outer * inner >= items or length <= 64 else max(ceil_div(x.numel, 4 * items), 32)
+
+
+def _by_lanes(p: Builder, accumulator: Accumulator, compute: torch.dtype, inputs: list[View], chunk: int) -> _Pass:
     outer, length, inner = inputs[0].sizes
     lanes = 1 if p.device.is_gpu or inner == 1 else _CPU_LANES
-    blocks = ceil_div(inner, lanes)
-    if p.device.is_gpu:
-        local, items = p.device.group_size, 512 * p.device.multiprocessors
-        chunk = length if outer * blocks >= items else max(ceil_div(length * outer * blocks, 4 * items), 32)
-    else:
-        # Chunks are read twice, which takes more than two cores to repay.
-        local, items = 1, cpu_parts(p, inputs[0].numel)
-        is_whole = 2 * outer * blocks >= min(items, p.device.multiprocessors)
-        chunk = length if is_whole else ceil_div(length * outer * blocks, items)
-    chunk = min(chunk, accumulator.longest_run or length)
-    chunks = ceil_div(length, chunk)
+    blocks, chunks = ceil_div(inner, lanes), ceil_div(length, chunk)
     count = outer * chunks * blocks
-    batch = 1 if p.device.is_gpu else ceil_div(count, items)
+    local, batch = (p.device.group_size, 1) if p.device.is_gpu else (1, ceil_div(count, cpu_parts(p, inputs[0].numel)))
 
     def launch(written: dict[str, View], carries: dict[str, View]) -> None:
         p.launch(
-            Kernel("kernels/scan.cl", lanes=lanes, **constants),
+            Kernel("kernels/scan.cl", accumulator=accumulator, compute=compute, inputs=len(inputs), lanes=lanes),
             [ceil_div(count, batch * local)],
             [local],
             writes=written,

@@ -15,7 +15,7 @@
 #define EACH_HELD(j) EACH(j, HELD) if (j < own)
 
 {% macro stage_in(tensor) %}
-  {% if has_vectors %}
+  {% if widest <= 4 %}
   if (is_aligned && size % 4 == 0) {
     VECTOR({{ tensor }}_stored, 4) fours[HELD / 4];
     EACH(j, HELD / 4) fours[j] = READ(4, {{ tensor }}_stored, {{ tensor }} + start + MIN((j * GROUP + item) * 4, size - 4));
@@ -34,7 +34,7 @@
 {% endmacro %}
 
 {% macro stage_out(tensor) %}
-  {% if has_vectors %}
+  {% if widest <= 4 %}
   if (is_aligned && size % 4 == 0) {
     EACH(j, HELD / 4) {
       const int slot = (j * GROUP + item) * 4;

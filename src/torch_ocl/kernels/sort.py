@@ -48,12 +48,16 @@ def ranked(p: Builder, values: View, rank: View | int) -> tuple[View, View]:
     if not values.numel:
         return empty_results(p, values, 1)
     values = contiguous(p, values)
-    return select(p, values, False, rank, 1) if _suits_selection(p, values, 1) else merge_sort(p, values, False, 1, rank)
+    return (
+        select(p, values, False, rank, 1) if _suits_selection(p, values, 1) else merge_sort(p, values, False, 1, rank)
+    )
 
 
 def _first(p: Builder, rows: View, keep: int) -> View:
     """A whole temporary, even of a single row."""
-    return rows if keep == rows.sizes[1] else copy(p, p.empty((rows.sizes[0], keep), rows.dtype), rows.narrow(1, 0, keep))
+    return (
+        rows if keep == rows.sizes[1] else copy(p, p.empty((rows.sizes[0], keep), rows.dtype), rows.narrow(1, 0, keep))
+    )
 
 
 def _suits_selection(p: Builder, values: View, keep: int) -> bool:

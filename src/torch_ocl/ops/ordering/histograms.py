@@ -1,14 +1,14 @@
 """Counts of values by bin."""
 
 import math
-from dataclasses import replace
 
 import torch
 
-from torch_ocl.kernels.copy import fill, to_dtype, zeros
-from torch_ocl.kernels.indexed import SUM, scatter, slices_along
+from torch_ocl.kernels.copy import contiguous, to_dtype, zeros
 from torch_ocl.kernels.pointwise import Operand, map_elements
-from torch_ocl.plan import Builder, Scalar, View, require, routine
+from torch_ocl.kernels.tiles import cpu_parts, tile_group
+from torch_ocl.plan import Builder, Kernel, Scalar, View, require, routine
+from torch_ocl.plan.layout import ceil_div
 from torch_ocl.runtime.launcher import run
 
 # Each step rounds to the input's dtype, so that a 16-bit value lands in the same bin as on the CPU.
@@ -28,11 +28,12 @@ def bincount(self: torch.Tensor, weights: torch.Tensor | None, minlength: int) -
     require(weights is None or weights.shape == self.shape, "the weights do not match the input")
     lowest, highest = torch.stack(self.aminmax()).tolist()
     require(lowest >= 0, "a value is negative")
+    bins = max(highest + 1, minlength)
     if weights is None:
-        weights = self.new_ones((), dtype=torch.int64).expand(self.shape)
-    elif weights.dtype != torch.float32:
+        return run(count_bins, self, bins)
+    if weights.dtype != torch.float32:
         weights = weights.double()
-    return weights.new_zeros(max(highest + 1, minlength)).index_add_(0, self.long(), weights)
+    return weights.new_zeros(bins).index_add_(0, self.long(), weights)
 
 
 @routine("histc")
@@ -51,12 +52,30 @@ def histc(self: torch.Tensor, bins: int, low: float, high: float) -> torch.Tenso
 
 
 def _histc(p: Builder, self: View, bins: int, low: Scalar, high: Scalar) -> View:
-    chosen = p.empty(self.sizes, torch.int64)
+    chosen = p.empty_like(self, torch.int32 if bins < 1 << 31 else torch.int64)
     code = _BIN if self.dtype.is_floating_point else _INTEGER_BIN
     inputs: dict[str, Operand] = {"a": self, "low": low, "high": high}
     map_elements(p, code, _bin_dtype(self.dtype), {"out": chosen}, inputs, own_type=["out"], bins=bins)
-    selection = replace(slices_along(zeros(p, [bins], torch.int64), 0, chosen), failure=None)
-    return to_dtype(p, scatter(p, selection, fill(p, p.empty((), torch.int64), 1), SUM), self.dtype)
+    return to_dtype(p, count_bins(p, chosen.permute(chosen.order), bins), self.dtype)
+
+
+def count_bins(p: Builder, chosen: View, bins: int) -> View:
+    """How often each bin is chosen. Other numbers are left out."""
+    chosen, counts = contiguous(p, chosen), zeros(p, [bins], torch.int64)
+    if p.device.is_gpu:
+        local_bins = 16 * tile_group(p)
+        span = min(max(ceil_div(chosen.numel, 8 * p.device.multiprocessors), local_bins), 1 << 20)
+    else:
+        local_bins = 1 << 14
+        span = (
+            min(ceil_div(chosen.numel, cpu_parts(p, chosen.numel) or 1), 1 << 28)
+            if bins <= local_bins
+            else chosen.numel
+        )
+    kernel = Kernel("ops/ordering/count_bins.cl", local_bins=local_bins if bins <= local_bins else 0)
+    groups = ceil_div(chosen.numel, span or 1)
+    p.launch(kernel, [groups], [tile_group(p)], chosen=chosen, count=chosen.numel, span=span, bins=bins, out=counts)
+    return counts
 
 
 def _bin_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -1,13 +1,10 @@
-{# Keys whose order is a random permutation: uniform, or with `weights` a race of exponential clocks. #}
+{# Keys whose order is that of draws without replacement: a race of exponential clocks. #}
 {% include "kernels/philox.cl" %}
-{% if weights %}
 typedef weights_t T;
 {% include "ops/random/variates.cl" %}
-{% endif %}
 {% call kernel_for_each("element") %}
   const uint4 words = philox_words(random, element, 0);
   const ulong word = upsample(words.x, words.y);
-  {% if weights %}
   const T weight = LOAD(weights, element);
   if (!(weight >= 0) || isinf(weight)) {
     RAISE(failure);
@@ -19,7 +16,4 @@ typedef weights_t T;
   const T speed = frexp(weight, &exponent) / exponential(word);
   const long bits = {{ "as_long(speed) >> 2" if weights.dtype.value == "double" else "(long)as_int(speed) << 27" }};
   keys[element] = weight > 0 ? bits + exponent * (1L << 50) : LONG_MIN;
-  {% else %}
-  keys[element] = word;
-  {% endif %}
 {% endcall %}

@@ -9,11 +9,13 @@ from torch_ocl.kernels.pointwise import map_elements
 from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.kernels.scan import running_sum
-from torch_ocl.kernels.sort import sort_rows
+from torch_ocl.kernels.sort import sort_rows, sorted_values
+from torch_ocl.kernels.sort_keys import DIGIT_BITS
 from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Philox, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
+from torch_ocl.plan.layout import round_up
 
-_RANDOM_KEYS = "ops/ordering/random_keys.cl"
+_PERMUTATION = "ops/ordering/permutation.cl"
 _BAD_WEIGHT = Failure("probability tensor contains either `inf`, `nan` or element < 0", is_index_error=False)
 _BAD_TOTAL = Failure("invalid multinomial distribution (sum of probabilities <= 0)", False)
 
@@ -25,9 +27,23 @@ def randperm(p: Builder, n: int, *, dtype: torch.dtype | None) -> View:
     require(dtype != torch.bool, "bool cannot hold a permutation")
     largest = 2 / torch.finfo(dtype).eps if dtype.is_floating_point else torch.iinfo(dtype).max
     require(n >= 0 and (n - 1 <= largest or dtype == torch.bfloat16), "n is negative, or too large for the dtype")
-    keys = p.empty((1, n), torch.int64)  # 64 bits make a tie, which would bias the order, unlikely
-    p.launch_each(Kernel(_RANDOM_KEYS), n, writes=["keys"], keys=keys, weights=None, random=Philox(1))
-    return to_dtype(p, sort_rows(p, keys)[1].view([n]), dtype)
+    # The order is that of 64-bit keys, since a tie would bias it. Few are left undecided by their leading bits.
+    key_bits = min(round_up(n.bit_length() + 2, DIGIT_BITS), 32)
+    leading, keys = p.empty((1, n), torch.uint32), p.empty([n], torch.uint64)
+    out = p.empty([n], torch.int64)
+    p.launch_each(
+        Kernel(_PERMUTATION),
+        n,
+        writes=["leading", "keys"],
+        leading=leading,
+        keys=keys,
+        shift=64 - key_bits,
+        random=Philox(1),
+        out=None,
+    )
+    ordered, positions = sorted_values(p, leading, key_bits, wants_positions=True)
+    p.launch_each(Kernel(_PERMUTATION), n, leading=ordered, keys=keys, positions=positions, out=out)
+    return to_dtype(p, out, dtype)
 
 
 @planner("multinomial")
@@ -72,7 +88,7 @@ def _shares(p: Builder, weights: View) -> View:
 
 def _without_replacement(p: Builder, weights: View, samples: int) -> View:
     keys = p.empty(weights.sizes, torch.int64)
-    kernel = Kernel(_RANDOM_KEYS, compute=compute_dtype(weights.dtype))
+    kernel = Kernel("ops/ordering/random_keys.cl", compute=compute_dtype(weights.dtype))
     p.launch_each(
         kernel, keys.numel, writes=["keys"], keys=keys, weights=weights, random=Philox(1), failure=_BAD_WEIGHT
     )

@@ -9,9 +9,8 @@ from torch_ocl.kernels.indexed import elements_along, gather
 from torch_ocl.kernels.promotion import empty_preserving
 from torch_ocl.kernels.reduction import reduce_elements
 from torch_ocl.kernels.reduction.reducers import Field, Reducer
-from torch_ocl.kernels.search import search
 from torch_ocl.kernels.sort import ranked, sort_rows
-from torch_ocl.plan import Builder, View, planner, require
+from torch_ocl.plan import Builder, Divisor, Kernel, View, planner, require
 from torch_ocl.plan.layout import wrap_dim
 
 Pair = tuple[View, ...]  # values and indices
@@ -65,7 +64,9 @@ def _median_rank(p: Builder, rows: View, skips_nan: bool) -> View | int:
     ranks = p.empty((rows.sizes[0], 1), torch.int64)
     numbers = Reducer((Field("count", "0", torch.int64),), "a.count += x == x;", "a.count += b.count;", vectors=False)
     report = "middle = a.count < total && !skips_nan ? a.count : ((a.count ? a.count : total) - 1) >> 1;"
-    reduce_elements(p, numbers, rows.dtype, [1], {"x": rows}, {"middle": ranks}, report, total=length, skips_nan=int(skips_nan))
+    reduce_elements(
+        p, numbers, rows.dtype, [1], {"x": rows}, {"middle": ranks}, report, total=length, skips_nan=int(skips_nan)
+    )
     return ranks
 
 
@@ -92,7 +93,9 @@ def mode(p: Builder, self: View, dim: int, keepdim: bool) -> Pair:
     rows = _rows(p, self, wrap_dim(dim, self.ndim))
     require(rows.sizes[1], "the dimension is empty")
     ordered, positions = sort_rows(p, rows)
-    earlier_equals = search(p, ordered, ordered, "middle < value", answer="value == value ? column - low : 0")
+    earlier_equals = p.empty(rows.sizes, torch.int32 if rows.sizes[1] < 1 << 31 else torch.int64)
+    kernel = Kernel("ops/ordering/run_lengths.cl")
+    p.launch_each(kernel, rows.numel, sorted=ordered, length=Divisor(rows.sizes[1]), out=earlier_equals)
     _, best = sort_rows(p, earlier_equals, descending=True, keep=1)
     return _reduced(
         tuple(gather(p, elements_along(tensor, 1, best)) for tensor in (ordered, positions)), self, dim, keepdim

@@ -2,10 +2,11 @@
 
 import torch
 
-from torch_ocl.kernels.pointwise import map_elements
+from torch_ocl.kernels.copy import fill
+from torch_ocl.kernels.pointwise import Operand, map_elements
 from torch_ocl.kernels.sort import sorted_values
 from torch_ocl.kernels.sort_keys import DIGIT_BITS
-from torch_ocl.plan import Builder, Kernel, Scalar, View, require, routine
+from torch_ocl.plan import Builder, Scalar, View, require, routine
 from torch_ocl.plan.layout import round_up, wrap_dim
 from torch_ocl.runtime.launcher import run
 
@@ -83,17 +84,34 @@ def _runs(items: torch.Tensor, wants_inverse: bool, wants_counts: bool) -> Tripl
         is_start[1:] = differs.flatten(1).any(1) if items.ndim > 1 else differs
     else:
         is_start = run(_starts, items)
+    nothing = items.new_empty(0, dtype=torch.int64)
+    inverse = is_start.cumsum(0).sub_(1) if wants_inverse else torch.empty_like(nothing)
+    if items.ndim == 1 and not wants_counts:
+        return items.masked_select(is_start), inverse, nothing
     starts = is_start.nonzero().flatten()
-    inverse = is_start.cumsum(0).sub_(1) if wants_inverse else starts.new_empty(0)
-    counts = starts.diff(append=starts.new_full([1], len(items))) if wants_counts else starts.new_empty(0)
-    return items.index_select(0, starts), inverse, counts
+    return items.index_select(0, starts), inverse, run(_lengths, starts, len(items)) if wants_counts else nothing
 
 
 def _starts(p: Builder, items: View) -> View:
     """Whether each element differs from the one before it."""
     is_start = p.empty(items.sizes, torch.bool)
-    p.launch_each(Kernel("ops/ordering/run_starts.cl"), items.numel, items=items, stride=items.strides[0], out=is_start)
+    if items.numel:
+        fill(p, is_start.narrow(0, 0, 1), 1)
+        later, earlier, out = (
+            tensor.narrow(0, start, items.numel - 1) for tensor, start in ((items, 1), (items, 0), (is_start, 1))
+        )
+        map_elements(p, "out = a != b;", items.dtype, {"out": out}, {"a": later, "b": earlier})
     return is_start
+
+
+def _lengths(p: Builder, starts: View, total: int) -> View:
+    lengths, last = p.empty(starts.sizes, torch.int64), starts.numel - 1
+    if starts.numel:
+        neighbours = {"next": starts.narrow(0, 1, last), "own": starts.narrow(0, 0, last)}
+        map_elements(p, "out = next - own;", torch.int64, {"out": lengths.narrow(0, 0, last)}, neighbours)
+        ends: dict[str, Operand] = {"next": total, "own": starts.narrow(0, last, 1)}
+        map_elements(p, "out = next - own;", torch.int64, {"out": lengths.narrow(0, last, 1)}, ends)
+    return lengths
 
 
 def _unsort(ordered: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
