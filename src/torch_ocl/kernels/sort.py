@@ -74,9 +74,7 @@ def _suits_radix(p: Builder, values: View, key_bits: int) -> bool:
     merges, passes = _merges(p, values), ceil_div(key_bits, DIGIT_BITS)
     if not merges or values.sizes[1] > LONGEST_COUNTED_ROW:
         return False
-    if not p.device.is_gpu:
-        return merges > 2 and 2 * merges > passes
-    return merges + 2 > (3 * passes if _is_small(p, values) else passes)
+    return not p.device.is_gpu or merges + 2 > (3 * passes if _is_small(p, values) else passes)
 
 
 def _merges(p: Builder, values: View) -> int:

@@ -23,16 +23,7 @@
     if (PRECEDES(left[middle], right[first - 1 - middle])) taken = middle + 1;
     else most = middle;
   }
-  index_t output = first;
-  {% if not device.is_gpu %}
-  // While both runs last, an address is chosen rather than an entry, which needs no branch.
-  for (; output < end && taken < left_count && output - taken < right_count; output++) {
-    const index_t takes_left = PRECEDES(left[taken], right[output - taken]), in_right = run + output - taken;
-    ROW(target, row)[start + output] = left[in_right + ((taken - in_right) & -takes_left)];
-    taken += takes_left;
-  }
-  {% endif %}
-  for (; output < end; output++) {
+  for (index_t output = first; output < end; output++) {
     const entry_t from_left = taken < left_count ? left[taken] : LAST_ENTRY;
     const entry_t from_right = output - taken < right_count ? right[output - taken] : LAST_ENTRY;
     const bool takes_left = PRECEDES(from_left, from_right);

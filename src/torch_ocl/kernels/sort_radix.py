@@ -14,8 +14,10 @@ _HELD = 15  # elements for each of a GPU's work-items. An odd number spreads the
 def radix_sort(
     p: Builder, values: View, descending: bool, key_bits: int, wants_positions: bool
 ) -> tuple[View, View | None]:
-    """Sorts each row by the low `key_bits` of its keys."""
+    """Sorts rows whose keys differ only in their low `key_bits`."""
     rows, length = values.sizes
+    if not p.device.is_gpu and rows >= min(cpu_parts(p, values.numel), p.device.multiprocessors):
+        return _by_rows(p, values, descending, wants_positions)
     group = tile_group(p)
     tile = group * _HELD if p.device.is_gpu else ceil_div(length, ceil_div(cpu_parts(p, values.numel), rows))
     tiles = ceil_div(length, tile)
@@ -46,3 +48,25 @@ def radix_sort(
             **shared,
         )
     return values, positions
+
+
+def _by_rows(p: Builder, values: View, descending: bool, wants_positions: bool) -> tuple[View, View | None]:
+    rows, length = values.sizes
+    items = min(rows, cpu_parts(p, values.numel))
+    ordered = p.empty(values.sizes, values.dtype)
+    positions = p.empty(values.sizes, torch.int64) if wants_positions else None
+    p.launch(
+        Kernel("kernels/sort_radix_rows.cl", dtype=values.dtype),
+        [items],
+        [1],
+        writes=["spares", "columns", "sorted", "positions"],
+        values=bits_of(values),
+        descending=int(descending),
+        rows=rows,
+        length=length,
+        spares=bits_of(p.empty((items, 2, length), values.dtype)),
+        columns=positions and p.empty((items, 2, length), torch.int32),
+        sorted=bits_of(ordered),
+        positions=positions,
+    )
+    return ordered, positions

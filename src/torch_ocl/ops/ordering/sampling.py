@@ -75,8 +75,8 @@ def _with_replacement(p: Builder, weights: View, samples: int) -> View:
 def _shares(p: Builder, weights: View) -> View:
     """Each weight's whole share of 2^62. Their running sums are exact, where floats would lose a small weight."""
     shares = p.empty(weights.sizes, torch.int64)
-    reducer = sums(sum="fabs(x)", scaled="fabs(x) * 0x1p-32f", vectors=False)
-    shared = {"scale": "isinf(a.sum) ? 0x1p-32f : 1", "total": "isinf(a.sum) ? a.scaled : a.sum"}
+    reducer = sums(sum="MAX(x, -x)", scaled="MAX(x, -x) * 0x1p-32f", vectors=False)
+    shared = {"scale": "a.sum == INFINITY ? 0x1p-32f : 1", "total": "a.sum == INFINITY ? a.scaled : a.sum"}
     code = """
         const bool is_valid = x >= 0 && total < INFINITY;
         if (!is_valid) RAISE(failure);
