@@ -39,6 +39,23 @@ CHECKS["lu"](a := torch.randn(1, 140, 36), usual_bound(a))
 print(torch.ocl.get_device_name())
 """
 
+# Rows of several tiles.
+LONG_ROWS = """
+import torch
+from support import assert_matches_cpu, limited
+torch.manual_seed(0)
+for group in (256, 64):
+    x = torch.randn(2, 33 * group + 1)
+    with limited(work_group=group):
+        assert_matches_cpu(lambda x: (x.sort(), x[:, : 9 * group].sort(), x.topk(9), x.median(1)), x)
+        assert_matches_cpu(lambda x: (x.nonzero(), x.masked_select(x > 0), x.histc(9, -1, 1)), x.relu())
+        x = x.round().repeat(1, 3)
+        assert_matches_cpu(lambda x: (x[0, :-3].cumsum(0), x.view(-1, 3).cummax(0), x.view(-1, 6).cumsum(1)), x)
+with limited(work_group=64):
+    assert_matches_cpu(torch.sort, torch.randint(-(1 << 62), 1 << 62, (16_500,)))
+print(torch.ocl.get_device_name())
+"""
+
 VISION = """
 import torch, torch_ocl
 from ops.test_vision import assert_matches_cpu, ops, random_regions
@@ -139,6 +156,11 @@ def test_packed_weights_have_no_race_or_stray_access(simulate):
 
 def test_wide_lu_and_shared_decoding_have_no_race_or_stray_access(simulate):
     output, complaints = simulate("-c", WIDE_AND_LONG)
+    assert "Oclgrind" in output and not complaints, complaints
+
+
+def test_long_sorts_and_scans_have_no_race_or_stray_access(simulate):
+    output, complaints = simulate("-c", LONG_ROWS)
     assert "Oclgrind" in output and not complaints, complaints
 
 

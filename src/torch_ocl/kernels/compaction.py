@@ -23,7 +23,7 @@ def as_flags(p: Builder, tensor: View) -> View:
 
 def count_selected(p: Builder, flags: View) -> View:
     """For each tile, how many are selected up to its end. So the last is the total."""
-    counts = p.empty([ceil_div(flags.numel, _tile(p))], torch.int64)
+    counts = p.empty([ceil_div(flags.numel, _tile(p))], torch.int32 if flags.numel < 1 << 31 else torch.int64)
     _launch(p, "count", flags, counts)
     return running_sum(p, counts, 0)
 

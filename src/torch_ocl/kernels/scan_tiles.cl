@@ -10,26 +10,30 @@
 {% set has_out, fields = out0 is defined, accumulator.fields %}
 #define GROUP {{ local_size[0] }}
 #define HELD {{ held }}
-#define PADDED(slot) ((slot) + ((slot) >> 5))
+#define PADDED(slot) ((slot) + (uint)(slot) / MIN(GROUP, 32))
 #define STAGED(tensor, slot) ((__local tensor##_stored*)stage)[PADDED(slot)]
+// The work-item's coalesced run number `j` of `n` elements, in a form whose offsets are constants.
+#define STAGED_RUN(tensor, j, n) ((__local tensor##_stored*)stage + PADDED(item * n) + PADDED(j * GROUP * n))
 #define EACH_HELD(j) EACH(j, HELD) if (j < own)
 
 {% macro stage_in(tensor) %}
   {% if widest <= 4 %}
   if (is_aligned && size % 4 == 0) {
     VECTOR({{ tensor }}_stored, 4) fours[HELD / 4];
-    EACH(j, HELD / 4) fours[j] = READ(4, {{ tensor }}_stored, {{ tensor }} + start + MIN((j * GROUP + item) * 4, size - 4));
+    EACH(j, HELD / 4) {
+      fours[j] = READ(4, {{ tensor }}_stored, {{ tensor }} + start + MIN((j * GROUP + item) * 4, size - 4));
+    }
     EACH(j, HELD / 4) {
       {% for lane in range(4) %}
-      STAGED({{ tensor }}, (j * GROUP + item) * 4 + {{ lane }}) = fours[j].s{{ lane }};
+      STAGED_RUN({{ tensor }}, j, 4)[{{ lane }}] = fours[j].s{{ lane }};
       {% endfor %}
     }
   } else
   {% endif %}
   {
     {{ tensor }}_stored ones[HELD];
-    EACH(j, HELD) ones[j] = {{ tensor }}[start + MIN(j * GROUP + item, size - 1)];
-    EACH(j, HELD) STAGED({{ tensor }}, j * GROUP + item) = ones[j];
+    EACH(j, HELD) ones[j] = j * GROUP < size - item ? ({{ tensor }} + start + item)[j * GROUP] : 0;
+    EACH(j, HELD) *STAGED_RUN({{ tensor }}, j, 1) = ones[j];
   }
 {% endmacro %}
 
@@ -38,18 +42,16 @@
   if (is_aligned && size % 4 == 0) {
     EACH(j, HELD / 4) {
       const int slot = (j * GROUP + item) * 4;
-      if (slot < size) {
-        VECTOR({{ tensor }}_stored, 4) four;
-        {% for lane in range(4) %}
-        four.s{{ lane }} = STAGED({{ tensor }}, slot + {{ lane }});
-        {% endfor %}
-        WRITE(4, {{ tensor }}_stored, {{ tensor }} + start + slot, four);
-      }
+      __local const {{ tensor }}_stored* const run = STAGED_RUN({{ tensor }}, j, 4);
+      const VECTOR({{ tensor }}_stored, 4) four = (VECTOR({{ tensor }}_stored, 4))(run[0], run[1], run[2], run[3]);
+      if (slot < size) WRITE(4, {{ tensor }}_stored, {{ tensor }} + start + slot, four);
     }
   } else
   {% endif %}
   {
-    EACH(j, HELD) if (j * GROUP + item < size) {{ tensor }}[start + j * GROUP + item] = STAGED({{ tensor }}, j * GROUP + item);
+    EACH(j, HELD) {
+      if (j * GROUP < size - item) ({{ tensor }} + start + item)[j * GROUP] = *STAGED_RUN({{ tensor }}, j, 1);
+    }
   }
 {% endmacro %}
 
@@ -83,7 +85,7 @@
   {% for field in fields %}
   __local {{ field.dtype | c_type if field.dtype else "T" }} shared_{{ field.name }}[GROUP];
   {% endfor %}
-  const int item = get_local_id(0), step = inner.value;
+  const int item = get_local_id(0), step = inner.value, team = members.value;
   index_t row_in_tile = item, first_row = get_group_id(0);
   const int lane = DIVMOD(row_in_tile, inner), member = DIVMOD(row_in_tile, members);
   const index_t state_at = first_row * step + lane;
@@ -104,8 +106,8 @@
   {% endif %}
 
   index_t first = number * chunk;
-  for (int goes_on = 1; goes_on; goes_on = (first += members.value * HELD) < end) {
-    const int piece = MIN(members.value * HELD, end - first);
+  for (int goes_on = 1; goes_on; goes_on = (first += team * HELD) < end) {
+    const int piece = MIN(team * HELD, end - first);
     const index_t start = (first_row * length + first) * step;
     const int size = rows_here * piece * step;
     const int own = row_in_tile < rows_here ? piece - member * HELD : 0;
@@ -133,7 +135,7 @@
     }
     {{ share() }}
     BARRIER();
-    for (int distance = 1, doubles = 1; doubles; doubles = (distance *= 2) < members.value) {
+    for (int distance = 1, doubles = 1; doubles; doubles = (distance *= 2) < team) {
       if (member >= distance) {
         const state_t total = { {% for field in fields %}a.{{ field.name }}, {% endfor %} };
         const state_t earlier = {{ shared("item - distance * step") }};

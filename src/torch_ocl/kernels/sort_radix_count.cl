@@ -13,7 +13,7 @@
   EACH_OWN(i, DIGITS * COPIES) counters[i] = 0;
 {% if device.is_gpu %}
   key_t held[{{ held }}];
-  EACH(j, {{ held }}) held[j] = j * GROUP + item < size ? source[start + j * GROUP + item] : 0;
+  EACH(j, {{ held }}) held[j] = j * GROUP + item < size ? (source + start + item)[j * GROUP] : 0;
   BARRIER();
   EACH(j, {{ held }}) {
     if (j * GROUP + item < size) atomic_inc(counters + DIGIT(KEY(held[j]), shift) * COPIES + item % COPIES);

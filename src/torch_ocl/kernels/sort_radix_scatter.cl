@@ -1,7 +1,6 @@
 {# Moves a tile's elements to their places by one digit, keeping the order of equal ones. `ends` has the running sums of
    the counts, so it tells where the tile's elements of each digit end in the row. #}
 {% include "kernels/sort_keys.cl" %}
-#define SOURCE_POSITION(slot) (shift ? source_positions[start + (slot)] : (uint)(number * tile + (slot)))
 #define STORE_POSITION(at, position) \
   if (is_last) ((__global long*)WRITABLE(target_positions))[at] = (position); \
   else target_positions[at] = (position)
@@ -10,9 +9,11 @@
 {% include "kernels/group_sum.cl" %}
 #define HELD {{ held }}
 #define SLOT(j) ((j) * GROUP + item)
+#define IS_INSIDE(j) ((j) * GROUP < size - item)
+#define OWN(tensor, j) (tensor + start + item)[(j) * GROUP]  // in this form, one address serves them all
 
 // The tile is sorted as tags, and the elements follow, so that neighbouring work-items write neighbouring places.
-#define TAG(digit, slot) ((digit) << 16 | (slot))
+#define TAG(digit, slot) ((digit) << 16 | (slot))  // a slot has 12 bits
 #define TAG_DIGIT(tag) ((tag) >> 16)
 #define TAG_SLOT(tag) ((tag) & 0xffff)
 
@@ -43,12 +44,12 @@
 
   uint tags[HELD], lows[HELD]{{ ", highs[HELD]" if dtype.itemsize == 8 }};
   EACH(j, HELD) {
-    const key_t bits = SLOT(j) < size ? source[start + SLOT(j)] : 0;
+    const key_t bits = IS_INSIDE(j) ? OWN(source, j) : 0;
     lows[j] = bits;
     {% if dtype.itemsize == 8 %}
     highs[j] = bits >> 32;
     {% endif %}
-    tags[j] = TAG(SLOT(j) < size ? DIGIT(KEY(bits), shift) : DIGITS - 1, SLOT(j));  // the padding stays last
+    tags[j] = TAG(IS_INSIDE(j) ? DIGIT(KEY(bits), shift) : DIGITS - 1, SLOT(j));  // the padding stays last
   }
   EACH(j, HELD) exchange[SLOT(j)] = tags[j];
   BARRIER();
@@ -60,7 +61,9 @@
       const uint tag = exchange[item * HELD + j];
       const uint seen = COUNTER(tag);
       COUNTER(tag) = seen + (1 << COUNTER_SHIFT(tag));
-      tags[j] = tag | (seen >> COUNTER_SHIFT(tag)) << 24;  // its rank among the work-item's own equals
+      // Its rank among the work-item's own equals goes above the slot. A compiler would see through an `|`, and then
+      // keep every counter's address in a register.
+      tags[j] = tag + ((seen >> COUNTER_SHIFT(tag) & 0xffff) << 12);
     }
     BARRIER();
     uint own = 0;
@@ -74,15 +77,15 @@
     }
     BARRIER();
     EACH(j, HELD) {
-      const uint tag = tags[j] & 0xffffff;
-      exchange[(COUNTER(tag) >> COUNTER_SHIFT(tag) & 0xffff) + (tags[j] >> 24)] = tag;
+      const uint tag = tags[j] & ~0xf000;
+      exchange[(COUNTER(tag) >> COUNTER_SHIFT(tag) & 0xffff) + (tags[j] >> 12 & 15)] = tag;
     }
     BARRIER();
   }
 
   {% if target_positions %}
   uint positions[HELD];
-  EACH(j, HELD) positions[j] = SLOT(j) < size ? SOURCE_POSITION(SLOT(j)) : 0;
+  EACH(j, HELD) positions[j] = shift && IS_INSIDE(j) ? OWN(source_positions, j) : number * tile + SLOT(j);
   {% endif %}
   // The last tag of each digit turns the digit's end into the distance from a slot to its place.
   EACH(j, HELD) {
@@ -100,7 +103,7 @@
   FOLLOW_TAGS(positions);
   {% endif %}
   EACH(j, HELD) {
-    if (SLOT(j) < size) {
+    if (IS_INSIDE(j)) {
       const index_t at = row * length + (offsets[TAG_DIGIT(tags[j])] + SLOT(j));
       target[at] = {{ "(ulong)highs[j] << 32 | " if dtype.itemsize == 8 }}lows[j];
       {% if target_positions %}
@@ -122,7 +125,7 @@
       const index_t at = row * length + places[digits[j]]++;
       target[at] = source[start + first + j];
       {% if target_positions %}
-      STORE_POSITION(at, SOURCE_POSITION(first + j));
+      STORE_POSITION(at, shift ? source_positions[start + first + j] : number * tile + first + j);
       {% endif %}
     }
   }

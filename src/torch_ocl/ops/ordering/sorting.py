@@ -62,7 +62,8 @@ def _median_rank(p: Builder, rows: View, skips_nan: bool) -> View | int:
     if not rows.dtype.is_floating_point or not rows.numel:
         return (length - 1) // 2
     ranks = p.empty((rows.sizes[0], 1), torch.int64)
-    numbers = Reducer((Field("count", "0", torch.int64),), "a.count += x == x;", "a.count += b.count;", vectors=False)
+    count = Field("count", "0", torch.int32 if length < 1 << 31 else torch.int64)
+    numbers = Reducer((count,), "a.count += x == x;", "a.count += b.count;", vectors=False)
     report = "middle = a.count < total && !skips_nan ? a.count : ((a.count ? a.count : total) - 1) >> 1;"
     reduce_elements(
         p, numbers, rows.dtype, [1], {"x": rows}, {"middle": ranks}, report, total=length, skips_nan=int(skips_nan)
