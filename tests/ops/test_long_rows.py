@@ -15,7 +15,7 @@ DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.
 EACH_DTYPE = [torch.float32, *(pytest.param(dtype, marks=slow) for dtype in DTYPES)]
 
 
-@pytest.fixture(params=["cpu", "gpu", pytest.param("small groups", marks=slow), pytest.param("many cores", marks=slow)])
+@pytest.fixture(params=["cpu", *(pytest.param(name, marks=slow) for name in ("gpu", "small groups", "many cores"))])
 def device_shape(request, monkeypatch):
     """The methods are chosen by the device's size, so that is fixed too."""
     kind, group, units = {

@@ -23,7 +23,9 @@ INLINE uint bits_of(const uint4 words) {
 
 // A bit for each of the next 32 flags, of which `left` exist.
 INLINE uint word_of(__global const uchar* const flags, const index_t at, const index_t left, const int is_aligned) {
-  if (is_aligned && left >= 32) return bits_of(READ(4, uint, flags + at)) | bits_of(READ(4, uint, flags + at + 16)) << 16;
+  if (is_aligned && left >= 32) {
+    return bits_of(READ(4, uint, flags + at)) | bits_of(READ(4, uint, flags + at + 16)) << 16;
+  }
   uint word = 0;
   for (int j = 0; j < MIN(left, 32); j++) word |= (uint)(flags[at + j] != 0) << j;
   return word;

@@ -1,4 +1,4 @@
-"""Numbers the elements that a mask selects: count those of each tile, sum the counts, and go through the tiles again."""
+"""Numbers the elements that a mask selects: count each tile's, sum the counts, and go through the tiles again."""
 
 from typing import Any
 

@@ -1,5 +1,8 @@
-"""Inclusive scans. Where there are too few lanes to fill the device, each is cut into chunks: total each chunk, scan the
-totals, then scan each chunk. The order is fixed, so results repeat."""
+"""Inclusive scans. The order is fixed, so results repeat.
+
+Where there are too few lanes to fill the device, each is cut into chunks: total each chunk, scan the totals, then scan
+each chunk.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 {# A GPU's scan of a contiguous [outer, length, inner] tensor whose `inner` is small. The arguments are as in scan.cl.
 
-   A work-group takes a tile at a time: several whole rows, or the next piece of one row's chunk. The tile passes through
-   local memory, so that global accesses are coalesced and yet each work-item gets HELD successive elements of a lane.
+   A work-group takes a tile at a time: several whole rows, or the next piece of one row's chunk. The tile passes
+   through local memory, so that accesses are coalesced and yet each work-item gets HELD successive elements of a lane.
 
      work-items   [rows in the tile][members of a lane's team][inner]
      tile         [rows in the tile][members][HELD][inner], less what lies beyond a row's end #}
@@ -55,6 +55,12 @@
   }
 {% endmacro %}
 
+{% macro hold(input) %}
+  EACH(j, HELD) {
+    held{{ input }}[j] = j < own ? DECODE(1, elements{{ input }})(STAGED(elements{{ input }}, own_slot + j * step)) : 0;
+  }
+{% endmacro %}
+
 {# Adds the held element `j` to `a`, or starts `a` with it. #}
 {% macro take(is_empty) %}
   const index_t position = first + member * HELD + j;
@@ -96,7 +102,10 @@
 
   // All that precedes the tile. Only a team's first member keeps it.
   bool has_carry = false;
-  state_t carry = { {% for field in fields %}0, {% endfor %} };
+  state_t carry;
+  {% for field in fields %}
+  carry.{{ field.name }} = 0;
+  {% endfor %}
   {% if carries0 is defined %}
   if (number) {
     const state_t given = {{ state.load_state("carries", "state_at - step") }};
@@ -118,8 +127,8 @@
     {{ stage_in(tensor) }}
     BARRIER();
     {{ state.input_type(input) }} held{{ input }}[HELD];
-    EACH(j, HELD) held{{ input }}[j] = j < own ? DECODE(1, {{ tensor }})(STAGED({{ tensor }}, own_slot + j * step)) : 0;
-    BARRIER();
+    {{ hold(input) }}
+    {{ "BARRIER();" if not loop.last }}
     {% endfor %}
 
     // The team scans its members' totals. Members without elements come last, so nothing uses their states.
@@ -129,7 +138,8 @@
       {{ take("true") }}
     }
     if (member == 0 && has_carry) {
-      const state_t total = { {% for field in fields %}a.{{ field.name }}, {% endfor %} };
+      state_t total;
+      {{ assign("total", "a") }}
       {{ assign("a", "carry") }}
       {{ state.merge("total") }}
     }
@@ -137,7 +147,8 @@
     BARRIER();
     for (int distance = 1, doubles = 1; doubles; doubles = (distance *= 2) < team) {
       if (member >= distance) {
-        const state_t total = { {% for field in fields %}a.{{ field.name }}, {% endfor %} };
+        state_t total;
+        {{ assign("total", "a") }}
         const state_t earlier = {{ shared("item - distance * step") }};
         {{ assign("a", "earlier") }}
         {{ state.merge("total") }}
@@ -151,20 +162,26 @@
     const int other = member ? item - step : own > 0 ? item + (piece - 1) / HELD * step : item;
     const state_t others = {{ shared("other") }};
     {% if has_out %}
+    // The last input is still staged. Reading it again spares the registers that would have kept it.
+    {{ hold(inputs - 1) }}
+    BARRIER();
     if (member) {{ assign("a", "others") }}
     else {{ assign("a", "carry") }}
-    {% for result in accumulator.results %}
-    out{{ loop.index0 }}_stored results{{ loop.index0 }}[HELD];
+    {% for later in range(1, accumulator.results | length) %}
+    out{{ later }}_stored results{{ later }}[HELD];
     {% endfor %}
     EACH_HELD(j) {
       {{ take("member == 0 && !has_carry") }}
       {% for result in accumulator.results %}
-      results{{ loop.index0 }}[j] = ENCODE(1, out{{ loop.index0 }})({{ result }});
+      {{ "STAGED(out0, own_slot + j * step)" if loop.first else "results" ~ loop.index0 ~ "[j]" }} =
+          ENCODE(1, out{{ loop.index0 }})({{ result }});
       {% endfor %}
     }
     {% for result in accumulator.results %}
     {% set tensor = "out" ~ loop.index0 %}
+    {% if not loop.first %}
     EACH_HELD(j) STAGED({{ tensor }}, own_slot + j * step) = results{{ loop.index0 }}[j];
+    {% endif %}
     BARRIER();
     {{ stage_out(tensor) }}
     BARRIER();
@@ -175,7 +192,8 @@
   }
   {% if not has_out %}
   if (item < step) {
-    const state_t a = { {% for field in fields %}carry.{{ field.name }}, {% endfor %} };
+    state_t a;
+    {{ assign("a", "carry") }}
     {{ state.store_state("totals", "state_at") }}
   }
   {% endif %}

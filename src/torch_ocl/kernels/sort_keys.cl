@@ -22,5 +22,6 @@ INLINE key_t key_of(const key_t bits, const int descending) {
 
 #define DIGITS 256
 #define DIGIT(key, shift) ((uint)((key) >> (shift)) & (DIGITS - 1))
+
 // The work-item's share of `count` things.
 #define EACH_OWN(i, count) for (int i = item; i < (count); i += {{ local_size[0] }})

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from torch_ocl.kernels.tiles import tile_group
 from torch_ocl.kernels.sort_keys import bits_of, empty_results, rank_arguments
+from torch_ocl.kernels.tiles import tile_group
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import ceil_div
 
@@ -63,7 +63,7 @@ def _sort_runs(p: Builder, values: View, descending: bool, run: int, **outputs: 
         steps=_steps(values),
         longest_run=longest,
     )
-    arguments = outputs | {
+    arguments: dict[str, Any] = outputs | {
         "writes": ["target", "sorted", "positions"],
         "values": bits_of(values),
         "descending": int(descending),

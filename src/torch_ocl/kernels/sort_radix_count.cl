@@ -1,4 +1,4 @@
-{# Counts a tile's digits into `counts`, which is [rows, DIGITS, tiles]: the order in which the scatter lays them out. #}
+{# Counts a tile's digits into `counts`, which is [rows, DIGITS, tiles]: the order that the scatter gives them. #}
 {% include "kernels/sort_keys.cl" %}
 #define GROUP {{ local_size[0] }}
 #define COPIES 4  // of each counter, since neighbours often have the same digit
@@ -23,7 +23,7 @@
   for (int first = 0; first < size; first += 64) {
     const int some = MIN(64, size - first);
     uint slots[64];  // apart from the counting, so that it is vectorised
-    for (int j = 0; j < some; j++) slots[j] = DIGIT(KEY(source[start + first + j]), shift) * COPIES + (j & (COPIES - 1));
+    for (int j = 0; j < some; j++) slots[j] = DIGIT(KEY(source[start + first + j]), shift) * COPIES + (uint)j % COPIES;
     for (int j = 0; j < some; j++) counters[slots[j]]++;
   }
 {% endif %}

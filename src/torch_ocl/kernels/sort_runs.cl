@@ -37,8 +37,8 @@
   }
   BARRIER();
 
-  // A bitonic network. A level has a step for each bit of a slot below `level`, from the highest down. A work-item takes
-  // the entries whose slots differ in STEPS neighbouring bits, and makes those bits' steps in its registers.
+  // A bitonic network. A level has a step for each bit of a slot below `level`, from the highest down. A work-item
+  // takes the entries whose slots differ in STEPS neighbouring bits, and makes those bits' steps in its registers.
   for (int level = 1, top = 1, goes_on = 1; goes_on; goes_on = level <= levels) {
     const int low = MAX(top - STEPS, 0);
     const int first = (item >> low << (low + STEPS)) | (item & ((1 << low) - 1));
@@ -84,7 +84,8 @@
   for (int j = 0; j < size; j++) {
     {{ word }}8 counts = 0, others = ({{ word }}8)(0, 1, 2, 3, 4, 5, 6, 7);
     for (int k = 0; k < size; k += 8, others += 8) {
-      const u{{ word }}8 some = (u{{ word }}8)({% for lane in range(8) %}keys[k + {{ lane }}]{{ ", " if not loop.last }}{% endfor %});
+      const u{{ word }}8 some = (u{{ word }}8)(
+          keys[k], keys[k + 1], keys[k + 2], keys[k + 3], keys[k + 4], keys[k + 5], keys[k + 6], keys[k + 7]);
       counts -= (some < keys[j]) | ((some == keys[j]) & (others < j));
     }
     const {{ word }}4 halves = counts.lo + counts.hi;

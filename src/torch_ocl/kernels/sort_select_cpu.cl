@@ -1,5 +1,5 @@
 {# A work-item collects a row's candidates, in order. Whenever they fill its `capacity`, it drops all beyond the wanted
-   rank, and from then on takes only keys below the last one's. So a small rank costs little more than reading the row. #}
+   rank, and from then on takes only keys below the last one's. So a small rank costs about one reading of the row. #}
 {% include "kernels/sort_keys.cl" %}
 #define BLOCK {{ block }}
 
