@@ -37,8 +37,9 @@ def test_order_statistics():
     assert_matches_cpu(torch.nanmedian, x, 1)
 
 
-def test_cumsum_is_accurate_over_long_rows(kernel_kind):
-    for sizes, dim in (((2, 50257), 1), ((300, 33), 0), ((3, 17, 2), 1)):
+@pytest.mark.parametrize("length", [16001, pytest.param(50257, marks=pytest.mark.slow)])
+def test_cumsum_is_accurate_over_long_rows(kernel_kind, length):
+    for sizes, dim in (((2, length), 1), ((300, 33), 0), ((3, 17, 2), 1)):
         x = torch.rand(sizes)
         with on_device_only():
             assert relative_error(x.to("ocl").cumsum(dim), x.double().cumsum(dim)) < 5e-7
