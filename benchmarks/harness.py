@@ -160,7 +160,9 @@ def _measurements(cases: Sequence[Case], peer: str, together: int) -> Iterator[t
 
 def _serve(device: str, file: Path, cases: Sequence[Case], profiles: bool) -> None:
     if device == "ocl":
-        import torch_ocl  # noqa: F401  (never in the peer's process, where it would break CUDA's backward)
+        from torch_ocl.tuning import doubts  # never in the peer's process, where it would break CUDA's backward
+
+        doubts.SHARE_OF_RUN = 0  # or a figure would depend on how long the run had lasted
     module = torch.get_device_module(device)
     hardware = f"CPU, {torch.get_num_threads()} threads" if device == "cpu" else module.get_device_name()
     for line in sys.stdin:
