@@ -50,3 +50,7 @@ def test_roll(arguments):
 def test_triangles(kernel_kind, diagonal):
     x = torch.randn(2, 5, 4).mT
     assert_matches_cpu(lambda x: (x.tril(diagonal), x.triu(diagonal), x.triu_(diagonal)), x)
+
+
+def test_flip_of_rows_longer_than_a_vector():
+    assert_matches_cpu(torch.flip, torch.randn(3, 21), [1])

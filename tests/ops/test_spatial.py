@@ -38,7 +38,9 @@ def test_padding_and_cropping(kernel_kind, mode, rank):
 def test_interpolation(kernel_kind, rank, options):
     choose = random.Random(0)
     for attempt in range(8):
-        x = images(2, 3 if attempt < 4 else 9, *(choose.randint(3, 12) for _ in range(rank)), channels_last=attempt % 2)
+        x = images(
+            2, 3 if attempt < 4 else 17, *(choose.randint(3, 12) for _ in range(rank)), channels_last=attempt % 2
+        )
         size = [choose.randint(2, 20) for _ in range(rank)]
         target = {"size": size} if attempt % 3 else {"scale_factor": choose.choice([0.7, 1.7, 2])}
         assert_matches_cpu(F.interpolate, x, **target, **options, rtol=1e-5, atol=2e-5)

@@ -89,10 +89,17 @@ typedef {{ compute | c_type }}{{ lanes if lanes > 1 else "" }} T;
     {% if is_full and access.inner == "dense" %}
     {{ name }}_bits = READ({{ lanes }}, {{ data }}_stored, {{ data }} + {{ name }}_offset(at));
     {% else %}
-    {% for lane in range(lanes) %}
-    {{ name }}_bits.s{{ lane }} = {{ data }}[{{ name }}_offset(
-        {%- if is_full %}at + {{ lane }}{% else %}IN_ROW(at + {{ lane }}){% endif %})];
-    {% endfor %}
+    {% if is_full and access.inner == "strided" %}
+    if ({{ name }}_strides[{{ ndim - 1 }}] == -1) {
+      {{ name }}_bits = READ(8, {{ data }}_stored, {{ data }} + {{ name }}_offset(at + 7)).s76543210;
+    } else
+    {% endif %}
+    {
+      {% for lane in range(lanes) %}
+      {{ name }}_bits.s{{ lane }} = {{ data }}[{{ name }}_offset(
+          {%- if is_full %}at + {{ lane }}{% else %}IN_ROW(at + {{ lane }}){% endif %})];
+      {% endfor %}
+    }
     {% endif %}
     T {{ name }} = CONVERT({{ compute | c_type }}, {{ lanes }})(DECODE({{ lanes }}, {{ data }})({{ name }}_bits));
     {% if access.rounding %}{{ name }} = {{ rounded(access, name, lanes) }};{% endif +%}

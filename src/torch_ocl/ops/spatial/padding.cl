@@ -3,8 +3,7 @@
 {% set rank = before.length %}
 {% include "kernels/summation.cl" %}
 
-{% macro find_element() %}
-{% if not is_backward %}
+{% macro find_taps() %}
   {% for axis in range(rank) %}
   index_t tap{{ axis }} = position{{ axis }} - before[{{ axis }}];
   {
@@ -13,6 +12,11 @@
     tap{{ axis }} = clamp(tap{{ axis }}, (index_t)0, last);
   }
   {% endfor %}
+{% endmacro %}
+
+{% macro find_element() %}
+{% if not is_backward %}
+  {{ find_taps() }}
   out[element] = source[{{ source_offset(rank) }}];
 {% else %}
   out_t sum = 0, lost = 0;
@@ -44,22 +48,26 @@
   const index_t first = item * out_sizes[{{ last }}].value * inner.value;
   {{ split("first", rank) }}
   bool has_inside = inside_starts[{{ last }}] < inside_ends[{{ last }}];
-  {% for axis in range(last) %}
+  {% for axis in range(last) if is_backward %}
   has_inside &= inside_starts[{{ axis }}] <= position{{ axis }} && position{{ axis }} < inside_ends[{{ axis }}];
   {% endfor %}
   for (index_t position{{ last }} = 0; position{{ last }} < out_sizes[{{ last }}].value;) {
     const index_t to = first + position{{ last }} * inner.value;
     if (has_inside && position{{ last }} == inside_starts[{{ last }}]) {
-      {% for axis in range(rank) %}
-      const index_t tap{{ axis }} = position{{ axis }} {{ "+" if is_backward else "-" }} before[{{ axis }}];
+      {% for axis in range(rank) if is_backward %}
+      const index_t tap{{ axis }} = position{{ axis }} + before[{{ axis }}];
+      {% else %}
+      {{ find_taps() }}
       {% endfor %}
       const long from = {{ source_offset(rank) }}, run = (inside_ends[{{ last }}] - position{{ last }}) * inner.value;
       long k = 0;
       for (; k + 8 <= run; k += 8) WRITE(8, out_stored, out + to + k, READ(8, source_stored, source + from + k));
+      _Pragma("clang loop vectorize(disable) unroll(disable)")
       for (; k < run; k++) out[to + k] = source[from + k];
       position{{ last }} = inside_ends[{{ last }}];
       continue;
     }
+    _Pragma("clang loop vectorize(disable) unroll(disable)")  // its setup would cost more than the few lanes
     for (index_t lane = 0, element = to; lane < inner.value; lane++, element++) {
       {{ find_element() }}
     }

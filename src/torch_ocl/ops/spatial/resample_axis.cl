@@ -2,25 +2,26 @@
    elements or, where those are few, all of eight lines, which then share each look at the tables. #}
 {% include "kernels/summation.cl" %}
 {% set table = "readers" if readers else "windows" %}
+{% set width = 16 if has_rows else 8 %}
 {% set is_bytes = weights and out.dtype.name == "uint8" %}
 
 {# `result` is what `position` gets from the `values` of each `tap`. #}
 {% macro filtered(values) %}
   const index_t first = {{ table }}[2 * position];
   {% if weights %}
-  VECTOR(weights_t, 8) result = 0, lost = 0;
+  VECTOR(weights_t, {{ width }}) result = 0, lost = 0;
   for (index_t tap = first; tap < {{ table }}[2 * position + 1]; tap++) {
     const weights_t weight = weights[{{ "tap * taps + position - windows[2 * tap]" if readers
                                         else "position * taps + tap - first" }}];
-    const VECTOR(source_t, 8) values = {{ values }};
-    ADD(VECTOR(weights_t, 8), result, lost, {{ "convert_float8" if is_bytes }}(values) * weight);
+    const VECTOR(source_t, {{ width }}) values = {{ values }};
+    ADD(VECTOR(weights_t, {{ width }}), result, lost, CONVERT(weights_t, {{ width }})(values) * weight);
   }
   {% else %}
   const index_t tap = first;
-  const VECTOR(source_t, 8) result = {{ values }};
+  const VECTOR(source_t, {{ width }}) result = {{ values }};
   {% endif %}
 {% endmacro %}
-#define ROUNDED(value) {{ "convert_uchar8_sat(value + 0.5f)" if is_bytes else "(value)" }}
+#define ROUNDED(value) {{ "convert_uchar" ~ width ~ "_sat(value + 0.5f)" if is_bytes else "(value)" }}
 
 {% call kernel() %}
   const index_t last_item = MIN(count, (get_global_id(0) + 1) * chunk);
@@ -29,10 +30,10 @@
     index_t outer = item;
     const index_t position = DIVMOD(outer, outputs);
     const long from = outer * inputs * inner.value, to = item * inner.value;
-    for (long next = 0; next < inner.value; next += 8) {
-      const long at = MIN(next, inner.value - 8);  // the last vector overlaps the one before
-      {{ filtered("LOADN(8, source, from + tap * inner.value + at)") }}
-      STOREN(8, out, to + at, ROUNDED(result));
+    for (long next = 0; next < inner.value; next += {{ width }}) {
+      const long at = MIN(next, inner.value - {{ width }});  // the last vector overlaps the one before
+      {{ filtered("LOADN(" ~ width ~ ", source, from + tap * inner.value + at)") }}
+      STOREN({{ width }}, out, to + at, ROUNDED(result));
     }
 {% else %}
     long from[8], to[8];

@@ -85,7 +85,7 @@ def _resample_axis(p: Builder, out: View, x: View, dim: int, axis: Axis, is_tran
         tables["weights"] = None
         x, out = (tensor.reinterpret(BITS[tensor.dtype.itemsize]) for tensor in (x, out))
     inner, lines = out.strides[dim], out.numel // out.sizes[dim]
-    has_rows = inner >= CPU_LANES
+    has_rows = inner >= 2 * CPU_LANES
     count = out.numel // inner if has_rows else ceil_div(lines, CPU_LANES)
     chunk = ceil_div(CPU_CHUNK * max(count, 1), max(out.numel, x.numel, 1))
     p.launch(

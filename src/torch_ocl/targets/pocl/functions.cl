@@ -25,6 +25,11 @@ PREFERRED float sqrt(const float a) { return __builtin_sqrtf(a); }
 PREFERRED float8 sqrt(const float8 a) {
   return (float8)(sqrt(a.s0), sqrt(a.s1), sqrt(a.s2), sqrt(a.s3), sqrt(a.s4), sqrt(a.s5), sqrt(a.s6), sqrt(a.s7));
 }
+#ifdef __AVX__
+{% for name in ("rint", "floor", "ceil", "trunc") %}
+PREFERRED float8 {{ name }}(const float8 a) { return __builtin_ia32_roundps256(a, {{ 8 + loop.index0 }}); }
+{% endfor %}
+#endif
 #ifdef __FMA__
 PREFERRED float fma(const float a, const float b, const float c) { return __builtin_fmaf(a, b, c); }
 #endif
