@@ -6,6 +6,8 @@ NEWEST := .venv-newest
 SUB_GROUPS := $(CURDIR)/.vendors/sub-groups
 PYTEST = OMP_NUM_THREADS=1 $(or $1,$(VENV))/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
 SITE_PACKAGES := python -c "import sysconfig; print(sysconfig.get_path('platlib'))"
+ON_INTEL := LD_LIBRARY_PATH=$(SUB_GROUPS)/lib OCL_ICD_VENDORS=$(SUB_GROUPS)/etc/OpenCL/vendors \
+	PYTORCH_OCL_VISIBLE_DEVICES="Intel(R) OpenCL"
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
 APART := compile conv linalg quant targets
 
@@ -34,11 +36,12 @@ test-modest-gpu: $(READY)
 		tests/ops/test_attention.py tests/ops/test_softmax.py tests/ops/test_pooling.py tests/ops/test_rearrange.py
 
 # Shuffles, float atomics, native half and XMX's header, on Intel's CPU runtime. It needs micromamba and x86-64.
+# That runtime builds a GPU's sorts and scans far sooner than PoCL, so they run here too.
 # Then it looks for the instructions in machine code, with the compilers that `make vendors` has installed.
 test-sub-groups: $(READY) $(SUB_GROUPS)/.ready
-	LD_LIBRARY_PATH=$(SUB_GROUPS)/lib OCL_ICD_VENDORS=$(SUB_GROUPS)/etc/OpenCL/vendors \
-		PYTORCH_OCL_VISIBLE_DEVICES="Intel(R) OpenCL" $(PYTEST) tests/targets/test_sub_groups.py \
+	$(ON_INTEL) $(PYTEST) tests/targets/test_sub_groups.py \
 		"tests/ops/test_attention.py::test_every_option_at_once_on_random_lengths[tiles-True]"
+	$(ON_INTEL) $(PYTEST) tests/ops/test_long_rows.py -k "gpu and (dtype0 or not dtype)"
 	$(PYTEST) -m "not slow" tests/targets/test_machine_code.py
 
 # The quick tests again, with torchvision, and the libraries that we patch.

@@ -7,6 +7,7 @@ import pytest
 import torch
 from support import assert_matches_cpu, on_device_only, pose_as
 
+from torch_ocl.plan.dtypes import BITS
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.limits import limited
 
@@ -38,9 +39,10 @@ def awkward(dtype, *sizes):
 
 
 def assert_picks(results, x, indices):
-    """The values must be the input's own bits."""
+    """The values must be the input's own bits. The CPU's gather would change those of a 16-bit NaN."""
+    bits = BITS[x.dtype.itemsize]
     assert results.indices.cpu().equal(indices)
-    assert results.values.cpu().view(torch.uint8).equal(x.gather(1, indices).view(torch.uint8))
+    assert results.values.cpu().view(bits).equal(x.view(bits).gather(1, indices))
 
 
 def sizes_for(dtype):
