@@ -9,7 +9,7 @@ SITE_PACKAGES := python -c "import sysconfig; print(sysconfig.get_path('platlib'
 ON_INTEL := LD_LIBRARY_PATH=$(SUB_GROUPS)/lib OCL_ICD_VENDORS=$(SUB_GROUPS)/etc/OpenCL/vendors \
 	PYTORCH_OCL_VISIBLE_DEVICES="Intel(R) OpenCL"
 MODEST_GPU := kind=gpu,fp64=0,work_group=256,local_memory=32768,argument_bytes=1024
-APART := compile conv linalg quant targets
+APART := compile conv gemm linalg quant targets
 
 .PHONY: demo test $(APART:%=test-%) test-rest test-all test-modest-gpu test-sub-groups test-newest-torch test-apps conformance vendors lint
 

@@ -10,7 +10,7 @@ from torch_ocl.kernels.reduction import Sweep, reduce_elements
 from torch_ocl.kernels.reduction.reducers import sums
 from torch_ocl.kernels.scan import running_sum
 from torch_ocl.kernels.sort import sort_rows, sorted_values
-from torch_ocl.kernels.sort_keys import DIGIT_BITS
+from torch_ocl.kernels.sort.keys import DIGIT_BITS
 from torch_ocl.plan import Builder, Divisor, Failure, Kernel, Philox, View, planner, require
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import round_up

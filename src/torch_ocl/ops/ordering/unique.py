@@ -5,7 +5,7 @@ import torch
 from torch_ocl.kernels.copy import fill
 from torch_ocl.kernels.pointwise import Operand, map_elements
 from torch_ocl.kernels.sort import sorted_values
-from torch_ocl.kernels.sort_keys import DIGIT_BITS
+from torch_ocl.kernels.sort.keys import DIGIT_BITS
 from torch_ocl.plan import Builder, Scalar, View, require, routine
 from torch_ocl.plan.layout import round_up, wrap_dim
 from torch_ocl.runtime.launcher import run

@@ -3,7 +3,7 @@
 import torch
 
 from torch_ocl.kernels.scan import running_sum
-from torch_ocl.kernels.sort_keys import DIGIT_BITS, DIGITS, bits_of
+from torch_ocl.kernels.sort.keys import DIGIT_BITS, DIGITS, bits_of
 from torch_ocl.kernels.tiles import cpu_parts, tile_group
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import ceil_div
@@ -23,7 +23,7 @@ def radix_sort(
     tiles = ceil_div(length, tile)
     grid = [rows * tiles], [group]
     count, scatter = (
-        Kernel(f"kernels/sort_radix_{step}.cl", dtype=values.dtype, held=_HELD) for step in ("count", "scatter")
+        Kernel(f"kernels/sort/radix_{step}.cl", dtype=values.dtype, held=_HELD) for step in ("count", "scatter")
     )
     positions = None
     for shift in range(0, key_bits, DIGIT_BITS):
@@ -56,7 +56,7 @@ def _by_rows(p: Builder, values: View, descending: bool, wants_positions: bool) 
     ordered = p.empty(values.sizes, values.dtype)
     positions = p.empty(values.sizes, torch.int64) if wants_positions else None
     p.launch(
-        Kernel("kernels/sort_radix_rows.cl", dtype=values.dtype),
+        Kernel("kernels/sort/radix_rows.cl", dtype=values.dtype),
         [items],
         [1],
         writes=["spares", "columns", "sorted", "positions"],

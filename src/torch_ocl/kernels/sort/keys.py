@@ -1,4 +1,4 @@
-"""What the sorts and the selection share. sort_keys.cl is the templates' side."""
+"""What the sorts and the selection share. keys.cl is the templates' side."""
 
 import torch
 

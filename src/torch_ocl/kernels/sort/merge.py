@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_ocl.kernels.sort_keys import bits_of, empty_results, rank_arguments
+from torch_ocl.kernels.sort.keys import bits_of, empty_results, rank_arguments
 from torch_ocl.kernels.tiles import tile_group
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import ceil_div
@@ -29,7 +29,7 @@ def merge_sort(p: Builder, values: View, descending: bool, keep: int, rank: View
 
     def launch(items_in_row: int, **arguments: Any) -> None:
         p.launch_each(
-            Kernel("kernels/sort_merge.cl", is_packed=is_packed),
+            Kernel("kernels/sort/merge.cl", is_packed=is_packed),
             rows * items_in_row,
             writes=["target", "sorted", "positions"],
             items_in_row=Divisor(items_in_row),
@@ -57,7 +57,7 @@ def _sort_runs(p: Builder, values: View, descending: bool, run: int, **outputs: 
     levels = (run - 1).bit_length()
     runs_in_row, longest = ceil_div(length, 1 << levels), longest_run(p, values)
     kernel = Kernel(
-        "kernels/sort_runs.cl",
+        "kernels/sort/runs.cl",
         dtype=values.dtype,
         is_packed=_is_packed(values),
         steps=_steps(values),

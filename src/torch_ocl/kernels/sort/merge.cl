@@ -1,5 +1,5 @@
 {# Merges each pair of sorted runs into `target`. Without a target, it turns whole rows' entries into the results. #}
-{% include "kernels/sort_entries.cl" %}
+{% include "kernels/sort/entries.cl" %}
 
 {% call kernel_for_each("item") %}
   index_t row = item;

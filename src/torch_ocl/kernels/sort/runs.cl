@@ -1,7 +1,7 @@
 {# Sorts each run of 2^`levels` elements. The first `keep` entries of each go to `target`, to be merged. Where a run is
    a whole row, there is no target, and the results are written. #}
-{% include "kernels/sort_keys.cl" %}
-{% include "kernels/sort_entries.cl" %}
+{% include "kernels/sort/keys.cl" %}
+{% include "kernels/sort/entries.cl" %}
 
 {% macro store(place, entry) %}
   {% if target %}

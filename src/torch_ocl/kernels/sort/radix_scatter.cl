@@ -1,6 +1,6 @@
 {# Moves a tile's elements to their places by one digit, keeping the order of equal ones. `ends` has the running sums of
    the counts, so it tells where the tile's elements of each digit end in the row. #}
-{% include "kernels/sort_keys.cl" %}
+{% include "kernels/sort/keys.cl" %}
 #define STORE_POSITION(at, position) \
   if (is_last) ((__global long*)WRITABLE(target_positions))[at] = (position); \
   else target_positions[at] = (position)

@@ -5,7 +5,7 @@
      write   has the running sums of those tallies, so each element knows whether it is kept, and where
 
    A row's state after each digit is the key so far, and the wanted element's rank among those that match it. #}
-{% include "kernels/sort_keys.cl" %}
+{% include "kernels/sort/keys.cl" %}
 {% include "kernels/group_sum.cl" %}
 #define HELD {{ held }}
 #define PASSES (KEY_BITS / 8)

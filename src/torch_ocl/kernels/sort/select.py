@@ -6,7 +6,7 @@ import torch
 
 from torch_ocl.kernels.copy import zeros
 from torch_ocl.kernels.scan import running_sum
-from torch_ocl.kernels.sort_keys import DIGITS, bits_of, empty_results, rank_arguments
+from torch_ocl.kernels.sort.keys import DIGITS, bits_of, empty_results, rank_arguments
 from torch_ocl.kernels.tiles import cpu_parts, tile_group
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import ceil_div
@@ -31,7 +31,7 @@ def _by_digits(p: Builder, values: View, rank: View | int, source: dict[str, Any
     histograms, states = zeros(p, (rows, passes, DIGITS), torch.uint32), p.empty((rows, passes, 2), torch.uint64)
 
     def launch(step: str, span: int, writes: list[str], **arguments: Any) -> None:
-        kernel = Kernel("kernels/sort_select_gpu.cl", step=step, dtype=values.dtype, held=_HELD)
+        kernel = Kernel("kernels/sort/select_gpu.cl", step=step, dtype=values.dtype, held=_HELD)
         parts = ceil_div(length, span)
         arguments |= {"states": states, "span": span, "parts": Divisor(parts), **source}
         p.launch(kernel, [rows * parts], [group], writes=writes, **arguments)
@@ -53,7 +53,7 @@ def _by_pivots(p: Builder, values: View, rank: View | int, source: dict[str, Any
     dtypes = {"all_keys": key_dtype, "all_spares": key_dtype, "all_columns": torch.int32}
     scratch = {name: p.empty((items, capacity), dtype) for name, dtype in dtypes.items()}
     p.launch(
-        Kernel("kernels/sort_select_cpu.cl", dtype=values.dtype, block=_CPU_BLOCK),
+        Kernel("kernels/sort/select_cpu.cl", dtype=values.dtype, block=_CPU_BLOCK),
         [items],
         [1],
         writes=[*scratch, "chosen", "positions"],

@@ -1,5 +1,5 @@
 {# Counts a tile's digits into `counts`, which is [rows, DIGITS, tiles]: the order that the scatter gives them. #}
-{% include "kernels/sort_keys.cl" %}
+{% include "kernels/sort/keys.cl" %}
 #define GROUP {{ local_size[0] }}
 #define COPIES 4  // of each counter, since neighbours often have the same digit
 

@@ -1,10 +1,10 @@
-"""Stable sorts and order statistics of a matrix's rows. NaN is the largest value, and the two zeros are equal."""
+"""Chooses among one run, merges, a radix sort and selection."""
 
 from torch_ocl.kernels.copy import contiguous, copy
-from torch_ocl.kernels.sort_keys import DIGIT_BITS, LONGEST_COUNTED_ROW, empty_results
-from torch_ocl.kernels.sort_merge import longest_run, merge_sort
-from torch_ocl.kernels.sort_radix import radix_sort
-from torch_ocl.kernels.sort_select import select
+from torch_ocl.kernels.sort.keys import DIGIT_BITS, LONGEST_COUNTED_ROW, empty_results
+from torch_ocl.kernels.sort.merge import longest_run, merge_sort
+from torch_ocl.kernels.sort.radix import radix_sort
+from torch_ocl.kernels.sort.select import select
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.layout import ceil_div
 
@@ -24,7 +24,7 @@ def sort_rows(p: Builder, values: View, descending: bool = False, keep: int | No
         if keep == 1:
             return chosen, columns
         ordered, places = sort_rows(p, chosen, descending)
-        kernel = Kernel("kernels/sort_positions.cl")
+        kernel = Kernel("kernels/sort/positions.cl")
         p.launch_each(kernel, places.numel, writes=["places"], places=places, columns=columns, keep=Divisor(keep))
         return ordered, places
     if not _suits_radix(p, values, key_bits):

@@ -1,6 +1,6 @@
 {# A work-item collects a row's candidates, in order. Whenever they fill its `capacity`, it drops all beyond the wanted
    rank, and from then on takes only keys below the last one's. So a small rank costs about one reading of the row. #}
-{% include "kernels/sort_keys.cl" %}
+{% include "kernels/sort/keys.cl" %}
 #define BLOCK {{ block }}
 
 // The key at `*rank`, by quickselect. `*rank` becomes the rank among its equals.

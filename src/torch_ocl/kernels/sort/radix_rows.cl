@@ -1,5 +1,5 @@
 {# A CPU's work-item makes all the passes over a row, while that is in its cache. It skips digits that never differ. #}
-{% include "kernels/sort_keys.cl" %}
+{% include "kernels/sort/keys.cl" %}
 #define BLOCK 64  // digits that are found apart from their use, so that the loop is vectorised
 #define EACH_BLOCK(first, some) for (int first = 0, some; (some = MIN(BLOCK, length - first)) > 0; first += some)
 
