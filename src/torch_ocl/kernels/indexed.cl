@@ -21,19 +21,14 @@
   plain[plain_at] = place;
   {% else %}
   if (is_valid) {
-    {% if width > 1 %}
-    const VECTOR(table_t, {{ width }}) a = LOADN({{ width }}, table, place), b = LOADN({{ width }}, plain, plain_at);
-    STOREN({{ width }}, table, place, {{ combine }});
-    {% else %}
-    const table_t b = LOAD(plain, plain_at);
+    const VECTOR(table_t, {{ width }}) b = LOADN({{ width }}, plain, plain_at);
     {% if action == "combine" %}
-    const table_t a = LOAD(table, place);
-    STORE(table, place, {{ combine }});
+    const VECTOR(table_t, {{ width }}) a = LOADN({{ width }}, table, place);
+    STOREN({{ width }}, table, place, {{ combine }});
     {% elif combine == "a + b" %}
     {{ atomic_sum("table + place", table.dtype.value) }}
     {% else %}
     {{ atomic_combine("table + place", table.dtype.value, combine) }}
-    {% endif %}
     {% endif %}
   }
   {% endif %}

@@ -107,10 +107,11 @@ def group_norm(
     mean, rstd = (p.empty([batch, groups], dtype) for _ in range(2))
     weight, bias = (parameter and reshape(p, parameter, [1, *sizes[1:3], 1]) for parameter in (weight, bias))
     statistics = (statistic.view([batch, groups, 1, 1]) for statistic in (mean, rstd))
+    x = contiguous(p, x, order).view(sizes)
     if p.device.is_gpu or y.is_contiguous:
-        _normalise(p, contiguous(p, x, order).view(sizes), (2, 3), weight, bias, eps, y.view(sizes), *statistics)
+        _normalise(p, x, (2, 3), weight, bias, eps, y.view(sizes), *statistics)
     else:
-        _normalise_by_channel(p, contiguous(p, x, order).view(sizes), weight, bias, eps, y.view(sizes), *statistics)
+        _normalise_by_channel(p, x, weight, bias, eps, y.view(sizes), *statistics)
     return y, mean, rstd
 
 

@@ -1,8 +1,7 @@
 {# resample.cl for a CPU, along the middle axis of [outer, inputs, inner]. A work-item takes one position's `inner`
-   elements or, where those are few, all of eight lines, which then share each look at the tables. #}
+   elements or, where those are few, all of `width` lines, which then share each look at the tables. #}
 {% include "kernels/summation.cl" %}
 {% set table = "readers" if readers else "windows" %}
-{% set width = 16 if has_rows else 8 %}
 {% set is_bytes = weights and out.dtype.name == "uint8" %}
 
 {# `result` is what `position` gets from the `values` of each `tap`. #}
@@ -36,20 +35,20 @@
       STOREN({{ width }}, out, to + at, ROUNDED(result));
     }
 {% else %}
-    long from[8], to[8];
-    UNROLL for (int k = 0; k < 8; k++) {
-      index_t outer = MIN(item * 8 + k, lines - 1);  // spare lanes repeat the last line
+    long from[{{ width }}], to[{{ width }}];
+    UNROLL for (int k = 0; k < {{ width }}; k++) {
+      index_t outer = MIN(item * {{ width }} + k, lines - 1);  // spare lanes repeat the last line
       const index_t lane = DIVMOD(outer, inner);
       from[k] = outer * inputs * inner.value + lane;
       to[k] = outer * outputs.value * inner.value + lane;
     }
     for (index_t position = 0; position < outputs.value; position++) {
-      {% set gathered %}DECODE(8, source)((VECTOR(source_stored, 8))(
-        {%- for k in range(8) %}source[from[{{ k }}] + tap * inner.value]{{ ", " if not loop.last }}{% endfor %}))
+      {% set gathered %}DECODE({{ width }}, source)((VECTOR(source_stored, {{ width }}))(
+        {%- for k in range(width) %}source[from[{{ k }}] + tap * inner.value]{{ ", " if not loop.last }}{% endfor %}))
       {%- endset %}
       {{ filtered(gathered) }}
-      const VECTOR(out_stored, 8) bits = ENCODE(8, out)(ROUNDED(result));
-      {% for k in range(8) %}
+      const VECTOR(out_stored, {{ width }}) bits = ENCODE({{ width }}, out)(ROUNDED(result));
+      {% for k in range(width) %}
       out[to[{{ k }}] + position * inner.value] = bits.s{{ k }};
       {% endfor %}
     }

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM
-from torch_ocl.kernels.pointwise import CPU_CHUNK, CPU_LANES
+from torch_ocl.kernels.pointwise import CPU_CHUNK
 from torch_ocl.ops.spatial.planes import plane_arguments
 from torch_ocl.plan import Builder, Divisor, Kernel, Number, View
 from torch_ocl.plan.dtypes import BITS, compute_dtype
 from torch_ocl.plan.layout import Shape, ceil_div
+
+_ROW_WIDTH, _LINES = 16, 8  # of a CPU's vectors: along a row, and across lines
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,16 @@ def _resample_axis(p: Builder, out: View, x: View, dim: int, axis: Axis, is_tran
         tables["weights"] = None
         x, out = (tensor.reinterpret(BITS[tensor.dtype.itemsize]) for tensor in (x, out))
     inner, lines = out.strides[dim], out.numel // out.sizes[dim]
-    has_rows = inner >= 2 * CPU_LANES
-    count = out.numel // inner if has_rows else ceil_div(lines, CPU_LANES)
+    has_rows = inner >= _ROW_WIDTH
+    count = out.numel // inner if has_rows else ceil_div(lines, _LINES)
     chunk = ceil_div(CPU_CHUNK * max(count, 1), max(out.numel, x.numel, 1))
     p.launch(
-        Kernel("ops/spatial/resample_axis.cl", has_rows=has_rows, is_long=axis.is_long(is_transposed)),
+        Kernel(
+            "ops/spatial/resample_axis.cl",
+            has_rows=has_rows,
+            width=_ROW_WIDTH if has_rows else _LINES,
+            is_long=axis.is_long(is_transposed),
+        ),
         [ceil_div(count, chunk)],
         [1],
         **{name: tables[name] for name in ("windows", "readers", "weights", "taps")},
