@@ -222,7 +222,7 @@ def _prepare(case: Case, device: str, exact: bool) -> Workload:
 
 
 def _sample(workload: Workload) -> torch.Tensor:
-    flat = (workload.result or workload.run)().detach().flatten()
+    flat = torch.as_tensor((workload.result or workload.run)()).detach().flatten()
     return flat[:: len(flat) // SAMPLE | 1].cpu().double()
 
 
