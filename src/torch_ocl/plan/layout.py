@@ -16,6 +16,16 @@ def round_up(count: int, step: int) -> int:
     return ceil_div(count, step) * step
 
 
+def bucket_step(count: int) -> int:
+    """The distance between the buckets around a count: an eighth of it at most, or else 16."""
+    return 1 if count <= 16 else max(16, 1 << (count - 1).bit_length() - 4)
+
+
+def bucket(count: int) -> int:
+    """Rounds up a count that varies from call to call, so that few plans serve: eight for each doubling."""
+    return round_up(count, bucket_step(count))
+
+
 def wrap_dim(dim: int, ndim: int) -> int:
     """`dim` counted from the front. As in PyTorch, a 0-dim tensor accepts 0 and -1."""
     ndim = max(ndim, 1)
