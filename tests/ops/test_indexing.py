@@ -82,6 +82,32 @@ def test_deterministic_sums_repeat_their_bits(deterministic):
     assert relative_error(sums[0], exact) < 1e-6
 
 
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.bfloat16, *(pytest.param(d, marks=pytest.mark.slow) for d in (torch.float32, torch.int8, torch.bool))],
+)
+@pytest.mark.parametrize(
+    ("sizes", "index_sizes", "dim"),
+    [
+        ((11, 5, 9), (1, 5, 70), 2),
+        pytest.param((3, 11, 9), (3, 1, 70), 2, marks=pytest.mark.slow),
+        pytest.param((3, 5, 9), (3, 5, 70), 2, marks=pytest.mark.slow),
+        pytest.param((2, 3, 300), (2, 1, 5000), 2, marks=pytest.mark.slow),
+        pytest.param((3, 9, 8), (3, 70, 1), 1, marks=pytest.mark.slow),
+        pytest.param((9, 3, 8), (70, 3, 1), 0, marks=pytest.mark.slow),
+    ],
+    ids=["shared by a batch", "shared by heads", "unshared", "long lines", "vectors in lines", "vectors"],
+)
+def test_sorted_sums_in_any_layout(deterministic, dtype, sizes, index_sizes, dim):
+    index = (torch.rand(index_sizes) ** 4 * sizes[dim]).long()  # runs both long and short
+    source_sizes = (*sizes[:dim], index_sizes[dim], *sizes[dim + 1 :])
+    table, source = torch.randint(-9, 9, sizes).to(dtype), torch.randint(-9, 20, source_sizes).to(dtype)
+    exact = table.double().scatter_add(dim, index.expand(source_sizes), source.double())
+    with limited(kind="gpu"), on_device_only():
+        result = table.to("ocl").scatter_add(dim, index.to("ocl").expand(source_sizes), source.to("ocl"))
+    assert torch.equal(result.cpu(), exact.long().to(dtype))
+
+
 @pytest.mark.slow
 def test_take_and_put_count_in_logical_order():
     index = torch.tensor([[0, -1], [7, 7]])

@@ -26,6 +26,7 @@ class Accumulator:
     drifts: bool = False  # each element that it takes adds a rounding error
     longest_run: int | None = None  # the elements that it takes accurately, one after another
     takes_states: bool = False
+    commutes: bool = False  # a total may take its elements in any order
     serial: "Accumulator | None" = None  # a cheaper one, which suffices in float64 if it takes a whole lane in order
 
     @property
@@ -71,6 +72,7 @@ FLOAT_SUM = Accumulator(
     a.large += b.large;""",
     ("(a.large * 0x1p64f + a.high) + a.low",),
     longest_run=4096,  # `low` is a plain sum
+    commutes=True,
     serial=plain("a + b"),
 )
 
@@ -163,7 +165,7 @@ COMPLEX_LOG_SUM_EXP = Accumulator(
 
 
 def sum_of(dtype: torch.dtype) -> Accumulator:
-    return FLOAT_SUM if dtype.is_floating_point else plain("a + b")
+    return FLOAT_SUM if dtype.is_floating_point else replace(plain("a + b"), commutes=True)
 
 
 def product_of(dtype: torch.dtype) -> Accumulator:

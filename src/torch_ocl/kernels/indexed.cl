@@ -7,7 +7,7 @@
 {% macro move(width) %}
   const long chosen = indices[index_at];
   const bool is_valid = chosen >= lowest && chosen < bound;
-  const index_t place = is_valid ? table_at + (index_t)(chosen < 0 ? chosen + bound : chosen) * step : -1;
+  const index_t place = is_valid ? table_at + (index_t)(chosen < 0 ? chosen + bound : chosen) * step : span;
   {% if failure %}
   if (!is_valid) RAISE(failure);
   {% endif %}

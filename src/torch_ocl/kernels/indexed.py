@@ -10,8 +10,10 @@ from torch_ocl.kernels import accumulators
 from torch_ocl.kernels.complex import as_reals
 from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.loops import strided
-from torch_ocl.kernels.sort import sort_rows
-from torch_ocl.plan import Builder, Divisor, Failure, Kernel, View, require
+from torch_ocl.kernels.sort import sorted_values
+from torch_ocl.kernels.sort.keys import DIGIT_BITS
+from torch_ocl.kernels.sorted_scatter import combine_runs
+from torch_ocl.plan import Builder, Failure, Kernel, View, require
 from torch_ocl.plan.dtypes import BITS, compute_dtype
 from torch_ocl.plan.layout import Shape, ceil_div, coalesce, round_up
 
@@ -172,7 +174,7 @@ def _launch(p: Builder, action: str, selection: Selection, plain: View, combine:
     arguments = strided(selection.sizes, table=selection.strides, index=selection.index.strides, plain=plain.strides)
     arguments |= {
         "table": None if action == "locate" else selection.table,
-        "span": selection.table.span,  # keeps index_t wide enough without the table
+        "span": selection.table.span,  # the place of a bad index
         "indices": selection.index,
         "plain": plain,
         "lowest": -selection.bound if selection.wraps else 0,
@@ -195,31 +197,19 @@ def _launch(p: Builder, action: str, selection: Selection, plain: View, combine:
 def _scatter_sorted(p: Builder, selection: Selection, source: View, combine: str) -> None:
     column_dims = _column_dims(selection)
     row_dims = [dim for dim in range(source.ndim) if dim not in column_dims]
-    row_selection, column_selection = selection.permute(row_dims), selection.permute(column_dims)
-    rows, columns = row_selection.index.numel, column_selection.index.numel
+    rows, columns = selection.permute(row_dims), selection.permute(column_dims)
     table = selection.table
+    places = p.empty(rows.sizes, torch.int32 if table.span < 1 << 31 else torch.int64)
+    _launch(p, "locate", rows, places)
+    # Rows that differ in a leading coordinate of the table never collide, so each line is sorted on its own.
+    leading = next((dim for dim, size in enumerate(rows.sizes) if size > 1 and not rows.strides[dim]), 0)
+    lines = places.view((math.prod(rows.sizes[:leading]), math.prod(rows.sizes[leading:])))
+    places, order = sorted_values(p, lines, round_up(table.span.bit_length(), DIGIT_BITS), wants_positions=True)
+    assert order
 
-    places = p.empty(row_selection.sizes, torch.int32 if table.span < 1 << 31 else torch.int64)
-    _launch(p, "locate", row_selection, places)
-    places, order = sort_rows(p, places.view((1, rows)))
-
-    source = reshape(p, source.permute(row_dims + column_dims), (rows, columns))
+    source = reshape(p, source.permute(row_dims + column_dims), (*lines.sizes, *columns.sizes))
     if combine == ASSIGN and table.dtype.itemsize in BITS:
         table, source = (tensor.reinterpret(BITS[tensor.dtype.itemsize]) for tensor in (table, source))
-    piece = math.isqrt(rows) // 2 + 1
     accumulator = accumulators.product_of(table.dtype) if combine == PRODUCT else accumulators.plain(combine)
-    partials = accumulator.empty_states(p, (ceil_div(rows, piece), columns), table.dtype)
-    named_partials = accumulators.numbered("partials", partials)
-    kernel = Kernel("kernels/sorted_scatter.cl", accumulator=accumulator)
-    arguments = strided(column_selection.sizes, table=column_selection.strides) | {
-        "places": places,
-        "order": order,
-        "source": source,
-        "source_strides": source.strides,
-        **named_partials,
-        "rows": rows,
-        "columns": Divisor(columns),
-        "piece": Divisor(piece),
-    }
-    p.launch_each(kernel, partials[0].numel, writes=named_partials, table=None, **arguments)
-    p.launch_each(kernel, source.numel, writes=["table"], table=table, **arguments)
+    row_strides = (selection.step, *(stride for size, stride in zip(rows.sizes, rows.strides, strict=True) if size > 1))
+    combine_runs(p, accumulator, table, row_strides, columns.strides, places, order, source)

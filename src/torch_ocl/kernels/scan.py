@@ -11,6 +11,7 @@ import torch
 
 from torch_ocl.kernels.accumulators import Accumulator, numbered, sum_of
 from torch_ocl.kernels.copy import contiguous, join_parts, parts
+from torch_ocl.kernels.reduction import reduce_elements
 from torch_ocl.kernels.tiles import cpu_parts, tile_group
 from torch_ocl.plan import Builder, Divisor, Kernel, View
 from torch_ocl.plan.dtypes import compute_dtype
@@ -54,9 +55,10 @@ def _scan(
         return outs
     outer, length, inner = math.prod(x.sizes[:dim]), x.sizes[dim] if x.ndim else 1, math.prod(x.sizes[dim + 1 :])
     inputs = [tensor.view((outer, length, inner)) for tensor in inputs]
+    has_tiles = p.device.is_gpu and inner < min(_COALESCED_LANES, tile_group(p))
     if accumulator.serial and not p.device.is_gpu and p.device.fp64 and _fills_cpu(p, inputs[0], _SERIAL_GAIN):
         chunk, launch = _by_lanes(p, accumulator.serial, torch.float64, inputs, length)
-    elif p.device.is_gpu and inner < min(_COALESCED_LANES, tile_group(p)):
+    elif has_tiles:
         chunk, launch = _by_tiles(p, accumulator, compute, inputs, outs)
     else:
         chunk = min(_lane_chunk(p, inputs[0]), accumulator.longest_run or length)
@@ -64,12 +66,26 @@ def _scan(
 
     carries: list[View] = []
     if chunk < length:
-        sizes = outer, ceil_div(length, chunk), inner
+        is_reduced = has_tiles and inner == 1 and accumulator.commutes and not accumulator.takes_states
+        sizes = outer, ceil_div(length, chunk) - is_reduced, inner
         totals, carries = (accumulator.empty_states(p, sizes, compute) for _ in range(2))
-        launch(numbered("totals", totals), {})
+        if is_reduced:
+            _reduce_chunks(p, accumulator, compute, inputs[0], chunk, totals)
+        else:
+            launch(numbered("totals", totals), {})
         _scan(p, accumulator.of_states, compute, totals, 1, carries)
     launch(numbered("out", outs), numbered("carries", carries))
     return outs
+
+
+def _reduce_chunks(
+    p: Builder, accumulator: Accumulator, compute: torch.dtype, x: View, chunk: int, totals: list[View]
+) -> None:
+    """A reduction need not stage its elements. It leaves out each row's last chunk, whose total nothing needs."""
+    chunks = x.as_strided((*totals[0].sizes[:2], chunk), (x.sizes[1], chunk, 1))
+    results = numbered("total", totals)
+    report = " ".join(f"{name} = a.{field.name};" for name, field in zip(results, accumulator.fields, strict=True))
+    reduce_elements(p, accumulator.reducer, compute, [2], {"x": chunks}, results, report)
 
 
 def _by_tiles(
@@ -110,6 +126,7 @@ def _by_tiles(
             members=Divisor(members),
             rows_in_tile=rows_in_tile,
             is_aligned=int(is_aligned),
+            carries_in_row=carries["carries0"].sizes[1] if carries else 0,
             **numbered("elements", inputs),
             **carries,
             **written,

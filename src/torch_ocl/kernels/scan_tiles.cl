@@ -92,7 +92,9 @@
   __local {{ field.dtype | c_type if field.dtype else "T" }} shared_{{ field.name }}[GROUP];
   {% endfor %}
   const int item = get_local_id(0), step = inner.value, team = members.value;
-  index_t row_in_tile = item, first_row = get_group_id(0);
+  // The pass after the totals starts where that one ended, with what is still in the cache.
+  index_t first_row = {{ "get_num_groups(0) - 1 - " if carries0 is defined }}get_group_id(0);
+  index_t row_in_tile = item;
   const int lane = DIVMOD(row_in_tile, inner), member = DIVMOD(row_in_tile, members);
   const index_t state_at = first_row * step + lane;
   const index_t number = DIVMOD(first_row, chunks);
@@ -108,7 +110,7 @@
   {% endfor %}
   {% if carries0 is defined %}
   if (number) {
-    const state_t given = {{ state.load_state("carries", "state_at - step") }};
+    const state_t given = {{ state.load_state("carries", "(first_row * carries_in_row + number - 1) * step + lane") }};
     {{ assign("carry", "given") }}
     has_carry = true;
   }

@@ -162,6 +162,9 @@ LOADN({{ count }}, {{ data }}, {{ at }})
   }
 
 {% if sweep_code %}
+  {% for access in parts.outputs if vectors.has_tiny_rows %}
+  __local {{ access.name }}_data_stored {{ access.name }}_staged[{{ group_size * batch }}];
+  {% endfor %}
   for (;;) {
     {{ load_batch(parts.sweep_inputs) }}
     {% call for_each_step() %}
@@ -176,13 +179,29 @@ LOADN({{ count }}, {{ data }}, {{ at }})
     {% endfor %}
     {% endcall %}
     {% for access in parts.outputs %}
+    {% if vectors.has_tiny_rows %}
+    {{ access.name }}_staged[slot * row_length + step] = ENCODE(1, {{ access.name }}_data)({{ access.name }}_vector);
+    {% else %}
     STOREN({{ width }}, {{ access.name }}_data, {{ access.name }}_at, {{ access.name }}_vector);
+    {% endif %}
     {% endfor %}
     {% endcall %}
     base -= stride;
     if (base < begin) break;
     {{ load_batch(parts.inputs) }}
   }
+  {% if vectors.has_tiny_rows %}
+  // Each work-item storing its own row would write every line of the cache piecemeal.
+  BARRIER();
+  const index_t first_row = result - slot;
+  const int staged = MIN(result_count - first_row, 1 << slot_bits) * row_length;
+  UNROLL for (int u = 0; u < {{ batch }}; u++) {
+    const int at = u * {{ group_size }} + item;
+    {% for access in parts.outputs %}
+    if (at < staged) {{ access.name }}_data[first_row * row_length + at] = {{ access.name }}_staged[at];
+    {% endfor %}
+  }
+  {% endif %}
   {% call for_each_edge(parts.inputs + parts.sweep_inputs) %}
   {{ map() }}
   {% for access in parts.outputs %}

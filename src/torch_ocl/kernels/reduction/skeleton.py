@@ -14,6 +14,7 @@ from torch_ocl.kernels.reduction.space import (
     CPU_BLOCKS,
     CPU_STRIP,
     CPU_WIDTH,
+    GPU_TINY_BATCHES,
     Axes,
     Schedule,
     Space,
@@ -214,7 +215,22 @@ def _vectors(p: Builder, stage: _Stage, space: Space) -> Vectors:
     vectors = gpu_vectors(space, streams, widest)
     loaded = [name for name in streams if stage.role(name) != "output" and not _is_cached(stage, space, name)]
     step_bytes = vectors.width * sum(streams[name].dtype.itemsize for name in loaded if space.inner.strides[name][-1])
-    return replace(vectors, batch=2 if step_bytes > 16 else 4 if step_bytes > 4 else 8)
+    vectors = replace(vectors, batch=2 if step_bytes > 16 else 4 if step_bytes > 4 else 8)
+    return replace(vectors, has_tiny_rows=_has_tiny_rows(p, stage, space, vectors))
+
+
+def _has_tiny_rows(p: Builder, stage: _Stage, space: Space, vectors: Vectors) -> bool:
+    """Rows that lie end to end and fit no vector. There must be enough of them to give every work-item one."""
+    length, rows, group = space.reduced.count, space.kept.count, p.device.group_size
+    if space.is_columns or vectors.width > 1 or not stage.reducer or rows < p.device.multiprocessors * group:
+        return False
+    outputs = stage.sweep.outputs if stage.sweep else {}
+    is_packed = all(
+        space.reduced.strides[name] == (1,) and space.kept.steps_evenly(name, length)
+        for name in (next(iter(stage.streams)), *outputs)
+    )
+    staged_bytes = group * vectors.batch * sum(tensor.dtype.itemsize for tensor in outputs.values())
+    return is_packed and 1 < length <= GPU_TINY_BATCHES * vectors.batch and staged_bytes <= p.device.local_memory // 4
 
 
 def _is_cached(stage: _Stage, space: Space, name: str) -> bool:
@@ -247,7 +263,7 @@ def _launch(p: Builder, stage: _Stage, vectors: Vectors, schedule: Schedule) -> 
         sweep_code=sweep.code if sweep else "",
         reads_partials=stage.reads_partials,
         is_columns=space.is_columns,
-        vectors=vectors,
+        vectors=vectors if sweep else replace(vectors, has_tiny_rows=False),  # the same program
         strip=schedule.tile if space.is_columns else 1,
         block_steps=CPU_BLOCK,
         has_many_blocks=not p.device.is_gpu and schedule.chunk > CPU_BLOCKS * CPU_BLOCK * vectors.width,

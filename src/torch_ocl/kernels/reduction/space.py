@@ -16,6 +16,7 @@ CPU_CHUNK = 1 << 14  # elements that make a work-item worth scheduling
 GPU_SERIAL_BATCHES = 16  # the longest serial sum, for accuracy
 GPU_SWEPT_SERIAL = 1024  # the same in elements, where a sweep gains from an unsplit row
 GPU_LAUNCH_BATCHES = 10  # this many, one after another, take about as long as a second launch
+GPU_TINY_BATCHES = 2  # in the longest tiny row
 LARGE_GROUP = 1024
 
 
@@ -39,6 +40,11 @@ class Axes:
     def count(self) -> int:
         return math.prod(self.sizes)
 
+    def steps_evenly(self, name: str, step: int) -> bool:
+        """Whether the operand's offset is `step` times the row-major position."""
+        dims = enumerate(zip(self.sizes, self.strides[name], strict=True))
+        return all(size == 1 or stride == step * math.prod(self.sizes[dim + 1 :]) for dim, (size, stride) in dims)
+
 
 @dataclass(frozen=True)
 class Space:
@@ -56,6 +62,7 @@ class Vectors:
     width: int = 1
     is_ragged: bool = False  # rows start or end between vectors, so their ends go element by element
     batch: int = 1  # vectors of each input that a GPU's work-item loads at once
+    has_tiny_rows: bool = False  # one or two work-items take a row, and a sweep stores through local memory
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,8 @@ def gpu_schedule(device: Capabilities, space: Space, vectors: Vectors, sweeps: b
         lanes = min(_power_of_two(ceil_div(steps, batch)), local // fewest_slots)
     else:
         steps = ceil_div(steps, vectors.width)
-        lanes = min(max(_power_of_two(ceil_div(steps, batch)), min(_power_of_two(steps), 4)), local)
+        fewest_lanes = 1 if vectors.has_tiny_rows else min(_power_of_two(steps), 4)
+        lanes = min(max(_power_of_two(ceil_div(steps, batch)), fewest_lanes), local)
     tiles, batches = ceil_div(results, local // lanes), ceil_div(steps, lanes * batch)
 
     # One group for each row saves two launches, and its sweep finds much of the row still in the cache.
