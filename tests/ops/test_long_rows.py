@@ -118,6 +118,17 @@ def test_nonzero_and_masked_select(device_shape, density):
             assert_matches_cpu(torch.masked_select, torch.randn(length), own)
 
 
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, *(pytest.param(d, marks=slow) for d in (torch.half, torch.int64, torch.bool))]
+)
+def test_runs_that_cross_tiles(device_shape, dtype):
+    values = torch.tensor([0.0, -0.0, 1.0, torch.nan if dtype.is_floating_point else 2.0]).to(dtype)
+    for length in (0, 1, 8192, 40_001):
+        x = values[torch.randint(4, (length + 1,))][1:]
+        assert_matches_cpu(torch.unique_consecutive, x)
+    assert_matches_cpu(torch.unique_consecutive, x[::2], return_inverse=True, return_counts=True)
+
+
 @slow
 def test_compactions_of_other_layouts_and_dtypes(device_shape):
     x = torch.randn(130, 3, 70).relu().permute(2, 0, 1)

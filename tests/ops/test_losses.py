@@ -42,6 +42,15 @@ def test_margin_losses():
     assert_matches_cpu(F.multilabel_margin_loss, x, torch.tensor([[3, 0, -1, 1], [-1, 0, 0, 0], [0, 1, 2, 2]]))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("labels", [20, 100, 150])  # a small group, a large one, and more states than work-items
+def test_ctc_loss_of_long_targets(kernel_kind, labels):
+    steps = 2 * labels + 3
+    log_probs = torch.randn(steps, 3, 6, dtype=torch.float64).log_softmax(2).requires_grad_()
+    targets = torch.randint(1, 6, (labels + 9,))
+    assert_matches_cpu(F.ctc_loss, log_probs, targets, (steps, 24, 0), (labels, 9, 0), reduction="none")
+
+
 def test_ctc_loss_with_repeats_and_an_impossible_target(kernel_kind):
     log_probs = torch.randn(7, 4, 5).log_softmax(2).requires_grad_()
     targets = torch.tensor([[1, 1, 2], [3, 4, 3], [2, 2, 2], [1, 1, 1]])

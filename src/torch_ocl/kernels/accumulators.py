@@ -84,7 +84,8 @@ FLOAT_PRODUCT = Accumulator(
     T high = b.high, low = b.low;
     T product = a.high * high;
     a.exponent += b.exponent;
-    if (a.high != 0 && !(MAX(product, -product) > 0x1p-60f && MAX(product, -product) < 0x1p60f)) {
+    bool is_ordinary = (fabs(product) > 0x1p-60f) & (fabs(product) < 0x1p60f);
+    if (!is_ordinary && a.high != 0) {
       int a_shift, b_shift;
       a.high = frexp(a.high, &a_shift);
       high = frexp(high, &b_shift);
@@ -92,8 +93,9 @@ FLOAT_PRODUCT = Accumulator(
       a.low = ldexp(a.low, -a_shift);
       low = ldexp(low, -b_shift);
       a.exponent += a_shift + b_shift;
+      is_ordinary = product != 0 && product - product == 0;
     }
-    if (product == 0 || product - product != 0) {
+    if (!is_ordinary) {
       a.low = a.exponent = 0;
     } else {
       const T cross = a.high * low + a.low * high;

@@ -15,7 +15,7 @@ _TOO_FEW = Failure("the source has fewer elements than the mask selects", is_ind
 
 @routine("nonzero")
 def nonzero(self: torch.Tensor) -> torch.Tensor:
-    return run(_nonzero, *_counted(self))
+    return run(coordinates, *_counted(self))
 
 
 @planner("nonzero_static")
@@ -28,7 +28,7 @@ def nonzero_static(p: Builder, self: View, *, size: int, fill_value: int) -> Vie
 def masked_select(self: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     require(mask.dtype == torch.bool, "the mask must be bool")
     sizes = broadcast_sizes(self.shape, mask.shape)
-    return run(_pack, self.expand(sizes), *_counted(mask.to(self.device).expand(sizes)))
+    return run(pack, self.expand(sizes), *_counted(mask.to(self.device).expand(sizes)))
 
 
 @planner("masked_scatter")
@@ -48,7 +48,11 @@ def masked_scatter(p: Builder, self: View, mask: View, source: View) -> View:
 def _counted(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int]:
     """The flags, their tiles' running counts, and the total."""
     ends, *made = run(_count, tensor)
-    return made[0] if made else tensor, ends, int(ends[-1]) if len(ends) else 0
+    return made[0] if made else tensor, ends, total_of(ends)
+
+
+def total_of(ends: torch.Tensor) -> int:
+    return int(ends[-1]) if len(ends) else 0
 
 
 def _count(p: Builder, tensor: View) -> tuple[View, ...]:
@@ -57,7 +61,7 @@ def _count(p: Builder, tensor: View) -> tuple[View, ...]:
     return count_selected(p, flags), *([flags] if flags.memory.is_temporary else [])
 
 
-def _pack(p: Builder, self: View, flags: View, ends: View, total: int) -> View:
+def pack(p: Builder, self: View, flags: View, ends: View, total: int) -> View:
     out = p.empty([total], self.dtype)
     if not total:
         return out
@@ -71,7 +75,7 @@ def _pack(p: Builder, self: View, flags: View, ends: View, total: int) -> View:
     return out
 
 
-def _nonzero(p: Builder, flags: View, ends: View, total: int) -> View:
+def coordinates(p: Builder, flags: View, ends: View, total: int) -> View:
     return _write_coordinates(p, p.empty((total, flags.ndim), torch.int64, order=(1, 0)), flags, ends)
 
 

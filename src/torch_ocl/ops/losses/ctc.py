@@ -1,9 +1,9 @@
 """Connectionist temporal classification, by the forward and backward recursions of Graves et al. (2006)."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from torch_ocl.kernels.copy import contiguous, fill, to_dtype
@@ -66,12 +66,12 @@ def _describe(
     _check(max(steps) <= len(log_probs), f"Expected input_lengths to have value at most {len(log_probs)}")
     if targets.ndim == 1:
         _check(len(targets) == sum(labels), f"Expected the concatenated targets to have size {sum(labels)}")
-        starts = [0, *itertools.accumulate(labels[:-1])]
+        starts = np.cumsum([0, *labels[:-1]])
     else:
         fits = len(targets) == len(labels) and targets.shape[1] >= max(labels)
         _check(fits, f"Expected targets to have {len(labels)} rows of size at least {max(labels)}")
-        starts = [sample * targets.shape[1] for sample in range(len(labels))]
-    spans = torch.tensor(list(zip(steps, labels, starts, strict=True)), device=log_probs.device)
+        starts = np.arange(len(labels)) * targets.shape[1]
+    spans = torch.from_numpy(np.array([steps, labels, starts], np.int64).T.copy()).to(log_probs.device)
     return targets.to(log_probs.device), spans, 2 * max(labels) + 1
 
 
@@ -110,8 +110,9 @@ def _recurse(p: Builder, arguments: dict[str, Any], losses: View | None) -> View
     steps, batch, _ = arguments["log_probs"].sizes
     dtype = compute_dtype(arguments["log_probs"].dtype)
     paths = fill(p, p.empty((batch, steps, arguments["max_states"]), dtype), -torch.inf)
-    local = min(64, p.device.group_size) if p.device.is_gpu else 1
-    kernel = Kernel("ops/losses/ctc_paths.cl")
+    states = arguments["max_states"]
+    local = min(64 if states <= 64 else 256, p.device.group_size) if p.device.is_gpu else 1
+    kernel = Kernel("ops/losses/ctc_paths.cl", is_resident=p.device.is_gpu and states <= local)
     p.launch(kernel, [batch], [local], writes=["paths", "losses"], paths=paths, losses=losses, **arguments)
     return paths
 

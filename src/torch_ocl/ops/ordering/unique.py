@@ -2,10 +2,11 @@
 
 import torch
 
-from torch_ocl.kernels.copy import fill
+from torch_ocl.kernels.compaction import count_selected, select_run_starts
 from torch_ocl.kernels.pointwise import Operand, map_elements
 from torch_ocl.kernels.sort import sorted_values
 from torch_ocl.kernels.sort.keys import DIGIT_BITS
+from torch_ocl.ops.indexing.masked import coordinates, pack, total_of
 from torch_ocl.plan import Builder, Scalar, View, require, routine
 from torch_ocl.plan.layout import round_up, wrap_dim
 from torch_ocl.runtime.launcher import run
@@ -82,26 +83,15 @@ def _runs(items: torch.Tensor, wants_inverse: bool, wants_counts: bool) -> Tripl
         is_start = items.new_ones(len(items), dtype=torch.bool)
         differs = items[1:] != items[:-1]
         is_start[1:] = differs.flatten(1).any(1) if items.ndim > 1 else differs
+        ends = run(count_selected, is_start)
     else:
-        is_start = run(_starts, items)
+        is_start, ends = run(select_run_starts, items)
     nothing = items.new_empty(0, dtype=torch.int64)
     inverse = is_start.cumsum(0).sub_(1) if wants_inverse else torch.empty_like(nothing)
     if items.ndim == 1 and not wants_counts:
-        return items.masked_select(is_start), inverse, nothing
-    starts = is_start.nonzero().flatten()
+        return run(pack, items, is_start, ends, total_of(ends)), inverse, nothing
+    starts = run(coordinates, is_start, ends, total_of(ends)).flatten()
     return items.index_select(0, starts), inverse, run(_lengths, starts, len(items)) if wants_counts else nothing
-
-
-def _starts(p: Builder, items: View) -> View:
-    """Whether each element differs from the one before it."""
-    is_start = p.empty(items.sizes, torch.bool)
-    if items.numel:
-        fill(p, is_start.narrow(0, 0, 1), 1)
-        later, earlier, out = (
-            tensor.narrow(0, start, items.numel - 1) for tensor, start in ((items, 1), (items, 0), (is_start, 1))
-        )
-        map_elements(p, "out = a != b;", items.dtype, {"out": out}, {"a": later, "b": earlier})
-    return is_start
 
 
 def _lengths(p: Builder, starts: View, total: int) -> View:

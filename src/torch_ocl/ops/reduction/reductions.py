@@ -19,6 +19,8 @@ from torch_ocl.plan.layout import Shape, wrap_dim
 
 Dims = int | Sequence[int] | None
 
+_FACTORS_IN_FLOAT64 = 8  # float32 numbers whose plain product in float64 is right, whatever their sizes
+
 
 def reduced_dims(x: View, dim: Dims) -> Shape:
     """Counted from the front. None and an empty list mean every dimension."""
@@ -82,7 +84,10 @@ def nansum(p: Builder, x: View, dim: Dims, keepdim: bool, *, dtype: torch.dtype 
 @planner("prod", "prod.dim_int")
 def prod(p: Builder, x: View, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> View:
     x, dtype, compute = _accumulated(p, x, dtype)
-    product = product_of(compute)
+    product, dims = product_of(compute), reduced_dims(x, dim)
+    is_short = math.prod(x.sizes[axis] for axis in dims) <= _FACTORS_IN_FLOAT64
+    if product.serial and is_short and dtype.itemsize <= 4 and p.device.fp64 and not p.device.is_gpu:
+        return _reduce(p, product.serial.reducer, torch.float64, x, dims, keepdim, (dtype, "a.value"))[0]
     return _accumulate(p, product.reducer, product.results[0], x, dim, keepdim, dtype)
 
 
