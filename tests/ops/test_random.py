@@ -113,3 +113,14 @@ def test_bad_parameters_raise():
         full().normal_(0, -1)
     with pytest.raises(RuntimeError, match="p_in >= 0"):
         full(1.5).bernoulli().cpu()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float64])
+def test_many_64_bit_values_are_alike_on_each_kind_of_device(dtype):
+    draws = []
+    for kind in ("cpu", "gpu"):
+        torch.manual_seed(3)
+        with limited(kind=kind, compute_units=1):
+            draws.append(torch.randint(1000, (20_003,), dtype=dtype, device="ocl").cpu())
+    assert torch.equal(*draws)

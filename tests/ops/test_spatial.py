@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from support import assert_matches_cpu, on_device_only
 
+from torch_ocl.runtime.limits import limited
+
 slow = pytest.mark.slow
 
 
@@ -99,3 +101,29 @@ def test_shuffles(channels_last):
     x = images(2, 8, 4, 6, channels_last=channels_last)
     assert_matches_cpu(F.pixel_shuffle, x, 2)
     assert_matches_cpu(F.channel_shuffle, x, 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.pad(x, (2, 3, -1, 4), "reflect"),
+        lambda x: F.pad(x, (2, 3, 90, 4), "replicate"),
+        lambda x: F.interpolate(x, scale_factor=2),
+        lambda x: F.interpolate(x, (64, 40), mode="bicubic"),
+    ],
+    ids=["reflect", "replicate", "nearest", "bicubic"],
+)
+def test_planes_that_end_within_a_bundle(function, layout):
+    x = torch.randn(5, 3, 32, 20, dtype=torch.float64).contiguous(memory_format=layout)
+    with limited(kind="gpu", compute_units=1):
+        assert_matches_cpu(function, x.requires_grad_())
+
+
+@pytest.mark.slow
+def test_bundles_of_bytes_are_rounded_as_single_planes_are():
+    x = torch.randint(256, (1, 3, 40, 30), dtype=torch.uint8).to("ocl")
+    with limited(kind="gpu", compute_units=1):
+        whole, *planes = (F.interpolate(part, (50, 45), mode="bicubic").cpu() for part in (x, *x.split(1, 1)))
+    assert torch.equal(whole, torch.cat(planes, 1))

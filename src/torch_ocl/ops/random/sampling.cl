@@ -60,6 +60,9 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
 
 {% call kernel_for_each("item") %}
   const index_t first = item * {{ width }};
+  {% if is_staged %}
+  __local VECTOR({{ outputs[0] }}_data_t, 2) staged[{{ 2 * local_size[0] }}];
+  {% endif %}
   {% if draw != "stream" %}
   {{ drawn_t }} drawn[{{ width }}];
   {% for block in range(width // 4) %}
@@ -82,6 +85,19 @@ INLINE {{ drawn_t }}4 draw_four(const philox_t philox, const ulong subsequence) 
       LANE({{ name }}_data_t, {{ name }}_vector, lane) = {{ name }};
       {% endfor %}
     }
+    {% if is_staged %}
+    // A work-item's 32 bytes would be two stores, each of half of every sector.
+    {% set name, group = outputs[0], local_size[0] %}
+    const int own = get_local_id(0);
+    const index_t group_first = first - own * 4;
+    if (group_first + {{ 4 * group }} <= elements) {
+      staged[2 * own] = {{ name }}_vector.lo, staged[2 * own + 1] = {{ name }}_vector.hi;
+      BARRIER();
+      STOREN(2, {{ name }}_data, group_first + 2 * own, staged[own]);
+      STOREN(2, {{ name }}_data, group_first + 2 * (own + {{ group }}), staged[own + {{ group }}]);
+      return;
+    }
+    {% endif %}
     {% for name in outputs %}
     STOREN({{ width }}, {{ name }}_data, first, {{ name }}_vector);
     {% endfor %}

@@ -14,6 +14,7 @@ from torch_ocl.plan.specs import MAX_ALIGNMENT
 Draw = Literal["uniform", "normal", "trial", "word", "stream"]
 
 COUNTERS = 4  # by which a launch moves the generator on
+STAGED_ELEMENTS = 1 << 14  # for each multiprocessor, from which 64-bit results are stored through local memory
 STREAM_LENGTH = 128  # Philox blocks that a rejection sampler may use for one element
 
 
@@ -53,6 +54,7 @@ def sample(
     tensors = written | read
     widest = max(tensor.dtype.itemsize for tensor in tensors.values())
     width = 1 if draw == "stream" else 8 if widest <= 2 else 4
+    is_large = first.numel >= STAGED_ELEMENTS * p.device.multiprocessors
     kernel = Kernel(
         "ops/random/sampling.cl",
         code=code,
@@ -62,6 +64,7 @@ def sample(
         outputs=tuple(written),
         inputs=tuple(read),
         width=width,
+        is_staged=p.device.is_gpu and is_large and width * first.dtype.itemsize == 32 and len(written) == 1,
     )
     p.launch_each(
         kernel,

@@ -1,5 +1,5 @@
 {# Forward, each element copies the one that it mirrors or repeats. Backward, each sums those that copied it. #}
-{% from "ops/spatial/planes.cl" import split, source_offset %}
+{% from "ops/spatial/planes.cl" import split, source_offset, split_bundle, load_bundle, store_bundle %}
 {% set rank = before.length %}
 {% include "kernels/summation.cl" %}
 
@@ -15,11 +15,12 @@
 {% endmacro %}
 
 {% macro find_element() %}
+  typedef VECTOR(out_t, {{ held }}) values_t;
 {% if not is_backward %}
   {{ find_taps() }}
-  out[element] = source[{{ source_offset(rank) }}];
+  const values_t values = {{ load_bundle("out_t", rank, held) }};
 {% else %}
-  out_t sum = 0, lost = 0;
+  values_t values = 0, lost = 0;
   {% for axis in range(rank) %}
   // The copies lie in up to three ranges: before the original, at it, and after it.
   for (int side = -1; side <= 1; side++) {
@@ -36,10 +37,11 @@
     end = min(end, source_sizes[{{ axis }}]);
     for (index_t tap{{ axis }} = max(start, (index_t)0); tap{{ axis }} < end; tap{{ axis }}++) {
   {% endfor %}
-      ADD(out_t, sum, lost, LOAD(source, {{ source_offset(rank) }}));
+      const values_t term = {{ load_bundle("out_t", rank, held) }};
+      ADD(values_t, values, lost, term);
   {{ "}}" * rank }}
-  STORE(out, element, sum);
 {% endif %}
+  {{ store_bundle("values", held) }}
 {% endmacro %}
 
 {# A CPU's work-item takes a row. Its inside, from `inside_starts` to `inside_ends`, is a plain copy. #}
@@ -77,8 +79,7 @@
 
 {% call kernel_for_each("item") %}
 {% if device.is_gpu %}
-  const index_t element = item;
-  {{ split("element", rank) }}
+  {{ split_bundle("item", rank, held) }}
   {{ find_element() }}
 {% else %}
   {{ find_row() }}

@@ -7,7 +7,7 @@ import torch
 
 from torch_ocl.kernels.copy import contiguous
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM
-from torch_ocl.ops.spatial.planes import plane_arguments
+from torch_ocl.ops.spatial.planes import launch_bundles, plane_arguments
 from torch_ocl.plan import Builder, Kernel, View, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape
@@ -19,11 +19,11 @@ def pad(p: Builder, self: View, padding: Shape, *, rank: int, reflects: bool) ->
     order = self.image_order(rank)
     out = p.empty(_padded_sizes(self, padding, rank, reflects), self.dtype, order)
     bits = BITS[self.dtype.itemsize]
-    kernel = Kernel("ops/spatial/padding.cl", is_backward=False, is_long=False)
+    constants = {"is_backward": False, "is_long": False}
     sides = zip(out.sizes[-rank:], padding[-2::-2], padding[::-2], strict=True)
     insides = [range(max(before, 0), size - max(after, 0)) for size, before, after in sides]
     source = contiguous(p, self, order).reinterpret(bits)
-    _launch(p, kernel, out.reinterpret(bits), source, order, padding, reflects, insides)
+    _launch(p, constants, out.reinterpret(bits), source, order, padding, reflects, insides)
     return out
 
 
@@ -34,10 +34,10 @@ def pad_backward(p: Builder, grad: View, self: View, padding: Shape, *, rank: in
     out = p.empty(self.sizes, self.dtype, order)
     copies = math.prod(1 + max(sides) for sides in zip(padding[::2], padding[1::2], (0,) * rank, strict=True))
     is_long = not reflects and self.dtype.is_floating_point and copies > LONGEST_PLAIN_SUM
-    kernel = Kernel("ops/spatial/padding.cl", is_backward=True, is_long=is_long)
+    constants = {"is_backward": True, "is_long": is_long}
     sides = zip(out.sizes[-rank:], padding[-2::-2], padding[::-2], strict=True)
     insides = [range(_rim(before, reflects), size - _rim(after, reflects)) for size, before, after in sides]
-    _launch(p, kernel, out, contiguous(p, grad, order), order, padding, reflects, insides)
+    _launch(p, constants, out, contiguous(p, grad, order), order, padding, reflects, insides)
     return out
 
 
@@ -48,7 +48,7 @@ def _rim(padding: int, reflects: bool) -> int:
 
 def _launch(
     p: Builder,
-    kernel: Kernel,
+    constants: dict[str, bool],
     out: View,
     source: View,
     order: Shape,
@@ -57,12 +57,17 @@ def _launch(
     insides: list[range],
 ) -> None:
     arguments = plane_arguments(source, out, len(insides), order)
-    count = out.numel
-    if not p.device.is_gpu:
-        count //= max(out.sizes[-1] * arguments["inner"].value, 1)
-        arguments["inside_starts"] = tuple(inside.start for inside in insides)
-        arguments["inside_ends"] = tuple(inside.stop for inside in insides)
-    p.launch_each(kernel, count, before=padding[-2::-2], reflects=int(reflects), **arguments)
+    arguments |= {"before": padding[-2::-2], "reflects": int(reflects)}
+    if p.device.is_gpu:
+        launch_bundles(p, "ops/spatial/padding.cl", constants, **arguments)
+        return
+    p.launch_each(
+        Kernel("ops/spatial/padding.cl", held=1, **constants),
+        out.numel // max(out.sizes[-1] * arguments["inner"].value, 1),
+        inside_starts=tuple(inside.start for inside in insides),
+        inside_ends=tuple(inside.stop for inside in insides),
+        **arguments,
+    )
 
 
 def _padded_sizes(self: View, padding: Shape, rank: int, reflects: bool) -> Shape:

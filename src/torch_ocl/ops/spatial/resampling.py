@@ -9,7 +9,7 @@ import torch
 
 from torch_ocl.kernels.loops import LONGEST_PLAIN_SUM
 from torch_ocl.kernels.pointwise import CPU_CHUNK
-from torch_ocl.ops.spatial.planes import plane_arguments
+from torch_ocl.ops.spatial.planes import launch_bundles, plane_arguments
 from torch_ocl.plan import Builder, Divisor, Kernel, Number, View
 from torch_ocl.plan.dtypes import BITS, compute_dtype
 from torch_ocl.plan.layout import Shape, ceil_div
@@ -61,8 +61,8 @@ def resample(p: Builder, source: View, axes: list[Axis], order: Shape, is_transp
     if not is_transposed and not any(axis.filter.radius for axis in axes):
         tables["weights"] = None
         source, out = (tensor.reinterpret(BITS[tensor.dtype.itemsize]) for tensor in (source, out))
-    kernel = Kernel("ops/spatial/resample.cl", is_long=any(axis.is_long(is_transposed) for axis in axes))
-    p.launch_each(kernel, out.numel, **tables, **plane_arguments(source, out, len(axes), order))
+    constants = {"is_long": any(axis.is_long(is_transposed) for axis in axes)}
+    launch_bundles(p, "ops/spatial/resample.cl", constants, **tables, **plane_arguments(source, out, len(axes), order))
     return result
 
 
