@@ -1,151 +1,144 @@
 """Winograd's F(2 x 2, 3 x 3) and F(4 x 4, 3 x 3): output = Aᵀ [(G weight Gᵀ) ⊙ (Bᵀ input B)] A, tile by tile.
 
-They take 2.25 and 4 times fewer products. An element's error follows the largest value in its tile, and a NaN or an
-infinity spreads through the tile, so they never run at the level `highest`.
+They take 2.25 and 4 times fewer products. But an element's error follows the largest values in its tile and filter, and
+an infinity turns into NaNs. So a plain solver stands by, and takes over where a result is not finite. At `highest`,
+winograd_check.py also bounds each element's error.
 """
 
-import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
 import torch
 
 from torch_ocl import gemm
 from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.solvers.conditional import Tally
 from torch_ocl.conv.solvers.explicit import can_multiply, images_at_once, matmul_seconds, runs_of_images
+from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
+from torch_ocl.conv.solvers.winograd_check import Check
+from torch_ocl.conv.solvers.winograd_tiling import Tiling, transforms
+from torch_ocl.gemm.backends import split_backend
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
-from torch_ocl.plan import Builder, Divisor, Kernel, View
-from torch_ocl.plan.layout import Shape, ceil_div
+from torch_ocl.gemm.backends.tiled import SplitK
+from torch_ocl.kernels.copy import zeros
+from torch_ocl.plan import Builder
+from torch_ocl.plan.capabilities import FITTED_LANES
 from torch_ocl.tuning.solver import Config, Solver
 
-Matrix = tuple[tuple[float, ...], ...]
-
-POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}  # and infinity
 FEWEST_CHANNELS = 8
+FEWEST_SUMMED_AT_HIGHEST = 96  # channels; with fewer, the check doubts too many tiles of ordinary data
 LONGEST_SUM_AT_HIGH = 512  # for the larger tile, whose transforms magnify a sum's rounding about sixfold
+
+_PLAIN = ImplicitGemm()
 
 
 class Winograd(Solver[Geometry]):
     name = "winograd"
+    version = 2
 
     def applies(self, p: Builder, problem: Geometry) -> bool:
-        is_allowed = problem.level(p.settings) != "highest" and not p.settings.emulate_passes
         has_shape = problem.weight[2:] == (3, 3) and {*problem.stride, *problem.dilation, problem.groups} == {1}
         is_worthwhile = problem.dtype == torch.float32 and min(problem.weight[:2]) >= FEWEST_CHANNELS
-        return is_allowed and has_shape and is_worthwhile and can_multiply(p, problem.dtype)
+        if not (has_shape and is_worthwhile) or (_is_checked(p, problem) and not _repays_checking(p, problem)):
+            return False
+        return _PLAIN.applies(p, problem) and can_multiply(p, problem.dtype)
 
     def configs(self, p: Builder, problem: Geometry) -> list[Config]:
         is_short = problem.direction != "backward_weights" and problem.depth // 9 <= LONGEST_SUM_AT_HIGH
-        tiles = (2, 4) if is_short or problem.level(p.settings) == "default" else (2,)
-        return [{"tile": tile} for tile in tiles if _step(p, problem, tile)]
+        has_room = {"default": True, "high": is_short, "highest": False}[problem.level(p.settings)]
+        return [{"tile": tile} for tile in ((2, 4) if has_room else (2,)) if _step(p, problem, tile)]
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        points, (filters, channels) = (config["tile"] + 2) ** 2, problem.weight[:2]
-        tiles = problem.input[0] * math.prod(_tile_counts(problem, config["tile"]))
+        windows, (filters, channels) = _windows(p, problem, config["tile"]), problem.weight[:2]
+        tiles = windows.tiles(problem.input[0])
         sizes = {
             "forward": (filters, tiles, channels),
             "backward_data": (channels, tiles, filters),
             "backward_weights": (filters, channels, tiles),
         }[problem.direction]
-        elements = points * (tiles * (filters + channels) + filters * channels)
-        cycles = elements * (0.2 if p.device.is_gpu else 10) / p.device.multiprocessors
-        moving = memory_seconds(p.device, 6 * elements) + cycles / p.device.cycles_per_second
-        return matmul_seconds(_one_level_up(p, problem), points, *sizes, problem.dtype) + moving + 3 * LAUNCH_SECONDS
+        elements = windows.points * (tiles * (filters + channels) + filters * channels)
+        traffic = 4 * (elements + sum(map(math.prod, (problem.input, problem.weight, problem.output))))
+        cycles = 0 if p.device.is_gpu else 10 * elements / p.device.multiprocessors
+        moving = memory_seconds(p.device, traffic) + cycles / p.device.cycles_per_second
+        multiplying = matmul_seconds(_one_level_up(p, problem), windows.points, *sizes, problem.dtype)
+        return multiplying + moving + (7 if windows.measures else 5) * LAUNCH_SECONDS
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
-        p, tile = _one_level_up(p, problem), config["tile"]
-        a, g, b = _transforms(tile)
-        counts, runs = _tile_counts(problem, tile), runs_of_images(operands, _step(p, problem, tile))
-        tiling = functools.partial(_Tiling, tile, problem.channels_last)
-        one_tile, windows, results = tiling((1, 1)), tiling(counts, problem.padding), tiling(counts)
+        windows, step = _windows(p, problem, config["tile"]), _step(p, problem, config["tile"])
         if problem.direction == "backward_weights":
-            sums = one_tile.spectrum(p, operands.weight)
-            for is_first, run in runs:
-                gradients, inputs = results.transform(p, run.output, a), windows.transform(p, run.input, b)
-                gemm.matmul(p, sums, gradients.transpose(1, 2), inputs, gemm.Epilogue(None if is_first else sums))
-            one_tile.restore(p, operands.weight, sums, g, None)
+            _plan_weights(_one_level_up(p, problem), problem, windows, step, operands)
             return
-        weight = operands.weight
-        if problem.direction == "backward_data":  # a forward pass with the filters turned about
-            weight, g = weight.transpose(0, 1), tuple(row[::-1] for row in g)
-            windows = tiling(counts, tuple(2 - padding for padding in problem.padding))
-        filters = one_tile.transform(p, weight, g).transpose(1, 2)
-        for _, run in runs:
-            source, target = (run.input, run.output) if problem.direction == "forward" else (run.output, run.input)
-            products = gemm.matmul(p, results.spectrum(p, target), windows.transform(p, source, b), filters)
-            results.restore(p, target, products, a, operands.bias)
+        for _, run in runs_of_images(operands, step):
+            part = replace(problem, input=run.input.sizes, output=run.output.sizes)
+            _plan_images(_one_level_up(p, problem), part, windows, run)
 
 
-@dataclass(frozen=True)
-class _Tiling:
-    """Moves between images and their spectrum, of sizes (points, tiles of all images, channels)."""
-
-    step: int
-    channels_last: bool
-    counts: Shape
-    padding: Shape = (0, 0)
-
-    def spectrum(self, p: Builder, images: View) -> View:
-        sizes = ((self.step + 2) ** 2, images.sizes[0] * math.prod(self.counts), images.sizes[1])
-        return p.empty(sizes, images.dtype, (0, 1, 2) if self._has_channels_inside else (0, 2, 1))
-
-    def transform(self, p: Builder, images: View, matrix: Matrix) -> View:
-        spectrum = self.spectrum(p, images)
-        self._launch(p, images, spectrum, matrix, None, restores=False)
-        return spectrum
-
-    def restore(self, p: Builder, images: View, spectrum: View, matrix: Matrix, bias: View | None) -> None:
-        self._launch(p, images, spectrum, tuple(zip(*matrix, strict=True)), bias, restores=True)
-
-    @property
-    def _has_channels_inside(self) -> bool:
-        return self.channels_last or self.counts == (1, 1)
-
-    def _launch(
-        self, p: Builder, images: View, spectrum: View, matrix: Matrix, bias: View | None, restores: bool
-    ) -> None:
-        order = (0, 2, 3, 1) if self._has_channels_inside else (1, 0, 2, 3)
-        p.launch_each(
-            Kernel("conv/solvers/winograd.cl", matrix=matrix, restores=restores, order=order),
-            math.prod(spectrum.sizes[1:]),
-            writes=["images" if restores else "spectrum"],
-            images=images,
-            spectrum=spectrum,
-            bias=bias,
-            counts=tuple(map(Divisor, (*images.sizes[:2], *self.counts))),
-            sizes=images.sizes[2:],
-            strides=images.strides,
-            step=self.step,
-            padding=self.padding,
-        )
+def _plan_images(p: Builder, problem: Geometry, windows: Tiling, operands: Operands) -> None:
+    a, g, b = transforms(windows.step)
+    source, weight, target = operands.input, operands.weight.transpose(0, 1), operands.output
+    is_turned = problem.direction == "backward_data"  # a forward pass with the filters turned about
+    if is_turned:
+        source, weight, target, g = target, operands.weight, source, tuple(row[::-1] for row in g)
+    check = Check(windows, source, weight, target, is_turned) if windows.measures else None
+    tally, doubts = _tally(p, check.most_repairs if check else 0), check.empty_list(p) if check else None
+    if check:
+        check.sample(p, tally)
+    with tally.within_limit(p):
+        filters = Tiling(windows.step, True, windows.measures).transform(p, weight, g)
+        products = gemm.matmul(p, windows.spectrum(p, target), windows.transform(p, source, b), filters)
+        windows.restore(p, target, products, a, tally, operands.bias, doubts)
+        if check and doubts:
+            check.repair(p, doubts, operands.bias, _PLAIN.estimate(p, problem, _plain_config(p, problem)))
+    _stand_by(p, problem, tally, operands)
 
 
-@functools.cache
-def _transforms(tile: int) -> tuple[Matrix, Matrix, Matrix]:
-    """A, G and Bᵀ, each with a row for each point. A and G evaluate polynomials there, and Bᵀ interpolates."""
-    points = POINTS[tile]
-
-    def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(np.array(points, float), terms, increasing=True), np.eye(terms)[-1]])
-
-    # Moving the denominators into G leaves Bᵀ with halves, which floats hold exactly.
-    scales = np.array([*(math.prod(point - other for other in points if other != point) for point in points), 1])
-    interpolation = np.round(np.linalg.inv(evaluation(tile + 2)).T * scales[:, None], 6)
-    a, g, b = (
-        tuple(map(tuple, matrix.tolist()))
-        for matrix in (evaluation(tile), evaluation(3) / scales[:, None], interpolation)
-    )
-    return a, g, b
+def _plan_weights(p: Builder, problem: Geometry, windows: Tiling, step: int, operands: Operands) -> None:
+    a, g, b = transforms(windows.step)
+    one_tile, results = Tiling(windows.step, True, False), replace(windows, padding=(0, 0))
+    sums = one_tile.spectrum(p, operands.weight)
+    for is_first, run in runs_of_images(operands, step):
+        gradients, inputs = results.transform(p, run.output, a), windows.transform(p, run.input, b)
+        gemm.matmul(p, sums, gradients.transpose(1, 2), inputs, gemm.Epilogue(None if is_first else sums))
+    tally = _tally(p, 0)
+    one_tile.restore(p, operands.weight, sums, g, tally)
+    _stand_by(p, problem, tally, operands)
 
 
-def _tile_counts(problem: Geometry, tile: int) -> Shape:
-    sizes = problem.input if problem.direction == "backward_data" else problem.output
-    return tuple(ceil_div(size, tile) for size in sizes[2:])
+def _tally(p: Builder, limit: int) -> Tally:
+    return Tally(zeros(p, (2,), torch.int32), limit)
+
+
+def _stand_by(p: Builder, problem: Geometry, tally: Tally, operands: Operands) -> None:
+    with tally.over_limit(p):
+        _PLAIN.plan(p, problem, _plain_config(p, problem), replace(operands, finish=gemm.Epilogue()))
+
+
+def _plain_config(p: Builder, problem: Geometry) -> Config:
+    configs = (config for config in _PLAIN.configs(p, problem) if config.get("split_k") != SplitK.ATOMIC)
+    return min(configs, key=lambda config: _PLAIN.estimate(p, problem, config))
+
+
+def _is_checked(p: Builder, problem: Geometry) -> bool:
+    return problem.level(p.settings) == "highest"
+
+
+def _repays_checking(p: Builder, problem: Geometry) -> bool:
+    """In a real weight's gradient, large values that no tap brings together would put most tiles in doubt."""
+    has_fast_passes = bool(split_backend(p, problem.dtype)) and p.device.matrix_rate / 6 > FITTED_LANES / 2
+    is_long = problem.depth // 9 >= FEWEST_SUMMED_AT_HIGHEST
+    return problem.direction != "backward_weights" and is_long and not has_fast_passes
+
+
+def _windows(p: Builder, problem: Geometry, tile: int) -> Tiling:
+    sizes, padding = problem.output[2:], problem.padding
+    if problem.direction == "backward_data":
+        sizes, padding = problem.input[2:], tuple(2 - each for each in padding)
+    return Tiling(tile, problem.channels_last, _is_checked(p, problem), sizes, padding)
 
 
 def _step(p: Builder, problem: Geometry, tile: int) -> int:
-    elements = (tile + 2) ** 2 * math.prod(_tile_counts(problem, tile)) * sum(problem.weight[:2])
+    windows = _windows(p, problem, tile)
+    elements = windows.points * math.prod(windows.counts) * sum(problem.weight[:2])
     return images_at_once(p, problem.input[0], 4 * elements)
 
 
