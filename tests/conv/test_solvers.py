@@ -10,7 +10,7 @@ from support import card, needs_matrix_units, relative_error
 from torch_ocl import conv
 from torch_ocl.conv import reference
 from torch_ocl.conv.geometry import ROLES
-from torch_ocl.conv.solvers import SOLVERS, im2col, narrow, winograd
+from torch_ocl.conv.solvers import SOLVERS, im2col, launches, winograd
 from torch_ocl.conv.solvers.implicit_gemm import product_extents
 from torch_ocl.plan import Builder, Capabilities, Settings
 from torch_ocl.runtime import devices, launcher, settings
@@ -25,7 +25,7 @@ ANY_LAYOUT = {"gather_gemm", "long_sums"}
 def draw_problem(seed, form="any", **fixed):
     draw = random.Random(seed)
     while True:
-        rank = draw.choice([1, 2, 2, 2, 3]) if form in ("any", "patches") else 2
+        rank = draw.choice([1, 2, 2, 2, 3]) if form in ("any", "patches", "depthwise") else 2
 
         def per_axis(*choices, rank=rank):
             return tuple(draw.choice(choices) for _ in range(rank))
@@ -113,10 +113,40 @@ def test_depthwise(kernel_kind, direction, channels_last):
         check(conv.Problem(size, (size[1], 1, 3, 2), padding=padding, **options), ["depthwise"], slice(-1, None))
 
 
+@pytest.mark.parametrize("direction", [DATA, *(pytest.param(d, marks=pytest.mark.slow) for d in (FORWARD, WEIGHTS))])
+@pytest.mark.parametrize("kind", ["gpu", pytest.param("cpu", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("channels_last", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_depthwise_volumes(monkeypatch, kind, direction, channels_last):
+    monkeypatch.setattr(launches, "LONGEST_LAUNCH_SECONDS", 1e-5)
+    options = {"groups": 12, "channels_last": channels_last, "direction": direction}
+    for size, stride, dilation in [((2, 12, 7, 9, 11), 2, 1), ((9, 12, 6, 20, 30), 1, 2)]:
+        problem = conv.Problem(size, (12, 1, 3, 2, 2), (stride, 1, 1), (2, 1, 0), (dilation, 1, 1), **options)
+        with limited(kind=kind):
+            check(problem, ["depthwise"], slice(-1, None))
+
+
+def test_shallow(monkeypatch):
+    """The shapes share one program. The last has several blocks of filters, and one of them is short."""
+    monkeypatch.setattr(launches, "LONGEST_LAUNCH_SECONDS", 1e-5)
+    for size, filters, groups in [((1, 2, 3, 2), 5, 1), ((3, 6, 9, 35), 21, 3), ((5, 2, 60, 71), 131, 1)]:
+        problem = conv.Problem(size, (filters, 2, 3, 3), (1, 2), (1, 2), (2, 1), groups)
+        with limited(kind="gpu"):
+            check(problem, ["shallow"], misaligned=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("weight", [(70, 1, 10), (16, 3, 3, 3), (9, 32, 1, 1), (8, 1, 3, 2, 5)])
+def test_shallow_in_every_rank(weight, dtype):
+    size = (3, weight[1], *[(1001,), (19, 22), (7, 6, 13)][len(weight) - 3])
+    with limited(kind="gpu"):
+        check(conv.Problem(size, weight, stride=2, padding=1, dtype=dtype), ["shallow"])
+
+
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_narrow(monkeypatch, direction):
     """The shapes share one program. Blocks overhang their groups, and the last shape takes several launches."""
-    monkeypatch.setattr(narrow, "LONGEST_LAUNCH_SECONDS", 1e-5)
+    monkeypatch.setattr(launches, "LONGEST_LAUNCH_SECONDS", 1e-5)
     for size, weight, groups in [
         ((1, 5, 2, 3), (7, 5), 1),
         ((3, 45, 9, 35), (18, 15), 3),
@@ -185,9 +215,9 @@ def test_a_fast_solver_needs_no_workspace(device):
 def test_a_long_direct_convolution_is_split_into_short_launches():
     task = Task(Builder(), conv.Problem((64, 256, 56, 56), (256, 256, 3, 3)).geometry, SOLVERS[:1], None)
     (candidate,) = task.candidates
-    launches = task.plan(candidate).launches
-    assert task.estimate(candidate) / len(launches) < 500 < task.estimate(candidate)
-    assert sum(launch.arguments["count"] for launch in launches) == 64 * 256 * 54 * 54
+    planned = task.plan(candidate).launches
+    assert task.estimate(candidate) / len(planned) < 500 < task.estimate(candidate)
+    assert sum(launch.arguments["count"] for launch in planned) == 64 * 256 * 54 * 54
 
 
 @pytest.mark.slow

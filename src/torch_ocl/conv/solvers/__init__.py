@@ -9,6 +9,7 @@ from torch_ocl.conv.solvers.im2col import Im2col
 from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm
 from torch_ocl.conv.solvers.long_sums import LongSums
 from torch_ocl.conv.solvers.narrow import Narrow
+from torch_ocl.conv.solvers.shallow import Shallow
 from torch_ocl.conv.solvers.split_gemm import SplitGemm
 from torch_ocl.conv.solvers.winograd import Winograd
 from torch_ocl.tuning.solver import Solver
@@ -21,6 +22,7 @@ SOLVERS: list[Solver[Geometry]] = [
     LongSums(),
     Depthwise(),
     Narrow(),
+    Shallow(),
     Im2col(),
     Winograd(),
 ]

@@ -1,7 +1,7 @@
 {# Forward, or the input's gradient. Channels-last, a work-group takes one block of channels and turns its filters
    so that channels are innermost there too. #}
 {% import "conv/solvers/window_tile.cl" as tile with context %}
-{% set taps = filter[0] * filter[1] %}
+{% set taps = filter[0] * filter[1] * slices %}
 {% set lanes = block // width if channels_last else 1 %}
 {{ tile.declarations() }}
 {% if channels_last %}
@@ -46,18 +46,19 @@
 {% endmacro %}
 
 {% call kernel() %}
+  const index_t work_group = first_work_group + get_group_id(0);
   {% if channels_last %}
   __local V filters[{{ taps }}][{{ lanes + 1 }}];
   const index_t blocks = (channels.value + {{ block - 1 }}) / {{ block }};
-  const index_t first_channel = (index_t)get_group_id(0) % blocks * {{ block }};
-  const index_t first_tile = (index_t)get_group_id(0) / blocks * {{ tiles_in_group }};
+  const index_t first_channel = work_group % blocks * {{ block }};
+  const index_t first_tile = work_group / blocks * {{ tiles_in_group }};
   const int filled = min((index_t){{ block }}, channels.value - first_channel) * {{ taps }};
   for (int i = get_local_id(0); i < filled; i += {{ local_size[0] }}) {
     ((__local S*)filters[i % {{ taps }}])[i / {{ taps }}] = LOAD(weight, first_channel * {{ taps }} + i);
   }
   {{ "BARRIER();" if device.is_gpu }}
   {% else %}
-  const index_t first_tile = (index_t)get_group_id(0) * {{ tiles_in_group }};
+  const index_t first_tile = work_group * {{ tiles_in_group }};
   {% endif %}
 
   for (int slot = get_local_id(0); slot < {{ tiles_in_group * lanes }}; slot += {{ local_size[0] }}) {
@@ -72,7 +73,7 @@
     {% if not channels_last %}
     const index_t channel = DIVMOD(rest, channels);
     {% endif %}
-    const index_t source_first = FIRST_OF_CHANNEL(source, rest), target_first = FIRST_OF_CHANNEL(target, rest);
+    const index_t target_first = FIRST_OF_CHANNEL(target, rest);
     V start = 0;
     {% if bias and channels_last %}
     UNROLL for (int i = 0; i < {{ width }}; i++) LANE(S, start, i) = LOAD(bias, channel + i);
@@ -82,9 +83,18 @@
     V sums[{{ Y.size }}][{{ X.size }}];
     UNROLL for (int i = 0; i < {{ Y.size * X.size }}; i++) sums[i / {{ X.size }}][i % {{ X.size }}] = start;
 
-    {% call(row, column, tap) tile.products() %}
-    sums[{{ row }}][{{ column }}] += value * WEIGHT({{ tap }});
-    {% endcall %}
+    {% if is_volume %}
+    _Pragma("nounroll") for (int slice_tap = 0; slice_tap < {{ slices }}; slice_tap++) {
+      {{ tile.find_slice(is_backward) }}
+    {% else %}
+    {
+      const int slice_tap = 0;
+    {% endif %}
+      const index_t source_first = FIRST_OF_CHANNEL(source, rest);
+      {% call(row, column, tap) tile.products() %}
+      sums[{{ row }}][{{ column }}] += value * WEIGHT(slice_tap * {{ taps // slices }} + {{ tap }});
+      {% endcall %}
+    }
 
     // Two paths also keep a compiler from sinking each sum into its own store's branch, as one long chain.
     if (target_y >= 0 && target_y + {{ Y.size }} <= target_sizes[0] &&

@@ -6,6 +6,7 @@ Vectors run along the channels where those are innermost, and otherwise, on a CP
 import math
 
 from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.solvers.launches import launch_in_runs
 from torch_ocl.conv.solvers.window_tile import MOST_STRIDE, WindowTile, tile_configs
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
@@ -15,7 +16,7 @@ from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config, Solver
 
-MOST_TAPS = 81  # kernels are unrolled over them
+MOST_TAPS = 81  # in a slice; kernels are unrolled over them
 GPU_ITEMS, CHANNEL_BLOCK, CPU_TILES, CPU_LANES = 256, 32, 64, 8
 
 
@@ -23,11 +24,11 @@ class Depthwise(Solver[Geometry]):
     name = "depthwise"
 
     def applies(self, p: Builder, problem: Geometry) -> bool:
-        is_depthwise = problem.rank == 2 and problem.groups == problem.input[1] == problem.output[1]
-        is_small = math.prod(problem.weight[2:]) <= MOST_TAPS and max(problem.stride) <= MOST_STRIDE
+        is_depthwise = problem.groups == problem.input[1] == problem.output[1]
+        is_small = math.prod(problem.weight[-2:]) <= MOST_TAPS and max(problem.stride[-2:]) <= MOST_STRIDE
         has_items = not p.device.is_gpu or p.device.work_group >= GPU_ITEMS
         is_plain = problem.dtype.is_floating_point and not precision.must_split(p.settings, problem.dtype)
-        return is_depthwise and is_small and has_items and is_plain
+        return is_depthwise and is_small and has_items and is_plain and _filters_fit(p, problem)
 
     def configs(self, p: Builder, problem: Geometry) -> list[Config]:
         if problem.channels_last:
@@ -42,11 +43,12 @@ class Depthwise(Solver[Geometry]):
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         device, tile = p.device, _tile(p, problem, config)
-        tiles, loads, products = problem.groups * tile.count, tile.reads + tile.pixels, tile.products
-        width = _width(p, problem)
+        loads, products, taps = tile.reads + tile.pixels, tile.products, math.prod(problem.weight[-2:])
+        slices = _slices(problem) / (math.prod(problem.stride[:-2]) if problem.direction == "backward_data" else 1)
+        tiles, width = problem.groups * tile.count * max(slices, 1), _width(p, problem)
         if device.is_gpu:
             scatter = 1 if problem.channels_last else max(1, tile.x.source_step / 2)
-            cycles = tiles * (products + (5 * scatter * loads + 40) / width + math.prod(problem.weight[2:])) / 100
+            cycles = tiles * (products + (5 * scatter * loads + 40) / width + taps) / 100
         else:
             cycles = tiles * (0.6 * products + 2.5 * loads + 30) / width
         traffic = (math.prod(problem.input) + math.prod(problem.output)) * problem.dtype.itemsize
@@ -54,7 +56,8 @@ class Depthwise(Solver[Geometry]):
         if problem.direction != "backward_weights":
             return LAUNCH_SECONDS + seconds
         splits = _splits(p, problem, config)
-        occupancy = min(1, _blocks(p, problem) * splits / (device.multiprocessors * (3 if device.is_gpu else 1)))
+        groups = _blocks(p, problem) * _slices(problem) * splits
+        occupancy = min(1, groups / (device.multiprocessors * (3 if device.is_gpu else 1)))
         return LAUNCH_SECONDS * (2 + (splits > 1)) + seconds / occupancy
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
@@ -63,24 +66,39 @@ class Depthwise(Solver[Geometry]):
             alignments = (tensor.alignment // tensor.dtype.itemsize for tensor in (operands.input, operands.output))
             width = math.gcd(width, *alignments)
         constants = tile.constants | {"width": width * tile.x.lanes, "block": _block(p, problem)}
+        constants["slices"] = _slices(problem)
         arguments = tile.arguments(operands.input, operands.output) | {"channels": Divisor(problem.groups)}
-        tiles, local = tile.count, GPU_ITEMS if p.device.is_gpu else 1
+        tiles, local, seconds = tile.count, GPU_ITEMS if p.device.is_gpu else 1, self.estimate(p, problem, config)
         if problem.direction == "backward_weights":
             splits, weight = _splits(p, problem, config), operands.weight
             whole = weight.view((1, weight.numel))
             sums = p.empty((splits, weight.numel), compute_dtype(weight.dtype)) if splits > 1 else whole
             kernel = Kernel("conv/solvers/depthwise_weights.cl", **constants)
             arguments |= {"sums": sums, "tiles": tiles, "tiles_in_split": ceil_div(tiles, splits)}
-            p.launch(kernel, [_blocks(p, problem) * splits], [local], writes=["sums"], **arguments)
+            groups = _blocks(p, problem) * _slices(problem) * splits
+            launch_in_runs(p, kernel, groups, local, seconds, writes=["sums"], **arguments)
             if splits > 1:
                 sum_into(p, whole, sums, [0])
             return
         lanes = CHANNEL_BLOCK // width if problem.channels_last else 1
         in_group = local // lanes if p.device.is_gpu else CPU_TILES
         blocks, tiles = (_blocks(p, problem), tiles) if problem.channels_last else (1, tiles * problem.groups)
+        constants["is_backward"] = problem.direction == "backward_data"
         kernel = Kernel("conv/solvers/depthwise.cl", tiles_in_group=in_group, **constants)
         arguments |= {"weight": operands.weight, "bias": operands.bias, "tiles": tiles}
-        p.launch(kernel, [blocks * ceil_div(tiles, in_group)], [local], writes=["target"], **arguments)
+        launch_in_runs(p, kernel, blocks * ceil_div(tiles, in_group), local, seconds, writes=["target"], **arguments)
+
+
+def _slices(problem: Geometry) -> int:
+    return math.prod(problem.weight[2:-2])
+
+
+def _filters_fit(p: Builder, problem: Geometry) -> bool:
+    """Channels-last, a block of them lies in local memory, with a vector of padding for each tap."""
+    if not problem.channels_last or problem.direction == "backward_weights":
+        return True
+    values = math.prod(problem.weight[2:]) * (CHANNEL_BLOCK + _width(p, problem))
+    return values * compute_dtype(problem.dtype).itemsize <= p.device.local_memory
 
 
 def _tile(p: Builder, problem: Geometry, config: Config) -> WindowTile:
@@ -93,7 +111,7 @@ def _width(p: Builder, problem: Geometry) -> int:
         return 1
     widest = min(4, 16 // problem.dtype.itemsize) if p.device.is_gpu else CPU_LANES
     while p.device.is_gpu and problem.direction == "backward_weights" and widest > 1:
-        if widest * math.prod(problem.weight[2:]) <= 50:
+        if widest * math.prod(problem.weight[-2:]) <= 50:
             break
         widest //= 2
     return math.gcd(widest, problem.groups)
@@ -116,4 +134,4 @@ def _splits(p: Builder, problem: Geometry, config: Config) -> int:
         return 1
     tiles = _tile(p, problem, config).count
     at_once = GPU_ITEMS * _width(p, problem) // _block(p, problem) if p.device.is_gpu else CPU_TILES
-    return max(1, min(p.device.multiprocessors * 6 // _blocks(p, problem), tiles // (2 * at_once)))
+    return max(1, min(p.device.multiprocessors * 6 // (_blocks(p, problem) * _slices(problem)), tiles // (2 * at_once)))

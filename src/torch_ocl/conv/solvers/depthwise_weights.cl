@@ -1,13 +1,16 @@
-{# The weight's gradient. A work-group sums one split of the tiles, for one block of channels. #}
+{# The weight's gradient. A work-group sums one split of the tiles, for one block of channels and one
+   slice of their filters. #}
 {% import "conv/solvers/window_tile.cl" as tile with context %}
 {% set taps = filter[0] * filter[1] %}
 {% set lanes = block // width if channels_last else 1 %}
 {% set items = local_size[0] %}
 {{ tile.declarations() }}
+#define SUM(lane, tap) (first_sum + (lane) * {{ slices * taps }} + (tap))
 
 {% macro add_tile() %}
   index_t rest = number;
   PLACE_TILE(rest);
+  {{ tile.find_slice() if is_volume }}
   const index_t source_first = FIRST_OF_CHANNEL(source, rest), target_first = FIRST_OF_CHANNEL(target, rest);
   {{ tile.read_window("gradients", "target", range(Y.size), range(X.size)) }}
   {% call(row, column, tap) tile.products() %}
@@ -16,13 +19,15 @@
 {% endmacro %}
 
 {% call kernel() %}
+  const index_t work_group = first_work_group + get_group_id(0);
   const int item = get_local_id(0);
   const index_t blocks = (channels.value + {{ block - 1 }}) / {{ block }};
-  const index_t first_channel = (index_t)get_group_id(0) % blocks * {{ block }};
-  const index_t split = (index_t)get_group_id(0) / blocks;
+  const index_t slice_tap = work_group % {{ slices }};
+  const index_t first_channel = work_group / {{ slices }} % blocks * {{ block }};
+  const index_t split = work_group / {{ slices }} / blocks;
   const index_t channel = first_channel + item % {{ lanes }} * {{ width }};
   const index_t end = channel < channels.value ? min(tiles, (split + 1) * tiles_in_split) : 0;
-  const index_t first_sum = (split * channels.value + channel) * {{ taps }};
+  const index_t first_sum = ((split * channels.value + channel) * {{ slices }} + slice_tap) * {{ taps }};
   V partial[{{ taps }}];
 
   {% if not device.is_gpu %}
@@ -38,7 +43,7 @@
   }
   for (int tap = 0; tap < {{ taps }}; tap++) {
     {% if channels_last %}
-    for (int i = 0; i < {{ width }}; i++) STORE(sums, first_sum + i * {{ taps }} + tap, LANE(S, totals[tap], i));
+    for (int i = 0; i < {{ width }}; i++) STORE(sums, SUM(i, tap), LANE(S, totals[tap], i));
     {% else %}
     S total = 0;
     for (int i = 0; i < {{ width }}; i++) total += LANE(S, totals[tap], i);
@@ -56,7 +61,7 @@
   own[{{ i }}] = partial[{{ i % taps }}]{{ ".s%d" % (i // taps) if width > 1 }};
   {% endfor %}
   {% call tile.add_across_items(taps * width, lanes) %}
-  if (channel < channels.value) STORE(sums, first_sum + index, total);
+  if (channel < channels.value) STORE(sums, SUM(index / {{ taps }}, index % {{ taps }}), total);
   {% endcall %}
   {% endif %}
 {% endcall %}

@@ -8,12 +8,12 @@ import math
 from typing import Any
 
 from torch_ocl.conv.geometry import Geometry, Operands
+from torch_ocl.conv.solvers.launches import launch_in_runs
 from torch_ocl.conv.solvers.window_tile import MOST_STRIDE, WindowTile, tile_configs
 from torch_ocl.gemm import precision
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.kernels.reduction import sum_into
 from torch_ocl.plan import Builder, Divisor, Kernel
-from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.plan.dtypes import compute_dtype
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config, Solver
@@ -93,18 +93,9 @@ class Narrow(Solver[Geometry]):
             sum_into(p, whole, sums, [0])
 
     def _launch(self, p: Builder, problem: Geometry, config: Config, kernel: Kernel, arguments: dict[str, Any]) -> None:
-        total = _work_groups(p, problem, config)
-        launches = 1 + int(self.estimate(p, problem, config) / LONGEST_LAUNCH_SECONDS)
-        run = max(p.device.multiprocessors, ceil_div(total, launches))
-        for first in range(0, total, run):
-            p.launch(
-                kernel,
-                [min(run, total - first)],
-                [ITEMS],
-                writes=["sums" if "sums" in arguments else "target"],
-                first_work_group=first,
-                **arguments,
-            )
+        groups, seconds = _work_groups(p, problem, config), self.estimate(p, problem, config)
+        written = "sums" if "sums" in arguments else "target"
+        launch_in_runs(p, kernel, groups, ITEMS, seconds, writes=[written], **arguments)
 
 
 def _taps(problem: Geometry) -> int:

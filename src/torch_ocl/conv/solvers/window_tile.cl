@@ -8,6 +8,9 @@ typedef VECTOR(source_t, {{ width }}) V;
 #define PLACE_TILE(rest) \
   const index_t tile_x = DIVMOD(rest, tiles_x); \
   const index_t tile_y = DIVMOD(rest, tiles_y); \
+{% if is_volume %}
+  const index_t target_z = DIVMOD(rest, target_slices); \
+{% endif %}
   const index_t source_y = source_start[0] + tile_y * {{ Y.source_step }}; \
   const index_t source_x = source_start[1] + tile_x * {{ X.source_step * X.lanes }}; \
   const index_t target_y = target_start[0] + tile_y * {{ Y.size }}; \
@@ -15,11 +18,18 @@ typedef VECTOR(source_t, {{ width }}) V;
 
 // The offset of the tile's first value, which AT expects in <name>_first.
 #define FIRST_PIXEL(name, plane) (((plane) * name##_sizes[0] + name##_y) * name##_sizes[1] + name##_x)
+{% if is_volume %}
+#define SLICE(name, volume) ((volume) * name##_depth + name##_z)
+#define source_depth source_slices
+#define target_depth target_slices.value
+{% else %}
+#define SLICE(name, image) (image)
+{% endif %}
 {% if channels_last %}
-#define FIRST_OF_CHANNEL(name, image) (FIRST_PIXEL(name, image) * channels.value + channel)
+#define FIRST_OF_CHANNEL(name, image) (FIRST_PIXEL(name, SLICE(name, image)) * channels.value + channel)
 #define AT(name, y, x) (name##_first + ((y) * name##_sizes[1] + (x)) * channels.value)
 {% else %}
-#define FIRST_OF_CHANNEL(name, image) FIRST_PIXEL(name, (image) * channels.value + channel)
+#define FIRST_OF_CHANNEL(name, image) FIRST_PIXEL(name, SLICE(name, (image) * channels.value + channel))
 #define AT(name, y, x) (name##_first + ((y) * name##_sizes[1] + (x)))
 {% endif %}
 #define HAS_ROW(name, y) ((uint)(name##_y + (y)) < (uint)name##_sizes[0])
@@ -42,6 +52,17 @@ INLINE V gather(__global const source_stored* source, index_t first, int step, i
   return value;
 }
 {% endif %}
+{% endmacro %}
+
+{# In a loop, declares the source's slice that `slice_tap` brings to the tile's, or goes on if there is none. #}
+{% macro find_slice(is_backward=false) %}
+  {% if is_backward %}
+  index_t source_z = target_z + slice_padding - slice_tap * slice_dilation;
+  if (source_z < 0 || DIVMOD(source_z, slice_stride) || source_z >= source_slices) continue;
+  {% else %}
+  const index_t source_z = target_z * slice_stride.value + slice_tap * slice_dilation - slice_padding;
+  if (source_z < 0 || source_z >= source_slices) continue;
+  {% endif %}
 {% endmacro %}
 
 {# Declares `window`, with the values at these offsets. A vector that overhangs its row is read whole and masked,

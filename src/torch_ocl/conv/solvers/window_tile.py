@@ -1,13 +1,14 @@
 """A work-item's small tile of pixels, and the source values under it. window_tile.cl reads and multiplies them."""
 
 import functools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from torch_ocl.conv.geometry import Geometry
 from torch_ocl.plan import Divisor, View
-from torch_ocl.plan.layout import ceil_div, round_up
+from torch_ocl.plan.layout import Shape, ceil_div, round_up
 from torch_ocl.tuning.solver import Config
 
 MOST_STRIDE = 4  # kernels are unrolled over its phases
@@ -25,6 +26,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class WindowTile:
+    """In a volume, it lies in one slice."""
+
     problem: Geometry
     y: Axis
     x: Axis
@@ -32,7 +35,7 @@ class WindowTile:
     @classmethod
     def of(cls, problem: Geometry, config: Config, lanes: int = 1) -> "WindowTile":
         sizes, is_backward = (config["rows"], config["columns"]), problem.direction == "backward_data"
-        y, x = zip(sizes, problem.weight[2:], problem.stride, problem.dilation, strict=True)
+        y, x = zip(sizes, problem.weight[-2:], problem.stride[-2:], problem.dilation[-2:], strict=True)
         return cls(problem, _axis(*y, is_backward, 1), _axis(*x, is_backward, lanes))
 
     @property
@@ -52,29 +55,37 @@ class WindowTile:
     def count(self) -> int:
         """Over one channel of every image."""
         down, across = self._counts
-        return self.problem.input[0] * down * across
+        return self.problem.input[0] * math.prod(self._target_sizes[2:-2]) * down * across
 
     @property
     def constants(self) -> dict[str, Any]:
         return {
             "Y": self.y,
             "X": self.x,
-            "filter": self.problem.weight[2:],
+            "filter": self.problem.weight[-2:],
+            "is_volume": self.problem.rank == 3,
             "channels_last": self.problem.channels_last,
         }
 
     def arguments(self, input: View, output: View) -> dict[str, Any]:
         """The first tile of an input's gradient starts where its padded position is a multiple of the stride."""
-        paddings = list(zip(self.problem.padding, self.problem.stride, strict=True))
+        paddings = list(zip(self.problem.padding[-2:], self.problem.stride[-2:], strict=True))
         is_backward = self.problem.direction == "backward_data"
         source, target = (output, input) if is_backward else (input, output)
-        return {
+        slices = {
+            "source_slices": source.sizes[2],
+            "target_slices": Divisor(target.sizes[2]),
+            "slice_stride": Divisor(self.problem.stride[0]),
+            "slice_padding": self.problem.padding[0],
+            "slice_dilation": self.problem.dilation[0],
+        }
+        return (slices if self.problem.rank == 3 else {}) | {
             "source": source,
             "target": target,
             "source_span": source.numel,
             "target_span": target.numel,
-            "source_sizes": source.sizes[2:],
-            "target_sizes": target.sizes[2:],
+            "source_sizes": source.sizes[-2:],
+            "target_sizes": target.sizes[-2:],
             "source_start": tuple(padding // stride if is_backward else -padding for padding, stride in paddings),
             "target_start": tuple(-(padding % stride) if is_backward else 0 for padding, stride in paddings),
             "tiles_y": Divisor(self._counts[0]),
@@ -82,16 +93,20 @@ class WindowTile:
         }
 
     @property
+    def _target_sizes(self) -> Shape:
+        return self.problem.input if self.problem.direction == "backward_data" else self.problem.output
+
+    @property
     def _counts(self) -> list[int]:
         problem = self.problem
-        sizes = problem.output[2:]
+        sizes = problem.output[-2:]
         if problem.direction == "backward_data":
-            sizes = tuple(problem.input[2 + dim] + problem.padding[dim] % problem.stride[dim] for dim in range(2))
+            sizes = tuple(problem.input[dim] + problem.padding[dim] % problem.stride[dim] for dim in (-2, -1))
         return [ceil_div(size, axis.size * axis.lanes) for size, axis in zip(sizes, (self.y, self.x), strict=True)]
 
 
 def tile_configs(problem: Geometry, sizes: list[tuple[int, int]]) -> list[Config]:
-    if problem.input[2] == problem.output[2] == 1:
+    if problem.input[-2] == problem.output[-2] == 1:
         sizes = list(dict.fromkeys((1, columns) for _, columns in sizes))
     return [{"rows": rows, "columns": columns} for rows, columns in sizes]
 
