@@ -31,9 +31,7 @@ def matmul(p: Builder, out: View, a: View, b: View, epilogue: Epilogue[View] | N
     if tiny.applies(p, problem):
         tiny.multiply(p, plain_product(operands))
         return out
-    if not any(solver.applies(p, problem) for solver in SOLVERS):
+    if not any(solver.applies(p, problem) for solver in reversed(SOLVERS)):  # the last are quickest to ask
         raise Declined("matmul needs 64 work-items in a group")
-    # Statements make split sums meet in workspace, which the problem alone does not tell.
-    solver, config = tuning.choose(p, problem, SOLVERS, operands if epilogue.statements else None)
-    solver.plan(p, problem, config, operands)
+    tuning.solve(p, problem, SOLVERS, operands, must_build=bool(epilogue.statements))
     return out

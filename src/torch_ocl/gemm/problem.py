@@ -16,7 +16,7 @@ from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
-from torch_ocl.tuning.problem import Indices, Scratch, SumOfProducts
+from torch_ocl.tuning.problem import Indices, Scratch, SumOfProducts, round_size
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ class Problem(SumOfProducts):
         a, b = operands.a, operands.b
         ready = all(is_ready(in_memory_order(operand)) for operand in (a, b))
         return cls(math.prod(batch), m, n, a.sizes[-1], a.dtype, is_along_k(a), is_along_k(b), ready)
+
+    def rounded(self) -> Problem:
+        batch, m, n, k = map(round_size, (self.batch, self.m, self.n, self.k))
+        return replace(self, batch=batch, m=m, n=n, k=k)
 
     def level(self, settings: Settings) -> Precision:
         return precision.level(settings)

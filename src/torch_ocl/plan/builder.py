@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -224,6 +225,17 @@ class Builder:
         """Runs a `kernel_for_each` template with one work-item for each of `count` items."""
         size = self.device.group_size
         self.launch(kernel, [ceil_div(count, size)], [size], count=count, **arguments)
+
+    def fork(self, settings: Settings) -> Builder:
+        """For launches that may follow this one's. They count only if it then adopts them, with none added between."""
+        copies = {name: copy.copy(getattr(self, name)) for name in ("temporary_bytes", "derived", "written")}
+        return replace(self, settings=settings, launches=[], range_checks=[], **copies)
+
+    def adopt(self, fork: Builder) -> None:
+        self.temporary_bytes, self.derived, self.written = fork.temporary_bytes, fork.derived, fork.written
+        self.launches += fork.launches
+        self.range_checks += fork.range_checks
+        self.has_timed_choice |= fork.has_timed_choice
 
     def redirect(self, targets: Mapping[Memory, View]) -> None:
         """Makes every launch use each target's memory in place of a temporary with the same layout."""

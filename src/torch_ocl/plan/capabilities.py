@@ -1,6 +1,7 @@
 """What a device can do. Planners choose by these fields, never by a device's name."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -44,21 +45,25 @@ class Capabilities:
     target: str = "portable"  # a name in targets.TARGETS
     isa: int = 0  # the version of the target's instruction set, which only the target reads
 
+    def __hash__(self) -> int:
+        """Many caches have a device in their keys, and hashing every field is slow."""
+        return hash((self.name, self.kind, self.compute_units, self.work_group, self.registers, self.matrix_units))
+
     @property
     def is_gpu(self) -> bool:
         return self.kind == "gpu"
 
-    @property
+    @cached_property
     def multiprocessors(self) -> int:
         """The parts that each run whole work-groups. A device that measures faster than they allow has more."""
         return round(self._counted_multiprocessors * max(self.arithmetic_scale, 1))
 
-    @property
+    @cached_property
     def cycles_per_second(self) -> float:
         """Of one multiprocessor. On a GPU, a cycle is the time of FITTED_LANES fp32 multiply-adds."""
         return self.clock_mhz * 1e6 * self.multiprocessor_lanes / FITTED_LANES * min(self.arithmetic_scale, 1)
 
-    @property
+    @cached_property
     def bandwidth(self) -> float:
         """Bytes in a second. OpenCL does not tell it, but it grows with the lanes."""
         size = self._counted_multiprocessors * self.multiprocessor_lanes / FITTED_LANES

@@ -1,5 +1,6 @@
 """The settings in force: the process's, under this thread's scoped changes, beside PyTorch's own."""
 
+import functools
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -37,13 +38,14 @@ _scopes: _Numbering[frozenset[tuple[str, Any]]] = _Numbering(frozenset())
 
 
 def current() -> Settings:
-    return replace(
-        _process,
-        deterministic=torch.are_deterministic_algorithms_enabled(),
-        cudnn_benchmark=torch_internals.cudnn_benchmark(),
-        torch_precision=_torch_precision(),
-        **dict(_scopes.values[core.current_scope()]),
-    )
+    torchs = torch.are_deterministic_algorithms_enabled(), torch_internals.cudnn_benchmark(), _torch_precision()
+    return _combined(_process, core.current_scope(), *torchs)
+
+
+@functools.lru_cache(maxsize=64)
+def _combined(process: Settings, scope: int, deterministic: bool, benchmark: bool, precision: Precision) -> Settings:
+    scoped = dict(_scopes.values[scope])
+    return replace(process, deterministic=deterministic, cudnn_benchmark=benchmark, torch_precision=precision, **scoped)
 
 
 def change(**changes: Any) -> None:

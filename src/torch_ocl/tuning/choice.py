@@ -11,6 +11,7 @@ from torch_ocl.runtime.compiler import compile_plan
 from torch_ocl.runtime.environment import log
 from torch_ocl.runtime.programs import BuildError, WorkGroupError
 from torch_ocl.tuning import controls, doubts, modes
+from torch_ocl.tuning.contenders import contenders
 from torch_ocl.tuning.modes import Option
 from torch_ocl.tuning.prebuild import prebuild
 from torch_ocl.tuning.problem import Tunable
@@ -29,13 +30,33 @@ def choose(
     p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any = None
 ) -> tuple[Solver[Problem], Config]:
     """The fastest that fits the workspace. Given the call's `operands`, it is also sure to build for them."""
+    task, candidate = _choose(p, problem, solvers, operands, must_build=operands is not None)
+    return task.resolve(candidate)
+
+
+def solve(
+    p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any, must_build: bool = True
+) -> Solver[Problem]:
+    """Chooses a solver and adds its launches. Without `must_build`, none is built before the whole plan is."""
+    task, candidate = _choose(p, problem, solvers, operands, must_build)
+    solver, config = task.resolve(candidate)
+    if p.settings.within_solver:
+        plan_with(p, problem, solver, config, operands)
+    else:
+        task.add_to_call(candidate)
+    return solver
+
+
+def _choose(
+    p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any, must_build: bool
+) -> tuple[Task, Candidate]:
     task = Task(p, problem, solvers, _workspace(p, problem))
     options = iter(_options(p, task))
     if not p.settings.within_solver:
         if operands is not None:
             task.use_operands(p, operands)
         options = (option for option in options if task.fits(option.candidate))
-        options = (option for option in options if operands is None or _builds(task, option.candidate))
+        options = (option for option in options if not must_build or _builds(task, option.candidate))
     chosen = next(options, None)
     if not p.settings.within_solver:
         task.warn_of_shortfalls()
@@ -50,14 +71,7 @@ def choose(
             observer(task, chosen)
         if (doubt := doubts.about(p, task, solvers, chosen)) and doubt.is_open and doubt not in p.doubts:
             p.doubts.append(doubt)
-    return task.resolve(chosen.candidate)
-
-
-def solve(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], operands: Any) -> Solver[Problem]:
-    """Chooses a solver and adds its launches."""
-    solver, config = choose(p, problem, solvers, operands)
-    plan_with(p, problem, solver, config, operands)
-    return solver
+    return task, chosen.candidate
 
 
 def prebuild_choice(p: Builder, problem: Problem, solvers: Sequence[Solver[Problem]], will_find: bool) -> None:
@@ -107,18 +121,20 @@ def _may_consult_free_memory(p: Builder, problem: Tunable) -> bool:
 
 
 def _goes_by_estimates(p: Builder, task: Task) -> bool:
-    return p.settings.deterministic or len(task.configs) < 2 or not task.problem.dtype.is_floating_point
+    return p.settings.deterministic or not task.problem.dtype.is_floating_point or not task.has_choice
 
 
 def _options(p: Builder, task: Task) -> Iterable[Option]:
+    finds = controls.finds_in_models(p.settings) and not p.settings.within_solver and p.device_index is not None
+    likely = None if finds else contenders(task)
     if _goes_by_estimates(p, task):
         return modes.by_estimates(task)
-    if controls.finds_in_models(p.settings) and not p.settings.within_solver and p.device_index is not None:
+    if finds:
         try:
             return modes.find(task)
         except torch.OutOfMemoryError:
             log.info("no memory to time solvers for %s", task.key.problem)
-    return modes.immediate(task)
+    return modes.immediate(task, likely)
 
 
 def _builds(task: Task, candidate: Candidate) -> bool:

@@ -138,7 +138,7 @@ def may_time(current: Settings) -> bool:
 
 def about(p: Builder, task: Task, solvers: Sequence[Solver[Any]], chosen: Option) -> Doubt | None:
     """What an op's choice leaves open, if that may be worth timing."""
-    is_guess = chosen.source in modes.PREDICTED and len(task.configs) > 1 and task.problem.dtype.is_floating_point
+    is_guess = chosen.source in modes.PREDICTED and task.has_choice and task.problem.dtype.is_floating_point
     if not is_guess or max(chosen.time_ms, task.estimate(chosen.candidate)) < COSTLY_MS:
         return None
     if p.device_index is None or p.settings.revision is not None or not may_time(p.settings):

@@ -26,13 +26,16 @@ def by_estimates(task: Task) -> list[Option]:
     return _predicted(ranker.estimated(task), "estimated")
 
 
-def immediate(task: Task) -> Iterator[Option]:
-    """Every option, whether it fits or not. The heuristics run only if nothing stored fits."""
+def immediate(task: Task, contenders: list[Candidate] | None = None) -> Iterator[Option]:
+    """Every option, whether it fits or not. The heuristics run only if nothing stored fits.
+
+    The best of any `contenders` comes first, and the rest are ranked only if it is passed over.
+    """
     own = user_db.current().get(task.key)
     for options in (_ranked(task, own, "user_db"), _ranked(task, system_db.get(task.key), "system_db")):
         if any(task.fits(option.candidate) for option in options):
             return iter(options)
-    return iter(_heuristics(task, own))
+    return _contender_first(task, own, contenders) if contenders else iter(_heuristics(task, own))
 
 
 def find(task: Task, mode: str | None = None, exhaustive: bool = False) -> Iterable[Option]:
@@ -103,10 +106,16 @@ def _failed(task: Task, record: Record | None) -> set[Candidate]:
     return {timing.candidate for timing in task.current(record.timings) if not timing.time_ms} if record else set()
 
 
-def _heuristics(task: Task, own: Record | None) -> list[Option]:
-    learned = ranker.learned(task, user_db.current().recent()) if task.problem.dtype.is_floating_point else None
+def _contender_first(task: Task, own: Record | None, contenders: list[Candidate]) -> Iterator[Option]:
+    best = _heuristics(task, own, contenders)[:1]
+    yield from best
+    yield from (option for option in _heuristics(task, own) if option not in best)
+
+
+def _heuristics(task: Task, own: Record | None, among: list[Candidate] | None = None) -> list[Option]:
+    learned = ranker.learned(task, user_db.current().recent(), among) if task.problem.dtype.is_floating_point else None
     failed = _failed(task, own)
-    options = _predicted(learned, "learned") if learned else by_estimates(task)
+    options = _predicted(learned, "learned") if learned else _predicted(ranker.estimated(task, among), "estimated")
     return [option for option in options if option.candidate not in failed]
 
 

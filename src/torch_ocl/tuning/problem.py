@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import torch
 
 from torch_ocl.plan import Settings, View, table
-from torch_ocl.plan.layout import Shape
+from torch_ocl.plan.layout import Shape, round_up
 from torch_ocl.plan.settings import Precision
 from torch_ocl.tuning.solver import Solver
 
@@ -79,6 +79,10 @@ class Tunable(ABC):
             if type(value) is int and value < 1:
                 raise ValueError(f"{name} is {value}; it must be at least 1")
 
+    def rounded(self) -> Self:
+        """With the sizes that may vary from call to call rounded by `round_size`. It stands for all that give it."""
+        return self
+
     @abstractmethod
     def level(self, settings: Settings) -> Precision:
         """The precision level that it follows, were it in float32."""
@@ -116,6 +120,11 @@ class SumOfProducts(Tunable):
     @abstractmethod
     def terms(self, index: Shape) -> tuple[Indices, Indices]:
         """The elements of the left and right operands whose products add up to the result at `index`."""
+
+
+def round_size(size: int) -> int:
+    """Up, to one of four in each doubling. Small sizes decide which solvers apply, and stay."""
+    return size if size <= 32 else round_up(size, 1 << (size - 1).bit_length() - 3)
 
 
 KINDS: dict[str, tuple[type[Tunable], Sequence[Solver[Any]]]] = {}

@@ -7,7 +7,7 @@ import functools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -29,9 +29,9 @@ UNTIMED_CONFIG = math.log(1.15)  # a config that a neighbour's search left out w
 Errors = dict[Candidate, float]  # log(measured / estimated)
 
 
-def estimated(task: Task, among: Container[Candidate] | None = None) -> dict[Candidate, float]:
+def estimated(task: Task, among: Iterable[Candidate] | None = None) -> dict[Candidate, float]:
     times = {}
-    for candidate in (candidate for candidate in task.candidates if among is None or candidate in among):
+    for candidate in task.candidates if among is None else among:
         try:
             times[candidate] = task.estimate(candidate)
         except Exception as error:
@@ -39,11 +39,13 @@ def estimated(task: Task, among: Container[Candidate] | None = None) -> dict[Can
     return times
 
 
-def learned(task: Task, own_records: tuple[Record, ...] = ()) -> dict[Candidate, float] | None:
+def learned(
+    task: Task, own_records: tuple[Record, ...] = (), among: Iterable[Candidate] | None = None
+) -> dict[Candidate, float] | None:
     """Milliseconds for each candidate, from the system db and `own_records`. None if they hold nothing alike."""
     for tables in _tables_by_similarity(task.device, task.problem.kind, own_records):
         if neighbours := _neighbours(task, tables):
-            return _corrected(estimated(task), neighbours)
+            return _corrected(estimated(task, among), neighbours)
     return None
 
 
@@ -131,7 +133,7 @@ def _errors(record: Record, _versions: object) -> Errors:
     task = Task(Builder(record.device, settings), problem, solvers, None)
     task.only = set()
     measured = {timing.candidate: timing.time_ms for timing in task.current(record.timings) if timing.time_ms}
-    estimates = estimated(task, measured.keys())
+    estimates = estimated(task, filter(measured.__contains__, task.candidates))
     return {timed: math.log(time_ms / estimates[timed]) for timed, time_ms in measured.items() if timed in estimates}
 
 

@@ -1,6 +1,7 @@
 """One problem on one device: its candidates, their plans, and which of them fit the workspace."""
 
 import functools
+import itertools
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -34,14 +35,13 @@ class Task:
         self.refusal: WorkGroupError | None = None  # the driver's, of a candidate that was dropped for it
         self._p = Builder(self.device, self.settings)
         self._plans: dict[Candidate, Plan | None] = {}
-        self._operands: tuple[Any, int] | None = None
+        self._call: tuple[Builder, Any] | None = None
+        self._forks: dict[Candidate, Builder] = {}
 
-        self.configs: dict[Candidate, Config] = {}
-        self.solvers: dict[str, Solver[Any]] = {}  # those that apply, allowed or not
-        for solver in solvers:
-            self._add_candidates(solver)
-        named = controls.only_solvers([solver.name for solver in solvers])
-        self.only = named & {solver.name for solver in solvers}
+        self.offered = {solver.name: solver for solver in solvers}  # whether they apply or not
+        self._configs: dict[str, dict[Candidate, Config]] = {}
+        named = controls.only_solvers(self.offered)
+        self.only = named & set(self.offered)
         delegates = (solver for kind in problem.delegates_to if kind in KINDS for solver in KINDS[kind][1])
         # Timings under deterministic mode, or with a delegate's solvers narrowed, are not stored.
         self.has_usual_timings = not (p.settings.deterministic or any(solver.name in named for solver in delegates))
@@ -57,6 +57,26 @@ class Task:
     @functools.cached_property
     def scratch(self) -> Scratch:
         return self.problem.scratch()
+
+    @functools.cached_property
+    def configs(self) -> dict[Candidate, Config]:
+        return {candidate: config for name in self.offered for candidate, config in self.configs_of(name).items()}
+
+    @functools.cached_property
+    def solvers(self) -> dict[str, Solver[Any]]:
+        """Those that apply, allowed or not."""
+        return {name: solver for name, solver in self.offered.items() if self.configs_of(name)}
+
+    def configs_of(self, name: str) -> dict[Candidate, Config]:
+        """Listing a solver's configs takes longer than planning one, so it waits until they are wanted."""
+        if name not in self._configs:
+            self._configs[name] = self._list_configs(self.offered[name])
+        return self._configs[name]
+
+    @property
+    def has_choice(self) -> bool:
+        names = dict.fromkeys([*self._configs, *self.offered])
+        return any(count > 1 for count in itertools.accumulate(len(self.configs_of(name)) for name in names))
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -81,10 +101,10 @@ class Task:
         return Candidate(candidate.solver, f"{self._plain(candidate).config} {specialise.FLAG}".strip())
 
     def resolve(self, candidate: Candidate) -> tuple[Solver[Any], Config]:
-        solver, config = self.solvers[candidate.solver], self.configs[self._plain(candidate)]
-        if candidate in self.configs:
-            return solver, config
-        return specialise.Specialised(solver), {**config, specialise.FLAG: 1}
+        solver, configs = self.offered[candidate.solver], self.configs_of(candidate.solver)
+        if candidate in configs:
+            return solver, configs[candidate]
+        return specialise.Specialised(solver), {**configs[self._plain(candidate)], specialise.FLAG: 1}
 
     def estimate(self, candidate: Candidate) -> float:
         """In milliseconds."""
@@ -93,21 +113,27 @@ class Task:
 
     def use_operands(self, p: Builder, operands: Any) -> None:
         """From now on, plans are for a call's own operands, whose alignment or bias may take more workspace."""
-        self._operands = (operands, len(p.temporary_bytes))
+        self._call = (p, operands)
         self._plans.clear()
 
     def plan(self, candidate: Candidate) -> Plan | None:
         """None if the solver throws."""
         if candidate not in self._plans:
-            operands, temporaries = self._operands or (self.scratch.operands, 0)
-            p = Builder(self.device, self.settings, temporary_bytes=[0] * temporaries)
+            outer, operands = self._call or (Builder(self.device), self.scratch.operands)
+            p, earlier = outer.fork(self.settings), len(outer.temporary_bytes)
             solver, config = self.resolve(candidate)
             try:
                 solver.plan(p, self.problem, config, operands)
-                self._plans[candidate] = p.finish()
+                own_bytes = (0,) * earlier + tuple(p.temporary_bytes[earlier:])
+                self._plans[candidate], self._forks[candidate] = replace(p.finish(), temporary_bytes=own_bytes), p
             except Exception as error:
                 self.drop(candidate, error)
         return self._plans[candidate]
+
+    def add_to_call(self, candidate: Candidate) -> None:
+        """Hands a plan that fits to the builder of `use_operands`."""
+        assert self._call and self.plan(candidate)
+        self._call[0].adopt(self._forks[candidate])
 
     def drop(self, candidate: Candidate, cause: object) -> None:
         report = log.debug if isinstance(cause, Declined) else log.warning
@@ -135,15 +161,13 @@ class Task:
             )
             warnings.warn(message, WorkspaceWarning, stacklevel=2)
 
-    def _add_candidates(self, solver: Solver[Any]) -> None:
+    def _list_configs(self, solver: Solver[Any]) -> dict[Candidate, Config]:
         try:
             configs = solver.configs(self._p, self.problem) if solver.applies(self._p, self.problem) else []
         except Exception as error:
             self.drop(Candidate(solver.name, ""), error)
-            return
-        for config in configs:
-            self.solvers[solver.name] = solver
-            self.configs[Candidate(solver.name, " ".join(f"{name}={config[name]}" for name in sorted(config)))] = config
+            return {}
+        return {Candidate(solver.name, " ".join(f"{name}={own[name]}" for name in sorted(own))): own for own in configs}
 
     @staticmethod
     def _plain(candidate: Candidate) -> Candidate:

@@ -6,6 +6,7 @@ whose coordinates are out of bounds reads as zero. That is a convolution's windo
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,6 +72,7 @@ class Matrix:
     plane_stride: int = 0  # from one bf16 piece of a split operand to the next
 
     @classmethod
+    @functools.lru_cache(maxsize=256)  # planning one product asks for each matrix several times
     def of(cls, tensor: View, plane_stride: int = 0) -> Matrix:
         """From a tensor of sizes (*batch, rows, columns)."""
         batch = axis(tensor, range(tensor.ndim - 2))

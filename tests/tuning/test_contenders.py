@@ -1,0 +1,40 @@
+import random
+
+import torch
+
+from torch_ocl import gemm, tuning
+from torch_ocl.plan import Builder, Settings
+from torch_ocl.tuning import modes, system_db
+from torch_ocl.tuning.task import Task
+
+
+def h100():
+    return next(device for device in system_db.files().values() if "H100" in device.name)
+
+
+def product(m, n=4096, k=1024, dtype=torch.float32):
+    return gemm.Problem(1, m, n, k, dtype, True, True, False)
+
+
+def test_a_choice_among_contenders_is_that_among_all():
+    generator = random.Random(0)
+    for _ in range(40):
+        sizes = [int(2 ** generator.uniform(0, 13)) for _ in range(3)]
+        problem = product(*sizes, generator.choice([torch.float32, torch.bfloat16]))
+        task = Task(Builder(h100()), problem, gemm.SOLVERS, None)
+        assert tuning.choose(Builder(h100()), problem, gemm.SOLVERS) == task.resolve(next(modes.immediate(task))[0])
+
+
+def test_a_clear_loser_is_estimated_once_for_many_sizes(monkeypatch):
+    tiles, asked = next(solver for solver in gemm.SOLVERS if solver.name == "tiles"), set()
+    estimate = tiles.estimate
+    monkeypatch.setattr(tiles, "estimate", lambda p, problem, own: asked.add(problem.m) or estimate(p, problem, own))
+    for m in range(3100, 3500, 50):
+        solver, _ = tuning.choose(Builder(h100(), Settings(precision="high")), product(m), gemm.SOLVERS)
+        assert solver.name == "wgmma"
+    assert not asked & set(range(3100, 3500))
+
+
+def test_a_loser_serves_when_no_contender_fits(recwarn):
+    p = Builder(h100(), Settings(precision="high", workspace_limit=0))
+    assert tuning.choose(p, product(3100), gemm.SOLVERS)[0].name == "tiles"
