@@ -1,6 +1,7 @@
 """Whole recurrent layers, by each method, against float64 on the CPU."""
 
 import copy
+import math
 import random
 from collections import Counter
 from dataclasses import replace
@@ -15,12 +16,13 @@ from torch.nn.utils.rnn import PackedSequence, pack_sequence
 import torch_ocl
 from torch_ocl import fallback
 from torch_ocl.gemm import backends, partial
-from torch_ocl.ops.layers.recurrent import definitions, fused, routines, steps
+from torch_ocl.ops.layers.recurrent import definitions, fused, resident, routines, steps
 from torch_ocl.ops.layers.recurrent.layer import Layer
 from torch_ocl.plan import Builder, View
 from torch_ocl.plan.specs import Slots
 from torch_ocl.runtime import devices, launcher, settings
 from torch_ocl.runtime.limits import limited
+from torch_ocl.runtime.native import core
 from torch_ocl.targets.profiles import profiles
 
 slow = pytest.mark.slow
@@ -49,13 +51,19 @@ def force(monkeypatch):
             return min(tilings, key=lambda tiling: (tiling.loops != (method == "looping"), tiling.seconds))
 
         monkeypatch.setattr(fused, "fastest", fastest)
+        monkeypatch.setattr(steps, "step_seconds", lambda *_: math.inf if method == "resident" else 0)
         monkeypatch.setattr(steps, "_is_better_apart", lambda *_: method in ("apart", "split"))
         monkeypatch.setattr(partial, "_SPLITS", (4,) if method == "split" else (1,))
         monkeypatch.setattr(partial, "_SHORTEST_PART", 0)
+        forget_plans()
+
+    def forget_plans():
         launcher._compiled.cache_clear()
+        resident.chosen.cache_clear()
+        core.clear_routes()
 
     yield use
-    launcher._compiled.cache_clear()
+    forget_plans()
 
 
 def sequences(module, lengths=LENGTHS):
@@ -118,6 +126,38 @@ def test_a_split_product_on_a_gpu(force):
         assert_right(module, sequences(module, (35, 2, 7)), first_states(module, 3), order=0)
 
 
+@pytest.mark.parametrize("kind", ["gru", *(pytest.param(kind, marks=slow) for kind in ("lstm", "tanh", "relu"))])
+def test_a_weight_in_registers(kind, force):
+    force("resident")
+    module = KINDS[kind](5, 19, bidirectional=True)
+    with limited(kind="gpu"):
+        used = launches(lambda: assert_right(module, sequences(module), first_states(module, 5)))
+    assert used["resident_gpu.cl"] == 2
+
+
+@slow
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("method", ["resident", "looping", "fused", "split"])
+def test_inference_in_one_plan(kernel_kind, kind, method, force):
+    force(method)
+    module = KINDS[kind](5, 35, num_layers=2, bidirectional=kind != "gru", batch_first=True, bias=kind != "tanh")
+    states = [state.mT.contiguous().mT for state in first_states(module, 3)]
+    for length in (1, 5):
+        with torch_ocl.profile() as profile:
+            assert_right(module, torch.randn(3, length, 5), states, order=0)
+        assert "ocl::rnn_inference" in {row.name for row in profile.by_op()}
+
+
+def test_streaming_a_step_at_a_time():
+    module, x, found, states = nn.LSTM(5, 19, 2), torch.randn(4, 1, 5), [], ()
+    with torch.no_grad(), torch_ocl.verify():
+        own = copy.deepcopy(module).to("ocl")
+        for step in x.to("ocl").split(1):
+            out, *states = call(own, step, states)
+            found.append(out)
+        torch.testing.assert_close([own.cpu() for own in (torch.cat(found), *states)], call(module, x, ()))
+
+
 @slow
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("kind", KINDS)
@@ -147,7 +187,7 @@ def test_padded_unbatched_and_without_bias(kind):
 
 
 @slow
-@pytest.mark.parametrize("method", ["looping", "apart"])
+@pytest.mark.parametrize("method", ["resident", "looping", "apart"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
 def test_dtypes(kernel_kind, dtype, method, force):
     if dtype == torch.float64 and not devices.device().capabilities.fp64:
@@ -303,10 +343,10 @@ def test_new_lengths_plan_no_steps_again(monkeypatch):
 
     module, planned = nn.GRU(5, 19, bidirectional=True), []
     train([63, 9, 9]), train([64, 9, 9])  # between them, every run's length in each pass
-    monkeypatch.setattr(steps, "_cell", lambda *arguments: planned.append(arguments))
+    monkeypatch.setattr(steps, "cell_constants", lambda *arguments: planned.append(arguments))
     used = train([45, 20, 1])
     assert not planned
-    assert 0 < used["fused_cpu.cl"] + used["fused_gpu.cl"] + used["after_product.cl"] <= 2 * 45 + 1
+    assert 0 < sum(used[f"{name}.cl"] for name in ("fused_cpu", "fused_gpu", "resident_gpu", "after_product")) <= 91
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -322,6 +362,7 @@ def test_launches_for_each_step_on_gpus(dtype, monkeypatch):
 
         counts, layer = [], Layer("lstm", is_backward, 2, 64, hidden, hidden, False, dtype)
         monkeypatch.setattr(routines, "run", plan)
+        monkeypatch.setattr(resident, "serves", lambda *_: False)
         weight = torch.empty(2, 4 * hidden, hidden, dtype=dtype)
         routines._take_steps(layer, None, None, [weight.mT if is_backward else weight], None, 64 * 3, {}, {})
         return sum(counts) - 2 * len(counts) * (sum(counts) > 1)  # each run may split the weight and the state

@@ -10,7 +10,7 @@
    the rest                      (tokens, directions, parts, units)
 
    The kernel has `direction`, `row`, `unit`, `step` and `V sums[PARTS]` in scope, and with several lanes their
-   number, `count`. #}
+   number, `count`. One that IS_RESIDENT keeps operands elsewhere, and defines their macros itself. #}
 {% from "gemm/loaders/planes.cl" import each_piece with context %}
 
 {% macro definitions() %}
@@ -63,13 +63,22 @@ INLINE V hyperbolic_tangent(const V x) { return tanh(x); }
 #define OPERAND_ROW(parity, row) ((((parity) & 1) * directions + direction) * batch + (row))
 #define AT(part, parts) ((token * (parts) + (part)) * units + unit)
 #define SAVED_AT(part) AT(part, {{ SAVED }})
+#define SAVED(part) OF_TOKEN(saved, part, {{ SAVED }})
+{% if IS_RESIDENT is not defined %}
+#define OF_TOKEN(x, part, parts) GET(x, AT(part, parts))
+#define BIAS(part) GET(bias, (direction * PARTS + (part)) * units + unit)
+#define CARRY GET(carry, own)
+#define SET_CARRY(value) PUT(carry, own, value)
+#define OPERAND_BEFORE GET(target, OPERAND_ROW(step, row) * target_pitch + unit)
+#define PASS_ON(part, value) \
+  PUT(target, OPERAND_ROW(step + {{ IS_LAST_STAGE | int }}, row) * target_pitch + (part) * units + unit, value)
+{% endif %}
 {% endmacro %}
 
 {# Hands a value to the next product. #}
 {% macro pass_on(value, part=0) %}
-    PUT(target, OPERAND_ROW(step + {{ IS_LAST_STAGE | int }}, row) * target_pitch + {{ part }} * units + unit,
-        {{ value }});
-  {% if target_planes %}
+    PASS_ON({{ part }}, {{ value }});
+  {% if PLANES %}
     {
       V left = {{ value }};
       const index_t at = OPERAND_ROW(0, row) * target_pitch + {{ part }} * units + unit;
@@ -84,9 +93,9 @@ INLINE V hyperbolic_tangent(const V x) { return tanh(x); }
   {% if HAS_GATES %}
     V x[PARTS];
     UNROLL for (int part = 0; part < PARTS; part++) {
-      x[part] = GET(inputs, AT(part, PARTS));
+      x[part] = OF_TOKEN(inputs, part, PARTS);
     {% if bias %}
-      sums[part] += GET(bias, (direction * PARTS + part) * units + unit);
+      sums[part] += BIAS(part);
     {% endif %}
     }
   {% endif %}
@@ -97,16 +106,16 @@ INLINE V hyperbolic_tangent(const V x) { return tanh(x); }
     const V forget = sigmoid(x[1] + sums[1]);
     const V candidate = hyperbolic_tangent(x[2] + sums[2]);
     const V output = sigmoid(x[3] + sums[3]);
-    const V old = GET(carry, own);
+    const V old = CARRY;
     const V c = forget * old + input * candidate;
     const V h = output * hyperbolic_tangent(c);
-    PUT(carry, own, c);
+    SET_CARRY(c);
   {% elif MODE == "gru" %}
     const V reset = sigmoid(x[0] + sums[0]);
     const V update = sigmoid(x[1] + sums[1]);
     const V candidate = hyperbolic_tangent(x[2] + reset * sums[2]);
-    const V h = candidate + update * (GET(carry, own) - candidate);
-    PUT(carry, own, h);
+    const V h = candidate + update * (CARRY - candidate);
+    SET_CARRY(h);
   {% elif MODE == "rnn_tanh" %}
     const V h = hyperbolic_tangent(x[0] + sums[0]);
   {% else %}
@@ -123,7 +132,7 @@ INLINE V hyperbolic_tangent(const V x) { return tanh(x); }
   {% endif %}
   {% if HAS_STATE %}
     {% if previous %}
-    const V before = GET(target, OPERAND_ROW(step, row) * target_pitch + unit);
+    const V before = OPERAND_BEFORE;
     PUT(previous, AT(0, 1), before);
     {% endif %}
     PUT(out, AT(0, 1), h);
@@ -135,39 +144,39 @@ INLINE V hyperbolic_tangent(const V x) { return tanh(x); }
 {% endmacro %}
 
 {% macro backward() %}
-    const V grad_h = {{ "grad_state + GET(grad_out, AT(0, 1))" if HAS_STATE else "sums[0]" }};
+    const V grad_h = {{ "grad_state + OF_TOKEN(grad_out, 0, 1)" if HAS_STATE else "sums[0]" }};
   {% if not HAS_GATES %}
     PUT(grad_projected, AT(0, 1), grad_h);
     {{ pass_on("grad_h") }}
   {% else %}
     V grads[{{ GATES }}];
     {% if MODE == "lstm" %}
-    const V input = GET(saved, SAVED_AT(0));
-    const V forget = GET(saved, SAVED_AT(1));
-    const V candidate = GET(saved, SAVED_AT(2));
-    const V output = GET(saved, SAVED_AT(3));
-    const V old = GET(saved, SAVED_AT(4));
+    const V input = SAVED(0);
+    const V forget = SAVED(1);
+    const V candidate = SAVED(2);
+    const V output = SAVED(3);
+    const V old = SAVED(4);
     const V tanh_c = hyperbolic_tangent(forget * old + input * candidate);
-    const V grad_c = GET(carry, own) + grad_h * output * (1 - tanh_c * tanh_c);
+    const V grad_c = CARRY + grad_h * output * (1 - tanh_c * tanh_c);
     grads[0] = grad_c * candidate * input * (1 - input);
     grads[1] = grad_c * old * forget * (1 - forget);
     grads[2] = grad_c * input * (1 - candidate * candidate);
     grads[3] = grad_h * tanh_c * output * (1 - output);
-    PUT(carry, own, grad_c * forget);
+    SET_CARRY(grad_c * forget);
     {% elif MODE == "gru" %}
-    const V reset = GET(saved, SAVED_AT(0));
-    const V update = GET(saved, SAVED_AT(1));
-    const V candidate = GET(saved, SAVED_AT(2));
+    const V reset = SAVED(0);
+    const V update = SAVED(1);
+    const V candidate = SAVED(2);
     const V grad_candidate = grad_h * (1 - update) * (1 - candidate * candidate);
-    grads[0] = grad_candidate * GET(saved, SAVED_AT(3)) * reset * (1 - reset);
-    grads[1] = grad_h * (GET(previous, AT(0, 1)) - candidate) * update * (1 - update);
+    grads[0] = grad_candidate * SAVED(3) * reset * (1 - reset);
+    grads[1] = grad_h * (OF_TOKEN(previous, 0, 1) - candidate) * update * (1 - update);
     grads[2] = grad_candidate * reset;
-    PUT(carry, own, grad_h * update);
+    SET_CARRY(grad_h * update);
     PUT(grad_inputs, AT(0, 3), grads[0]);
     PUT(grad_inputs, AT(1, 3), grads[1]);
     PUT(grad_inputs, AT(2, 3), grad_candidate);
     {% else %}
-    const V h = GET(saved, SAVED_AT(0));
+    const V h = SAVED(0);
     grads[0] = {{ "grad_h * (1 - h * h)" if MODE == "rnn_tanh" else "h <= 0 ? (V)0 : grad_h" }};
     {% endif %}
     UNROLL for (int gate = 0; gate < {{ GATES }}; gate++) {
@@ -181,7 +190,7 @@ INLINE V hyperbolic_tangent(const V x) { return tanh(x); }
   const index_t length = LENGTH(row);
   const index_t own = (direction * batch + row) * units + unit;
   {% if IS_BACKWARD and HAS_STATE %}
-  const V grad_state = step ? sums[0]{{ " + GET(carry, own)" if MODE == "gru" }} : GET(grad_last, own);
+  const V grad_state = step ? sums[0]{{ " + CARRY" if MODE == "gru" }} : GET(grad_last, own);
   if (step == length) {
     PUT(grad_first, own, grad_state);
   }

@@ -1,4 +1,4 @@
-"""The two ops that take a layer through all its steps, given the products of its inputs.
+"""The ops of recurrent layers. Two take a layer through all its steps, given the products of its inputs.
 
 Weights and states have a first dimension for the directions. Other tensors have a row for each token, in a
 PackedSequence's order, and then the directions. All have one dtype. A `schedule` has each sequence's length, and then
@@ -20,8 +20,14 @@ _library.define(
     " Tensor previous, Tensor weight, Tensor? projection, Tensor? schedule)"
     " -> (Tensor grad_sums, Tensor? grad_inputs, Tensor? grad_projected, Tensor grad_h, Tensor? grad_c)"
 )
+# A whole network on sequences of one length, time first. It gives the output and the last states.
+_library.define(
+    "rnn_inference(str mode, Tensor x, Tensor[] states, Tensor[] parameters, bool has_biases, int layers) -> Tensor[]"
+)
+_library.impl("rnn_inference", formulas.network, "CPU")
 _library.impl("rnn_steps", formulas.steps, "CPU")
 _library.impl("rnn_steps_backward", formulas.steps_backward, "CPU")
 
+INFERENCE = torch.ops.ocl.rnn_inference.default
 STEPS = torch.ops.ocl.rnn_steps.default
 STEPS_BACKWARD = torch.ops.ocl.rnn_steps_backward.default

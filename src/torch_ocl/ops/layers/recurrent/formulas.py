@@ -132,3 +132,10 @@ def _scan(
         outputs.append([torch.cat(parts) for parts in zip(*results[::order], strict=True)])
     last = [torch.stack(parts) for parts in zip(*lasts, strict=True)]
     return last, [torch.stack(parts, 1) for parts in zip(*outputs, strict=True)]
+
+
+def network(
+    mode: str, x: Tensor, states: list[Tensor], parameters: list[Tensor], has_biases: bool, layers: int
+) -> list[Tensor]:
+    options = has_biases, layers, 0.0, False, len(states[0]) > layers, False
+    return list(getattr(torch, mode)(x, states if mode == "lstm" else states[0], parameters, *options))

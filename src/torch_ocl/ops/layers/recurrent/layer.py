@@ -51,3 +51,16 @@ class Layer:
             first = Stage(self.gates, self.hidden, self.width, has_gates=True, has_state=is_alone)
             second = Stage(1, self.width, self.hidden, has_gates=False, has_state=True)
         return (first,) if is_alone else (first, second)
+
+
+def parameter_shapes(layer: Layer, features: int, layers: int, has_biases: bool) -> list[tuple[int, ...]]:
+    """Of a network of such layers, in PyTorch's order."""
+    gates, shapes = layer.gates * layer.hidden, []
+    for index in range(layers):
+        own: list[tuple[int, ...]] = [
+            (gates, layer.directions * layer.width if index else features),
+            (gates, layer.width),
+        ]
+        own += [(gates,)] * 2 * has_biases + [(layer.width, layer.hidden)] * layer.has_projection
+        shapes += own * layer.directions
+    return shapes

@@ -12,12 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_ocl.ops.layers.recurrent import resident, steps
+from torch_ocl.ops.layers.recurrent.definitions import INFERENCE
 from torch_ocl.ops.layers.recurrent.gradient import Operands, run_layer
-from torch_ocl.ops.layers.recurrent.layer import GATES
+from torch_ocl.ops.layers.recurrent.layer import Layer, parameter_shapes
 from torch_ocl.runtime import devices, torch_internals
 from torch_ocl.runtime.native import core
 
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_LONGEST_IN_ONE_PLAN = 2048  # beyond so many steps, the device takes far longer than Python
 
 
 def padded(mode: str, x: Tensor, hx: Any, *options: Any) -> tuple[Tensor, ...]:
@@ -25,8 +28,11 @@ def padded(mode: str, x: Tensor, hx: Any, *options: Any) -> tuple[Tensor, ...]:
     if not (x.ndim == 3 and network.takes(x, x.shape[0 if batch_first else 1])):
         return torch_internals.call_composite(getattr(torch.ops.aten, mode).input, x, hx, *options)
     x = x.transpose(0, 1) if batch_first else x
-    out, *states = network.run(x.flatten(0, 1), None)
-    out = torch_internals.unsafe_view(out, (*x.shape[:2], -1))
+    if network.suits_one_plan(x):
+        out, *states = INFERENCE(mode, x, network.states, network.parameters, network.has_biases, network.layers)
+    else:
+        out, *states = network.run(x.flatten(0, 1), None)
+        out = torch_internals.unsafe_view(out, (*x.shape[:2], -1))
     return out.transpose(0, 1) if batch_first else out, *states
 
 
@@ -76,7 +82,7 @@ class _Network:
         tensors = [x, *self.states, *self.parameters]
         if torch_internals.is_transformed(tensors) or not x.is_ocl:  # type: ignore[attr-defined]
             return False
-        if any(own.device != x.device or not own.numel() for own in tensors):
+        if len({own.device for own in tensors}) > 1 or not all(map(Tensor.numel, tensors)):
             return False
         if len(self.states) != 1 + (self.mode == "lstm") or any(state.ndim != 3 for state in self.states):
             return False
@@ -86,16 +92,23 @@ class _Network:
         else:
             has_dtypes = dtypes <= set(_AUTOCAST_DTYPES) and (len(dtypes) == 1 or torch.is_autocast_enabled("ocl"))
         has_states = all(state.shape[:2] == (self.layers * self.directions, batch) for state in self.states)
-        return has_dtypes and has_states and [own.shape for own in self.parameters] == self._shapes(x.shape[-1])
+        shapes = parameter_shapes(self._layer(x.dtype), x.shape[-1], self.layers, self.has_biases)
+        return has_dtypes and has_states and [own.shape for own in self.parameters] == shapes
 
-    def _shapes(self, features: int) -> list[tuple[int, ...]]:
-        width, hidden = self.states[0].shape[2], self.states[-1].shape[2]
-        gates, shapes = GATES[self.mode] * hidden, []
-        for layer in range(self.layers):
-            own: list[tuple[int, ...]] = [(gates, self.directions * width if layer else features), (gates, width)]
-            own += [(gates,)] * 2 * self.has_biases + [(width, hidden)] * self.has_projection
-            shapes += own * self.directions
-        return shapes
+    def suits_one_plan(self, x: Tensor) -> bool:
+        """Whether nothing is kept for backward, and the plan has few launches. `x` has time first."""
+        if torch.is_grad_enabled() and any(own.requires_grad for own in (x, *self.states, *self.parameters)):
+            return False
+        if torch.is_autocast_enabled("ocl") or (self.is_training and self.dropout):
+            return False
+        if (length := x.shape[0]) < steps.FEW_STEPS:
+            return True
+        p = devices.device(x.get_device()).builder()
+        return length <= _LONGEST_IN_ONE_PLAN and resident.serves(p, self._layer(x.dtype), length)
+
+    def _layer(self, dtype: torch.dtype) -> Layer:
+        (_, batch, width), hidden = self.states[0].shape, self.states[-1].shape[2]
+        return Layer(self.mode, False, self.directions, batch, hidden, width, width != hidden, dtype)
 
     def run(self, x: Tensor, schedule: Tensor | None) -> tuple[Tensor, ...]:
         """From a row for each token, to the output with a dimension for the directions, and the last states."""

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from torch_ocl.ops.layers.recurrent import steps
+from torch_ocl.ops.layers.recurrent import resident, steps
 from torch_ocl.ops.layers.recurrent.layer import GATES, Layer
 from torch_ocl.plan import require, routine
+from torch_ocl.runtime import devices
 from torch_ocl.runtime.launcher import run
 
 
@@ -31,8 +32,8 @@ def rnn_steps(
     by_token = {"inputs": inputs.contiguous(), "out": out, "saved": saved, "previous": previous}
     others = {"last": last, "bias": None if bias is None else bias.contiguous()}
     weights = [own for own in (weight, projection) if own is not None]
-    carry = _take_steps(layer, h, h if mode == "gru" else c, weights, schedule, len(inputs), by_token, others)
-    return out, last, None if c is None else carry.to(layer.dtype), saved, previous
+    last_c = _take_steps(layer, h, h if mode == "gru" else c, weights, schedule, len(inputs), by_token, others)
+    return out, last, last_c, saved, previous
 
 
 @routine("ocl::rnn_steps_backward")
@@ -60,8 +61,8 @@ def rnn_steps_backward(
     given = {"grad_out": grad_out.contiguous(), "saved": saved.contiguous(), "previous": previous.contiguous()}
     others: dict[str, Tensor | None] = {"grad_last": grad_last_h.contiguous(), "grad_first": grad_h}
     weights = [own.mT for own in (weight, projection) if own is not None]
-    carry = _take_steps(layer, None, grad_last_c, weights, schedule, len(saved), grads | given, others)
-    return *grads.values(), grad_h, None if grad_last_c is None else carry.to(layer.dtype)
+    grad_c = _take_steps(layer, None, grad_last_c, weights, schedule, len(saved), grads | given, others)
+    return *grads.values(), grad_h, grad_c
 
 
 def _layer(
@@ -86,14 +87,20 @@ def _take_steps(
     tokens: int,
     by_token: dict[str, Tensor | None],
     others: dict[str, Tensor | None],
-) -> Tensor:
-    """Returns the carry, where the mode has one."""
+) -> Tensor | None:
+    """Returns an LSTM's last c, or the gradient of its first."""
     longest = tokens // layer.batch if schedule is None else len(schedule) - layer.batch
     require(longest > 0 and (schedule is None or schedule.ndim == 1 and schedule.is_contiguous()), "there are no steps")
-    loops, carry, *prepared = run(steps.prepare, layer, longest < steps.FEW_STEPS, h, carried, weights)
-    weights = [given if own is None else own for given, own in zip(weights, prepared[1::2], strict=True)]
     # A plan sees only the first row of whatever grows with the lengths.
     growing = [(name, None if own is None else own[:1]) for name, own in (by_token | {"schedule": schedule}).items()]
+    if resident.serves(devices.device(weights[0].device.index).builder(), layer, longest):
+        last_c = carried.new_empty(carried.shape) if layer.mode == "lstm" and carried is not None else None
+        numbers = torch.tensor([longest, tokens], device="cpu").unbind()
+        named = [*growing, *others.items(), ("last_carry", last_c)]
+        if run(resident.take_steps, layer, numbers, h, carried, weights[0], named):
+            return last_c
+    loops, carry, *prepared = run(steps.prepare, layer, longest < steps.FEW_STEPS, h, carried, weights)
+    weights = [given if own is None else own for given, own in zip(weights, prepared[1::2], strict=True)]
     named = [*growing, *others.items(), ("carry", carry)]
     done, total = 0, longest + layer.is_backward
     while done < total:
@@ -101,4 +108,4 @@ def _take_steps(
         count = None if loops else min(steps.LONGEST_RUN, 1 << (total - done).bit_length() - 1)
         numbers = torch.tensor([done, longest, tokens], device="cpu").unbind()
         done += run(steps.advance, layer, count, numbers, prepared[::2], weights, named)
-    return carry
+    return carry.to(layer.dtype) if layer.mode == "lstm" else None

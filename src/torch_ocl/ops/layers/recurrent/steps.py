@@ -1,5 +1,6 @@
 """The plans of a layer's steps. Each takes its first step's number as an argument, and so serves any lengths."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch_ocl.gemm import partial, precision
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.gemm.partial import PartialProduct
 from torch_ocl.gemm.product import Extent
-from torch_ocl.kernels.copy import copy, zeros
+from torch_ocl.kernels.copy import copy, fill, zeros
 from torch_ocl.ops.layers.recurrent import fused
 from torch_ocl.ops.layers.recurrent.layer import Layer, Stage
 from torch_ocl.plan import Builder, Declined, Divisor, Kernel, Number, Scalar, View
@@ -41,7 +42,9 @@ def prepare(
         else:
             depth, prepared = stage.depth, fused.pack(p, layer, stage, weight)
             loops = tiling.loops
-        tensors += [zeros(p, (2, layer.directions, layer.batch, depth), layer.dtype), prepared]
+        operand = p.empty((2, layer.directions, layer.batch, depth), layer.dtype)
+        is_overwritten = h and not tensors and depth == stage.depth  # by the first state and the first step
+        tensors += [operand if is_overwritten else fill(p, operand, 0), prepared]
     if h and (state := tensors[0]):
         copy(p, state.select(0, 0).narrow(2, 0, layer.width), h)
     return int(loops), carry, *tensors
@@ -51,7 +54,7 @@ def advance(
     p: Builder,
     layer: Layer,
     count: int | None,
-    numbers: tuple[Scalar, ...],
+    numbers: tuple[Scalar | int, ...],
     operands: tuple[View, ...],
     weights: tuple[View, ...],
     named: tuple[tuple[str, View | None], ...],
@@ -82,6 +85,55 @@ def advance(
                 arguments |= {"source": operands[index], "weight": weights[index], "step_count": stride}
                 fused.launch(p, layer, stage, tilings[index], constants, arguments)
     return count
+
+
+def take_all(
+    p: Builder,
+    layer: Layer,
+    length: int,
+    h: View,
+    carried: View | None,
+    weights: tuple[View, ...],
+    named: tuple[tuple[str, View | None], ...],
+) -> View | None:
+    """The forward pass of equally long sequences, within one plan. Returns the carry."""
+    tensors: list[Any] = list(prepare(p, layer, length < FEW_STEPS, h, carried, weights))
+    loops, carry, *prepared = tensors
+    weights = tuple(own or given for given, own in zip(weights, prepared[1::2], strict=True))
+    done = 0
+    while done < length:
+        numbers, count = (done, length, length * layer.batch), None if loops else length
+        done += advance(p, layer, count, numbers, tuple(prepared[::2]), weights, (*named, ("carry", carry)))
+    return carry
+
+
+def step_seconds(p: Builder, layer: Layer) -> float:
+    """By the better of the methods here, for a layer without a projection."""
+    (stage,) = layer.stages
+    product = _product(p, layer, stage, stage.depth, may_pad=True)
+    apart = product.seconds + fused.launch_seconds(p.device) if product else math.inf
+    return min(fused.fastest(p.device, layer, stage).seconds, apart)
+
+
+def cell_constants(p: Builder, layer: Layer, stage: Stage, planes: View | None = None) -> dict[str, Any]:
+    """Those of cell.cl."""
+    return {
+        "MODE": layer.mode,
+        "IS_BACKWARD": layer.is_backward,
+        "GATES": layer.gates,
+        "SAVED": layer.saved,
+        "PARTS": stage.parts,
+        "HAS_GATES": stage.has_gates,
+        "HAS_STATE": stage.has_state,
+        "IS_LAST_STAGE": stage == layer.stages[-1],
+        "PLANES": planes and planes.sizes[0],
+        "LANES": fused.cell_lanes(p.device, layer),
+        "T": compute_dtype(layer.dtype),
+    }
+
+
+def written(layer: Layer) -> tuple[str, ...]:
+    return _BACKWARD_WRITES if layer.is_backward else _FORWARD_WRITES
 
 
 def _product(p: Builder, layer: Layer, stage: Stage, depth: int, may_pad: bool) -> PartialProduct | None:
@@ -120,28 +172,15 @@ def _cell(
     p: Builder, layer: Layer, stage: Stage, target: View, planes: View | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The constants of cell.cl, and the arguments that differ between stages."""
-    constants = {
-        "MODE": layer.mode,
-        "IS_BACKWARD": layer.is_backward,
-        "GATES": layer.gates,
-        "SAVED": layer.saved,
-        "PARTS": stage.parts,
-        "HAS_GATES": stage.has_gates,
-        "HAS_STATE": stage.has_state,
-        "IS_LAST_STAGE": stage == layer.stages[-1],
-        "PLANES": planes and planes.sizes[0],
-        "LANES": fused.cell_lanes(p.device, layer),
-        "T": compute_dtype(layer.dtype),
-    }
     arguments = {
-        "writes": ("target", "target_planes", "carry", *(_BACKWARD_WRITES if layer.is_backward else _FORWARD_WRITES)),
+        "writes": ("target", "target_planes", "carry", *written(layer)),
         "units": stage.units,
         "target": target,
         "target_pitch": target.sizes[-1],
         "target_planes": planes,
         "plane_stride": planes and planes.strides[0],
     }
-    return constants, arguments
+    return cell_constants(p, layer, stage, planes), arguments
 
 
 def _finish_product(
