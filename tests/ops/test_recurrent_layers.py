@@ -349,6 +349,16 @@ def test_new_lengths_plan_no_steps_again(monkeypatch):
     assert 0 < sum(used[f"{name}.cl"] for name in ("fused_cpu", "fused_gpu", "resident_gpu", "after_product")) <= 91
 
 
+def test_spare_rows_spoil_no_gradient_and_let_token_counts_share_products(monkeypatch):
+    module, rows, linear = nn.GRU(5, 19, 2, bidirectional=True), set(), nn.functional.linear
+    monkeypatch.setattr(nn.functional, "linear", lambda x, *rest: rows.add(len(x)) or linear(x, *rest))
+    empty = torch.Tensor.new_empty
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda *arguments: empty(*arguments).fill_(torch.nan))
+    for lengths in ((11, 3, 9, 1, 9), (11, 11, 9, 7, 9)):
+        assert_right(module, sequences(module, lengths))
+    assert rows == {48}
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_launches_for_each_step_on_gpus(dtype, monkeypatch):
     def count(device, hidden, is_backward):

@@ -3,6 +3,8 @@
 Weights and states have a first dimension for the directions. Other tensors have a row for each token, in a
 PackedSequence's order, and then the directions. All have one dtype. A `schedule` has each sequence's length, and then
 the first token of each time. Without one, all sequences are equally long.
+
+With a schedule, the rows may outnumber the tokens, up to their `bucket`. Results have zeros in those rows.
 """
 
 import torch

@@ -115,9 +115,10 @@ def _scan(
     is_backward: bool,
 ) -> tuple[Tensors, Tensors]:
     """The last states, and what the steps gave for each token."""
-    (tokens, directions, _), batch = by_token[0].shape, states[0].shape[1]
-    starts = list(range(0, tokens, batch)) if schedule is None else schedule[batch:].tolist()
-    sizes = [end - start for start, end in zip(starts, [*starts[1:], tokens], strict=True)]
+    (rows, directions, _), batch = by_token[0].shape, states[0].shape[1]
+    lengths = [rows // batch] * batch if schedule is None else schedule[:batch].tolist()
+    sizes = [sum(length > time for length in lengths) for time in range(max(lengths))]
+    by_token, spare = [tensor[: sum(sizes)] for tensor in by_token], (0, 0, 0, 0, 0, rows - sum(sizes))
     lasts, outputs = [], []
     for direction in range(directions):
         order = 1 if direction == is_backward else -1
@@ -131,7 +132,7 @@ def _scan(
         lasts.append(own)
         outputs.append([torch.cat(parts) for parts in zip(*results[::order], strict=True)])
     last = [torch.stack(parts) for parts in zip(*lasts, strict=True)]
-    return last, [torch.stack(parts, 1) for parts in zip(*outputs, strict=True)]
+    return last, [torch.nn.functional.pad(torch.stack(parts, 1), spare) for parts in zip(*outputs, strict=True)]
 
 
 def network(

@@ -16,6 +16,7 @@ from torch_ocl.ops.layers.recurrent import resident, steps
 from torch_ocl.ops.layers.recurrent.definitions import INFERENCE
 from torch_ocl.ops.layers.recurrent.gradient import Operands, run_layer
 from torch_ocl.ops.layers.recurrent.layer import Layer, parameter_shapes
+from torch_ocl.plan.layout import bucket
 from torch_ocl.runtime import devices, torch_internals
 from torch_ocl.runtime.native import core
 
@@ -43,8 +44,9 @@ def packed(mode: str, x: Tensor, batch_sizes: Tensor, hx: Any, *options: Any) ->
     schedule = _schedule(batch_sizes, len(x)) if x.ndim == 2 and not core.is_capturing() else None
     if schedule is None or not network.takes(x, len(schedule) - len(batch_sizes)):
         return torch_internals.call_composite(getattr(torch.ops.aten, mode).data, x, batch_sizes, hx, *options)
-    out, *states = network.run(x, schedule.to(x.device, non_blocking=True))
-    return torch_internals.unsafe_view(out, (len(x), -1)), *states
+    rows = torch.nn.functional.pad(x, (0, 0, 0, bucket(len(x)) - len(x)))  # so that few plans serve the products
+    out, *states = network.run(rows, schedule.to(x.device, non_blocking=True))
+    return torch_internals.unsafe_view(out[: len(x)], (len(x), -1)), *states
 
 
 def _schedule(batch_sizes: Tensor, tokens: int) -> Tensor | None:

@@ -19,6 +19,7 @@ from torch_ocl.runtime.native import core
 
 LARGE_GROUPS = (384, 512)
 OTHER_REGISTERS = 44  # for all but the weight
+_REGISTER_FILE = 64 << 10  # words in a multiprocessor, at most
 _CELL_CYCLES = 700  # with the two barriers
 _SLICES = (1, 2, 3, 4, 5, 8, 16)
 
@@ -89,14 +90,14 @@ def take_steps(
 
 def _sharings(device: Capabilities, layer: Layer) -> Iterator[Sharing]:
     (stage,), words = layer.stages, compute_dtype(layer.dtype).itemsize // 4
-    all_registers = 512 * device.registers  # of a multiprocessor
+    all_registers = min(_REGISTER_FILE, 512 * device.registers)
     for items in (64, 128, 256, *LARGE_GROUPS * device.large_groups):
         for slices in (count for count in _SLICES if count * stage.units <= items <= device.work_group):
             vectors = ceil_div(stage.depth, 4 * slices)
             weights = 4 * vectors * stage.parts
             registers = words * (weights + OTHER_REGISTERS)
             local_bytes = 4 * words * (stage.parts * (items + 32 * slices + 32) + 4 * vectors * slices)
-            if registers > min(device.most_registers, all_registers // items) or local_bytes > device.local_memory:
+            if registers > min(device.registers, all_registers // items) or local_bytes > device.local_memory:
                 continue
             turns = ceil_div(layer.directions * layer.batch, device.multiprocessors)
             issuing = max(items / FITTED_LANES, 1) * (words * weights + 8 * vectors)

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch_ocl.ops.layers.recurrent import resident, steps
 from torch_ocl.ops.layers.recurrent.layer import GATES, Layer
 from torch_ocl.plan import require, routine
+from torch_ocl.plan.layout import bucket_step
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.launcher import run
 
@@ -91,6 +92,9 @@ def _take_steps(
     """Returns an LSTM's last c, or the gradient of its first."""
     longest = tokens // layer.batch if schedule is None else len(schedule) - layer.batch
     require(longest > 0 and (schedule is None or schedule.ndim == 1 and schedule.is_contiguous()), "there are no steps")
+    if schedule is not None:
+        spare = slice(tokens - bucket_step(tokens), None)
+        torch._foreach_zero_([own[spare] for name in steps.written(layer) if (own := by_token.get(name)) is not None])
     # A plan sees only the first row of whatever grows with the lengths.
     growing = [(name, None if own is None else own[:1]) for name, own in (by_token | {"schedule": schedule}).items()]
     if resident.serves(devices.device(weights[0].device.index).builder(), layer, longest):
