@@ -151,6 +151,18 @@ def test_partial_products_neither_overflow_nor_drift(function, kind):
 
 
 @pytest.mark.parametrize("kind", ["cpu", pytest.param("gpu", marks=slow)])
+@pytest.mark.parametrize("length", [8, pytest.param(9, marks=slow)])
+def test_short_products_of_extreme_factors(kind, length):
+    """Each row's product is a power of two, a zero or an infinity, however far its partial products stray."""
+    exponents = torch.tensor([-149, -126, -1, 0, 100, 127])[torch.randint(6, (3000, length))].sort().values
+    x, exact = exponents.double().exp2().float(), exponents.sum(1).double().exp2().float()
+    x[:2], exact[:2] = torch.tensor([[3e38], [1e-45]]), torch.tensor([0, math.inf])
+    x[:2, -1] = exact[:2]
+    with limited(kind=kind):
+        assert torch.equal(x.to("ocl").prod(1).cpu(), exact)
+
+
+@pytest.mark.parametrize("kind", ["cpu", pytest.param("gpu", marks=slow)])
 def test_cumprod_of_a_random_walk_through_the_exponents(kind):
     rng = random.Random(0)
     for _ in range(10):

@@ -56,6 +56,25 @@ with limited(work_group=64):
 print(torch.ocl.get_device_name())
 """
 
+# Work-items that take several columns or planes, or share their stores, with the last of them left over.
+BUNDLES = """
+import torch, torch.nn.functional as F
+from support import assert_matches_cpu, limited
+torch.manual_seed(0)
+with limited(compute_units=1):
+    index, x = torch.randint(3, (1, 2, 40)).expand(11, 2, 40), torch.randint(9, (11, 2, 40)).bfloat16()
+    assert_matches_cpu(torch.scatter_add, x[..., :3].contiguous(), 2, index, x)
+    assert_matches_cpu(torch.index_add, torch.zeros(3, 32), 0, index[0, 0], torch.ones(40, 32))
+    for length in (7, 13):
+        assert_matches_cpu(torch.softmax, torch.randn(300, length), 1)
+    assert_matches_cpu(torch.unique_consecutive, torch.randint(2, (9000,)))
+    x = torch.randn(1, 5, 30, 30, requires_grad=True)
+    assert_matches_cpu(F.pad, x, (1, 2, 2, 1), "replicate")
+    assert_matches_cpu(F.interpolate, x, scale_factor=2, mode="bilinear")
+    torch.randint(9, (16_500,), device="ocl").cpu()
+print(torch.ocl.get_device_name())
+"""
+
 VISION = """
 import torch, torch_ocl
 from ops.test_vision import assert_matches_cpu, ops, random_regions
@@ -161,6 +180,11 @@ def test_wide_lu_and_shared_decoding_have_no_race_or_stray_access(simulate):
 
 def test_long_sorts_and_scans_have_no_race_or_stray_access(simulate):
     output, complaints = simulate("-c", LONG_ROWS)
+    assert "Oclgrind" in output and not complaints, complaints
+
+
+def test_bundled_work_has_no_race_or_stray_access(simulate):
+    output, complaints = simulate("-c", BUNDLES)
     assert "Oclgrind" in output and not complaints, complaints
 
 
