@@ -352,8 +352,7 @@ def test_new_lengths_plan_no_steps_again(monkeypatch):
 def test_spare_rows_spoil_no_gradient_and_let_token_counts_share_products(monkeypatch):
     module, rows, linear = nn.GRU(5, 19, 2, bidirectional=True), set(), nn.functional.linear
     monkeypatch.setattr(nn.functional, "linear", lambda x, *rest: rows.add(len(x)) or linear(x, *rest))
-    empty = torch.Tensor.new_empty
-    monkeypatch.setattr(torch.Tensor, "new_empty", lambda *arguments: empty(*arguments).fill_(torch.nan))
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda own, sizes: own.new_full(sizes, torch.nan if sizes else 0))
     for lengths in ((11, 3, 9, 1, 9), (11, 11, 9, 7, 9)):
         assert_right(module, sequences(module, lengths))
     assert rows == {48}

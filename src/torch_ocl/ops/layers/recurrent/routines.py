@@ -93,8 +93,8 @@ def _take_steps(
     longest = tokens // layer.batch if schedule is None else len(schedule) - layer.batch
     require(longest > 0 and (schedule is None or schedule.ndim == 1 and schedule.is_contiguous()), "there are no steps")
     if schedule is not None:
-        spare = slice(tokens - bucket_step(tokens), None)
-        torch._foreach_zero_([own[spare] for name in steps.written(layer) if (own := by_token.get(name)) is not None])
+        for result in (own for name in steps.written(layer) if (own := by_token.get(name)) is not None):
+            result[-bucket_step(tokens) :].zero_()  # the spare rows are among these
     # A plan sees only the first row of whatever grows with the lengths.
     growing = [(name, None if own is None else own[:1]) for name, own in (by_token | {"schedule": schedule}).items()]
     if resident.serves(devices.device(weights[0].device.index).builder(), layer, longest):
