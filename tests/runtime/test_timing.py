@@ -10,7 +10,6 @@ import pyopencl as cl
 import pytest
 import torch
 from runtime.driver_control import intercepted, stalled, stand_in
-from support import card
 
 import torch_ocl
 from torch_ocl import targets
@@ -124,11 +123,6 @@ def test_a_native_handle_stays_the_streams_queue(counter):
     for _ in range(A_WHILE):
         counter.add_(1)
     assert next_queue(counter).int_ptr == handle
-
-
-def test_nvidias_streams_have_one_queue():
-    with stand_in(targets.of(card(90)).traits(card(90))):
-        assert is_timed(torch.zeros(64, device="ocl"))
 
 
 @contextmanager

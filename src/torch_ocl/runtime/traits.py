@@ -28,7 +28,6 @@ def core_traits(handle: cl.Device, hardware: Capabilities, context: cl.Context) 
     traits = targets.of(hardware).traits(hardware)
     return core.Traits(
         calls_back=traits.calls_back,
-        times_every_queue=traits.times_every_queue,
         hides_out_of_memory=traits.hides_out_of_memory,
         large_buffer_flags=traits.large_buffer_flags,
         reported_largest_buffer=handle.max_mem_alloc_size,

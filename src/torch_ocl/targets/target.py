@@ -22,7 +22,6 @@ class Traits:
     """How the core must treat a driver."""
 
     calls_back: bool = True  # a long wait asks for a callback when its event ends
-    times_every_queue: bool = False  # queues always have profiling on, and not only while something is timed
     hides_out_of_memory: bool = False  # it refuses a command with CL_OUT_OF_RESOURCES when memory is short
     launches_slowly: bool = False  # it does all of a launch's work in the caller's thread, so ours takes that over
     large_buffer_flags: int = 0  # they allow a buffer above the size that it reports as the largest

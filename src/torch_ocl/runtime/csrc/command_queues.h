@@ -28,7 +28,7 @@ class CommandQueues {
  protected:
   CommandQueues(cl::Handle context, cl::Handle device_id) : context_(context), device_id_(device_id) {}
 
-  int open(bool is_always_timed) { return is_always_timed ? settle() : move_to(plain_); }
+  int open() { return move_to(plain_); }
 
   // From now on the stream is one queue, which can time anything.
   int settle() {

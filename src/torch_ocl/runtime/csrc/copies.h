@@ -2,7 +2,9 @@
 #pragma once
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/empty_strided.h>
+#include <c10/core/DeviceGuard.h>
 
+#include "pinned.h"
 #include "router.h"
 
 namespace ocl {
@@ -37,6 +39,16 @@ inline bool is_captured(Direction direction, const Queue& queue, const at::Tenso
   return true;
 }
 
+constexpr size_t kStagedBytes = 4096;
+
+// A driver hands a read into pageable memory to a thread of its own, which takes longer than the read.
+inline void read_few_bytes(Queue& queue, const Location& location, size_t bytes, void* host) {
+  const c10::DeviceGuard on_device(c10::Device(c10::kPrivateUse1, queue.device));
+  const c10::Storage pinned(c10::Storage::use_byte_size_t(), kStagedBytes, &PinnedAllocator::instance());
+  queue.finish(enqueue_transfer(queue, Direction::kDownload, location, bytes, pinned.mutable_data(), pinned));
+  std::memcpy(host, pinned.data(), bytes);
+}
+
 inline void transfer(Direction direction, const at::Tensor& on_device, const at::Tensor& host, bool wait) {
   const bool is_upload = direction == Direction::kUpload;
   Queue& queue = current_queue(on_device.device().index());
@@ -58,6 +70,10 @@ inline void transfer(Direction direction, const at::Tensor& on_device, const at:
   }
 
   void* data = is_upload ? const_cast<void*>(host.const_data_ptr()) : host.mutable_data_ptr();
+  if (wait && !is_upload && host.nbytes() <= kStagedBytes) {
+    read_few_bytes(queue, location, host.nbytes(), data);
+    return taint.raise_failure();
+  }
   const Event done = enqueue_transfer(queue, direction, location, host.nbytes(), data, host.storage());
   if (wait) {
     queue.finish(done);

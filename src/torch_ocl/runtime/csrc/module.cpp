@@ -130,9 +130,9 @@ void bind_routes(py::module_& module) {
 void bind_devices(py::module_& module) {
   module.attr("MAX_DEVICES") = kMaxDevices;
   py::class_<Traits>(module, "Traits")
-      .def(py::init<bool, bool, bool, uint64_t, size_t, double>(), py::kw_only(), py::arg("calls_back"),
-           py::arg("times_every_queue"), py::arg("hides_out_of_memory"), py::arg("large_buffer_flags"),
-           py::arg("reported_largest_buffer"), py::arg("tick_nanoseconds"));
+      .def(py::init<bool, bool, uint64_t, size_t, double>(), py::kw_only(), py::arg("calls_back"),
+           py::arg("hides_out_of_memory"), py::arg("large_buffer_flags"), py::arg("reported_largest_buffer"),
+           py::arg("tick_nanoseconds"));
   module.def("tick_nanoseconds", [](int index) { return traits.at(index).tick_nanoseconds; });
   module.def("set_launch_thread", [](int index, bool is_on) { return has_launch_thread.at(index).exchange(is_on); });
   module.def("deferred_commands", [](int index) { return current_queue(index).deferred_commands(); });

@@ -18,7 +18,7 @@ class Queue : CommandQueues {
  public:
   Queue(cl::Handle context, cl::Handle device_id, c10::DeviceIndex device, c10::StreamId stream)
       : CommandQueues(context, device_id), device(device), stream(stream) {
-    check(open(traits[device].times_every_queue), "create a queue");
+    check(open(), "create a queue");
   }
 
   const c10::DeviceIndex device;

@@ -10,7 +10,7 @@ namespace ocl {
 constexpr int kMaxDevices = 32;
 
 struct Traits {
-  bool calls_back, times_every_queue, hides_out_of_memory;
+  bool calls_back, hides_out_of_memory;
   uint64_t large_buffer_flags;
   size_t reported_largest_buffer;
   double tick_nanoseconds;

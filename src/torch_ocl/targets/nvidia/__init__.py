@@ -63,7 +63,7 @@ class Nvidia(Target):
 
     def traits(self, device: Capabilities) -> Traits:
         """Its callbacks can be milliseconds late, which is sooner than a sleep ends only on Windows."""
-        return Traits(calls_back=sys.platform == "win32", times_every_queue=True, launches_slowly=True)
+        return Traits(calls_back=sys.platform == "win32", launches_slowly=True)
 
     def free_memory(self, device: cl.Device, address: str | None) -> int | None:
         free = nvml.free_memory(address)
