@@ -89,10 +89,10 @@ def _defers_scale(problem: Problem, tiling: Tiling, scale: float) -> bool:
 
 
 def _groups_per_launch(p: Builder, tiling: Tiling, inner: int) -> int:
-    """Few enough for a display's watchdog, if each multiprocessor does only eight multiply-adds a cycle.
+    """Few enough for a display's watchdog, if each multiprocessor reaches only an eighth of a good rate.
 
     It takes up to four groups to keep one busy, so it gets those as long as a good rate would finish them in time.
     """
     rounds = LONGEST_LAUNCH_SECONDS * p.device.cycles_per_second / (4 * tiling.block * inner * tiling.head)
     good_rate = p.device.matrix_rate if tiling.backend == "matrix" else 64
-    return p.device.multiprocessors * max(4 * int(2 * rounds), min(4, int(good_rate * rounds)), 1)
+    return p.device.multiprocessors * max(4 * int(good_rate / 32 * rounds), min(4, int(good_rate * rounds)), 1)
