@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 
 from torch_ocl.compile.inductor import fallback_handler, ir
 from torch_ocl.compile.lowerings import lowering
+from torch_ocl.compile.prebuilding import prebuild_eager_op
 from torch_ocl.compile.products.ops import FINISHED_CONVOLUTION
 from torch_ocl.runtime.torch_internals import OpOverload, suggest_memory_format
 
@@ -37,6 +38,7 @@ def choose_for_convolutions(graph: Graph, may_change: bool) -> None:
 
 def ask_for(node: Node, layouts: Mapping[int, Ranks]) -> None:
     """For the arguments at these places. One whose layout is already fixed stays as it is."""
+    prebuild_eager_op(node, layouts)
     arguments: Any = node.target, list(layouts.items()), *node.args
     node.target, node.args = _call_with_layouts, arguments
 

@@ -12,7 +12,8 @@ from torch.fx import Node
 
 from torch_ocl.compile import attention, grouped_queries, inductor, layouts, lowerings, products, redrawing
 from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
-from torch_ocl.compile.products.nodes import RUNS_EAGERLY
+from torch_ocl.compile.prebuilding import prebuild_eager_op
+from torch_ocl.compile.products.nodes import RUNS_EAGERLY, arguments_of, is_opaque
 from torch_ocl.compile.products.padding import pad_operands
 from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.plan import Declined
@@ -62,6 +63,8 @@ class Preparation(inductor.CustomGraphPass):
         products.rewrite(graph)
         layouts.choose_for_convolutions(graph, self.changes_layouts)
         for node in graph.nodes:
+            if isinstance(node.target, OpOverload) and is_opaque(node):
+                prebuild_eager_op(node, {})
             lowerings.keep_example(node)
 
     def _prepare(self, node: Node, op: OpOverload) -> None:
@@ -80,7 +83,7 @@ class Preparation(inductor.CustomGraphPass):
         return is_plain and tensor.device.type == "ocl" and (self.fp64 or tensor.dtype != torch.float64)
 
     def _lower(self, node: Node, op: OpOverload, result: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
-        name, arguments = op.name(), _arguments(node, op)
+        name, arguments = op.name(), arguments_of(node, op)
         others = [tensor for tensor in inputs if not self._is_fusable(tensor) or tensor.device != result.device]
         is_empty = any(isinstance(size, int) and size == 0 for tensor in (result, *inputs) for size in tensor.shape)
         if name in _EAGER_OVERLOADS or is_empty and not op.is_view and schema_of(op).name != "aten::cat":
@@ -124,11 +127,6 @@ def _describe(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return Operand("host" if value.is_cpu else "tensor" if value.ndim else "scalar", value.dtype)
     return Operand("number", _NUMBERS[type(value)]) if type(value) in _NUMBERS else NotImplemented
-
-
-def _arguments(node: Node, op: OpOverload) -> list[Any]:
-    rest = schema_of(op).arguments[len(node.args) :]
-    return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
 
 
 def _tensors(nodes: Any) -> list[torch.Tensor]:

@@ -7,6 +7,7 @@ import sympy
 
 from torch_ocl.compile.fused.program import to_text
 from torch_ocl.compile.inductor import BackendFeature, BaseScheduling, V
+from torch_ocl.compile.prebuilding import prebuild_fused_kernel
 from torch_ocl.compile.tracing import Tracer
 
 MOST_TENSORS = 24  # every device has room for their arguments, and registers for their values
@@ -41,6 +42,7 @@ class Scheduling(BaseScheduling):
         for member in node.get_nodes():
             tracer.trace(member)
         program = to_text(tracer.finish())
+        prebuild_fused_kernel(program, tracer, node.get_device())
         V.graph.removed_buffers.update(local)
         for member in node.get_nodes():
             member.mark_run()  # allocates its buffers

@@ -25,7 +25,7 @@ from torch_ocl.runtime.fitting import fit
 from torch_ocl.runtime.native import core
 from torch_ocl.runtime.programs import BuildError
 
-_NOT_FOR_PLANNERS = ("layout", "device", "pin_memory", "generator")
+NOT_FOR_PLANNERS = ("layout", "device", "pin_memory", "generator")
 _LONG_LIST = 256  # tensors
 
 
@@ -108,7 +108,7 @@ def _plan(call: Call, form: Op, planner: Planner, p: Builder) -> Plan:
 
     positional, keywords = form.bind(specs, op)
     positional = [None if isinstance(spec, torch.Generator) else spec for spec in positional]
-    keywords = {name: value for name, value in keywords.items() if name not in _NOT_FOR_PLANNERS}
+    keywords = {name: value for name, value in keywords.items() if name not in NOT_FOR_PLANNERS}
     function = (
         COMPLEX_PLANNERS[form.name] if form.name in COMPLEX_PLANNERS and _has_complex(specs) else planner.function
     )
