@@ -9,10 +9,12 @@ from support import has_matrix_units, matrix_units, needs_a_cpu, needs_matrix_un
 
 from torch_ocl import gemm
 from torch_ocl.gemm import solvers
+from torch_ocl.gemm.backends import tiles
 from torch_ocl.runtime import devices, launcher, settings
 from torch_ocl.runtime.limits import limited
 
-BOUNDS = {torch.float32: 3e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
+BOUNDS = {torch.float64: 1e-14, torch.float32: 3e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
+SOLVERS = {solver.name: solver for solver in gemm.SOLVERS}
 BACKENDS = {
     "vectors": {"kind": "cpu", "vector_width": 8},
     "vectors of 16": {"kind": "cpu", "vector_width": 16},
@@ -31,7 +33,7 @@ SLOW = ("tiles of 64 work-items",) + (() if has_matrix_units("mma") else ("mma",
 
 @pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in BACKENDS])
 def solver(request):
-    chosen = next(solver for solver in gemm.SOLVERS if solver.name == request.param.split()[0])
+    chosen = SOLVERS[request.param.split()[0]]
     if chosen.name == "vectors":
         needs_a_cpu()
     if chosen.name == "wgmma":  # its barriers cannot be emulated
@@ -114,7 +116,34 @@ def test_large_operands_are_split_in_panels(sizes, monkeypatch):
 @pytest.mark.parametrize("split_k", [0, 1, 2])
 def test_the_portable_back_end_adds_a_long_sum_in_stretches(split_k):
     """In one stretch, the error of this many terms would be 8e-6."""
-    tiles = next(solver for solver in gemm.SOLVERS if solver.name == "tiles")
     a, b = torch.randn(2, 1, 33, 200_001)
     with limited(kind="gpu"):
-        assert error_of(tiles, {"tile_m": 32, "tile_n": 32, "split_k": split_k}, a, b, torch.randn(33)) < 1.5e-6
+        assert (
+            error_of(SOLVERS["tiles"], {"tile_m": 32, "tile_n": 32, "split_k": split_k}, a, b, torch.randn(33)) < 1.5e-6
+        )
+
+
+def test_tiles_that_read_ahead(monkeypatch):
+    monkeypatch.setattr(tiles, "_SHARES", tiles._ROOMY_SHARES)
+    with limited(kind="gpu"):
+        for k in (1, 7, 9, 603):
+            a, b = operand(131, k, True, torch.float32), operand(141, k, False, torch.float32)
+            config = {"tile_m": 128, "tile_n": 128, "split_k": 0}
+            assert error_of(SOLVERS["tiles"], config, a, b, torch.randn(141)) < BOUNDS[torch.float32], k
+
+
+@pytest.mark.parametrize("layouts", list(itertools.product([True, False], repeat=2)), ids=str)
+def test_float64_on_matrix_units(layouts):
+    needs_matrix_units("wgmma")
+    for m, n, k in [(136, 264, 200), (131, 275, 203)]:
+        a, b = operand(m, k, layouts[0], torch.float64), operand(n, k, layouts[1], torch.float64)
+        for config in configs(SOLVERS["tiles"], a, b):
+            assert error_of(SOLVERS["tiles"], config, a, b, torch.randn(n).double()) < BOUNDS[torch.float64], config
+
+
+def test_thin_reads_many_short_rows():
+    with limited(kind="gpu"):
+        columns = 256 * devices.device().capabilities.multiprocessors + 37
+        for k in (4, 68, 128):
+            a, b = operand(3, k, True, torch.float32), operand(columns, k, True, torch.float32)
+            assert error_of(SOLVERS["thin"], {}, a, b, torch.randn(columns)) < BOUNDS[torch.float32], k

@@ -44,7 +44,9 @@ def driver_rank(platform: str) -> int:
 
 def matrix_unit(device: Capabilities) -> MatrixUnit | None:
     unit = MATRIX_UNITS.get(device.matrix_units)
-    return replace(unit, header="targets/emulated/matrix_unit.cl") if unit and device.emulates_units else unit
+    if unit and device.emulates_units:
+        return replace(unit, header="targets/emulated/matrix_unit.cl", doubles_header=None)
+    return unit
 
 
 def offered_units(device: Capabilities) -> list[str]:

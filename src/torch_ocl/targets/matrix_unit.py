@@ -94,6 +94,7 @@ class MatrixUnit:
     c: Fragment  # 16 x n
     registers: int | None = None  # the most words of operands and sums in a lane with which kernels do not spill
     copies_in_background: bool = False  # from global to local memory, without passing through registers
+    doubles_header: str | None = None  # defines `multiply_doubles`, where the unit takes float64 too
     includes: tuple[str, ...] = ()  # the lesser units that a device with this one has too
 
     def __post_init__(self) -> None:

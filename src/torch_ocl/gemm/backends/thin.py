@@ -27,9 +27,10 @@ class Thin(Backend):
         reading = memory_seconds(p.device, repeats * wide * extent.k * extent.dtype.itemsize)
         if not p.device.is_gpu:
             return LAUNCH_SECONDS + reading
-        groups = repeats * ceil_div(wide, 8)
-        rounds = ceil_div(groups, 8 * p.device.multiprocessors)
-        step = 2048 // extent.dtype.itemsize if extent.is_along_k else 256  # of k, whose loads are in flight at once
+        across = _across(p, extent) if extent.is_along_k else 8
+        rounds = ceil_div(repeats * ceil_div(wide, across), 8 * p.device.multiprocessors)
+        # So much of k has its loads in flight at once.
+        step = 16384 // across // extent.dtype.itemsize if extent.is_along_k else 256
         latency = rounds * (1e-6 + extent.k / step * 0.64e-6)
         return LAUNCH_SECONDS + max(latency, reading * (1 if thin == 1 else 1.5))
 
@@ -57,7 +58,7 @@ class Thin(Backend):
         b = product.b.layout("b", 4 if product.b.along_rows else 16 // product.b.tensor.dtype.itemsize)
         rows = 1 if extent.m == 1 else _ROWS
         # Of 256 work-items, this many lie along b's rows, and the rest share each row's k.
-        across = 8 if b.width == 1 or not b.along_rows else 4
+        across = _across(p, extent) if not b.along_rows else 8 if b.width == 1 else 4
         across = 4 if twin else across
         columns = across * (b.width if b.along_rows else 1)
         a = product.a.layout("a", 1 if product.a.along_rows or b.along_rows else b.width)
@@ -67,3 +68,10 @@ class Thin(Backend):
         kernel = Kernel("gemm/backends/thin_gpu.cl", ROWS=rows, ACROSS=across, uses_dots=uses_dots, **constants)
         tiles_m, tiles_n = ceil_div(extent.m, rows), ceil_div(extent.n, columns)
         p.launch(kernel, [extent.batch * tiles_m * tiles_n], [256], tiles_m=tiles_m, tiles_n=tiles_n, **arguments)
+
+
+def _across(p: Builder, extent: Extent) -> int:
+    """The rows of an operand along k that a work-group reads. Short ones would leave most of 32 work-items idle."""
+    is_short = extent.k * extent.dtype.itemsize <= 512
+    fills_device = extent.batch * (max(extent.m, extent.n) // 64) >= 4 * p.device.multiprocessors
+    return 64 if is_short and fills_device else 8

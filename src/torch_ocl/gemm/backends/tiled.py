@@ -156,5 +156,6 @@ def _seconds(device: Capabilities, extent: Extent, tile: Tile, splits: int) -> f
     cycles = steps * max(unit_tiles * tile.step_cycles, rounds * tile.latency_cycles) + rounds * tile.fixed_cycles
     results = extent.batch * extent.m * extent.n
     seconds = max(cycles / device.cycles_per_second, memory_seconds(device, results * extent.dtype.itemsize))
-    adding = LAUNCH_SECONDS + memory_seconds(device, 4 * results * (splits + 1)) + splits * 4e-8 if splits > 1 else 0
+    traffic = 4 * results * 2 * splits  # each part is written, and read again
+    adding = LAUNCH_SECONDS + memory_seconds(device, traffic) + splits * 4e-8 if splits > 1 else 0
     return LAUNCH_SECONDS + seconds + adding

@@ -1,7 +1,11 @@
 {# A square of work-items shares a tile. Each keeps blocks of up to 4 x 4 sums, a square's width apart, so that its
-   reads of local memory are single vectors. The next step's operands wait in registers while this one is multiplied. #}
+   reads of local memory are single vectors. The next step's operands wait in registers while this one is multiplied.
+   With USES_UNITS, each 32 work-items multiply float64 as one matrix unit. #}
 {% include "gemm/backends/tiled.cl" %}
-{% set block = [4, TILE_M // SIDE, TILE_N // SIDE] | min %}
+{% if USES_UNITS %}
+{% include matrix_unit.doubles_header %}
+{% endif %}
+{% set block = [2 if USES_UNITS else 4, TILE_M // SIDE, TILE_N // SIDE] | min %}
 {% set store_width = [block, OUT.width] | min %}
 #define SIDE {{ SIDE }}
 #define ITEMS (SIDE * SIDE)
@@ -42,11 +46,24 @@ typedef SUMS_TYPE(BLOCK) block_t;
     } \
   }
 
+#define READ_BLOCKS(x, side, k, blocks) \
+  UNROLL for (int i = 0; i < x##_TILE / SIDE / BLOCK; i++) { \
+    blocks[i] = *(__local block_t*)&x##_tile[buffer][k][POSITION(side, i * BLOCK)]; \
+  }
+
+#define MULTIPLY(a_blocks, b_blocks) \
+  UNROLL for (int i = 0; i < ROWS; i++) { \
+    UNROLL for (int j = 0; j < COLUMNS; j++) { \
+      sums[i][j] += LANE(T, a_blocks[i / BLOCK], i % BLOCK) * LANE(T, b_blocks[j / BLOCK], j % BLOCK); \
+    } \
+  }
+
 {% call kernel() %}
   const int item = get_local_id(0) % ITEMS;  // which tells the compiler its range
-  // 32 neighbouring work-items cover 4 x 8 blocks, for the fewest distinct reads.
-  const int item_m = item / (4 * SIDE) * 4 + item / 8 % 4;
-  const int item_n = item / 32 % (SIDE / 8) * 8 + item % 8;
+  // 32 neighbouring work-items cover 4 x 8 blocks, for the fewest distinct reads, or 8 x 4 as a matrix unit's lanes do.
+  const int across = {{ 4 if USES_UNITS else 8 }}, down = 32 / across;
+  const int item_m = item / (down * SIDE) * down + item / across % down;
+  const int item_n = item / 32 % (SIDE / across) * across + item % across;
   FIND_TILE(first_tile + (index_t)get_group_id(0));
   {% for x in (A, B) %}
   __local T {{ x }}_tile[2][TILE_K][{{ x }}_TILE + 4] __attribute__((aligned(32)));  // padded against bank conflicts
@@ -65,28 +82,54 @@ typedef SUMS_TYPE(BLOCK) block_t;
   FETCH(a, first_step);
   FETCH(b, first_step);
   int buffer = 0;
+  {% if READS_AHEAD %}
+  // Each k is read while the one before is multiplied, even across the barrier.
+  block_t a_blocks[2][ROWS / BLOCK], b_blocks[2][COLUMNS / BLOCK];
+  STAGE(a);
+  STAGE(b);
+  BARRIER();
+  READ_BLOCKS(a, item_m, 0, a_blocks[0]);
+  READ_BLOCKS(b, item_n, 0, b_blocks[0]);
+  for (index_t step = first_step; step < end_step; step++) {
+    FETCH(a, step + 1);
+    FETCH(b, step + 1);
+    UNROLL for (int k = 0; k < TILE_K; k++) {
+      if (k == TILE_K - 1) {
+        buffer ^= 1;
+        STAGE(a);
+        STAGE(b);
+        BARRIER();
+      }
+      READ_BLOCKS(a, item_m, (k + 1) % TILE_K, a_blocks[(k + 1) % 2]);
+      READ_BLOCKS(b, item_n, (k + 1) % TILE_K, b_blocks[(k + 1) % 2]);
+      MULTIPLY(a_blocks[k % 2], b_blocks[k % 2]);
+    }
+  }
+  {% else %}
   for (index_t step = first_step; step < end_step; step++) {
     STAGE(a);
     STAGE(b);
     BARRIER();
     FETCH(a, step + 1);
     FETCH(b, step + 1);
-    UNROLL for (int k = 0; k < TILE_K; k++) {
-      block_t a_blocks[ROWS / BLOCK], b_blocks[COLUMNS / BLOCK];
-      UNROLL for (int i = 0; i < ROWS / BLOCK; i++) {
-        a_blocks[i] = *(__local block_t*)&a_tile[buffer][k][POSITION(item_m, i * BLOCK)];
+    UNROLL for (int k = 0; k < TILE_K; k += {{ 4 if USES_UNITS else 1 }}) {
+      block_t a_blocks[ROWS / BLOCK];
+      {% if USES_UNITS %}
+      READ_BLOCKS(a, item_m, k + item % 4, a_blocks);
+      UNROLL for (int j = 0; j < COLUMNS; j += 2) {
+        const T b_term = b_tile[buffer][k + item % 4][POSITION(item_n / 4 * 4, j) + item / 4 % 8];
+        UNROLL for (int i = 0; i < ROWS; i += 2) multiply_doubles(sums[i] + j, sums[i + 1] + j, a_blocks[i / 2], b_term);
       }
-      UNROLL for (int j = 0; j < COLUMNS / BLOCK; j++) {
-        b_blocks[j] = *(__local block_t*)&b_tile[buffer][k][POSITION(item_n, j * BLOCK)];
-      }
-      UNROLL for (int i = 0; i < ROWS; i++) {
-        UNROLL for (int j = 0; j < COLUMNS; j++) {
-          sums[i][j] += LANE(T, a_blocks[i / BLOCK], i % BLOCK) * LANE(T, b_blocks[j / BLOCK], j % BLOCK);
-        }
-      }
+      {% else %}
+      block_t b_blocks[COLUMNS / BLOCK];
+      READ_BLOCKS(a, item_m, k, a_blocks);
+      READ_BLOCKS(b, item_n, k, b_blocks);
+      MULTIPLY(a_blocks, b_blocks);
+      {% endif %}
     }
     buffer ^= 1;
   }
+  {% endif %}
 
   LOCATE_RESULT(RESULT_INDEX);
 #define FINISH_ROW(i) UNROLL for (int j = 0; j < COLUMNS; j++) \

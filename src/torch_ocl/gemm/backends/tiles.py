@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torch_ocl import targets
 from torch_ocl.gemm.backends.tiled import Tile, TiledBackend
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Capabilities
@@ -17,6 +18,7 @@ class _Share(NamedTuple):
     efficiency: float  # the share of the multiply-add rate that it reaches
     resident: int
     registers: int
+    reads_ahead: bool = False  # it keeps the operands of two k in registers
 
 
 _SHARES = {
@@ -25,6 +27,12 @@ _SHARES = {
     (4, 8): _Share(16, 0.56, 2, 112),
     (4, 4): _Share(16, 0.5, 4, 64),
     (2, 2): _Share(32, 0.2, 4, 0),
+}
+_ROOMY_SHARES = _SHARES | {(8, 8): _Share(8, 0.68, 2, 128, reads_ahead=True)}  # where more registers can be had
+_DOUBLE_SHARES = {
+    (8, 8): _Share(8, 0.68, 1, 200),
+    (4, 8): _Share(8, 0.62, 2, 128),
+    (4, 4): _Share(8, 0.47, 3, 0),
 }
 
 
@@ -42,15 +50,13 @@ class Tiles(TiledBackend):
         return p.device.is_gpu and p.device.work_group >= self.work_items(p.device)
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
-        shares = [sums for sums, share in _SHARES.items() if share.registers <= p.device.registers]
-        if not extent.dtype.is_floating_point or extent.dtype.itemsize > 4:
-            shares = [(4, 4)]
+        shares = [sums for sums, share in _shares(p.device, extent).items() if share.registers <= p.device.registers]
         return [(rows * _side(p.device), columns * _side(p.device)) for rows, columns in shares]
 
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile:
         """A smaller group takes a shallower step, so that each work-item loads as much."""
         side = _side(p.device)
-        share = _SHARES[m // side, n // side]
+        share = _shares(p.device, extent)[m // side, n // side]
         # The next step's operands and their places wait in registers.
         is_large = m != n or ((extent.has_whole_addend or extent.is_unaligned) and share.registers > 0)
         is_tight = extent.dtype.itemsize == 8 or (is_large and p.device.registers < Capabilities.registers)
@@ -61,7 +67,22 @@ class Tiles(TiledBackend):
         return Tile(m, n, depth, m * n * depth / FITTED_LANES / share.efficiency, 2000 + m * n / 8, 700, resident)
 
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
-        return {"SIDE": _side(p.device)}
+        side, extent = _side(p.device), product.extent
+        share = _shares(p.device, extent)[tile.m // side, tile.n // side]
+        return {"SIDE": side, "USES_UNITS": _uses_units(p.device, extent.dtype), "READS_AHEAD": share.reads_ahead}
+
+
+def _shares(device: Capabilities, extent: Extent) -> dict[tuple[int, int], _Share]:
+    if _uses_units(device, extent.dtype):
+        return _DOUBLE_SHARES
+    if not extent.dtype.is_floating_point or extent.dtype.itemsize > 4:
+        return {(4, 4): _SHARES[4, 4]}
+    return _ROOMY_SHARES if device.most_registers > Capabilities.most_registers else _SHARES
+
+
+def _uses_units(device: Capabilities, dtype: torch.dtype) -> bool:
+    unit = targets.matrix_unit(device)
+    return dtype == torch.float64 and bool(unit and unit.doubles_header) and _side(device) == 16
 
 
 def _side(device: Capabilities) -> int:

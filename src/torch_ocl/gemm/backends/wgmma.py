@@ -25,8 +25,8 @@ class Wgmma(UnitBackend):
         return device.matrix_units == "wgmma" and not device.emulates_units
 
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
-        # Promoted sums need a second set of registers, which leaves no room for the widest tile.
-        return [(128, 128), (64, 256), (128, 64), (64, 128)] + [(128, 256)] * (extent.planes == 1)
+        # Promoted sums need a second set of registers, which leaves no room for the largest tiles.
+        return [(128, 128), (64, 256), (128, 64), (64, 128)] + [(128, 256), (128, 192)] * (extent.planes == 1)
 
     def tile(self, p: Builder, extent: Extent, m: int, n: int) -> Tile:
         k = 64 if extent.planes == 1 or stage_bytes(extent.planes, m, n, 64) * 3 <= _LOCAL_BYTES else 32

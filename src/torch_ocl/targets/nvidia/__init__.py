@@ -27,7 +27,7 @@ MMA = MatrixUnit(  # mma.sync.m16n8k16
     copies_in_background=True,
 )
 # It keeps its sums as four warps of mma.sync would.
-WGMMA = replace(MMA, header="targets/nvidia/wgmma.cl", includes=("mma",))
+WGMMA = replace(MMA, header="targets/nvidia/wgmma.cl", doubles_header="targets/nvidia/doubles.cl", includes=("mma",))
 _DATA_CENTRE_CHIPS = (80, 90, 100)  # they have two to four times the matrix units of the others
 
 
