@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 from support import assert_matches_cpu
@@ -11,6 +13,21 @@ from torch_ocl.plan.specs import Slots
 def test_cat_of_many(kernel_kind, dim):
     parts = [torch.randn((4 * (index % 5), 8) if dim == 0 else (8, 4 * (index % 5))) for index in range(70)]
     assert_matches_cpu(torch.cat, parts, dim)
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(40, marks=pytest.mark.slow)])
+def test_cat_of_many_in_any_layout(count, kernel_kind):
+    draw = random.Random(0)
+    for turn in range(count):
+        dtype = draw.choice([torch.uint8, torch.float16, torch.float32, torch.complex128]) if turn > 1 else torch.int32
+        sizes, dim = [draw.choice([1, 3, 4, 20]) for _ in range(4)], draw.randrange(4)
+        layout, parts = draw.choice([torch.contiguous_format, torch.channels_last]), []
+        for _ in range(draw.randint(33, 70)):
+            sizes[dim] = draw.randrange(turn % 2, 4)
+            part, offset = torch.empty(sizes, memory_format=layout), draw.randrange(1 + turn % 3)
+            numbers = torch.randint(100, (part.numel() + offset,)).to(dtype)
+            parts.append(numbers.as_strided(part.shape, part.stride(), offset))
+        assert_matches_cpu(torch.cat, parts, dim)
 
 
 def test_cat_takes_few_launches_on_a_modest_device():

@@ -8,10 +8,19 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import card, matrix_units, needs_a_cpu, on_device_only, relative_error, significant_strides, tensors
+from support import (
+    assert_matches_cpu,
+    card,
+    matrix_units,
+    needs_a_cpu,
+    on_device_only,
+    relative_error,
+    significant_strides,
+    tensors,
+)
 from torch import nn
 from torch.autograd import forward_ad
-from torch.nn.utils.rnn import PackedSequence, pack_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pack_sequence
 
 import torch_ocl
 from torch_ocl import fallback
@@ -117,6 +126,20 @@ def launches(run):
 def test_packed_sequences_both_ways(kind):
     module = KINDS[kind](5, 19, num_layers=2, bidirectional=True)
     assert_right(module, sequences(module), first_states(module, 5))
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_packing(batch_first):
+    def pack(x, lengths):
+        packed = pack_padded_sequence(x, lengths, batch_first)
+        assert packed.batch_sizes.is_cpu
+        return packed.data, packed.batch_sizes.tolist()
+
+    x = torch.randn(4, 7, 3) if batch_first else torch.randn(7, 4, 3)
+    assert_matches_cpu(pack, x.requires_grad_(), [6, 6, 2, 1])
+    for lengths, message in (([6, 1, 2, 1], "sorted"), ([6, 2, 1, 0], "greater than 0"), ([6, 2], "batch_size")):
+        with pytest.raises(RuntimeError, match=message):
+            pack(x.to("ocl"), lengths)
 
 
 def test_a_split_product_on_a_gpu(force):

@@ -10,6 +10,7 @@ import torch
 from torch_ocl.kernels.batch import batched
 from torch_ocl.kernels.copy import copy, reshape
 from torch_ocl.kernels.promotion import empty_preserving
+from torch_ocl.ops.movement import many_parts
 from torch_ocl.plan import Builder, Divisor, Kernel, Launch, View, planner, require
 from torch_ocl.plan.dtypes import BITS
 from torch_ocl.plan.layout import Shape, wrap_dim
@@ -32,8 +33,11 @@ def cat(p: Builder, tensors: Sequence[View], dim: int) -> View:
         require(part.sizes == tuple(sizes), "the sizes differ")
     *starts, sizes[dim] = itertools.accumulate((part.sizes[dim] for part in parts), initial=0)
     out = p.empty(sizes, dtype, _common_order(tensors))
-    with batched(p):
-        _copy_parts(p, out, dim, zip(starts, parts, strict=True))
+    if many_parts.applies(out, parts):
+        many_parts.concatenate(p, out, dim, parts)
+    else:
+        with batched(p):
+            _copy_parts(p, out, dim, zip(starts, parts, strict=True))
     return out
 
 
