@@ -38,17 +38,17 @@ def solve(problem, first, second, solver="winograd", config=0, bias=None):
 
 @pytest.fixture(
     params=[
-        ("gpu", "forward", False),
-        pytest.param(("gpu", "backward_data", True), marks=slow),
-        pytest.param(("cpu", "forward", True), marks=slow),
-        pytest.param(("cpu", "backward_data", False), marks=slow),
+        ("forward", False),
+        pytest.param(("backward_data", True), marks=slow),
+        pytest.param(("forward", True), marks=slow),
+        pytest.param(("backward_data", False), marks=slow),
     ],
     ids=lambda case: "-".join(map(str, case)),
 )
 def problem(request):
-    kind, direction, channels_last = request.param
+    direction, channels_last = request.param
     torch.manual_seed(0)
-    with limited(kind=kind, matrix_units="none"):
+    with limited(kind="gpu", matrix_units="none"):
         yield conv.Problem(IMAGES, FILTERS, padding=1, direction=direction, channels_last=channels_last)
 
 

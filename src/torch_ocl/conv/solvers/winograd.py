@@ -126,7 +126,7 @@ def _repays_checking(p: Builder, problem: Geometry) -> bool:
     """In a real weight's gradient, large values that no tap brings together would put most tiles in doubt."""
     has_fast_passes = bool(split_backend(p, problem.dtype)) and p.device.matrix_rate / 6 > FITTED_LANES / 2
     is_long = problem.depth // 9 >= FEWEST_SUMMED_AT_HIGHEST
-    return problem.direction != "backward_weights" and is_long and not has_fast_passes
+    return p.device.is_gpu and problem.direction != "backward_weights" and is_long and not has_fast_passes
 
 
 def _windows(p: Builder, problem: Geometry, tile: int) -> Tiling:

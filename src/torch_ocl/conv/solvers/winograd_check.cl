@@ -5,9 +5,7 @@
 
 {% call kernel() %}
   const int lane = get_local_id(0);
-  {% if items > 1 %}
   __local float4 shares[{{ items }}];
-  {% endif %}
   const index_t last = {{ "MIN(end, tally[0])" if doubts else "end" }};
   for (index_t number = first + get_group_id(0); number < last; number += get_num_groups(0)) {
     {% if doubts %}
@@ -34,16 +32,11 @@
       sums += measure_window(window, has_second_row, has_second_column) * measure_filter(filter);
       {% endif %}
     }
-    {% if items > 1 %}
     BARRIER();
     shares[lane] = sums;
     BARRIER();
     if (lane == 0) {
       for (int i = 1; i < {{ items }}; i++) sums += shares[i];
-    }
-    {% endif %}
-
-    if (lane == 0) {
       {% if doubts %}
       {{ "sums += bias[channel];" if bias }}
       {% for i in range(4) %}

@@ -17,7 +17,7 @@ from torch_ocl.plan.layout import ceil_div
 
 REPAIR_COST = 32  # a repair takes about this many times a plain solver's time for the tile
 MOST_SAMPLES, TILES_FOR_A_SAMPLE = 256, 1024
-GPU_ITEMS, GROUPS_FOR_EACH_UNIT = 64, 16
+ITEMS, GROUPS_FOR_EACH_UNIT = 64, 16
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Check:
         p.launch(
             Kernel("conv/solvers/winograd_check.cl", **constants),
             [min(len(numbers), GROUPS_FOR_EACH_UNIT * p.device.multiprocessors)],
-            [GPU_ITEMS if p.device.is_gpu else 1],
+            [min(ITEMS, p.device.group_size)],
             writes=[written],
             first=numbers.start,
             end=numbers.stop,
