@@ -157,6 +157,26 @@ def test_narrow(monkeypatch, direction):
             check(conv.Problem(size, (*weight, 3, 2), **options), ["narrow"], slice(-1, None), misaligned=True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(
+    "size, weight, options",
+    [
+        ((3, 6, 9, 14), (10, 3, 3, 3), {"stride": 2, "padding": 1, "groups": 2, "direction": DATA}),
+        ((3, 5, 9, 14), (7, 5, 1, 1), {"stride": 2, "direction": DATA}),
+        ((2, 5, 7), (5, 4, 2), {"stride": 5, "dilation": 3, "padding": 1, "transposed": True}),
+        ((2, 5, 3, 4, 5), (5, 4, 2, 1, 4), {"stride": (1, 2, 3), "transposed": True}),
+    ],
+)
+def test_interleaved_phases(size, weight, options, dtype):
+    """Odd sizes leave some phases short. Some positions lie under no tap, and transposed ones get the bias there."""
+    problem = conv.Problem(size, weight, dtype=dtype, **options)
+    with limited(kind="gpu"):
+        task = Task(devices.device().builder(), problem.geometry, SOLVERS[1:2], None)
+        assert "interleave=1" in task.candidates[-1].config
+        check(problem, ["implicit_gemm"], slice(-1, None), misaligned=True)
+
+
 def test_the_gradient_of_patches_is_one_product(kernel_kind):
     """The first shape leaves a margin under no window. The transposed one has a bias."""
     for problem in (
@@ -181,6 +201,13 @@ def test_patches_on_every_core(seed):
 def test_im2col_in_runs_of_images(monkeypatch, direction):
     monkeypatch.setattr(im2col, "images_at_once", lambda *_: 2)
     check(conv.Problem((4, 6, 9, 8), (8, 3, 3, 2), (2, 1), 1, (1, 2), groups=2, direction=direction), ["im2col"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("side", [1, 3])
+def test_im2col_joins_images_of_one_output_pixel(direction, side):
+    check(conv.Problem((5, 12, side, side), (8, 6, side, side), groups=2, direction=direction), ["im2col"])
 
 
 @pytest.mark.parametrize("direction, config", [(FORWARD, 1), (DATA, 1), (WEIGHTS, 0)])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from torch_ocl.conv.geometry import Geometry
@@ -80,7 +80,7 @@ def products(
         found = [_forward(geometry, x, w, y, bias, finish)]
     else:
         found = [_backward_weights(geometry, x, w, y)]
-    return [product.transposed() if product.out.along_rows else product for product in found]
+    return _along_columns(found)
 
 
 def writes_patches(geometry: Geometry) -> bool:
@@ -97,6 +97,22 @@ def leaves_gaps(geometry: Geometry) -> bool:
         (len(_phases(geometry, dim)), geometry.stride[dim], geometry.input[2 + dim]) for dim in range(geometry.rank)
     )
     return geometry.direction == "backward_data" and any(count < min(stride, size) for count, stride, size in counts)
+
+
+def phase_starts(geometry: Geometry) -> tuple[Shape, ...]:
+    """Along each axis of the input, the first position of each phase of its gradient."""
+    return tuple(tuple(phase.start for phase in _phases(geometry, dim)) for dim in range(geometry.rank))
+
+
+def products_by_phase(
+    geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None, apart: Sequence[Grouped]
+) -> list[Product]:
+    """The input's gradient, with each phase's positions side by side in a tensor of its own."""
+    return _along_columns(_backward_data(geometry, x, w, y, bias, apart))
+
+
+def _along_columns(found: Iterable[Product]) -> list[Product]:
+    return [product.transposed() if product.out.along_rows else product for product in found]
 
 
 def _input_window(geometry: Geometry, x: Grouped, inside: bool) -> Matrix:
@@ -174,11 +190,13 @@ def _phases(geometry: Geometry, dim: int) -> list[_Phase]:
     return phases
 
 
-def _backward_data(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None) -> Iterator[Product]:
+def _backward_data(
+    geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias: View | None, apart: Sequence[Grouped] = ()
+) -> Iterator[Product]:
     """One unstrided convolution for each phase of the stride, so that nothing is multiplied by inserted zeros."""
     inside = y.has_channels_inside
     filters = Dim(y.channels.size, w.first.stride, _CHANNEL_BOUND, 1)
-    for phases in itertools.product(*(_phases(geometry, dim) for dim in range(geometry.rank))):
+    for index, phases in enumerate(itertools.product(*(_phases(geometry, dim) for dim in range(geometry.rank)))):
         moves = [(phase.taps, phase.output_step) for phase in phases]
         window = y.window(
             [(phase.positions, 1) for phase in phases], moves, [phase.first_output for phase in phases], inside
@@ -193,6 +211,10 @@ def _backward_data(geometry: Geometry, x: Grouped, w: Grouped, y: Grouped, bias:
         positions = tuple(Dim(phase.positions, stride * dim.stride) for phase, dim, stride in in_input)
         first_position = sum(phase.start * dim.stride for phase, dim, _ in in_input)
         out = x.matrix((x.first, *positions), (x.channels,), first_position)
+        if apart:
+            own = apart[index]
+            positions = tuple(Dim(phase.positions, dim.stride) for phase, dim in zip(phases, own.spatial, strict=True))
+            out = own.matrix((own.first, *positions), (own.channels,))
         yield Product(window, weights, out, _bias(bias, geometry, out))
 
 

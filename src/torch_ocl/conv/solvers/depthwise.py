@@ -42,23 +42,9 @@ class Depthwise(Solver[Geometry]):
         return [config for config in both if not config["split"] or _splits(p, problem, config) > 1]
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        device, tile = p.device, _tile(p, problem, config)
-        loads, products, taps = tile.reads + tile.pixels, tile.products, math.prod(problem.weight[-2:])
-        slices = _slices(problem) / (math.prod(problem.stride[:-2]) if problem.direction == "backward_data" else 1)
-        tiles, width = problem.groups * tile.count * max(slices, 1), _width(p, problem)
-        if device.is_gpu:
-            scatter = 1 if problem.channels_last else max(1, tile.x.source_step / 2)
-            cycles = tiles * (products + (5 * scatter * loads + 40) / width + taps) / 100
-        else:
-            cycles = tiles * (0.6 * products + 2.5 * loads + 30) / width
         traffic = (math.prod(problem.input) + math.prod(problem.output)) * problem.dtype.itemsize
-        seconds = cycles / (device.multiprocessors * device.cycles_per_second) + 0.8 * memory_seconds(device, traffic)
-        if problem.direction != "backward_weights":
-            return LAUNCH_SECONDS + seconds
-        splits = _splits(p, problem, config)
-        groups = _blocks(p, problem) * _slices(problem) * splits
-        occupancy = min(1, groups / (device.multiprocessors * (3 if device.is_gpu else 1)))
-        return LAUNCH_SECONDS * (2 + (splits > 1)) + seconds / occupancy
+        seconds = _gpu_seconds if p.device.is_gpu else _cpu_seconds
+        return seconds(p, problem, config, 0.8 * memory_seconds(p.device, traffic))
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         tile, width = _tile(p, problem, config), _width(p, problem)
@@ -75,7 +61,7 @@ class Depthwise(Solver[Geometry]):
             sums = p.empty((splits, weight.numel), compute_dtype(weight.dtype)) if splits > 1 else whole
             kernel = Kernel("conv/solvers/depthwise_weights.cl", **constants)
             arguments |= {"sums": sums, "tiles": tiles, "tiles_in_split": ceil_div(tiles, splits)}
-            groups = _blocks(p, problem) * _slices(problem) * splits
+            groups = _summing_groups(p, problem, config)
             launch_in_runs(p, kernel, groups, local, seconds, writes=["sums"], **arguments)
             if splits > 1:
                 sum_into(p, whole, sums, [0])
@@ -87,6 +73,47 @@ class Depthwise(Solver[Geometry]):
         kernel = Kernel("conv/solvers/depthwise.cl", tiles_in_group=in_group, **constants)
         arguments |= {"weight": operands.weight, "bias": operands.bias, "tiles": tiles}
         launch_in_runs(p, kernel, blocks * ceil_div(tiles, in_group), local, seconds, writes=["target"], **arguments)
+
+
+def _gpu_seconds(p: Builder, problem: Geometry, config: Config, moving: float) -> float:
+    """Fitted to an H100's timings."""
+    device, tile, width = p.device, _tile(p, problem, config), _width(p, problem)
+    is_weights = problem.direction == "backward_weights"
+    access = 23 if problem.channels_last else 4.5 * max(1, 0.3 * tile.x.source_step)
+    instructions = width * tile.products + access * (tile.reads + tile.pixels) + 100
+    if not (problem.channels_last or is_weights):
+        instructions += 18 * tile.pixels * (tile.x.size - 1)  # neighbouring work-items store that far apart
+    instructions *= 1 + 0.6 * max(0, width * tile.reads / 150 - 1)  # a large window crowds the registers
+    items = _blocks(p, problem) * _block(p, problem) * tile.count / width
+    groups = _summing_groups(p, problem, config) if is_weights else items / GPU_ITEMS
+    rounds = groups / device.multiprocessors
+    rounds = max(rounds, math.sqrt(1.8 * max(rounds, 1)))  # a lone work-group cannot hide its loads
+    cycles = items * _slices_met(problem) * instructions / 100 / groups * rounds
+    seconds = 1.6 * LAUNCH_SECONDS + math.hypot(cycles / device.cycles_per_second, moving)
+    if is_weights:
+        folding = 90 * width * math.prod(problem.weight[-2:]) * math.ceil(groups / device.multiprocessors)
+        seconds += folding / device.cycles_per_second + config["split"] * LAUNCH_SECONDS
+    return seconds
+
+
+def _cpu_seconds(p: Builder, problem: Geometry, config: Config, moving: float) -> float:
+    device, tile = p.device, _tile(p, problem, config)
+    tiles = problem.groups * tile.count * _slices_met(problem) / _width(p, problem)
+    cycles = tiles * (0.6 * tile.products + 2.5 * (tile.reads + tile.pixels) + 30)
+    seconds = cycles / (device.multiprocessors * device.cycles_per_second) + moving
+    if problem.direction != "backward_weights":
+        return LAUNCH_SECONDS + seconds
+    occupancy = min(1, _summing_groups(p, problem, config) / device.multiprocessors)
+    return LAUNCH_SECONDS * (2 + config["split"]) + seconds / occupancy
+
+
+def _summing_groups(p: Builder, problem: Geometry, config: Config) -> int:
+    return _blocks(p, problem) * _slices(problem) * _splits(p, problem, config)
+
+
+def _slices_met(problem: Geometry) -> float:
+    """By a tile, on average."""
+    return max(1, _slices(problem) / (math.prod(problem.stride[:-2]) if problem.direction == "backward_data" else 1))
 
 
 def _slices(problem: Geometry) -> int:

@@ -8,11 +8,13 @@ from torch_ocl import gemm
 from torch_ocl.conv.geometry import Operands
 from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.plan import Builder
-from torch_ocl.plan.layout import ceil_div
+from torch_ocl.plan.layout import Shape, ceil_div
 
 
-def matmul_seconds(p: Builder, batch: int, m: int, n: int, k: int, dtype: torch.dtype) -> float:
-    problem = gemm.Problem(batch, m, n, k, dtype, True, True, is_ready=dtype.itemsize == 2 and k % CHUNK == 0)
+def matmul_seconds(p: Builder, batch: int, m: int, n: int, k: int, dtype: torch.dtype, rows: Shape = ()) -> float:
+    """`rows` are the lengths of the operands' rows in memory. Matrix units need a copy unless they are whole chunks."""
+    is_ready = dtype.itemsize == 2 and all(length % CHUNK == 0 for length in rows)
+    problem = gemm.Problem(batch, m, n, k, dtype, True, True, is_ready)
     solvers = (solver for solver in gemm.SOLVERS if solver.applies(p, problem))
     return min(solver.estimate(p, problem, config) for solver in solvers for config in solver.configs(p, problem)[:4])
 

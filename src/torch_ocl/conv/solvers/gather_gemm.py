@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
-from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped
+from torch_ocl.conv.solvers.implicit_gemm import ImplicitGemm, fill_gaps, grouped, least_traffic
 from torch_ocl.gemm import backends, precision
 from torch_ocl.gemm.backends.backend import Backend, memory_seconds
 from torch_ocl.gemm.product import Extent
@@ -24,11 +24,12 @@ class GatherGemm(ImplicitGemm):
         return tuple(replace(extent, planes=planes) for extent in super().extents(p, problem))
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        elements = sum(map(math.prod, (problem.input, problem.weight, problem.output)))
-        # Windows and strides scatter the loads.
-        scatter = (1.3 if max(problem.weight[2:]) > 1 else 1.15) * (1.2 if max(problem.stride) > 1 else 1)
+        # Windows scatter the loads, and rows that are not whole vectors are moved one element at a time.
+        channels = problem.weight[1], problem.weight[0] // problem.groups
+        rows = channels if problem.channels_last else (math.prod(problem.output[2:]),)
+        scatter = (1.2 if max(problem.weight[2:]) > 1 else 1.05) * (1.25 if any(row % 4 for row in rows) else 1)
         multiplying = super().estimate(p, problem, config) * scatter
-        return max(multiplying, memory_seconds(p.device, elements * problem.dtype.itemsize))
+        return max(multiplying, memory_seconds(p.device, least_traffic(problem)))
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         fill_gaps(p, problem, operands)

@@ -11,6 +11,7 @@ from torch_ocl.gemm import Epilogue
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.kernels.copy import reshape
 from torch_ocl.plan import Builder, Divisor, Kernel, View
+from torch_ocl.plan.layout import Shape
 from torch_ocl.tuning.solver import Config, Solver
 
 ADDING_SHARE = 0.8  # of that gradient's time, since it reads no weights
@@ -30,22 +31,27 @@ class Im2col(Solver[Geometry]):
         batch, groups, pixels = problem.input[0], problem.groups, math.prod(problem.output[2:])
         filters, depth = problem.weight[0] // groups, math.prod(problem.weight[1:])
         elements = 0 if _is_pointwise(problem) else batch * groups * depth * pixels
+        copied, launches = 0, int(elements > 0)
         if problem.direction == "backward_weights":
             product = groups, filters, depth, batch * pixels
-            elements += 0 if problem.channels_last else math.prod(problem.input) + math.prod(problem.output)
+            rows: Shape = (filters, depth) if problem.channels_last else (batch * pixels,)
+            if not problem.channels_last and batch > 1 and pixels > 1:  # images are copied to lie side by side
+                copied, launches = math.prod(problem.output) + (0 if elements else math.prod(problem.input)), 2
         else:
             sides = (filters, depth) if problem.direction == "forward" else (depth, filters)
-            matrices, width = (groups, batch * pixels) if problem.channels_last else (batch * groups, pixels)
+            matrices, width = (groups, batch * pixels) if _joins_images(problem) else (batch * groups, pixels)
             product = matrices, sides[0], width, sides[1]
-        cycles = elements * (1 if p.device.is_gpu else 25) / p.device.multiprocessors
-        moving = memory_seconds(p.device, 2 * elements * problem.dtype.itemsize) + cycles / p.device.cycles_per_second
+            rows = depth, sides[1] if _joins_images(problem) else pixels
+        cycles = (elements if p.device.is_gpu else 25 * (elements + copied)) / p.device.multiprocessors
+        traffic = 2 * (elements + copied) * problem.dtype.itemsize
+        moving = memory_seconds(p.device, traffic) + cycles / p.device.cycles_per_second
         if problem.direction == "backward_data" and elements:
             # Adding the columns up walks the taps as a depthwise gradient does.
             channels = problem.input[1]
             weight, output = (channels, 1, *problem.weight[2:]), (batch, channels, *problem.output[2:])
             depthwise = replace(problem, weight=weight, output=output, groups=channels)
             moving = max(moving, ADDING_SHARE * direct_cost.seconds(p.device, depthwise))
-        return matmul_seconds(p, *product, problem.dtype) + moving + LAUNCH_SECONDS
+        return matmul_seconds(p, *product, problem.dtype, rows) + moving + max(launches, 1) * LAUNCH_SECONDS
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         step, problem = _step(p, problem), problem.with_rank(3)
@@ -92,6 +98,10 @@ def _is_pointwise(problem: Geometry) -> bool:
     )
 
 
+def _joins_images(problem: Geometry) -> bool:
+    return problem.channels_last or problem.direction == "backward_weights" or max(problem.output[2:]) == 1
+
+
 def _step(p: Builder, problem: Geometry) -> int:
     if _is_pointwise(problem):
         return problem.input[0]
@@ -120,7 +130,7 @@ def _matrices(p: Builder, problem: Geometry, columns: View) -> View:
     """A row for each channel and tap, in the weight's order. Images lie side by side where they can, or must."""
     batch, groups, rows, pixels = *columns.sizes[:2], math.prod(columns.sizes[2:6]), math.prod(columns.sizes[6:])
     depth = (3, 4, 5, 2) if problem.channels_last else (2, 3, 4, 5)
-    if problem.channels_last or problem.direction == "backward_weights":
+    if _joins_images(problem):
         return reshape(p, columns.permute((1, *depth, 0, 6, 7, 8)), (groups, rows, batch * pixels))
     return columns.view((batch, groups, rows, pixels))
 

@@ -1,4 +1,4 @@
-"""Implicit GEMM: a back end reads the windows straight from the operands. Only splitting k takes workspace."""
+"""Implicit GEMM: a back end reads the windows straight from the operands. It can do without workspace."""
 
 import functools
 import math
@@ -7,8 +7,10 @@ from dataclasses import replace
 from torch_ocl.conv import products
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.products import Grouped
+from torch_ocl.conv.solvers import interleaving
 from torch_ocl.gemm import backends, precision
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
+from torch_ocl.gemm.backends.tiled import SplitK
 from torch_ocl.gemm.loaders.split import CHUNK
 from torch_ocl.gemm.product import Extent
 from torch_ocl.kernels.copy import copy, fill
@@ -30,17 +32,36 @@ class ImplicitGemm(Solver[Geometry]):
         return self.backend(p, problem) is not None and bool(self.extents(p, problem))
 
     def configs(self, p: Builder, problem: Geometry) -> list[Config]:
-        return self._backend(p, problem).configs(p, max(self.extents(p, problem), key=lambda extent: extent.flops))
+        configs = self._backend(p, problem).configs(p, max(self.extents(p, problem), key=lambda extent: extent.flops))
+        if not self._may_interleave(p, problem):
+            return configs
+        return [*configs, *({**config, "interleave": 1} for config in configs if config["split_k"] != SplitK.ATOMIC)]
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
         backend = self._backend(p, problem)
         seconds = sum(backend.estimate(p, extent, config) for extent in self.extents(p, problem))
+        if "interleave" in config:
+            return seconds + interleaving.interleaving_seconds(p.device, problem)
+        if self._may_interleave(p, problem):
+            seconds += interleaving.scattering_seconds(p.device, problem)
         return seconds + _filling_seconds(p.device, problem)
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
+        backend, views = self._backend(p, problem), grouped(problem, operands)
+        if "interleave" in config:
+            phases = interleaving.empty_phases(p, problem)
+            apart = [Grouped.activations(phases.select(0, index), problem.groups) for index in range(phases.sizes[0])]
+            for product in products.products_by_phase(problem, *views, operands.bias, apart):
+                backend.multiply(p, product, config)
+            interleaving.interleave(p, problem, operands.input, phases, operands.bias)
+            return
         fill_gaps(p, problem, operands)
-        for product in products.products(problem, *grouped(problem, operands), operands.bias, operands.finish):
-            self._backend(p, problem).multiply(p, product, config)
+        for product in products.products(problem, *views, operands.bias, operands.finish):
+            backend.multiply(p, product, config)
+
+    def _may_interleave(self, p: Builder, problem: Geometry) -> bool:
+        """The solvers that derive from this one plan for themselves."""
+        return self.name == ImplicitGemm.name and interleaving.applies(p.device, problem)
 
     def _backend(self, p: Builder, problem: Geometry) -> Backend:
         backend = self.backend(p, problem)
@@ -82,6 +103,18 @@ def product_extents(problem: Geometry, padded: bool) -> tuple[Extent, ...]:
         views[index] = replace(views[index], tensor=p.empty((*outer, round_up(channels, CHUNK)), problem.dtype))
     x, w, y = views
     return tuple(product.extent for product in products.products(problem, x, w, y, None, operands.finish))
+
+
+def least_traffic(problem: Geometry) -> float:
+    """In bytes. A stride may skip whole rows of the input, and whole pixels where those are contiguous."""
+    axes = slice(None if problem.channels_last else -1)
+    shares = (
+        min(1, taps / stride) for taps, stride in zip(problem.weight[2:][axes], problem.stride[axes], strict=True)
+    )
+    met = 1 if problem.direction == "backward_data" else math.prod(shares)
+    return (
+        met * math.prod(problem.input) + math.prod(problem.weight) + math.prod(problem.output)
+    ) * problem.dtype.itemsize
 
 
 def read_operands(problem: Geometry) -> tuple[int, int]:

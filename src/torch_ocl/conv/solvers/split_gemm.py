@@ -37,7 +37,8 @@ class SplitGemm(ImplicitGemm):
         traffic = _plane_bytes(p, used) * (1 + problem.dtype.itemsize / 2 / precision.planes(p.settings, problem.dtype))
         seconds = super().estimate(p, problem, config)
         if not is_ready or problem.weight[1] % CHUNK:
-            seconds += 2 * LAUNCH_SECONDS + memory_seconds(p.device, traffic)
+            launches = 2 if problem.channels_last else 3  # one that transposes takes longer to start
+            seconds += launches * LAUNCH_SECONDS + memory_seconds(p.device, traffic)
         if _goes_through_pixels(problem):
             seconds += LAUNCH_SECONDS + memory_seconds(p.device, 2 * math.prod(problem.input) * problem.dtype.itemsize)
         if problem.direction == "backward_weights" and not problem.channels_last and max(problem.weight[2:]) > 1:
