@@ -49,6 +49,7 @@ def concatenate(p: Builder, out: View, dim: int, parts: Sequence[View]) -> None:
             Kernel("ops/movement/many_parts.cl", WORD=word, CHUNK=chunk),
             [groups],
             [local],
+            writes=("out",),
             out=target,
             **{name: _as_bytes(part, rows * length) for name, (part, length) in zip(names, own, strict=True)},
             rows=rows,

@@ -34,7 +34,8 @@ def prepare(
     if layer.mode in ("lstm", "gru"):
         sizes, dtype = (layer.directions, layer.batch, layer.hidden), compute_dtype(layer.dtype)
         carry = copy(p, p.empty(sizes, dtype), carried) if carried else zeros(p, sizes, dtype)
-    loops, tensors = False, []
+    loops = False
+    tensors: list[View | None] = []
     for stage, weight in zip(layer.stages, weights, strict=True):
         tiling, product = fused.fastest(p.device, layer, stage), _product(p, layer, stage, stage.depth, may_pad=True)
         if product and _is_better_apart(p, layer, weight, product, tiling, 2 if is_short else _MANY_STEPS):
