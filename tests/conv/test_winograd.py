@@ -1,6 +1,7 @@
 """Winograd on data that its transforms handle badly, against float64 and beside a plain solver."""
 
 import functools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -52,7 +53,7 @@ def problem(request):
         yield conv.Problem(IMAGES, FILTERS, padding=1, direction=direction, channels_last=channels_last)
 
 
-@pytest.fixture(params=["as shipped", "always repairing", "with no sample"])
+@pytest.fixture(params=["as shipped", "always repairing", pytest.param("with no sample", marks=slow)])
 def remedy(request, monkeypatch):
     """Doubtful tiles meet each remedy: repair, and the plain solver before and after the products."""
     if request.param == "always repairing":
@@ -167,7 +168,7 @@ def test_each_run_of_images_has_its_own_remedy_and_the_bias(problem, remedy, mon
 @pytest.mark.parametrize("direction", ["forward", "backward_data"])
 def test_immediate_mode_chooses_it_for_many_channels_without_matrix_units(direction):
     measured = next(device for device in system_db.files().values() if device.is_gpu)
-    masked = Capabilities(**vars(measured) | {"matrix_units": "none"})
+    masked = replace(measured, matrix_units="none")
     for device, batch, channels, wins in [
         (masked, 64, 256, True),
         (Capabilities(), 64, 256, True),
