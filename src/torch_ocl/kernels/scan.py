@@ -114,6 +114,7 @@ def _by_tiles(
                 inputs=len(inputs),
                 held=held,
                 widest=widest,
+                is_one_lane=inner == 1 and bool(carries),
             ),
             [ceil_div(rows, rows_in_tile) * chunks],
             [group],

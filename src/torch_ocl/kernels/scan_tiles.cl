@@ -14,6 +14,11 @@
 #define STAGED(tensor, slot) ((__local tensor##_stored*)stage)[PADDED(slot)]
 // The work-item's coalesced run number `j` of `n` elements, in a form whose offsets are constants.
 #define STAGED_RUN(tensor, j, n) ((__local tensor##_stored*)stage + PADDED(item * n) + PADDED(j * GROUP * n))
+{% if is_one_lane %}
+#define OWN(tensor, j) ((__local tensor##_stored*)stage + PADDED(own_slot))[PADDED(j)]
+{% else %}
+#define OWN(tensor, j) STAGED(tensor, own_slot + j * step)
+{% endif %}
 #define EACH_HELD(j) EACH(j, HELD) if (j < own)
 
 {% macro stage_in(tensor) %}
@@ -57,7 +62,7 @@
 
 {% macro hold(input) %}
   EACH(j, HELD) {
-    held{{ input }}[j] = j < own ? DECODE(1, elements{{ input }})(STAGED(elements{{ input }}, own_slot + j * step)) : 0;
+    held{{ input }}[j] = j < own ? DECODE(1, elements{{ input }})(OWN(elements{{ input }}, j)) : 0;
   }
 {% endmacro %}
 
@@ -91,11 +96,17 @@
   {% for field in fields %}
   __local {{ field.dtype | c_type if field.dtype else "T" }} shared_{{ field.name }}[GROUP];
   {% endfor %}
-  const int item = get_local_id(0), step = inner.value, team = members.value;
+  const int item = get_local_id(0);
   // The pass after the totals starts where that one ended, with what is still in the cache.
   index_t first_row = {{ "get_num_groups(0) - 1 - " if carries0 is defined }}get_group_id(0);
+  {% if is_one_lane %}
+  // As constants, these give each held element a fixed offset in the stage.
+  const int step = 1, team = GROUP, row_in_tile = 0, lane = 0, member = item;
+  {% else %}
+  const int step = inner.value, team = members.value;
   index_t row_in_tile = item;
   const int lane = DIVMOD(row_in_tile, inner), member = DIVMOD(row_in_tile, members);
+  {% endif %}
   const index_t state_at = first_row * step + lane;
   const index_t number = DIVMOD(first_row, chunks);
   first_row *= rows_in_tile;
@@ -175,14 +186,14 @@
     EACH_HELD(j) {
       {{ take("member == 0 && !has_carry") }}
       {% for result in accumulator.results %}
-      {{ "STAGED(out0, own_slot + j * step)" if loop.first else "results" ~ loop.index0 ~ "[j]" }} =
+      {{ "OWN(out0, j)" if loop.first else "results" ~ loop.index0 ~ "[j]" }} =
           ENCODE(1, out{{ loop.index0 }})({{ result }});
       {% endfor %}
     }
     {% for result in accumulator.results %}
     {% set tensor = "out" ~ loop.index0 %}
     {% if not loop.first %}
-    EACH_HELD(j) STAGED({{ tensor }}, own_slot + j * step) = results{{ loop.index0 }}[j];
+    EACH_HELD(j) OWN({{ tensor }}, j) = results{{ loop.index0 }}[j];
     {% endif %}
     BARRIER();
     {{ stage_out(tensor) }}
