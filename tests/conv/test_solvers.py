@@ -15,6 +15,7 @@ from torch_ocl.conv.solvers.implicit_gemm import product_extents
 from torch_ocl.plan import Builder, Capabilities, Settings
 from torch_ocl.runtime import devices, launcher, settings
 from torch_ocl.runtime.limits import limited
+from torch_ocl.tuning import modes, system_db
 from torch_ocl.tuning.choice import plan_with
 from torch_ocl.tuning.task import Task
 
@@ -237,6 +238,22 @@ def test_a_fast_solver_needs_no_workspace(device):
         problem = draw_problem(seed, ["any", "depthwise"][seed % 2], dtype=[torch.float32, torch.float16][seed % 3 % 2])
         task = Task(Builder(device), problem.geometry, SOLVERS, 0)
         assert {candidate.solver for candidate in task.candidates if task.fits(candidate)} - {"direct"}, problem
+
+
+@pytest.mark.parametrize("workspace", [0, None])
+@pytest.mark.parametrize(
+    "problem, solver",
+    [
+        (conv.Problem((16, 1, 48000), (256, 1, 16), stride=8), "shallow"),
+        (conv.Problem((8, 48, 16, 32, 32), (48, 1, 3, 3, 3), padding=1, groups=48), "depthwise"),
+        (conv.Problem((64, 128, 28, 28), (128, 4, 3, 3), padding=1, groups=32, direction=DATA), "narrow"),
+        (conv.Problem((64, 128, 28, 28), (128, 4, 3, 3), padding=1, groups=32, direction=WEIGHTS), "narrow"),
+    ],
+)
+def test_immediate_mode_avoids_the_products_where_they_are_slow(problem, solver, workspace):
+    for device in (Capabilities(), *(device for device in system_db.files().values() if device.is_gpu)):
+        task = Task(Builder(device), problem.geometry, SOLVERS, workspace)
+        assert modes.fitting(task, modes.immediate(task), 1)[0].candidate.solver == solver
 
 
 def test_a_long_direct_convolution_is_split_into_short_launches():

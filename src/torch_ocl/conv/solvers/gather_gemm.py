@@ -1,6 +1,5 @@
 """Implicit GEMM on matrix units whose loaders split the operands. Only splitting k takes workspace."""
 
-import math
 from dataclasses import replace
 
 from torch_ocl.conv import products
@@ -24,10 +23,7 @@ class GatherGemm(ImplicitGemm):
         return tuple(replace(extent, planes=planes) for extent in super().extents(p, problem))
 
     def estimate(self, p: Builder, problem: Geometry, config: Config) -> float:
-        # Windows scatter the loads, and rows that are not whole vectors are moved one element at a time.
-        channels = problem.weight[1], problem.weight[0] // problem.groups
-        rows = channels if problem.channels_last else (math.prod(problem.output[2:]),)
-        scatter = (1.2 if max(problem.weight[2:]) > 1 else 1.05) * (1.25 if any(row % 4 for row in rows) else 1)
+        scatter = 1.25 if max(problem.weight[2:]) > 1 else 1.1  # windows scatter the loads
         multiplying = super().estimate(p, problem, config) * scatter
         return max(multiplying, memory_seconds(p.device, least_traffic(problem)))
 

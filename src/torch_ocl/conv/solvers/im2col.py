@@ -7,6 +7,7 @@ from torch_ocl import gemm
 from torch_ocl.conv.geometry import Geometry, Operands
 from torch_ocl.conv.solvers import direct_cost
 from torch_ocl.conv.solvers.explicit import can_multiply, images_at_once, matmul_seconds, runs_of_images
+from torch_ocl.conv.solvers.implicit_gemm import with_unaligned_stores
 from torch_ocl.gemm import Epilogue
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, memory_seconds
 from torch_ocl.kernels.copy import reshape
@@ -51,7 +52,8 @@ class Im2col(Solver[Geometry]):
             weight, output = (channels, 1, *problem.weight[2:]), (batch, channels, *problem.output[2:])
             depthwise = replace(problem, weight=weight, output=output, groups=channels)
             moving = max(moving, ADDING_SHARE * direct_cost.seconds(p.device, depthwise))
-        return matmul_seconds(p, *product, problem.dtype, rows) + moving + max(launches, 1) * LAUNCH_SECONDS
+        multiplying = with_unaligned_stores(p.device, problem, matmul_seconds(p, *product, problem.dtype, rows))
+        return multiplying + moving + max(launches, 1) * LAUNCH_SECONDS
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         step, problem = _step(p, problem), problem.with_rank(3)

@@ -18,6 +18,8 @@ from torch_ocl.plan import Builder, Capabilities
 from torch_ocl.plan.layout import round_up
 from torch_ocl.tuning.solver import Config, Solver
 
+UNALIGNED_STORE_CYCLES = 1.5  # of a multiprocessor, for each element; measured on an H100
+
 
 class ImplicitGemm(Solver[Geometry]):
     name = "implicit_gemm"
@@ -44,7 +46,7 @@ class ImplicitGemm(Solver[Geometry]):
             return seconds + interleaving.interleaving_seconds(p.device, problem)
         if self._may_interleave(p, problem):
             seconds += interleaving.scattering_seconds(p.device, problem)
-        return seconds + _filling_seconds(p.device, problem)
+        return with_unaligned_stores(p.device, problem, seconds) + _filling_seconds(p.device, problem)
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         backend, views = self._backend(p, problem), grouped(problem, operands)
@@ -103,6 +105,16 @@ def product_extents(problem: Geometry, padded: bool) -> tuple[Extent, ...]:
         views[index] = replace(views[index], tensor=p.empty((*outer, round_up(channels, CHUNK)), problem.dtype))
     x, w, y = views
     return tuple(product.extent for product in products.products(problem, x, w, y, None, operands.finish))
+
+
+def with_unaligned_stores(device: Capabilities, problem: Geometry, seconds: float) -> float:
+    """A GPU's product stores single elements where the result's rows are not whole vectors. Long sums hide that."""
+    sizes = problem.written_sizes
+    row = sizes[1] // problem.groups if problem.channels_last or max(sizes[2:]) == 1 else math.prod(sizes[2:])
+    if not device.is_gpu or problem.direction == "backward_weights" or row % 4 == 0:
+        return seconds
+    cycles = math.prod(sizes) * UNALIGNED_STORE_CYCLES / device.multiprocessors
+    return math.hypot(seconds, cycles / device.cycles_per_second)
 
 
 def least_traffic(problem: Geometry) -> float:

@@ -12,7 +12,7 @@ from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, View
 from torch_ocl.plan.layout import Shape, ceil_div
 
 ELEMENTS = 4  # for each work-item
-SCATTERED_STORE_CYCLES = 2.5
+SCATTERED_STORE_CYCLES = 4  # of a multiprocessor, for each element; measured on an H100
 
 
 def applies(device: Capabilities, problem: Geometry) -> bool:

@@ -28,6 +28,7 @@ from torch_ocl.tuning.solver import Config, Solver
 FEWEST_CHANNELS = 8
 FEWEST_SUMMED_AT_HIGHEST = 96  # channels; with fewer, the check doubts too many tiles of ordinary data
 LONGEST_SUM_AT_HIGH = 512  # for the larger tile, whose transforms magnify a sum's rounding about sixfold
+RIVALS_SCALE = 0.85  # implicit_gemm's estimates of 3 x 3 layers leave out the gathering, and fall short by this much
 
 _PLAIN = ImplicitGemm()
 
@@ -61,7 +62,7 @@ class Winograd(Solver[Geometry]):
         cycles = 0 if p.device.is_gpu else 10 * elements / p.device.multiprocessors
         moving = memory_seconds(p.device, traffic) + cycles / p.device.cycles_per_second
         multiplying = matmul_seconds(_one_level_up(p, problem), windows.points, *sizes, problem.dtype)
-        return multiplying + moving + (7 if windows.measures else 5) * LAUNCH_SECONDS
+        return RIVALS_SCALE * (multiplying + moving) + (9 if windows.measures else 6) * LAUNCH_SECONDS
 
     def plan(self, p: Builder, problem: Geometry, config: Config, operands: Operands) -> None:
         windows, step = _windows(p, problem, config["tile"]), _step(p, problem, config["tile"])

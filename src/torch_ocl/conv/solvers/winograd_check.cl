@@ -35,8 +35,13 @@
     BARRIER();
     shares[lane] = sums;
     BARRIER();
+    if (lane < 16) {
+      UNROLL for (int i = 16; i < {{ items }}; i += 16) sums += shares[lane + i];
+      shares[lane] = sums;
+    }
+    BARRIER();
     if (lane == 0) {
-      for (int i = 1; i < {{ items }}; i++) sums += shares[i];
+      UNROLL for (int i = 1; i < 16; i++) sums += shares[i];
       {% if doubts %}
       {{ "sums += bias[channel];" if bias }}
       {% for i in range(4) %}

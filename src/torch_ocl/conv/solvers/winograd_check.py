@@ -16,8 +16,8 @@ from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.plan.layout import ceil_div
 
 REPAIR_COST = 32  # a repair takes about this many times a plain solver's time for the tile
-MOST_SAMPLES, TILES_FOR_A_SAMPLE = 256, 1024
-ITEMS, GROUPS_FOR_EACH_UNIT = 64, 16
+MOST_SAMPLES, TILES_FOR_A_SAMPLE = 64, 1024
+REPAIR_ITEMS, GROUPS_FOR_EACH_UNIT = 64, 16
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ class Check:
         tiles = self.windows.items(self.target)
         samples = min(MOST_SAMPLES, tiles // TILES_FOR_A_SAMPLE)
         arguments = {"tiles": tiles, "sample_limit": ceil_div(samples, REPAIR_COST), "doubts": None}
-        self._launch(p, range(samples), "tally", tally=tally.count, tally_limit=tally.limit, **arguments)
+        self._launch(
+            p, range(samples), p.device.group_size, "tally", tally=tally.count, tally_limit=tally.limit, **arguments
+        )
 
     def empty_list(self, p: Builder) -> View:
         return p.empty((self.most_repairs,), torch.int32)
@@ -45,15 +47,16 @@ class Check:
     def repair(self, p: Builder, doubts: View, bias: View | None, plain_seconds: float) -> None:
         """To be launched within the tally's limit, where repairs take at most about a plain solver's time."""
         step = ceil_div(self.most_repairs, 1 + int(2 * plain_seconds / LONGEST_LAUNCH_SECONDS))
+        items = min(REPAIR_ITEMS, p.device.group_size)
         for first in range(0, self.most_repairs, step):
-            self._launch(p, range(first, first + step), "target", target=self.target, doubts=doubts, bias=bias)
+            self._launch(p, range(first, first + step), items, "target", target=self.target, doubts=doubts, bias=bias)
 
-    def _launch(self, p: Builder, numbers: range, written: str, **arguments: Any) -> None:
+    def _launch(self, p: Builder, numbers: range, items: int, written: str, **arguments: Any) -> None:
         constants = {"channels_inside": self.windows.channels_inside, "is_turned": self.is_turned}
         p.launch(
             Kernel("conv/solvers/winograd_check.cl", **constants),
             [min(len(numbers), GROUPS_FOR_EACH_UNIT * p.device.multiprocessors)],
-            [min(ITEMS, p.device.group_size)],
+            [items],
             writes=[written],
             first=numbers.start,
             end=numbers.stop,
