@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from support import relative_error
 
 from torch_ocl import conv
 from torch_ocl.conv import reference
@@ -83,6 +84,15 @@ def test_ordinary_data_keeps_winograds_results(problem, monkeypatch):
     assert (result != solve(problem, x, w, "implicit_gemm")).float().mean() > 0.5
     monkeypatch.setattr(winograd_check.Check, "repair", lambda *_: None)
     assert (result != solve(problem, x, w)).float().mean() < 0.005
+
+
+@slow
+def test_the_longest_promised_sum_keeps_the_bound_by_norm():
+    problem = conv.Problem((2, 16384 // 9, 8, 8), (32, 16384 // 9, 3, 3), padding=1)
+    x, w = reference.random_operands(problem)
+    with limited(kind="gpu", matrix_units="none"):
+        error = relative_error(solve(problem, x, w), reference.exact(problem, x, w))
+    assert error < reference.error_bound(torch.float32, "highest")
 
 
 def test_one_product_keeps_its_bound(problem, remedy):
