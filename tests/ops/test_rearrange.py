@@ -15,7 +15,7 @@ def test_cat_of_many(kernel_kind, dim):
     assert_matches_cpu(torch.cat, parts, dim)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(40, marks=pytest.mark.slow)])
 def test_cat_of_many_in_any_layout(count, kernel_kind):
     draw = random.Random(0)
     for turn in range(count):

@@ -149,7 +149,8 @@ def test_a_split_product_on_a_gpu(force):
         assert_right(module, sequences(module, (35, 2, 7)), first_states(module, 3), order=0)
 
 
-@pytest.mark.parametrize("kind", ["gru", *(pytest.param(kind, marks=slow) for kind in ("lstm", "tanh", "relu"))])
+@slow
+@pytest.mark.parametrize("kind", ["lstm", "gru", "tanh", "relu"])
 def test_a_weight_in_registers(kind, force):
     force("resident")
     module = KINDS[kind](5, 19, bidirectional=True)
