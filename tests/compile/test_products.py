@@ -196,7 +196,7 @@ def test_convolution_batch_norm_and_shortcut(name, solver, dtype, layout, taps, 
     x, w, shortcut = (randn(*size, dtype=dtype).contiguous(memory_format=layout) for size in sizes)
     mean, variance, scale, shift = randn(24), randn(24).abs() + 0.5, randn(24), randn(24)
     statistics = [tensor.to(dtype) for tensor in (mean, variance, scale, shift)]
-    with backend(name):
+    with backend(name), torch.backends.ocl.mat_mul_precision("high" if solver == "winograd" else "highest"):
         calls = check(residual_block, x, w / 8, *statistics, shortcut)
         has_hook = is_gpu() and solver not in ("direct", "winograd")
     assert ops(calls) == [CONVOLUTION]

@@ -2,7 +2,8 @@ import random
 
 import torch
 
-from torch_ocl import gemm, tuning
+from torch_ocl import conv, gemm, tuning
+from torch_ocl.conv.solvers import SOLVERS
 from torch_ocl.plan import Builder, Settings
 from torch_ocl.tuning import modes, system_db
 from torch_ocl.tuning.task import Task
@@ -23,6 +24,17 @@ def test_a_choice_among_contenders_is_that_among_all():
         problem = product(*sizes, generator.choice([torch.float32, torch.bfloat16]))
         task = Task(Builder(h100()), problem, gemm.SOLVERS, None)
         assert tuning.choose(Builder(h100()), problem, gemm.SOLVERS) == task.resolve(next(modes.immediate(task))[0])
+
+
+def test_the_same_holds_for_convolutions():
+    draw = random.Random(0)
+    for _ in range(20):
+        batch, channels, filters, side = (draw.randint(3, most) for most in (70, 300, 300, 90))
+        taps, direction = draw.choice([1, 3]), draw.choice(["forward", "backward_data", "backward_weights"])
+        sizes = (batch, channels, side, side), (filters, channels, taps, taps)
+        problem = conv.Problem(*sizes, stride=draw.choice([1, 2]), direction=direction).geometry
+        task = Task(Builder(h100()), problem, SOLVERS, None)
+        assert tuning.choose(Builder(h100()), problem, SOLVERS) == task.resolve(next(modes.immediate(task))[0])
 
 
 def test_a_clear_loser_is_estimated_once_for_many_sizes(monkeypatch):

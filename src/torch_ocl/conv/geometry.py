@@ -12,7 +12,7 @@ from torch_ocl.plan import Settings, View
 from torch_ocl.plan.layout import Shape, channels_last_order, dense_strides
 from torch_ocl.plan.settings import Precision
 from torch_ocl.plan.specs import Memory
-from torch_ocl.tuning.problem import Indices, Scratch, SumOfProducts
+from torch_ocl.tuning.problem import Indices, Scratch, SumOfProducts, round_size
 
 Direction = Literal["forward", "backward_data", "backward_weights"]
 
@@ -97,6 +97,12 @@ class Geometry(SumOfProducts):
     def as_solved(self) -> "Geometry":
         """1-D shares the solvers and programs of 2-D."""
         return self.with_rank(2) if self.rank == 1 else self
+
+    def rounded(self) -> "Geometry":
+        batch, outs = round_size(self.input[0]), tuple(map(round_size, self.output[2:]))
+        dims = zip(self.input[2:], self.output[2:], outs, self.stride, strict=True)
+        ins = tuple(size + (new - old) * step for size, old, new, step in dims)
+        return replace(self, input=(batch, self.input[1], *ins), output=(batch, self.output[1], *outs))
 
     def level(self, settings: Settings) -> Precision:
         """As in PyTorch, convolutions do not follow its float32 matmul precision."""

@@ -25,6 +25,7 @@ FARTHEST = 16.0  # in the units of features; a problem beyond it says nothing
 NEAR = 2.0  # a problem within it is much the same
 OTHER_PRECISION = 3.0  # the distance between precision levels
 UNTIMED_CONFIG = math.log(1.15)  # a config that a neighbour's search left out was rarely its best
+UNTIMED_SOLVER = math.log(1.2)  # one that no neighbour timed wins only by a clear margin
 
 Errors = dict[Candidate, float]  # log(measured / estimated)
 
@@ -139,8 +140,8 @@ def _errors(record: Record, _versions: object) -> Errors:
 
 def _corrected(estimates: dict[Candidate, float], neighbours: list[tuple[float, Errors]]) -> dict[Candidate, float]:
     typical = [_by_solver(errors) for _, errors in neighbours]
-    # A solver that no neighbour timed gets the worst correction of any, so that it wins only by a clear margin.
-    unknown = max(typical[0].values())
+    medians = [statistics.median(by_solver.values()) for by_solver in typical]
+    unknown = statistics.fmean(medians, [weight for weight, _ in neighbours]) + UNTIMED_SOLVER
     times = {}
     for candidate, estimate in estimates.items():
         total = weights = 0.0
