@@ -31,7 +31,10 @@ def saved(tmp_path_factory):
     return save_llama(tmp_path_factory.mktemp("llama"))
 
 
-def test_pipeline(default, saved):
+def test_pipeline(default, saved, monkeypatch):
+    if default == "cpu":  # transformers remembers that it has seen CUDA
+        monkeypatch.setattr("transformers.pipelines.base.is_torch_cuda_available", lambda: False)
+
     def features(**options):
         extract = transformers.pipeline("feature-extraction", **{"model": saved} | options)
         assert extract.device.type == extract.model.device.type

@@ -75,7 +75,7 @@ def test_fabric(package, precision, dtype, tolerance, cpus_weight, on_a_gpu):
 )
 def test_the_device_is_the_one_asked_for(machine, accelerator, single_device, expected, request, monkeypatch):
     request.getfixturevalue(machine)
-    monkeypatch.setattr(lightning.pytorch.accelerators.CUDAAccelerator, "is_available", staticmethod(lambda: False))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     strategy = lightning.pytorch.strategies.SingleDeviceStrategy(single_device) if single_device else "auto"
     assert fit(accelerator=accelerator, strategy=strategy)[0].seen == {(expected, torch.float32)}
 

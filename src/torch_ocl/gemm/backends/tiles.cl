@@ -118,7 +118,9 @@ typedef SUMS_TYPE(BLOCK) block_t;
       READ_BLOCKS(a, item_m, k + item % 4, a_blocks);
       UNROLL for (int j = 0; j < COLUMNS; j += 2) {
         const T b_term = b_tile[buffer][k + item % 4][POSITION(item_n / 4 * 4, j) + item / 4 % 8];
-        UNROLL for (int i = 0; i < ROWS; i += 2) multiply_doubles(sums[i] + j, sums[i + 1] + j, a_blocks[i / 2], b_term);
+        UNROLL for (int i = 0; i < ROWS; i += 2) {
+          multiply_doubles(sums[i] + j, sums[i + 1] + j, a_blocks[i / 2], b_term);
+        }
       }
       {% else %}
       block_t b_blocks[COLUMNS / BLOCK];
