@@ -10,9 +10,9 @@ from support import card, needs_matrix_units, relative_error
 from torch_ocl import conv
 from torch_ocl.conv import reference
 from torch_ocl.conv.geometry import ROLES
-from torch_ocl.conv.solvers import SOLVERS, im2col, launches, winograd
+from torch_ocl.conv.solvers import SOLVERS, im2col, winograd
 from torch_ocl.conv.solvers.implicit_gemm import product_extents
-from torch_ocl.plan import Builder, Capabilities, Settings
+from torch_ocl.plan import Builder, Capabilities, Settings, capabilities
 from torch_ocl.runtime import devices, launcher, settings
 from torch_ocl.runtime.limits import limited
 from torch_ocl.tuning import modes, system_db
@@ -118,7 +118,7 @@ def test_depthwise(kernel_kind, direction, channels_last):
 @pytest.mark.parametrize("kind", ["gpu", pytest.param("cpu", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("channels_last", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_depthwise_volumes(monkeypatch, kind, direction, channels_last):
-    monkeypatch.setattr(launches, "LONGEST_LAUNCH_SECONDS", 1e-5)
+    monkeypatch.setattr(capabilities, "LONGEST_LAUNCH_SECONDS", 1e-5)
     options = {"groups": 12, "channels_last": channels_last, "direction": direction}
     for size, stride, dilation in [((2, 12, 7, 9, 11), 2, 1), ((9, 12, 6, 20, 30), 1, 2)]:
         problem = conv.Problem(size, (12, 1, 3, 2, 2), (stride, 1, 1), (2, 1, 0), (dilation, 1, 1), **options)
@@ -128,7 +128,7 @@ def test_depthwise_volumes(monkeypatch, kind, direction, channels_last):
 
 def test_shallow(monkeypatch):
     """The shapes share one program. The last has several blocks of filters, and one of them is short."""
-    monkeypatch.setattr(launches, "LONGEST_LAUNCH_SECONDS", 1e-5)
+    monkeypatch.setattr(capabilities, "LONGEST_LAUNCH_SECONDS", 1e-5)
     for size, filters, groups in [((1, 2, 3, 2), 5, 1), ((3, 6, 9, 35), 21, 3), ((5, 2, 60, 71), 131, 1)]:
         problem = conv.Problem(size, (filters, 2, 3, 3), (1, 2), (1, 2), (2, 1), groups)
         with limited(kind="gpu"):
@@ -147,7 +147,7 @@ def test_shallow_in_every_rank(weight, dtype):
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_narrow(monkeypatch, direction):
     """The shapes share one program. Blocks overhang their groups, and the last shape takes several launches."""
-    monkeypatch.setattr(launches, "LONGEST_LAUNCH_SECONDS", 1e-5)
+    monkeypatch.setattr(capabilities, "LONGEST_LAUNCH_SECONDS", 1e-5)
     for size, weight, groups in [
         ((1, 5, 2, 3), (7, 5), 1),
         ((3, 45, 9, 35), (18, 15), 3),

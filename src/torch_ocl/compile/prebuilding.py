@@ -16,7 +16,6 @@ from torch.fx import Node, map_arg
 from torch_ocl import ops
 from torch_ocl.compile.fused.ops import plan_fused
 from torch_ocl.compile.inductor import V, without_tracing
-from torch_ocl.compile.products.nodes import arguments_of
 from torch_ocl.compile.tracing import Tracer
 from torch_ocl.dispatch.kernel import NOT_FOR_PLANNERS
 from torch_ocl.dispatch.schemas import find_op
@@ -26,7 +25,7 @@ from torch_ocl.plan.specs import Memory
 from torch_ocl.plan.table import KERNELS, Planner
 from torch_ocl.runtime import devices
 from torch_ocl.runtime.environment import log
-from torch_ocl.runtime.torch_internals import tree_leaves
+from torch_ocl.runtime.torch_internals import all_arguments, tree_leaves
 from torch_ocl.tuning.prebuild import prebuild
 
 _SCALAR_TYPES = ("number", "float", "Optional[number]", "Optional[float]")
@@ -36,7 +35,8 @@ def prebuild_eager_op(node: Node, layouts: Mapping[int, Sequence[int]]) -> None:
     """`layouts` ranks the dimensions of some arguments, from the innermost. The others lie as they do in eager."""
     ops.load()
     target: Any = node.target
-    planner, examples = KERNELS.get(target.name()), map_arg(arguments_of(node, target), lambda x: x.meta.get("val"))
+    planner = KERNELS.get(target.name())
+    examples = map_arg(all_arguments(target, node.args, node.kwargs), lambda x: x.meta.get("val"))
     tensors = [value for value in tree_leaves(examples) if isinstance(value, torch.Tensor)]
     if not (isinstance(planner, Planner) and tensors and _may_prebuild(tensors[0].device)):
         return

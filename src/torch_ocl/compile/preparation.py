@@ -13,12 +13,12 @@ from torch.fx import Node
 from torch_ocl.compile import attention, grouped_queries, inductor, layouts, lowerings, products, redrawing
 from torch_ocl.compile.fused.formulas import Call, Operand, is_pointwise, lift
 from torch_ocl.compile.prebuilding import prebuild_eager_op
-from torch_ocl.compile.products.nodes import RUNS_EAGERLY, arguments_of, is_opaque
+from torch_ocl.compile.products.nodes import RUNS_EAGERLY, is_opaque
 from torch_ocl.compile.products.padding import pad_operands
 from torch_ocl.dispatch.schemas import aten_names
 from torch_ocl.plan import Declined
 from torch_ocl.plan.dtypes import c_type
-from torch_ocl.runtime.torch_internals import OpOverload, schema_of, tree_leaves
+from torch_ocl.runtime.torch_internals import OpOverload, all_arguments, schema_of, tree_leaves
 
 _INDEXING = aten_names("index _unsafe_index index_put _unsafe_index_put")
 _SCATTERS = aten_names("index_put _unsafe_index_put scatter")
@@ -83,7 +83,7 @@ class Preparation(inductor.CustomGraphPass):
         return is_plain and tensor.device.type == "ocl" and (self.fp64 or tensor.dtype != torch.float64)
 
     def _lower(self, node: Node, op: OpOverload, result: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
-        name, arguments = op.name(), arguments_of(node, op)
+        name, arguments = op.name(), all_arguments(op, node.args, node.kwargs)
         others = [tensor for tensor in inputs if not self._is_fusable(tensor) or tensor.device != result.device]
         is_empty = any(isinstance(size, int) and size == 0 for tensor in (result, *inputs) for size in tensor.shape)
         if name in _EAGER_OVERLOADS or is_empty and not op.is_view and schema_of(op).name != "aten::cat":

@@ -6,6 +6,8 @@ from typing import Literal
 
 import torch
 
+from torch_ocl.plan.layout import ceil_div
+
 LONGEST_LAUNCH_SECONDS = 0.25  # half of what a display's watchdog is safe with, since estimates are rough
 FITTED_LANES = 128  # of the multiprocessors on which the estimates were fitted
 
@@ -68,6 +70,11 @@ class Capabilities:
         """Bytes in a second. OpenCL does not tell it, but it grows with the lanes."""
         size = self._counted_multiprocessors * self.multiprocessor_lanes / FITTED_LANES
         return size * (20e9 if self.is_gpu else 8e9) * self.bandwidth_scale
+
+    def runs(self, groups: int, seconds: float) -> list[range]:
+        """Cuts work-groups that take so long in all into launches that are short enough for a display's watchdog."""
+        length = max(self.multiprocessors, ceil_div(groups, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
+        return [range(first, min(first + length, groups)) for first in range(0, groups, length)]
 
     @property
     def _counted_multiprocessors(self) -> int:

@@ -1,6 +1,6 @@
 """Our every use of PyTorch's private names, so that a release which changes one is followed here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
@@ -57,6 +57,12 @@ def op_tags(name: str, overload: str) -> list[Any]:
 
 def schema_of(op: OpOverload) -> torch.FunctionSchema:
     return op._schema
+
+
+def all_arguments(op: OpOverload, positional: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+    """In the schema's order, with the defaults filled in."""
+    rest = schema_of(op).arguments[len(positional) :]
+    return [*positional, *(keywords.get(argument.name, argument.default_value) for argument in rest)]
 
 
 def add_kernel(library: torch.library.Library, name: str, key: str, kernel: Any) -> None:

@@ -24,7 +24,7 @@ from torch_ocl.compile.inductor import without_tracing
 from torch_ocl.dispatch.schemas import aten_names, find_op
 from torch_ocl.plan import Declined
 from torch_ocl.plan.dtypes import c_type, compute_dtype
-from torch_ocl.runtime.torch_internals import OpOverload, schema_of, tree_leaves
+from torch_ocl.runtime.torch_internals import OpOverload, all_arguments, schema_of, tree_leaves
 
 INDICES = ("batch", "head", "query", "key")
 MOST_CAPTURED = 12  # every device has room for their arguments
@@ -129,8 +129,7 @@ class Translation:
             return self._cast(self._value(arguments[0]), dtype)
         if name == "prims::fma":
             return self._call("aten::add.Tensor", [self._call("aten::mul.Tensor", arguments[:2]), arguments[2], 1])
-        rest = schema_of(op).arguments[len(arguments) :]
-        arguments = [*arguments, *(keywords.get(argument.name, argument.default_value) for argument in rest)]
+        arguments = all_arguments(op, arguments, keywords)
         if not schema_of(op).is_mutable:
             return self._call(op.name(), arguments)
         functional, changed = find_op(op.name()).functional, node.all_input_nodes[0]

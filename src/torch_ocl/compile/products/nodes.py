@@ -124,12 +124,6 @@ def is_elementwise(node: Node) -> bool:
     return node.target is lowerings.elementwise or node.target is CAST and not node.meta.get(RUNS_EAGERLY)
 
 
-def arguments_of(node: Node, op: OpOverload) -> list[Any]:
-    """All of them, in the schema's order."""
-    rest = schema_of(op).arguments[len(node.args) :]
-    return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
-
-
 def is_opaque(node: Node) -> bool:
     """Whether it reads and writes memory, so that no fused kernel holds it."""
     if node.target is operator.getitem:

@@ -14,7 +14,6 @@ from torch_ocl.gemm.epilogue import Epilogue
 from torch_ocl.gemm.loaders.matrix import Layout, Matrix
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Capabilities, Divisor, Kernel, View
-from torch_ocl.plan.capabilities import LONGEST_LAUNCH_SECONDS
 from torch_ocl.plan.layout import ceil_div
 from torch_ocl.tuning.solver import Config
 
@@ -118,12 +117,10 @@ class TiledBackend(Backend):
         arguments |= {"steps_per_split": ceil_div(steps, splits), "stretch": (stretch.start, stretch.stop)}
         total = extent.batch * splits * tiles_m * tiles_n
         seconds = _seconds(p.device, extent, tile, splits) * len(stretch) * splits / max(steps, 1)
-        run = max(p.device.multiprocessors, ceil_div(total, 1 + int(seconds / LONGEST_LAUNCH_SECONDS)))
-        for first in range(0, total, run):
-            count = min(run, total - first)
-            groups = min(count, p.device.multiprocessors) if self.is_persistent else count
+        for run in p.device.runs(total, seconds):
+            groups = min(len(run), p.device.multiprocessors) if self.is_persistent else len(run)
             p.launch(
-                kernel, [groups], [self.work_items(p.device)], first_tile=first, end_tile=first + count, **arguments
+                kernel, [groups], [self.work_items(p.device)], first_tile=run.start, end_tile=run.stop, **arguments
             )
 
 
