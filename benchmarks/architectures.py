@@ -1,4 +1,7 @@
-"""A training step of thirty architectures that nothing was tuned for. Needs torchvision and transformers."""
+"""A training step of thirty architectures that nothing was tuned for. Needs torchvision and transformers.
+
+cuDNN's benchmark mode is off, as it is by default, since its search takes up to half a minute for each case.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -92,8 +95,10 @@ def models() -> Iterator[tuple[str, Model]]:
 
 def cases() -> Iterator[Case]:
     for name, model in models():
-        yield Case(f"{name} step", training(model), "fp32")
-        yield Case(f"{name} step", training(model, autocast=True), "bf16")
+        # Experts get other numbers of tokens in each step, and each new number is planned once.
+        case = partial(Case, f"{name} step", cudnn_benchmark=False, warm_ups=50 if name == "Mixtral" else 0)
+        yield case(training(model), "fp32")
+        yield case(training(model, autocast=True), "bf16")
 
 
 if __name__ == "__main__":

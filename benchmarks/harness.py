@@ -46,6 +46,8 @@ class Case:
     peer_is_strict: bool = False
     limits: dict[str, Any] = field(default_factory=dict)  # capabilities to mask on our side
     replays: bool = False  # a CUDA graph's pool then counts as the peer's memory
+    cudnn_benchmark: bool = True
+    warm_ups: int = 0  # further calls before the timing, for work whose sizes change from call to call
 
 
 def random(*sizes: int, device: str, dtype: torch.dtype = torch.float32, exact: bool = False) -> torch.Tensor:
@@ -185,6 +187,8 @@ def _measure(device: str, case: Case, profiles: bool) -> dict[str, Any]:
     _await_turn(device)
     if device != "ocl":  # cuDNN times its algorithms on the first run
         measurement["result"] = _sample(workload)
+    for _ in range(case.warm_ups):
+        workload.run()
     measurement["seconds"] = seconds_per_call(workload.run, device)
     if device != "cpu":
         torch.get_device_module(device).reset_peak_memory_stats()
@@ -231,7 +235,7 @@ def _settings(device: str, case: Case) -> Iterator[None]:
     if device != "ocl":
         uses_tf32 = case.precision != "highest" and not case.peer_is_strict
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = uses_tf32
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark = case.cudnn_benchmark
         yield
         return
     from torch_ocl import fallback
