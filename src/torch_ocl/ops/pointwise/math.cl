@@ -30,6 +30,26 @@ INLINE T {{ name }}(const T a) {
   return is_moderate ? {{ builtin }}(is_moderate ? a : (T)0) : {{ builtin }}(a);
 }
 {% endfor %}
+{% elif device.is_gpu and compute | c_type == "float" %}
+#define error_function erf
+
+// The sine of a plus `quarters` quarter turns. Below 6000, the first three parts of pi / 2 multiply without rounding.
+INLINE T moderate_sine(const T a, const int quarters) {
+  const T whole = rint(a * 0.636619772f);
+  const T r = a - whole * 0x1.922p0f + whole * 0x1.2aep-18f + whole * 0x1.deap-31f - whole * 0x1.184698p-44f;
+  const T s = r * r;
+  const T odd = r - r * s * (1 / 6.0f - s * (1 / 120.0f - s * (1 / 5040.0f - s * (1 / 362880.0f))));
+  const T even = 1 - s * (0.5f - s * (1 / 24.0f - s * (1 / 720.0f - s * (1 / 40320.0f - s * (1 / 3628800.0f)))));
+  const int quadrant = (int)whole + quarters;
+  const T value = quadrant & 1 ? even : odd;
+  return quadrant & 2 ? -value : value;
+}
+
+// NVIDIA's built-in functions are slower than memory, even for small angles.
+#define IS_MODERATE(a) (fabs(a) < 6000)
+INLINE T sine(const T a) { return a == 0 ? a : IS_MODERATE(a) ? moderate_sine(a, 0) : sin(a); }
+INLINE T cosine(const T a) { return IS_MODERATE(a) ? moderate_sine(a, 1) : cos(a); }
+INLINE T tangent(const T a) { return a == 0 ? a : IS_MODERATE(a) ? moderate_sine(a, 0) / moderate_sine(a, 1) : tan(a); }
 {% else %}
 #define error_function erf
 #define sine(a) sin(a)

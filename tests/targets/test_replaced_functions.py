@@ -1,9 +1,11 @@
-"""The built-in functions that we replace on PoCL, against float64. Any device must pass."""
+"""The built-in functions that we replace, against float64. Any device must pass."""
 
 import itertools
 
 import pytest
 import torch
+
+from torch_ocl.runtime.limits import limited
 
 EDGES = [0.0, 1e-45, 1e-38, 1e-20, 0.5, 1.0, 2.0, 3.0, 7.9999995, 8.0, 2.0**22, 2.0**23, 2.0**24, 3e38, torch.inf]
 EDGES = torch.tensor([*EDGES, *(-edge for edge in EDGES), torch.nan])
@@ -30,6 +32,14 @@ def pairs():
 def test_sines_are_right_beside_their_zeros(function):
     turns = (torch.randint(2**21, (4096,)).double() * torch.pi / 2).float()
     assert_within(4, function, torch.cat([turns, -spread(-30, 22), EDGES]))
+
+
+@pytest.mark.parametrize("function", [torch.sin, torch.cos, torch.tan])
+def test_a_gpus_sines_are_right_at_every_quarter_turn_and_between(function):
+    turns = (torch.arange(-4200, 4200).double() * torch.pi / 2).float()
+    between = torch.empty(1 << 16).uniform_(-7000, 7000)
+    with limited(kind="gpu"):
+        assert_within(3, function, torch.cat([turns, between, spread(-30, 13), EDGES]))
 
 
 def test_powers():
