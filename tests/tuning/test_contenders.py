@@ -47,6 +47,12 @@ def test_a_clear_loser_is_estimated_once_for_many_sizes(monkeypatch):
     assert not asked & set(range(3100, 3500))
 
 
+def test_an_operand_that_needs_no_copy_is_not_charged_for_one():
+    """On an H100, thin takes five times as long."""
+    problem = gemm.Problem(1, 153664, 2, 384, torch.float16, True, False, False)
+    assert tuning.choose(Builder(h100()), problem, gemm.SOLVERS)[0].name == "wgmma"
+
+
 def test_a_loser_serves_when_no_contender_fits(recwarn):
     p = Builder(h100(), Settings(precision="high", workspace_limit=0))
     assert tuning.choose(p, product(3100), gemm.SOLVERS)[0].name == "tiles"

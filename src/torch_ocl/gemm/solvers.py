@@ -10,7 +10,7 @@ import torch
 from torch_ocl.gemm import backends, precision
 from torch_ocl.gemm.backends.backend import LAUNCH_SECONDS, Backend, memory_seconds
 from torch_ocl.gemm.loaders.matrix import Matrix
-from torch_ocl.gemm.loaders.split import split, workspace_bound
+from torch_ocl.gemm.loaders.split import CHUNK, split, workspace_bound
 from torch_ocl.gemm.problem import Operands, Problem, in_memory_order, is_along_k
 from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, View
@@ -50,7 +50,7 @@ class SplitSolver(PlainSolver):
         return backends.split_backend(p, problem.dtype) is self.backend
 
     def estimate(self, p: Builder, problem: Problem, config: Config) -> float:
-        traffic = _elements(problem) * (problem.dtype.itemsize + 2 * precision.planes(p.settings, problem.dtype))
+        traffic = _split_elements(problem) * (problem.dtype.itemsize + 2 * precision.planes(p.settings, problem.dtype))
         splitting = 0 if problem.is_ready else 2 * LAUNCH_SECONDS + memory_seconds(p.device, traffic)
         return splitting + super().estimate(p, problem, config)
 
@@ -70,6 +70,13 @@ SOLVERS = (*map(PlainSolver, backends.PLAIN), *map(SplitSolver, backends.SPLIT))
 
 def _elements(problem: Problem) -> int:
     return problem.batch * (problem.m + problem.n) * problem.k
+
+
+def _split_elements(problem: Problem) -> int:
+    """Where only one 16-bit operand has rows of an odd length, the other is taken to be read as it is."""
+    operands = (problem.m, problem.a_along_k), (problem.n, problem.b_along_k)
+    odd_rows = sum(rows for rows, along_k in operands if (problem.k if along_k else rows) % CHUNK)
+    return problem.batch * odd_rows * problem.k if odd_rows and problem.dtype.itemsize == 2 else _elements(problem)
 
 
 def plain_product(operands: Operands) -> Product:
