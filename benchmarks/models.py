@@ -74,7 +74,9 @@ def training(model: Model, autocast: bool = False) -> Callable[[str, bool], Work
         dtype = torch.float64 if exact else torch.float32
         is_channels_last = autocast and not model.tokens and len(model.shape) == 3
         layout = torch.channels_last if is_channels_last else torch.contiguous_format
-        network = fresh(model.build).to(device, dtype).to(memory_format=layout)
+        network: Any = fresh(model.build).to(device, dtype).to(memory_format=layout)
+        if exact and model.tokens and hasattr(network.config, "num_local_experts"):
+            network.set_experts_implementation("eager")  # the grouped product has no float64
         inputs, labels = model.inputs(device, dtype, layout)
         if model.uses_sgd:
             optimizer: torch.optim.Optimizer = torch.optim.SGD(network.parameters(), 1e-3, momentum=0.9, fused=True)

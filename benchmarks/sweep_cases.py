@@ -24,8 +24,10 @@ class Floats:
 
     def make(self, device: str, exact: bool) -> torch.Tensor:
         values = self.arrange(random(*self.sizes, device="cpu", dtype=self.dtype))
-        dtype = torch.float64 if exact and values.is_floating_point() else values.dtype
-        return values.to(device, dtype)
+        if exact and values.is_floating_point():
+            # In torch 2.11, CUDA's gradient of a padded average pool is wrong for channels-last.
+            return values.to(device, torch.float64).contiguous()
+        return values.to(device)
 
     def then(self, arrange: Callable[[torch.Tensor], torch.Tensor]) -> "Floats":
         return dataclasses.replace(self, arrange=arrange)
