@@ -41,6 +41,15 @@ def test_rows_that_end_within_a_vector(memory_format):
     assert_matches_cpu(F.avg_pool2d, x, 4, 2, 1)
 
 
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_unpadded_windows_stop_at_the_edge(ceil_mode):
+    for length in (45, 47, 48):
+        x = torch.randn(2, 3, length).round()
+        x[0, 1, 6] = torch.nan
+        assert_matches_cpu(F.max_pool1d, x, 4, ceil_mode=ceil_mode, return_indices=True)
+        assert_matches_cpu(F.max_pool1d, x, 3, 2, dilation=2, ceil_mode=ceil_mode, return_indices=True)
+
+
 def test_three_dimensions():
     assert_matches_cpu(F.max_pool3d, image(2, 6, 7, 8), (2, 3, 4), 2, 1, (2, 1, 1), ceil_mode=True)
 

@@ -1,5 +1,5 @@
 {# Max pooling where there are `indices`, and otherwise average pooling. A vector holds neighbouring channels, or
-   neighbouring windows of a row. #}
+   neighbouring windows of a row. `skips_edges` spares a CPU the clamps, where no window reaches past an edge. #}
 {% import "ops/pooling/windows.cl" as windows with context %}
 {% set last = rank - 1 %}
 {% set is_along_row = width > 1 and not is_channels_last %}
@@ -22,14 +22,25 @@ typedef VECTOR({{ "int" if width > 1 else "index_t" }}, {{ width }}) places_t;
     // A tap in the padding reads the edge instead of branching, and is then left out.
     const {{ type }} wanted{{ d }} = start{{ d }} + tap{{ d }} * {{ windows.spacing(d) }}
       {%- if type == "places_t" %} + (places_t)({{ range(width) | join(", ") }}) * {{ windows.stride(d) }}{% endif %};
+    {% if skips_edges %}
+    const {{ type }} at{{ d }} = wanted{{ d }};
+    {% else %}
     const {{ type }} at{{ d }} = MIN(MAX(wanted{{ d }}, 0), input_sizes[{{ d }}].value - 1);
+    {% endif %}
     const places_t is_inside{{ d }} = ((places_t)(at{{ d }}) == (places_t)(wanted{{ d }}))
       {%- if d %} & is_inside{{ d - 1 }}{% endif %};
   {% endfor %}
     {% if is_along_row %}
     const places_t at = {{ windows.flat("at", "input_sizes") }};
+    {% if skips_edges %}
+    __global const source_stored* const first = source + source_start + at.s0;
+    const long gap = {{ windows.stride(last) }};
+    const values_t values = (values_t)(
+      {%- for k in range(width) %}DECODE(1, source)(first[{{ k }} * gap]){{ ", " if not loop.last }}{% endfor %});
+    {% else %}
     const values_t values = (values_t)(
       {%- for k in range(width) %}LOAD(source, source_start + at.s{{ k }}){{ ", " if not loop.last }}{% endfor %});
+    {% endif %}
     {% else %}
     const index_t at = {{ windows.flat("at", "input_sizes") }};
     const values_t values = LOADN({{ width }}, source, source_start + at * pitch);

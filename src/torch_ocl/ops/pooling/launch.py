@@ -109,6 +109,7 @@ def _launch(p: Builder, direction: str, windows: Windows, result: View, source: 
         unrolled=windows.unrolled,
         is_channels_last=is_channels_last,
         width=width,
+        skips_edges=direction == "forward" and not p.device.is_gpu and windows.are_inside,
         counts_padding=bool(average and average.counts_padding),
         is_long=bool(average) and target.dtype.is_floating_point and terms > LONGEST_PLAIN_SUM,
     )

@@ -82,6 +82,14 @@ class Windows:
         return self.slides if is_small else ()
 
     @property
+    def are_inside(self) -> bool:
+        """Whether they slide, and none reaches past an edge."""
+        return bool(self.slides) and all(
+            not slide.padding and (count - 1) * slide.stride + slide.extent <= length
+            for slide, length, count in zip(self.slides, self.input_sizes, self.output_sizes, strict=True)
+        )
+
+    @property
     def most_inputs(self) -> int:
         """About how many inputs a window holds at most."""
         if self.slides:
