@@ -29,6 +29,9 @@ class LongSums(UnitBackend):
     def applies(self, p: Builder, dtype: torch.dtype) -> bool:
         return dtype.itemsize == 2 and super().applies(p, dtype)
 
+    def units_along_k(self, device: Capabilities) -> int:
+        return self.group_size // unit_of(device).lanes
+
     def shapes(self, p: Builder, extent: Extent) -> list[tuple[int, int]]:
         return [(m, n) for m, n in ((16, 8), (16, 24), (32, 32), (64, 32)) if n % unit_of(p.device).n == 0]
 

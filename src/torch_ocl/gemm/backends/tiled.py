@@ -60,14 +60,19 @@ class TiledBackend(Backend):
     def constants(self, p: Builder, product: Product, tile: Tile) -> dict[str, Any]:
         return {}
 
+    def fewest_splits(self, device: Capabilities, extent: Extent) -> int:
+        """That keep the sum accurate, however fast one long sum would be."""
+        return 1
+
     def configs(self, p: Builder, extent: Extent) -> list[Config]:
-        ways = [SplitK.NONE, SplitK.IN_WORKSPACE]
+        whole = [SplitK.NONE] if self.fewest_splits(p.device, extent) == 1 else []
+        in_parts = [SplitK.IN_WORKSPACE]
         if self.has_atomics and extent.dtype == torch.float32 and not p.settings.deterministic:
-            ways.append(SplitK.ATOMIC)
+            in_parts.append(SplitK.ATOMIC)
         configs: list[Config] = []
         for m, n in self.shapes(p, extent):
-            may_split = _best_splits(p.device, extent, self.tile(p, extent, m, n)) > 1
-            configs += [{"tile_m": m, "tile_n": n, "split_k": int(way)} for way in (ways if may_split else ways[:1])]
+            ways = whole + in_parts if self._splits(p.device, extent, self.tile(p, extent, m, n)) > 1 else whole
+            configs += [{"tile_m": m, "tile_n": n, "split_k": int(way)} for way in ways]
         return configs
 
     def estimate(self, p: Builder, extent: Extent, config: Config) -> float:
@@ -89,7 +94,10 @@ class TiledBackend(Backend):
 
     def _choices(self, p: Builder, extent: Extent, config: Config) -> tuple[Tile, int]:
         tile = self.tile(p, extent, config["tile_m"], config["tile_n"])
-        return tile, _best_splits(p.device, extent, tile) if config["split_k"] else 1
+        return tile, self._splits(p.device, extent, tile) if config["split_k"] else 1
+
+    def _splits(self, device: Capabilities, extent: Extent, tile: Tile) -> int:
+        return _best_splits(device, extent, tile, self.fewest_splits(device, extent))
 
     def _launch(self, p: Builder, product: Product, tile: Tile, splits: int, is_atomic: bool = False) -> None:
         """A long sum goes in stretches that each add to the result, which bounds its rounding error."""
@@ -135,13 +143,13 @@ def _add_splits(p: Builder, product: Product, sums: View | None) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _best_splits(device: Capabilities, extent: Extent, tile: Tile) -> int:
+def _best_splits(device: Capabilities, extent: Extent, tile: Tile, fewest: int) -> int:
     tiles = extent.batch * ceil_div(extent.m, tile.m) * ceil_div(extent.n, tile.n)
     steps, slots = ceil_div(extent.k, tile.k), device.multiprocessors * tile.resident
     if tiles >= 4 * slots:
-        return 1
+        return fewest
     filling = [waves * slots // tiles for waves in (1, 2, 3)]
-    candidates = [count for count in (*_SPLITS, *filling) if 1 <= count <= steps // 2] or [1]
+    candidates = [count for count in (*_SPLITS, *filling) if fewest <= count <= steps // 2] or [fewest]
     return min(candidates, key=lambda count: _seconds(device, extent, tile, count))
 
 

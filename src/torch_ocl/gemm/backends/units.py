@@ -12,12 +12,16 @@ from torch_ocl.gemm.backends.tiled import Tile, TiledBackend
 from torch_ocl.gemm.backends.trial import speedup
 from torch_ocl.gemm.loaders.matrix import Layout, Matrix
 from torch_ocl.gemm.loaders.split import CHUNK
-from torch_ocl.gemm.product import Product
+from torch_ocl.gemm.product import Extent, Product
 from torch_ocl.plan import Builder, Capabilities
+from torch_ocl.plan.layout import ceil_div
 from torch_ocl.targets.matrix_unit import MatrixUnit
 from torch_ocl.tuning import trials
 
 LOCAL_BYTES = 48 << 10
+# Units truncate as they add, so a sum drifts by about 1.6e-9 for each term. At these lengths, that is as much as one
+# rounding to float16 or to bfloat16.
+_LONGEST_FLOAT16_SUM, _LONGEST_SUM = 1 << 17, 1 << 20
 
 
 class UnitBackend(TiledBackend):
@@ -38,6 +42,16 @@ class UnitBackend(TiledBackend):
             return passes_self_test(self, p.device)
         subject = f"the {self.name} back end on {trial_form(p, dtype)}"
         return trials.passes(p, subject, functools.partial(speedup, self, dtype, precision.planes(p.settings, dtype)))
+
+    def units_along_k(self, device: Capabilities) -> int:
+        """That share each sum of a tile."""
+        return 1
+
+    def fewest_splits(self, device: Capabilities, extent: Extent) -> int:
+        if extent.planes > 1:  # the kernels then move short sums to ordinary additions
+            return 1
+        longest = _LONGEST_FLOAT16_SUM if extent.dtype == torch.float16 else _LONGEST_SUM
+        return max(1, ceil_div(extent.k, longest * self.units_along_k(device)))
 
     def layout(self, operand: Matrix, name: str, tile_rows: int) -> Layout:
         assert operand.allows_vectors(CHUNK)
