@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import torch
+
 from conformance.results import DTYPES
 
 
@@ -11,6 +13,7 @@ class Known(NamedTuple):
     cause: str
     dtypes: tuple[str, ...] = DTYPES
     device: str = ""  # a part of its name, for a failure that depends on one device's rounding
+    cpu: str = ""  # torch's vector instructions, for one that depends on the reference's rounding
 
 
 KNOWN = [
@@ -46,11 +49,20 @@ KNOWN = [
         ("bfloat16",),
         "pthread",
     ),
+    Known(
+        ("nn.functional.normalize",),
+        "wrong",
+        "With AVX-512, the CPU rounds one power twice, and so happens to cancel two terms of 33 in a gradient. The "
+        "device rounds that power correctly, and leaves 0.25.",
+        ("bfloat16",),
+        cpu="AVX512",
+    ),
 ]
 
 
 def find(result):
-    here = (failure for failure in KNOWN if failure.device in result.device)
+    cpu = torch.backends.cpu.get_cpu_capability()
+    here = (failure for failure in KNOWN if failure.device in result.device and failure.cpu in cpu)
     return next((failure for failure in here if result.name in failure.names and result.dtype in failure.dtypes), None)
 
 

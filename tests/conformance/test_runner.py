@@ -71,3 +71,18 @@ def test_the_comparison_notices(damage, error):
 
     with pytest.raises(error):
         trials.check(trials.Trial(str, outcome), torch.float32)
+
+
+def test_sparse_values_get_the_tolerance_of_dense_ones():
+    def check(value, column=0):
+        def outcome(side):
+            dense = torch.zeros(2, 2, dtype=torch.float16)
+            dense[0, column if side.device == "ocl" else 0] = value if side.device == "ocl" else 1
+            return {"gradients": side.move(dense.to_sparse_csr())}
+
+        return trials.check(trials.Trial(str, outcome), torch.float16)
+
+    assert check(1.002)
+    for damage in ((1.1,), (1, 1)):
+        with pytest.raises(trials.Wrong):
+            check(*damage)

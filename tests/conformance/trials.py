@@ -43,7 +43,7 @@ class Side:
         if not isinstance(value, torch.Tensor):
             return self.device if isinstance(value, str | torch.device) and str(value) in ("cpu", "cuda") else value
         if value.layout != torch.strided:
-            return value.to(self.device)
+            return value.to(self.device, self.dtype(value.dtype))
         return moved(value, self.device, self.dtype(value.dtype))
 
 
@@ -168,4 +168,14 @@ def _difference(ours, theirs, dtype, variants):
         return mismatch
     if any(not _mismatch(ours, variant.detach().to(theirs.dtype)) for variant in variants()):
         return None  # the CPU is the one that is off, as its 16-bit fmod is where x / y overflows
-    return tolerances.difference(ours, theirs, tolerances.of_dtypes([dtype, theirs.dtype]), variants)
+    tolerance = tolerances.of_dtypes([dtype, theirs.dtype])
+    if ours.layout == theirs.layout == torch.strided:
+        return tolerances.difference(ours, theirs, tolerance, variants)
+    if ours.layout != theirs.layout or not _entries(ours).indices().equal(_entries(theirs).indices()):
+        return mismatch
+    values = _entries(ours).values(), _entries(theirs).values()
+    return tolerances.difference(*values, tolerance, lambda: [_entries(variant).values() for variant in variants()])
+
+
+def _entries(sparse):
+    return sparse.detach().to_sparse_coo().coalesce()
