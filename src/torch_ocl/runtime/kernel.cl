@@ -62,6 +62,11 @@ void {{ program.name }}(
   const {{ p.dtype.value }} {{ p }} = arguments.{{ p }};
   {% endif %}
 {% endfor %}
+{% if not device.is_gpu %}
+#ifdef ON_ENTRY
+  ON_ENTRY;
+#endif
+{% endif %}
 {{ caller() }}}
 {% endmacro %}
 

@@ -12,6 +12,13 @@
 {% block mathematics %}
 {{ super() }}
 {% if not device.is_gpu %}{% include "targets/pocl/functions.cl" %}{% endif %}
+{# AVX-512 loads constants under a mask. An empty mask never maps their page, and each such load is then 80 times
+   slower. So one plain read maps it. In a larger work-group, that read would keep PoCL from vectorising the items. #}
+{% if not device.is_gpu and local_size | max == 1 %}
+#ifdef __AVX512F__
+#define ON_ENTRY (void)*(volatile __constant char*)""
+#endif
+{% endif %}
 {% endblock %}
 
 {# Between barriers, PoCL 3.0 returns garbage from a lone half in private memory. It calls vstore_half, too. #}
