@@ -43,7 +43,7 @@ def cases() -> Iterator[Case]:
     yield product("4096 square", "high", *square, precision="high", peer_is_strict=True, tolerance=1e-5)
     yield product("4096 square", "default, beside TF32", *square, precision="default", tolerance=4e-3)
     yield product("4096 square", "bf16", *square, dtype=torch.bfloat16, tolerance=4e-3)
-    yield product("4096 square", "highest, mma back end", *square, limits={"matrix_units": "mma"})
+    yield product("4096 square", "highest, limited to mma", *square, limits={"matrix_units": "mma"})
     yield product("4096 square", "highest, portable back end", *square, limits={"matrix_units": "none"})
     for group, options in (("fp32 layers", {}), ("bf16 layers", {"dtype": torch.bfloat16, "tolerance": 4e-3})):
         for name, (tokens, inputs, outputs) in LAYERS.items():
